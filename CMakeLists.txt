@@ -1,0 +1,35 @@
+cmake_minimum_required(VERSION 3.22)
+project(fusegrad LANGUAGES CXX)
+
+option(FUSEGRAD_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+
+find_package(Boost 1.74 REQUIRED CONFIG)
+find_package(fmt 8 REQUIRED)
+find_package(OpenCL REQUIRED)
+
+add_library(fusegrad_header_only INTERFACE)
+add_library(fusegrad::header_only ALIAS fusegrad_header_only)
+target_compile_features(fusegrad_header_only INTERFACE cxx_std_20)
+target_include_directories(fusegrad_header_only INTERFACE ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(fusegrad_header_only INTERFACE Boost::headers OpenCL::OpenCL)
+
+# The compiled form has a translation unit for each folder, made of that folder's -inl.hpp files.
+file(GLOB folders CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/include include/fusegrad/*)
+foreach(folder IN LISTS folders)
+  file(GLOB bodies CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/include include/${folder}/*-inl.hpp)
+  if(bodies)
+    list(TRANSFORM bodies REPLACE "(.+)" "#include <\\1>\n")
+    string(JOIN "" text ${bodies})
+    file(CONFIGURE OUTPUT ${folder}.cpp CONTENT "${text}")
+    list(APPEND units ${PROJECT_BINARY_DIR}/${folder}.cpp)
+  endif()
+endforeach()
+add_library(fusegrad STATIC ${units})
+add_library(fusegrad::fusegrad ALIAS fusegrad)
+target_compile_definitions(fusegrad PUBLIC FUSEGRAD_COMPILED)
+target_link_libraries(fusegrad PUBLIC fusegrad_header_only)
+
+if(FUSEGRAD_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

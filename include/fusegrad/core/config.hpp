@@ -1,0 +1,12 @@
+// The two forms of the library. Header-only is the default. With FUSEGRAD_COMPILED defined, headers only declare, and
+// the bodies in the -inl.hpp files come from the compiled library. Each form has its own inline namespace, so a
+// program that mixes them gets a link error or two separate copies, never a clash.
+#pragma once
+
+#ifdef FUSEGRAD_COMPILED
+#define FUSEGRAD_ABI compiled
+#define FUSEGRAD_FUNC
+#else
+#define FUSEGRAD_ABI header_only
+#define FUSEGRAD_FUNC inline
+#endif

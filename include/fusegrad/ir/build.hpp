@@ -1,0 +1,51 @@
+// Makes nodes, and checks their shapes and element types. A broken rule throws an Error that shows the operands.
+#pragma once
+
+#include <fusegrad/ir/node.hpp>
+
+namespace fusegrad::inline FUSEGRAD_ABI::ir {
+
+FUSEGRAD_FUNC Value input(std::string name, TensorType type);
+FUSEGRAD_FUNC Value state(std::shared_ptr<detail::Cell> cell);
+/// `value` is converted to the element type as by `cast`.
+FUSEGRAD_FUNC Value constant(Scalar value, TensorType type);
+FUSEGRAD_FUNC Value constant_like(const Value& model, double value);
+FUSEGRAD_FUNC Value iota(Size count, ElementType element);
+FUSEGRAD_FUNC Value size_of(Size size, ElementType element);
+
+/// These broadcast their operands as NumPy does. The batch never stretches.
+FUSEGRAD_FUNC Value map(std::shared_ptr<const Elementwise> function, std::vector<Value> operands);
+FUSEGRAD_FUNC Value select(const Value& condition, const Value& yes, const Value& no);
+FUSEGRAD_FUNC Value cast(const Value& x, ElementType element);
+
+FUSEGRAD_FUNC Value reshape(const Value& x, Dims shape);
+FUSEGRAD_FUNC Value transpose(const Value& x, std::vector<std::size_t> order);
+/// Swaps the last two axes.
+FUSEGRAD_FUNC Value transpose(const Value& x);
+/// Adds leading axes as needed. Returns `x` itself if it has the shape.
+FUSEGRAD_FUNC Value broadcast(const Value& x, const Dims& shape);
+/// The axis of these three must not depend on the batch.
+FUSEGRAD_FUNC Value slice(const Value& x, std::size_t axis, std::int64_t start, std::int64_t count);
+FUSEGRAD_FUNC Value flip(const Value& x, std::size_t axis);
+FUSEGRAD_FUNC Value concat(std::vector<Value> pieces, std::size_t axis);
+
+/// Any set of axes. They stay in the result with size 1.
+FUSEGRAD_FUNC Value reduce(Reduction kind, const Value& x, std::vector<std::size_t> axes);
+/// Operands have two axes or more, and their leading axes broadcast.
+FUSEGRAD_FUNC Value matmul(const Value& a, const Value& b);
+
+/// `what` opens the error message, as in "cross_entropy: label".
+FUSEGRAD_FUNC Value check(const Value& x, Size limit, std::string what);
+FUSEGRAD_FUNC Value custom(op::Custom derivative, const Value& result, std::vector<Value> operands);
+FUSEGRAD_FUNC Value stop_gradient(const Value& x);
+
+/// What `cast` does to one element.
+FUSEGRAD_FUNC Scalar convert(Scalar value, ElementType to);
+/// The result of a reduction over nothing, and so where a running one starts.
+FUSEGRAD_FUNC Scalar identity_of(Reduction kind, ElementType element);
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::ir
+
+#ifndef FUSEGRAD_COMPILED
+#include <fusegrad/ir/build-inl.hpp>
+#endif

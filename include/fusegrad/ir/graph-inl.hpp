@@ -1,0 +1,138 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <fusegrad/core/error.hpp>
+#include <fusegrad/core/format.hpp>
+#include <fusegrad/core/visit.hpp>
+#include <fusegrad/ir/graph.hpp>
+#include <unordered_map>
+#include <unordered_set>
+
+namespace fusegrad::inline FUSEGRAD_ABI::ir {
+
+FUSEGRAD_FUNC std::vector<Value> topological_order(std::span<const Value> roots) {
+  std::vector<Value> order;
+  std::unordered_set<const Node*> seen;
+  std::vector<std::pair<const Value*, std::size_t>> path;  // each node with its next operand
+  const auto enter = [&](const Value& value) {
+    if (seen.insert(value.get()).second) path.emplace_back(&value, 0);
+  };
+  for (const Value& root : roots) {
+    enter(root);
+    while (!path.empty()) {
+      const Value& value = *path.back().first;
+      const std::size_t next = path.back().second++;
+      if (next < value->operands.size()) {
+        enter(value->operands[next]);
+      } else {
+        order.push_back(value);
+        path.pop_back();
+      }
+    }
+  }
+  return order;
+}
+
+FUSEGRAD_FUNC std::vector<Value> topological_order(const Graph& graph) {
+  std::vector<Value> roots = graph.kept;
+  roots.insert(roots.end(), graph.outputs.begin(), graph.outputs.end());
+  for (const Update& update : graph.updates) roots.insert(roots.end(), {update.state, update.next});
+  return topological_order(roots);
+}
+
+FUSEGRAD_FUNC void validate(const Graph& graph) {
+  std::unordered_set<std::string_view> names;
+  bool needs_batch = false;
+  bool has_batch = false;
+  for (const Value& value : topological_order(graph)) {
+    const bool varies = !std::ranges::all_of(value->shape(), &Size::is_fixed);
+    needs_batch = needs_batch || varies || (value->is<op::SizeOf>() && !value->as<op::SizeOf>()->size.is_fixed());
+    if (const auto* input = value->as<op::Input>()) {
+      has_batch = has_batch || varies;
+      if (!names.insert(input->name).second) {
+        throw Error(ErrorCode::bad_binding, fmt::format("compile: two different inputs are named \"{}\"", input->name));
+      }
+    }
+  }
+  if (needs_batch && !has_batch) {
+    throw Error(ErrorCode::bad_binding, "compile: the step depends on the batch size, but no input has a batch axis");
+  }
+
+  std::unordered_set<const detail::Cell*> updated;
+  for (const Update& update : graph.updates) {
+    const auto* state = update.state->as<op::State>();
+    if (state == nullptr) throw Error(ErrorCode::invalid_option, "update: only state can be given a next value");
+    if (update.next->type != update.state->type) {
+      throw Error(ErrorCode::shape_mismatch,
+                  fmt::format("update \"{}\": it is {} and its next value {}", state->cell->name,
+                              to_string(update.state->type), to_string(update.next->type)));
+    }
+    if (!updated.insert(state->cell.get()).second) {
+      throw Error(ErrorCode::invalid_option, fmt::format("update \"{}\": it has two next values", state->cell->name));
+    }
+  }
+}
+
+FUSEGRAD_FUNC std::string_view name_of(Reduction kind) {
+  constexpr std::array<std::string_view, 4> names{"sum", "prod", "max", "min"};
+  return names.at(static_cast<std::size_t>(kind));
+}
+
+FUSEGRAD_FUNC std::string name_of(const Operation& operation) {
+  const std::string text = to_string(operation);
+  return text.substr(0, text.find('<'));
+}
+
+FUSEGRAD_FUNC std::string to_string(const Operation& operation) {
+  using Text = std::string;
+  const auto in_parts = [](std::int64_t parts) { return parts == 1 ? Text() : fmt::format("<{} parts>", parts); };
+  return std::visit(
+      detail::Overloaded{
+          [](const op::Input& input) { return fmt::format("input<{}>", input.name); },
+          [](const op::State& state) { return fmt::format("state<{}>", state.cell->name); },
+          [](const op::Constant& constant) { return fmt::format("constant<{}>", to_string(constant.value)); },
+          [](const op::Iota&) { return Text("iota"); },
+          [](const op::SizeOf& size) { return fmt::format("size<{}>", to_string(size.size)); },
+          [](const op::Map& map) { return map.function->name; },
+          [](const op::Select&) { return Text("select"); },
+          [](const op::Cast&) { return Text("cast"); },
+          [](const op::Reshape&) { return Text("reshape"); },
+          [](const op::Transpose& transpose) { return fmt::format("transpose<{}>", fmt::join(transpose.order, ", ")); },
+          [](const op::Broadcast&) { return Text("broadcast"); },
+          [](const op::Slice& slice) { return fmt::format("slice<axis {} from {}>", slice.axis, slice.start); },
+          [](const op::Flip& flip) { return fmt::format("flip<axis {}>", flip.axis); },
+          [](const op::Concat& concat) { return fmt::format("concat<axis {}>", concat.axis); },
+          [&](const op::Reduce& reduce) {
+            return fmt::format("{}<axes {}:{}>{}", name_of(reduce.kind), reduce.first, reduce.last,
+                               in_parts(reduce.parts));
+          },
+          [&](const op::Matmul& matmul) { return "matmul" + in_parts(matmul.parts); },
+          [](const op::Check& check) { return fmt::format("check<{} below {}>", check.what, to_string(check.limit)); },
+          [](const op::Custom& custom) { return fmt::format("custom<{}>", custom.name); },
+      },
+      operation);
+}
+
+FUSEGRAD_FUNC std::string to_string(Scalar value) {
+  return std::visit([](auto number) { return fmt::format("{}", number); }, value);
+}
+
+FUSEGRAD_FUNC std::string to_string(const Graph& graph) {
+  std::string text;
+  std::unordered_map<const Node*, std::size_t> numbers;
+  const auto name = [&](const Value& value) { return fmt::format("%{}", numbers.at(value.get())); };
+  for (const Value& value : topological_order(graph)) {
+    numbers.emplace(value.get(), numbers.size());
+    text += fmt::format("{} = {}", name(value), to_string(value->operation));
+    for (const Value& operand : value->operands) text += " " + name(operand);
+    text += fmt::format(" : {}\n", to_string(value->type));
+  }
+  for (const Value& output : graph.outputs) text += fmt::format("return {}\n", name(output));
+  for (const Update& update : graph.updates) {
+    text += fmt::format("update {} with {}\n", name(update.state), name(update.next));
+  }
+  return text;
+}
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::ir

@@ -1,0 +1,46 @@
+// A whole step, and how to walk and print it.
+#pragma once
+
+#include <fusegrad/ir/node.hpp>
+#include <string_view>
+
+namespace fusegrad::inline FUSEGRAD_ABI::ir {
+
+/// Gives a State node's cell its next value. Every read in the step sees the old one.
+struct Update {
+  Value state;
+  Value next;
+};
+
+struct Graph {
+  std::vector<Value> outputs{};
+  std::vector<Update> updates{};
+  /// Nodes that belong to the step even if no result needs them: checks, and inputs that a call must still bind.
+  std::vector<Value> kept{};
+};
+
+/// Every node that the roots depend on, once, after its operands.
+FUSEGRAD_FUNC std::vector<Value> topological_order(std::span<const Value> roots);
+FUSEGRAD_FUNC std::vector<Value> topological_order(const Graph& graph);
+
+/// Throws unless inputs have distinct names, each cell has at most one update, of its own type, and an input gives
+/// the batch size if the step needs it.
+FUSEGRAD_FUNC void validate(const Graph& graph);
+
+FUSEGRAD_FUNC std::string_view name_of(Reduction kind);
+/// "matmul", "exp", "sum".
+FUSEGRAD_FUNC std::string name_of(const Operation& operation);
+/// The name and all attributes.
+FUSEGRAD_FUNC std::string to_string(const Operation& operation);
+FUSEGRAD_FUNC std::string to_string(Scalar value);
+/// A line for each node, numbered in topological order.
+FUSEGRAD_FUNC std::string to_string(const Graph& graph);
+
+using fusegrad::name_of;
+using fusegrad::to_string;
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::ir
+
+#ifndef FUSEGRAD_COMPILED
+#include <fusegrad/ir/graph-inl.hpp>
+#endif

@@ -1,0 +1,183 @@
+// The untyped graph. Nodes never change, and building one never merges or simplifies: identity is the node.
+#pragma once
+
+#include <compare>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <fusegrad/core/cell.hpp>
+#include <fusegrad/core/config.hpp>
+#include <fusegrad/core/size.hpp>
+#include <memory>
+#include <span>
+#include <string>
+#include <utility>
+#include <variant>
+#include <vector>
+
+namespace fusegrad::inline FUSEGRAD_ABI::ir {
+
+struct Node;
+
+/// A handle that keeps a node, and so all that it is computed from, alive. Equal handles name the same node.
+class Value {
+ public:
+  Value() = default;
+  explicit Value(std::shared_ptr<const Node> node) : node_(std::move(node)) {}
+
+  explicit operator bool() const { return node_ != nullptr; }
+  const Node* operator->() const { return node_.get(); }
+  const Node& operator*() const { return *node_; }
+  [[nodiscard]] const Node* get() const { return node_.get(); }
+
+  friend bool operator==(const Value&, const Value&) = default;
+
+ private:
+  friend struct Node;
+  std::shared_ptr<const Node> node_;
+};
+
+/// One element on the host: a double for the real types, an integer for the others.
+using Scalar = std::variant<double, std::int64_t>;
+
+/// What a derivative rule gets to see. `seed` has the shape of `result`.
+struct Chain {
+  Value seed;
+  Value result;
+  std::span<const Value> operands;
+};
+
+/// All there is to know about an elementwise function. Operands have one shape and one element type.
+struct Elementwise {
+  std::string name;
+  /// An OpenCL C expression in `{0}`, `{1}`..., valid for scalars and vectors. `{T}` is the operands' type and `{U}`
+  /// the unsigned type of its width. Empty if the function does not take such operands. Booleans are 0 or 1.
+  std::string opencl_real{};
+  std::string opencl_integer{};
+  /// The same on the host. The caller wraps an integer result to its element type.
+  std::function<double(std::span<const double>)> host_real{};
+  std::function<std::int64_t(std::span<const std::int64_t>)> host_integer{};
+  /// `seed` times the partial derivative in one operand, or no value where that is zero. The Jacobian is diagonal, so
+  /// this serves both directions. Unset, the function is piecewise constant.
+  std::function<Value(const Chain&, std::size_t operand)> derivative{};
+  /// The result is a boolean.
+  bool predicate = false;
+  /// A few instructions that round alike wherever they stand, so that the compiler may compute the value twice.
+  bool cheap = false;
+};
+
+enum class Reduction : std::uint8_t { sum, prod, max, min };
+
+/// The primitives. ir/build.hpp has their shape rules.
+namespace op {
+
+struct Input {
+  std::string name;
+};
+struct State {
+  std::shared_ptr<detail::Cell> cell;
+};
+/// One value at every position.
+struct Constant {
+  Scalar value;
+};
+/// 0, 1, 2... along its only axis.
+struct Iota {};
+/// A size as a scalar.
+struct SizeOf {
+  Size size;
+};
+
+struct Map {
+  std::shared_ptr<const Elementwise> function;
+};
+/// Operands: a condition, the value where it holds, and the value where it does not.
+struct Select {};
+/// Reals go to integers towards zero, saturating, with NaN as 0. Integers wrap. Whatever is not 0 is true.
+struct Cast {};
+
+struct Reshape {};
+/// Axis i of the result is axis `order[i]` of the operand.
+struct Transpose {
+  std::vector<std::size_t> order;
+};
+/// Stretches axes of size 1. The rank stays.
+struct Broadcast {};
+struct Slice {
+  std::size_t axis;
+  std::int64_t start;
+};
+struct Flip {
+  std::size_t axis;
+};
+struct Concat {
+  std::size_t axis;
+};
+
+/// Reduces the axes [first, last) to size 1. With several parts, which only the compiler asks for, the result has a
+/// new leading axis of partial results, each over a share of the reduced elements.
+struct Reduce {
+  Reduction kind;
+  std::size_t first;
+  std::size_t last;
+  std::int64_t parts = 1;
+};
+/// [..., m, k] times [..., k, n], with equal leading axes. Parts are as for Reduce.
+struct Matmul {
+  std::int64_t parts = 1;
+};
+
+/// Its operand, whose elements must lie in [0, limit) or the step fails. Never simplified away.
+struct Check {
+  std::string what;
+  Size limit;
+};
+/// Its first operand, differentiated as a function of the others by `rule`, which returns a gradient (or no value) for
+/// each of those. With no other operands it stops the gradient.
+struct Custom {
+  std::string name;
+  std::function<std::vector<Value>(const Chain&)> rule;
+};
+
+}  // namespace op
+
+using Operation = std::variant<op::Input, op::State, op::Constant, op::Iota, op::SizeOf, op::Map, op::Select, op::Cast,
+                               op::Reshape, op::Transpose, op::Broadcast, op::Slice, op::Flip, op::Concat, op::Reduce,
+                               op::Matmul, op::Check, op::Custom>;
+
+struct Node {
+  FUSEGRAD_FUNC Node(Operation what, std::vector<Value> from, TensorType result);
+  Node(const Node&) = delete;
+  Node(Node&&) = delete;
+  Node& operator=(const Node&) = delete;
+  Node& operator=(Node&&) = delete;
+  /// Frees a chain of any length without recursion.
+  FUSEGRAD_FUNC ~Node();
+
+  template <std::convertible_to<Operation> Op>
+  [[nodiscard]] const Op* as() const {
+    return std::get_if<Op>(&operation);
+  }
+  template <std::convertible_to<Operation>... Ops>
+  [[nodiscard]] bool is() const {
+    return (std::holds_alternative<Ops>(operation) || ...);
+  }
+
+  [[nodiscard]] const Dims& shape() const { return type.shape; }
+  [[nodiscard]] std::size_t rank() const { return type.shape.size(); }
+  [[nodiscard]] ElementType element() const { return type.element; }
+  [[nodiscard]] Size count() const { return element_count(type.shape); }
+
+  Operation operation;
+  mutable std::vector<Value> operands;  // mutable for the destructor alone
+  TensorType type;
+};
+
+/// A node as given, unchecked. The functions of ir/build.hpp check.
+FUSEGRAD_FUNC Value make(Operation operation, std::vector<Value> operands, TensorType type);
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::ir
+
+#ifndef FUSEGRAD_COMPILED
+#include <fusegrad/ir/node-inl.hpp>
+#endif

@@ -1,0 +1,38 @@
+// The whole compiler as one function: a graph in, a plan out. It needs no device.
+#pragma once
+
+#include <cstdint>
+#include <fusegrad/core/cell.hpp>
+#include <fusegrad/ir/graph.hpp>
+#include <fusegrad/plan/plan.hpp>
+#include <fusegrad/plan/target.hpp>
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace fusegrad::inline FUSEGRAD_ABI {
+
+/// The stages of the pipeline, each of which can be printed.
+enum class Stage : std::uint8_t { graph, simplified, groups, tiles, source, plan };
+
+namespace opencl {
+
+struct Generated {
+  plan::Plan plan;
+  std::vector<std::shared_ptr<detail::Cell>> cells;  ///< One for each of the plan's states.
+};
+
+/// Reads `precision`, `batch` (128 if unset) and `fuse` of the options; the others have gone into `target`. The plan's
+/// inputs and states are the graph's, in topological order, whatever the target and the options.
+FUSEGRAD_FUNC Generated generate(const ir::Graph& graph, const Target& target, const CompileOptions& options);
+
+/// What `generate` has made of the graph after one stage.
+FUSEGRAD_FUNC std::string print(Stage stage, const ir::Graph& graph, const Target& target,
+                                const CompileOptions& options);
+
+}  // namespace opencl
+}  // namespace fusegrad::inline FUSEGRAD_ABI
+
+#ifndef FUSEGRAD_COMPILED
+#include <fusegrad/opencl/generate-inl.hpp>
+#endif

@@ -1,0 +1,87 @@
+// A compiled step as plain data: all that the runtime needs, and all that a stub embeds.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <fusegrad/core/config.hpp>
+#include <fusegrad/core/size.hpp>
+#include <fusegrad/plan/target.hpp>
+#include <limits>
+#include <string>
+#include <variant>
+#include <vector>
+
+namespace fusegrad::inline FUSEGRAD_ABI::plan {
+
+/// Changes whenever a stub written for the previous value would be misread.
+inline constexpr int format_version = 1;
+
+struct Port {
+  std::string name;
+  TensorType type;
+};
+
+/// A buffer that only the plan sees. Tensors whose lives do not overlap take turns in it, so it must hold the largest.
+struct Scratch {
+  std::vector<Size> tenant_bytes;
+};
+
+/// The status buffer is `status_words` 32-bit words, all zero while nothing is wrong. The first kernel to meet a value
+/// outside [0, limit) writes its check's position plus one, then the value's low and high word. No kernel updates state
+/// while the first word is set.
+struct RangeCheck {
+  std::string what;  ///< Such as "cross_entropy: label".
+  Size limit;
+};
+inline constexpr std::size_t status_words = 4;
+
+struct Argument {
+  enum class Role : std::uint8_t { input, output, state, scratch, status, batch };
+
+  Role role = Role::input;
+  std::size_t index = 0;  ///< Into the plan's list for the role. `status` and `batch` (a cl_long) have none.
+
+  friend auto operator<=>(const Argument&, const Argument&) = default;
+};
+
+/// One axis of a grid, cut into ceil(extent / tile) pieces.
+struct Cut {
+  Size extent;
+  std::int64_t tile = 1;
+};
+using Grid = std::vector<Cut>;
+
+/// A one-dimensional launch. Its tiles are those of all its grids; with none, it is skipped.
+struct Launch {
+  std::string kernel;
+  std::vector<Argument> arguments;  ///< Never a tensor whose fixed size is zero. One may be empty at batch 0.
+  std::vector<Grid> grids;
+  std::int64_t group_size = 1;
+  /// Set, the kernel loops over the tiles and any number of work-groups will do. Otherwise each tile needs one.
+  bool loops_over_tiles = false;
+};
+
+inline std::int64_t tile_count(const Grid& grid, std::int64_t batch) {
+  std::int64_t tiles = 1;
+  for (const Cut& cut : grid) tiles *= (cut.extent.at(batch) + cut.tile - 1) / cut.tile;
+  return tiles;
+}
+
+/// Stages run in order. Work on the host between launches is one more alternative.
+using Stage = std::variant<Launch>;
+
+struct Plan {
+  Target target;
+  std::string source;  ///< OpenCL C 1.2, to be built without options. Empty if there is no launch.
+  bool needs_double = false;
+  std::int64_t min_batch = 0;  ///< 1 if the step takes a maximum or minimum over the batch.
+  std::int64_t max_batch = std::numeric_limits<std::int64_t>::max();  ///< Beyond it, indices would overflow.
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  std::vector<Port> states;
+  std::vector<Scratch> scratch;
+  std::vector<RangeCheck> checks;
+  std::vector<Stage> stages;
+};
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::plan

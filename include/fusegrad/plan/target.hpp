@@ -1,0 +1,52 @@
+// What the compiler needs to know about a device, and what a user may choose.
+#pragma once
+
+#include <cstdint>
+#include <fusegrad/core/config.hpp>
+#include <optional>
+#include <string_view>
+
+namespace fusegrad::inline FUSEGRAD_ABI {
+
+enum class TargetKind : std::uint8_t {
+  cpu,     ///< Work-groups of one, with explicit vectors.
+  gpu,     ///< Standard OpenCL C 1.2 with tiles in local memory. Runs on any device.
+  nvidia,  ///< Inline PTX for Ampere and later: tensor cores and shuffles.
+};
+
+constexpr std::string_view name_of(TargetKind kind) {
+  return kind == TargetKind::cpu ? "cpu" : kind == TargetKind::gpu ? "gpu" : "nvidia";
+}
+
+/// The least precision that the operands of float matrix products may have. Sums are always float.
+enum class Precision : std::uint8_t { fp32, tf32, bf16 };
+
+constexpr std::string_view name_of(Precision precision) {
+  return precision == Precision::fp32 ? "fp32" : precision == Precision::tf32 ? "tf32" : "bf16";
+}
+
+/// A plan runs on every device of its kind that meets the three limits. The other two fields only affect speed.
+struct Target {
+  TargetKind kind = TargetKind::gpu;
+  std::int64_t max_group_size = 256;   ///< Work-items in a one-dimensional work-group. `nvidia` needs 32 or more.
+  std::int64_t local_bytes = 32768;    ///< Local memory of a work-group.
+  std::int64_t argument_bytes = 1024;  ///< All of a kernel's arguments together.
+  std::int64_t vector_width = 4;       ///< Floats in a native vector, for `cpu`: 4, 8 or 16.
+  std::int64_t compute_units = 32;
+
+  friend bool operator==(const Target&, const Target&) = default;
+};
+
+struct CompileOptions {
+  Precision precision = Precision::fp32;
+  /// The batch size to tune for; every other size works too. Left out, it is that of the first call.
+  std::optional<std::int64_t> batch{};
+  /// Overrides the choice made from the device's properties.
+  std::optional<TargetKind> target{};
+  /// A limit on work-groups below the device's own.
+  std::optional<std::int64_t> max_group_size{};
+  /// Off, every operation is a launch of its own: a second opinion on any result.
+  bool fuse = true;
+};
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI
