@@ -1,0 +1,94 @@
+// A step that runs on a device: what `compile` and a generated stub both give, with their types erased.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <fusegrad/core/binding.hpp>
+#include <fusegrad/core/cell.hpp>
+#include <fusegrad/core/config.hpp>
+#include <fusegrad/plan/plan.hpp>
+#include <fusegrad/runtime/array.hpp>
+#include <fusegrad/runtime/device.hpp>
+#include <memory>
+#include <span>
+#include <string>
+#include <tuple>
+#include <vector>
+
+namespace fusegrad::inline FUSEGRAD_ABI {
+
+namespace detail {
+
+class Runner;
+
+/// How to get a plan once the batch size is known.
+struct Recipe {
+  std::vector<plan::Port> inputs;  ///< Those of every plan that `make_plan` gives, as are the outputs.
+  std::vector<plan::Port> outputs;
+  std::vector<std::shared_ptr<Cell>> cells;  ///< One for each of the plan's states.
+  /// With `batch` set, the kernels are built at once.
+  CompileOptions options;
+  /// Called with the device's target, then with smaller ones for as long as the built kernels do not fit the device.
+  std::function<plan::Plan(const Target& target, std::int64_t batch)> make_plan;
+  /// If the driver refuses the kernels of a tuned target, try those for `gpu` before giving up.
+  bool falls_back = false;
+};
+
+}  // namespace detail
+
+struct LaunchTime {
+  std::string kernel;
+  double microseconds = 0;  ///< On the device.
+};
+
+/// A handle: copies share the kernels and their buffers, and only one thread at a time may use them.
+///
+/// A step waits for nothing, and allocates device memory only for a batch larger than any before, or for results while
+/// the earlier ones are all held.
+class Executable {
+ public:
+  /// Builds the kernels now. `cells` has one for each of the plan's states.
+  FUSEGRAD_FUNC Executable(const Device& device, plan::Plan plan,
+                           std::vector<std::shared_ptr<detail::Cell>> cells = {});
+  /// Builds the kernels when they are first needed.
+  FUSEGRAD_FUNC Executable(const Device& device, detail::Recipe recipe);
+
+  [[nodiscard]] FUSEGRAD_FUNC Device device() const;
+  [[nodiscard]] FUSEGRAD_FUNC const std::vector<plan::Port>& inputs() const;
+  [[nodiscard]] FUSEGRAD_FUNC const std::vector<plan::Port>& outputs() const;
+  [[nodiscard]] FUSEGRAD_FUNC const std::vector<std::shared_ptr<detail::Cell>>& cells() const;
+
+  /// Does now what a call with this batch size would have to do first: build, tuned for it, and make room.
+  FUSEGRAD_FUNC void prepare(std::int64_t batch) const;
+
+  /// Starts a step. Every input is bound once, in any order. The results are never overwritten while they are held.
+  FUSEGRAD_FUNC std::vector<AnyArray> run(std::span<const Binding> bindings) const;  // NOLINT(*-nodiscard)
+  /// The same into the caller's arrays, which must have the results' types and overlap neither inputs nor each other.
+  FUSEGRAD_FUNC void run(std::span<const Binding> bindings, std::span<const AnyArray> results) const;
+
+  /// `run` for a caller that knows the results' element types.
+  template <Element... T>
+  std::tuple<Array<T>...> run_as(std::span<const Binding> bindings) const {  // NOLINT(*-nodiscard)
+    std::vector<AnyArray> results = run(bindings);
+    [[maybe_unused]] std::size_t next = 0;
+    return {Array<T>(std::move(results.at(next++)))...};
+  }
+
+  /// Runs one real step, waits for it, and times each launch.
+  [[nodiscard]] FUSEGRAD_FUNC std::vector<LaunchTime> profile(std::span<const Binding> bindings) const;
+
+  /// If nothing has been built yet, these two build for a batch of 128.
+  [[nodiscard]] FUSEGRAD_FUNC const plan::Plan& plan() const;
+  [[nodiscard]] FUSEGRAD_FUNC std::int64_t launches() const;
+  /// Of state, scratch space, results and copies of host inputs.
+  [[nodiscard]] FUSEGRAD_FUNC std::int64_t device_bytes() const;
+
+ private:
+  std::shared_ptr<detail::Runner> runner_;
+};
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI
+
+#ifndef FUSEGRAD_COMPILED
+#include <fusegrad/runtime/executable-inl.hpp>
+#endif
