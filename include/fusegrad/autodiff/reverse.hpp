@@ -1,0 +1,23 @@
+// Reverse-mode differentiation from graph to graph. Gradients are ordinary nodes, so they differentiate again.
+#pragma once
+
+#include <fusegrad/core/config.hpp>
+#include <fusegrad/ir/node.hpp>
+#include <span>
+#include <vector>
+
+namespace fusegrad::inline FUSEGRAD_ABI::autodiff {
+
+/// `seed` times the Jacobian of `output` in each of the `variables`, which may be any real nodes. A variable that no
+/// derivative reaches gets no value. Nodes are made only along paths that lead to a variable.
+FUSEGRAD_FUNC std::vector<ir::Value> pull_back(const ir::Value& output, const ir::Value& seed,
+                                               std::span<const ir::Value> variables);
+
+/// The same for a `loss` without axes, and a seed of 1.
+FUSEGRAD_FUNC std::vector<ir::Value> gradients(const ir::Value& loss, std::span<const ir::Value> variables);
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::autodiff
+
+#ifndef FUSEGRAD_COMPILED
+#include <fusegrad/autodiff/reverse-inl.hpp>
+#endif

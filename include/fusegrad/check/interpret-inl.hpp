@@ -1,0 +1,91 @@
+#pragma once
+
+#include <algorithm>
+#include <fusegrad/check/interpret.hpp>
+#include <fusegrad/check/primitives.hpp>
+#include <fusegrad/core/error.hpp>
+#include <fusegrad/core/format.hpp>
+#include <unordered_map>
+
+namespace fusegrad::inline FUSEGRAD_ABI::check {
+namespace host {
+
+inline std::int64_t count_of(const Elements& elements) {
+  return std::visit([](const auto& values) { return std::ssize(values); }, elements);
+}
+
+/// The one batch size at which every input holds as many elements as were bound to it.
+inline std::int64_t batch_of(std::span<const ir::Value> order, const HostInputs& inputs) {
+  std::map<std::string, TensorType> types;
+  for (const ir::Value& value : order) {
+    if (const auto* input = value->as<ir::op::Input>()) types.emplace(input->name, value->type);
+  }
+  std::int64_t batch = 0;
+  for (const auto& [name, elements] : inputs) {
+    if (!types.contains(name)) {
+      throw Error(ErrorCode::bad_binding, fmt::format("interpret: there is no input \"{}\"", name));
+    }
+    const Size count = element_count(types.at(name).shape);
+    while (!count.is_fixed() && count.at(batch + 1) <= count_of(elements)) ++batch;
+  }
+  for (const auto& [name, type] : types) {
+    if (!inputs.contains(name)) {
+      throw Error(ErrorCode::bad_binding, fmt::format("interpret: input \"{}\" is not bound", name));
+    }
+    if (const std::int64_t given = count_of(inputs.at(name)); given != element_count(type.shape).at(batch)) {
+      throw Error(ErrorCode::shape_mismatch,
+                  fmt::format("interpret: input \"{}\" has {} elements, which do not fill {}", name, given,
+                              to_string(at_batch(type.shape, batch))));
+    }
+  }
+  return batch;
+}
+
+}  // namespace host
+
+FUSEGRAD_FUNC Evaluation interpret(const ir::Graph& graph, const HostInputs& inputs) {
+  ir::validate(graph);
+  const std::vector<ir::Value> order = ir::topological_order(graph);
+  const std::int64_t batch = host::batch_of(order, inputs);
+
+  // A node's elements are freed after their last reader. The step's results have one that never comes.
+  struct Slot {
+    Elements elements;
+    std::size_t readers = 0;
+  };
+  std::unordered_map<const ir::Node*, Slot> slots;
+  for (const ir::Value& value : order) {
+    for (const ir::Value& operand : value->operands) ++slots[operand.get()].readers;
+  }
+  for (const ir::Value& output : graph.outputs) ++slots[output.get()].readers;
+  for (const ir::Update& update : graph.updates) ++slots[update.next.get()].readers;
+
+  for (const ir::Value& value : order) {
+    std::vector<const Elements*> operands;
+    for (const ir::Value& operand : value->operands) operands.push_back(&slots[operand.get()].elements);
+    const auto* input = value->as<ir::op::Input>();
+    slots[value.get()].elements =
+        input != nullptr ? convert(inputs.at(input->name), value->element()) : host::evaluate(*value, operands, batch);
+    for (const ir::Value& operand : value->operands) {
+      if (--slots[operand.get()].readers == 0) slots.erase(operand.get());
+    }
+  }
+
+  const auto result = [&](const ir::Value& value) {
+    return HostTensor{{at_batch(value->shape(), batch), value->element()}, slots.at(value.get()).elements};
+  };
+  Evaluation step;
+  for (const ir::Value& output : graph.outputs) step.outputs.push_back(result(output));
+  for (const ir::Update& update : graph.updates) step.next_states.push_back(result(update.next));
+  return step;
+}
+
+FUSEGRAD_FUNC void advance(const ir::Graph& graph, const Evaluation& step) {
+  for (std::size_t i = 0; i < graph.updates.size(); ++i) {
+    detail::Cell& cell = *graph.updates[i].state->as<ir::op::State>()->cell;
+    detail::write(
+        cell, {.kind = detail::Fill::Kind::bytes, .bytes = encode(step.next_states.at(i).elements, cell.type.element)});
+  }
+}
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::check

@@ -1,0 +1,237 @@
+// What each primitive computes, written for plainness. Only the interpreter's body includes this file.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <fusegrad/check/host_tensor.hpp>
+#include <fusegrad/core/error.hpp>
+#include <fusegrad/core/format.hpp>
+#include <fusegrad/ir/arithmetic.hpp>
+#include <fusegrad/ir/build.hpp>
+#include <numeric>
+#include <utility>
+
+namespace fusegrad::inline FUSEGRAD_ABI::check::host {
+
+/// Neumaier's compensated sum.
+class RealSum {
+ public:
+  void add(double term) {
+    const double next = total_ + term;
+    lost_ += std::abs(total_) >= std::abs(term) ? (total_ - next) + term : (term - next) + total_;
+    total_ = next;
+  }
+  [[nodiscard]] double value() const { return std::isfinite(total_) ? total_ + lost_ : total_; }
+
+ private:
+  double total_ = 0;
+  double lost_ = 0;
+};
+
+inline double multiply_add(double a, double b, double c) { return (a * b) + c; }
+inline std::int64_t multiply_add(std::int64_t a, std::int64_t b, std::int64_t c) {
+  return static_cast<std::int64_t>((static_cast<std::uint64_t>(a) * static_cast<std::uint64_t>(b)) +
+                                   static_cast<std::uint64_t>(c));
+}
+
+inline double call(const ir::Elementwise& function, std::span<const double> x) { return function.host_real(x); }
+inline std::int64_t call(const ir::Elementwise& function, std::span<const std::int64_t> x) {
+  return function.host_integer(x);
+}
+
+/// Visits a node's operation. `T` is what the operands hold: `double` or `int64_t`. The caller converts the result to
+/// the node's element type.
+template <Element T>
+class Evaluator {
+ public:
+  using Vector = std::vector<T>;
+
+  Evaluator(const ir::Node& node, std::span<const Elements* const> operands, std::int64_t batch)
+      : node_(&node), operands_(operands), batch_(batch) {}
+
+  Vector operator()(const ir::op::Input&) const { detail::internal_error("an input is bound, not computed"); }
+  Vector operator()(const ir::op::State& state) const {
+    return std::get<Vector>(decode(detail::read(*state.cell), node_->element()));
+  }
+  Vector operator()(const ir::op::Constant& constant) const { return Vector(count(), std::get<T>(constant.value)); }
+  Vector operator()(const ir::op::SizeOf& size) const { return {static_cast<T>(size.size.at(batch_))}; }
+  Vector operator()(const ir::op::Iota&) const {
+    Vector result(count());
+    std::iota(result.begin(), result.end(), T{0});
+    return result;
+  }
+
+  Vector operator()(const ir::op::Map& map) const {
+    std::vector<const T*> columns(operands_.size());
+    for (std::size_t k = 0; k < columns.size(); ++k) columns[k] = operand(k).data();
+    Vector arguments(columns.size());
+    const std::span<const T> view = arguments;
+    Vector result(count());
+    for (std::size_t i = 0; i < result.size(); ++i) {
+      for (std::size_t k = 0; k < view.size(); ++k) arguments[k] = columns[k][i];
+      result[i] = call(*map.function, view);
+    }
+    return result;
+  }
+  Vector operator()(const ir::op::Select&) const {
+    const auto& condition = std::get<Integers>(*operands_[0]);
+    const Vector& yes = operand(1);
+    Vector result = operand(2);
+    for (std::size_t i = 0; i < result.size(); ++i) {
+      if (condition[i] != 0) result[i] = yes[i];
+    }
+    return result;
+  }
+  Vector operator()(const ir::op::Cast&) const { return operand(0); }
+  Vector operator()(const ir::op::Reshape&) const { return operand(0); }
+  Vector operator()(const ir::op::Custom&) const { return operand(0); }
+
+  Vector operator()(const ir::op::Transpose& transpose) const {
+    const Integers from = operand_strides();
+    Integers strides(from.size());
+    for (std::size_t axis = 0; axis < from.size(); ++axis) strides[axis] = from[transpose.order[axis]];
+    return strided(0, strides);
+  }
+  Vector operator()(const ir::op::Broadcast&) const {
+    Integers strides = operand_strides();
+    for (std::size_t axis = 0; axis < strides.size(); ++axis) {
+      if (operand_shape(0)[axis] == 1) strides[axis] = 0;
+    }
+    return strided(0, strides);
+  }
+  Vector operator()(const ir::op::Slice& slice) const {
+    const Integers strides = operand_strides();
+    return strided(slice.start * strides[slice.axis], strides);
+  }
+  Vector operator()(const ir::op::Flip& flip) const {
+    Integers strides = operand_strides();
+    const std::int64_t stride = std::exchange(strides[flip.axis], -strides[flip.axis]);
+    return strided((node_->shape()[flip.axis].factor() - 1) * stride, strides);
+  }
+  Vector operator()(const ir::op::Concat& concat) const {
+    const std::size_t outer = extent(node_->shape(), 0, concat.axis);
+    Vector result;
+    result.reserve(count());
+    for (std::size_t i = 0; i < outer; ++i) {
+      for (std::size_t k = 0; k < operands_.size(); ++k) {
+        const std::size_t length = operand(k).size() / outer;
+        const auto run = std::span(operand(k)).subspan(i * length, length);
+        result.insert(result.end(), run.begin(), run.end());
+      }
+    }
+    return result;
+  }
+
+  Vector operator()(const ir::op::Reduce& reduce) const {
+    require_whole(reduce.parts);
+    const std::size_t length = extent(operand_shape(0), reduce.first, reduce.last);
+    const std::size_t inner = extent(operand_shape(0), reduce.last, node_->rank());
+    if (length == 0 && (reduce.kind == ir::Reduction::max || reduce.kind == ir::Reduction::min)) {
+      throw Error(ErrorCode::shape_mismatch, "a maximum or minimum over the batch needs a batch of at least 1");
+    }
+    Vector result(count());
+    for (std::size_t i = 0; i < result.size(); ++i) {
+      result[i] = fold(reduce.kind, (i / inner * length * inner) + (i % inner), length, inner);
+    }
+    return result;
+  }
+  Vector operator()(const ir::op::Matmul& matmul) const {
+    require_whole(matmul.parts);
+    const std::size_t rank = node_->rank();
+    const std::size_t rows = extent(node_->shape(), rank - 2, rank - 1);
+    const std::size_t columns = extent(node_->shape(), rank - 1, rank);
+    const std::size_t depth = extent(operand_shape(0), rank - 1, rank);
+    Vector result(count());
+    for (std::size_t row = 0; row * columns < result.size(); ++row) {
+      T* const sums = result.data() + (row * columns);
+      for (std::size_t k = 0; k < depth; ++k) {
+        const T left = operand(0)[(row * depth) + k];
+        const T* const right = operand(1).data() + (((row / rows * depth) + k) * columns);
+        for (std::size_t j = 0; j < columns; ++j) sums[j] = multiply_add(left, right[j], sums[j]);
+      }
+    }
+    return result;
+  }
+
+  Vector operator()(const ir::op::Check& check) const {
+    const std::int64_t limit = check.limit.at(batch_);
+    for (const std::int64_t value : std::get<Integers>(*operands_[0])) {
+      if (value < 0 || value >= limit) {
+        throw Error(ErrorCode::out_of_range, fmt::format("{} {} is outside [0, {})", check.what, value, limit));
+      }
+    }
+    return operand(0);
+  }
+
+ private:
+  [[nodiscard]] const Vector& operand(std::size_t k) const { return std::get<Vector>(*operands_[k]); }
+  [[nodiscard]] const Dims& operand_shape(std::size_t k) const { return node_->operands[k]->shape(); }
+  [[nodiscard]] std::size_t count() const { return extent(node_->shape(), 0, node_->rank()); }
+
+  /// The positions in the axes [first, last).
+  [[nodiscard]] std::size_t extent(const Dims& shape, std::size_t first, std::size_t last) const {
+    return static_cast<std::size_t>(element_count(std::span(shape).subspan(first, last - first)).at(batch_));
+  }
+
+  [[nodiscard]] Integers operand_strides() const {
+    Integers strides(node_->rank());
+    for (std::size_t axis = 0; axis < strides.size(); ++axis) {
+      strides[axis] = static_cast<std::int64_t>(extent(operand_shape(0), axis + 1, strides.size()));
+    }
+    return strides;
+  }
+
+  /// The operand as seen from `offset` on, with a stride for each axis of the result.
+  [[nodiscard]] Vector strided(std::int64_t offset, const Integers& strides) const {
+    const Vector& source = operand(0);
+    const Dims shape = at_batch(node_->shape(), batch_);
+    Integers position(shape.size());
+    Vector result(count());
+    for (T& element : result) {
+      element = source[static_cast<std::size_t>(offset)];
+      for (std::size_t axis = shape.size(); axis-- > 0;) {
+        offset += strides[axis];
+        if (++position[axis] < shape[axis].factor()) break;
+        offset -= std::exchange(position[axis], 0) * strides[axis];
+      }
+    }
+    return result;
+  }
+
+  [[nodiscard]] T fold(ir::Reduction kind, std::size_t start, std::size_t length, std::size_t stride) const {
+    const Vector& source = operand(0);
+    if constexpr (std::floating_point<T>) {
+      if (kind == ir::Reduction::sum) {
+        RealSum sum;
+        for (std::size_t k = 0; k < length; ++k) sum.add(source[start + (k * stride)]);
+        return sum.value();
+      }
+    }
+    const ir::Elementwise& function = *ir::definition_of(kind);
+    T total = std::get<T>(ir::identity_of(kind, node_->element()));
+    for (std::size_t k = 0; k < length; ++k) total = call(function, std::array{total, source[start + (k * stride)]});
+    return total;
+  }
+
+  static void require_whole(std::int64_t parts) {
+    if (parts != 1) throw Error(ErrorCode::unsupported, "interpret: partial results exist only inside the compiler");
+  }
+
+  const ir::Node* node_;
+  std::span<const Elements* const> operands_;
+  std::int64_t batch_;
+};
+
+/// The node's elements, given those of its operands.
+inline Elements evaluate(const ir::Node& node, std::span<const Elements* const> operands, std::int64_t batch) {
+  const ElementType source = node.is<ir::op::Map, ir::op::Cast>() ? node.operands[0]->element() : node.element();
+  Elements result = is_real(source)
+                        ? Elements(std::visit(Evaluator<double>(node, operands, batch), node.operation))
+                        : Elements(std::visit(Evaluator<std::int64_t>(node, operands, batch), node.operation));
+  // Integers wrap at every step. Reals keep all their digits until a cast asks for fewer.
+  if (is_real(source) && source == node.element()) return result;
+  return convert(result, node.element());
+}
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::check::host
