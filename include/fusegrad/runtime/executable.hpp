@@ -13,13 +13,12 @@
 #include <span>
 #include <string>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 namespace fusegrad::inline FUSEGRAD_ABI {
 
 namespace detail {
-
-class Runner;
 
 /// How to get a plan once the batch size is known.
 struct Recipe {
@@ -27,9 +26,9 @@ struct Recipe {
   std::vector<plan::Port> outputs;
   std::vector<std::shared_ptr<Cell>> cells;  ///< One for each of the plan's states.
   /// With `batch` set, the kernels are built at once.
-  CompileOptions options;
+  CompileOptions options{};
   /// Called with the device's target, then with smaller ones for as long as the built kernels do not fit the device.
-  std::function<plan::Plan(const Target& target, std::int64_t batch)> make_plan;
+  std::function<plan::Plan(const Target& target, std::int64_t batch)> make_plan{};
   /// If the driver refuses the kernels of a tuned target, try those for `gpu` before giving up.
   bool falls_back = false;
 };
@@ -70,8 +69,9 @@ class Executable {
   template <Element... T>
   std::tuple<Array<T>...> run_as(std::span<const Binding> bindings) const {  // NOLINT(*-nodiscard)
     std::vector<AnyArray> results = run(bindings);
-    [[maybe_unused]] std::size_t next = 0;
-    return {Array<T>(std::move(results.at(next++)))...};
+    return [&]<std::size_t... I>(std::index_sequence<I...>) {
+      return std::tuple<Array<T>...>(Array<T>(std::move(results.at(I)))...);
+    }(std::index_sequence_for<T...>{});
   }
 
   /// Runs one real step, waits for it, and times each launch.
@@ -84,7 +84,8 @@ class Executable {
   [[nodiscard]] FUSEGRAD_FUNC std::int64_t device_bytes() const;
 
  private:
-  std::shared_ptr<detail::Runner> runner_;
+  struct Body;
+  std::shared_ptr<Body> body_;
 };
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI

@@ -8,7 +8,7 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail {
 
-/// A copy of the current value, which later steps leave alone. It does not wait for the device.
+/// A copy of the current value, which later steps leave alone. Throws as `read` does.
 FUSEGRAD_FUNC AnyArray to_array(Cell& cell, const Device& device);
 /// Copies `value` into the cell, for every program that uses it.
 FUSEGRAD_FUNC void assign(Cell& cell, const AnyArray& value);

@@ -1,0 +1,87 @@
+// From source text to kernels that are known to fit the device.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <filesystem>
+#include <fstream>
+#include <fusegrad/plan/plan.hpp>
+#include <fusegrad/runtime/detail/context.hpp>
+#include <random>
+#include <string>
+#include <vector>
+
+namespace fusegrad::inline FUSEGRAD_ABI::detail {
+
+/// Kernels that built, but ask more of a work-group than the device gives them.
+class Misfit : public Error {
+ public:
+  Misfit(const std::string& message, Target retry) : Error(ErrorCode::unsupported, message), smaller(retry) {}
+
+  Target smaller;  ///< What to plan for instead.
+};
+
+/// Returns a sentence that says where the source went.
+inline std::string save_source(const std::string& source) {
+  std::error_code error;
+  std::random_device random;  // the folder is shared, so the name must not be one that others can foresee
+  const std::filesystem::path path =
+      std::filesystem::temp_directory_path(error) / fmt::format("fusegrad-{:08x}{:08x}.cl", random(), random());
+  std::ofstream file(path, std::ios::binary);
+  file << source << std::flush;
+  return fmt::format(fmt::runtime(file ? "The source is saved in {}" : "The source could not be saved in {}"),
+                     path.string());
+}
+
+inline compute::program build_program(Context& context, const std::string& source) {
+  auto [program, status] = context.build(source);
+  if (status == CL_SUCCESS) return program;
+  const std::string log = program.get_build_info<std::string>(CL_PROGRAM_BUILD_LOG, context.device);
+  throw Error(ErrorCode::compilation_failed, fmt::format("the kernels did not build on {} (status {}). {}\n{}",
+                                                         context.name, status, save_source(source), log));
+}
+
+inline void require_fit(const Context& context, const compute::kernel& kernel, const plan::Launch& launch,
+                        Target target) {
+  const auto ask = [&]<std::integral T>(T, cl_kernel_work_group_info what) {
+    return static_cast<std::int64_t>(kernel.get_work_group_info<T>(context.device, what));
+  };
+  std::array<std::size_t, 3> required{};
+  clGetKernelWorkGroupInfo(kernel.get(), context.device.id(), CL_KERNEL_COMPILE_WORK_GROUP_SIZE, sizeof(required),
+                           required.data(), nullptr);
+  // NVIDIA's driver answers below what a kernel can do. What it has built for a required size, it also runs.
+  const bool vouched = context.is_nvidia && std::cmp_equal(required[0], launch.group_size);
+  const std::int64_t group_limit = ask(std::size_t{}, CL_KERNEL_WORK_GROUP_SIZE);
+  if (launch.group_size > group_limit && !vouched) {
+    target.max_group_size = std::min(group_limit, target.max_group_size / 2);
+    throw Misfit(fmt::format("kernel {} needs work-groups of {}, and {} gives it {}", launch.kernel, launch.group_size,
+                             context.name, group_limit),
+                 target);
+  }
+  const std::int64_t local_bytes = ask(cl_ulong{}, CL_KERNEL_LOCAL_MEM_SIZE);
+  const auto local_limit = static_cast<std::int64_t>(context.device.local_memory_size());
+  if (local_bytes > local_limit && !context.is_nvidia) {
+    target.local_bytes = std::min(local_limit, target.local_bytes / 2);
+    throw Misfit(fmt::format("kernel {} needs {} bytes of local memory, and {} has {}", launch.kernel, local_bytes,
+                             context.name, local_limit),
+                 target);
+  }
+}
+
+/// A kernel object for each stage, so that each keeps its own arguments. Throws Misfit.
+inline std::vector<compute::kernel> build_kernels(Context& context, const plan::Plan& plan) {
+  if (plan.needs_double && !context.supports_double) {
+    throw Error(ErrorCode::unsupported, fmt::format("the step computes in double, which {} lacks", context.name));
+  }
+  std::vector<compute::kernel> kernels;
+  if (plan.stages.empty()) return kernels;
+  const compute::program program = checked("build kernels", [&] { return build_program(context, plan.source); });
+  for (const plan::Stage& stage : plan.stages) {
+    const auto& launch = std::get<plan::Launch>(stage);
+    checked("load kernel " + launch.kernel,
+            [&] { require_fit(context, kernels.emplace_back(program, launch.kernel), launch, plan.target); });
+  }
+  return kernels;
+}
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::detail

@@ -1,0 +1,135 @@
+// Which device, and which target on it.
+#pragma once
+
+#include <algorithm>
+#include <charconv>
+#include <cstdlib>
+#include <fusegrad/plan/target.hpp>
+#include <fusegrad/runtime/detail/context.hpp>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <vector>
+
+namespace fusegrad::inline FUSEGRAD_ABI::detail {
+
+/// Empty if the variable is not set.
+inline std::string_view environment(const char* name) {
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): the library never changes the environment
+  return value == nullptr ? "" : value;
+}
+
+/// A platform whose driver fails to answer hides no other's devices.
+inline std::vector<compute::device> installed_devices() {
+  static std::mutex first_call;  // some loaders and drivers start up unsafely
+  const std::scoped_lock lock(first_call);
+  cl_uint count = 0;
+  if (clGetPlatformIDs(0, nullptr, &count) != CL_SUCCESS || count == 0) return {};
+  std::vector<cl_platform_id> platforms(count);
+  require_success(clGetPlatformIDs(count, platforms.data(), nullptr), "list the platforms");
+  std::vector<compute::device> devices;
+  for (cl_platform_id platform : platforms) {
+    if (clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 0, nullptr, &count) != CL_SUCCESS) continue;
+    for (compute::device& device : compute::platform(platform).devices()) devices.push_back(std::move(device));
+  }
+  return devices;
+}
+
+inline std::vector<compute::device> some_devices() {
+  std::vector<compute::device> devices = installed_devices();
+  if (!devices.empty()) return devices;
+  throw Error(ErrorCode::no_device,
+              "no OpenCL device was found. Install your GPU's OpenCL driver, or PoCL to run on the CPU "
+              "(on Debian and Ubuntu: sudo apt-get install pocl-opencl-icd). `clinfo -l` lists what is installed");
+}
+
+inline std::string describe(const compute::device& device) {
+  return fmt::format("{} ({})", device.name(), device.platform().name());
+}
+
+/// GPUs first, and among them those with memory of their own. Of equals, the first.
+inline compute::device strongest(std::span<const compute::device> devices) {
+  return *std::ranges::max_element(devices, {}, [](const compute::device& device) {
+    constexpr cl_device_info host_unified_memory = 0x1035;  // deprecated by OpenCL 2.0, but still answered
+    cl_bool integrated = CL_FALSE;
+    clGetDeviceInfo(device.id(), host_unified_memory, sizeof(integrated), &integrated, nullptr);
+    return std::tuple((device.type() & CL_DEVICE_TYPE_GPU) != 0, integrated == CL_FALSE,
+                      std::int64_t{device.compute_units()} * device.clock_frequency());
+  });
+}
+
+/// `origin` opens the error message. One or two digits are an index; more are part of a name ("4090").
+inline compute::device matching(std::span<const compute::device> devices, std::string_view request,
+                                std::string_view origin) {
+  std::size_t index = 0;
+  const char* const end = request.data() + request.size();
+  const bool is_index =
+      !request.empty() && request.size() < 3 && std::from_chars(&request.front(), end, index).ptr == end;
+  if (is_index && index < devices.size()) return devices[index];
+
+  const auto lower = [](char c) { return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c; };
+  std::vector<compute::device> matches;
+  std::string list;
+  for (std::size_t i = 0; i < devices.size(); ++i) {
+    const std::string name = describe(devices[i]);
+    if (!is_index && !std::ranges::search(name, request, {}, lower, lower).empty()) matches.push_back(devices[i]);
+    list += fmt::format("\n  {}: {}", i, name);
+  }
+  if (!matches.empty()) return strongest(matches);
+  throw Error(ErrorCode::no_device,
+              fmt::format("{}: no device matches \"{}\". The devices are:{}", origin, request, list));
+}
+
+inline std::optional<TargetKind> target_from_environment() {
+  const std::string_view name = environment("FUSEGRAD_TARGET");
+  if (name.empty()) return std::nullopt;
+  for (const TargetKind kind : {TargetKind::cpu, TargetKind::gpu, TargetKind::nvidia}) {
+    if (name == name_of(kind)) return kind;
+  }
+  throw Error(ErrorCode::invalid_option,
+              fmt::format("FUSEGRAD_TARGET is \"{}\", and must be cpu, gpu or nvidia", name));
+}
+
+inline TargetKind choose_kind(Context& context, std::optional<TargetKind> forced, std::int64_t max_group_size) {
+  constexpr std::int64_t warp = 32;
+  if (forced == TargetKind::nvidia && !context.has_tensor_cores()) {
+    throw Error(ErrorCode::unsupported,
+                fmt::format("the nvidia target needs NVIDIA's driver and compute capability 8.0, which {} lacks",
+                            context.name));
+  }
+  if (forced == TargetKind::nvidia && max_group_size < warp) {
+    throw Error(
+        ErrorCode::invalid_option,
+        fmt::format("the nvidia target needs work-groups of {}, and max_group_size is {}", warp, max_group_size));
+  }
+  if (forced) return *forced;
+  // A simulator claims every type. It is there to check kernels for GPUs.
+  if ((context.device.type() & (CL_DEVICE_TYPE_CPU | CL_DEVICE_TYPE_GPU)) == CL_DEVICE_TYPE_CPU) return TargetKind::cpu;
+  return max_group_size >= warp && context.has_tensor_cores() ? TargetKind::nvidia : TargetKind::gpu;
+}
+
+inline Target choose_target(Context& context, const CompileOptions& options) {
+  for (const auto& [name, value] : {std::pair("batch", options.batch), {"max_group_size", options.max_group_size}}) {
+    if (value.value_or(1) < 1) {
+      throw Error(ErrorCode::invalid_option,
+                  fmt::format("the option {} is {}, and must be at least 1", name, value.value_or(1)));
+    }
+  }
+  const compute::device& device = context.device;
+  const std::size_t first_axis = device.get_info<std::vector<std::size_t>>(CL_DEVICE_MAX_WORK_ITEM_SIZES).at(0);
+  const auto device_limit = static_cast<std::int64_t>(std::min(device.max_work_group_size(), first_axis));
+  const std::int64_t group_size = std::min(device_limit, options.max_group_size.value_or(device_limit));
+  const auto width = device.get_info<cl_uint>(CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT);
+  return {.kind = choose_kind(context, options.target ? options.target : target_from_environment(), group_size),
+          .max_group_size = group_size,
+          .local_bytes = static_cast<std::int64_t>(device.local_memory_size()),
+          .argument_bytes = static_cast<std::int64_t>(device.get_info<std::size_t>(CL_DEVICE_MAX_PARAMETER_SIZE)),
+          .vector_width = width >= 16  ? 16
+                          : width >= 8 ? 8
+                                       : 4,
+          .compute_units = context.compute_units};
+}
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::detail

@@ -1,0 +1,97 @@
+// The one place that includes Boost.Compute and OpenCL. Like all of this folder, only library bodies include it.
+#pragma once
+
+// An application that has chosen an OpenCL version keeps it. If none has been chosen yet, the headers are read with
+// everything declared and the macros are taken back, so that whatever it chooses later still works.
+#pragma push_macro("CL_TARGET_OPENCL_VERSION")
+#pragma push_macro("CL_USE_DEPRECATED_OPENCL_1_0_APIS")
+#pragma push_macro("CL_USE_DEPRECATED_OPENCL_1_1_APIS")
+#pragma push_macro("CL_USE_DEPRECATED_OPENCL_1_2_APIS")
+#if !defined(CL_TARGET_OPENCL_VERSION) && !defined(BOOST_COMPUTE_MAX_CL_VERSION)
+#undef CL_USE_DEPRECATED_OPENCL_1_0_APIS
+#undef CL_USE_DEPRECATED_OPENCL_1_1_APIS
+#undef CL_USE_DEPRECATED_OPENCL_1_2_APIS
+#define CL_TARGET_OPENCL_VERSION 300
+#define CL_USE_DEPRECATED_OPENCL_1_0_APIS
+#define CL_USE_DEPRECATED_OPENCL_1_1_APIS
+#define CL_USE_DEPRECATED_OPENCL_1_2_APIS
+#endif
+#if defined(_LIBCPP_VERSION) && !defined(BOOST_COMPUTE_USE_CPP11)
+#define BOOST_COMPUTE_USE_CPP11
+#endif
+#include <boost/compute/buffer.hpp>
+#include <boost/compute/command_queue.hpp>
+#include <boost/compute/context.hpp>
+#include <boost/compute/device.hpp>
+#include <boost/compute/event.hpp>
+#include <boost/compute/exception/opencl_error.hpp>
+#include <boost/compute/kernel.hpp>
+#include <boost/compute/platform.hpp>
+#include <boost/compute/program.hpp>
+#pragma pop_macro("CL_USE_DEPRECATED_OPENCL_1_2_APIS")
+#pragma pop_macro("CL_USE_DEPRECATED_OPENCL_1_1_APIS")
+#pragma pop_macro("CL_USE_DEPRECATED_OPENCL_1_0_APIS")
+#pragma pop_macro("CL_TARGET_OPENCL_VERSION")
+
+#ifndef BOOST_COMPUTE_CL_VERSION_1_2
+#error "fusegrad needs OpenCL 1.2 or later: raise CL_TARGET_OPENCL_VERSION or BOOST_COMPUTE_MAX_CL_VERSION"
+#endif
+
+#include <atomic>
+#include <concepts>
+#include <fusegrad/core/config.hpp>
+#include <fusegrad/core/error.hpp>
+#include <fusegrad/core/format.hpp>
+#include <memory>
+#include <string_view>
+#include <utility>
+
+namespace fusegrad::inline FUSEGRAD_ABI::detail {
+
+namespace compute = boost::compute;
+
+[[noreturn]] inline void throw_status(cl_int status, std::string_view doing) {
+  throw Error(ErrorCode::opencl, fmt::format("{}: OpenCL reports \"{}\" (status {})", doing,
+                                             compute::opencl_error::to_string(status), status));
+}
+
+inline void require_success(cl_int status, std::string_view doing) {
+  if (status != CL_SUCCESS) throw_status(status, doing);
+}
+
+/// Runs `calls`, and turns Boost.Compute's exceptions into ours.
+template <std::invocable Calls>
+decltype(auto) checked(std::string_view doing, const Calls& calls) {
+  try {
+    return calls();
+  } catch (const compute::opencl_error& error) {
+    throw_status(error.error_code(), doing);
+  }
+}
+
+/// Set once the process has begun to exit, when a driver may already be gone.
+inline std::atomic<bool> exiting = false;
+
+/// Makes an object that owns OpenCL handles. One that a static variable keeps past `main` is left to the system.
+template <std::destructible T, class... Arguments>
+  requires std::constructible_from<T, Arguments...>
+std::shared_ptr<T> make_owner(Arguments&&... arguments) {
+  return {new T(std::forward<Arguments>(arguments)...), [](const T* owner) {
+            if (!exiting) delete owner;
+          }};
+}
+
+/// A base for what is shared by pointer and has work to do in its destructor.
+class Pinned {
+ public:
+  Pinned(const Pinned&) = delete;
+  Pinned(Pinned&&) = delete;
+  Pinned& operator=(const Pinned&) = delete;
+  Pinned& operator=(Pinned&&) = delete;
+
+ protected:
+  Pinned() = default;
+  ~Pinned() = default;
+};
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::detail

@@ -1,0 +1,133 @@
+// What a Device points to: a queue, the facts about its device, and the list of all contexts that are alive.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <cstdlib>
+#include <fusegrad/runtime/detail/compute.hpp>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+namespace fusegrad::inline FUSEGRAD_ABI::detail {
+
+class Context : Pinned {
+ public:
+  Context(compute::command_queue commands, bool application_owned)
+      : queue(std::move(commands)),
+        context(queue.get_context()),
+        device(queue.get_device()),
+        name(device.name()),
+        adopted(application_owned),
+        is_nvidia(device.supports_extension("cl_nv_device_attribute_query")),
+        supports_double(device.supports_extension("cl_khr_fp64")),
+        compute_units(device.compute_units()),
+        alignment(std::max<std::int64_t>(device.get_info<cl_uint>(CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8, 8)),
+        largest_buffer(static_cast<std::int64_t>(device.max_memory_alloc_size())) {}
+
+  /// Drivers do not expect to lose a context while kernels run. The application's queue is its own affair.
+  ~Context() {
+    if (!adopted) clFinish(queue.get());
+  }
+
+  void finish() const { require_success(clFinish(queue.get()), "wait for the device"); }
+
+  /// The program, built or not: the status says which, and the program has the log.
+  std::pair<compute::program, cl_int> build(const std::string& source) {
+    ++builds;
+    compute::program program =
+        checked("load kernels", [&] { return compute::program::create_with_source(source, context); });
+    cl_device_id id = device.id();
+    const cl_int status = clBuildProgram(program.get(), 1, &id, "", nullptr, nullptr);
+    return {std::move(program), status};
+  }
+
+  /// Whether the driver takes inline PTX for the tensor cores of Ampere and later. The first call builds a trial.
+  bool has_tensor_cores() {
+    std::call_once(trial_, [this] {
+      constexpr cl_device_info compute_capability_major = 0x4000;  // of cl_nv_device_attribute_query
+      has_tensor_cores_ = is_nvidia && device.get_info<cl_uint>(compute_capability_major) >= 8 &&
+                          build(trial_source).second == CL_SUCCESS;
+    });
+    return has_tensor_cores_;
+  }
+
+  compute::command_queue queue;
+  const compute::context context;
+  const compute::device device;
+  const std::string name;
+  const bool adopted;
+  const bool is_nvidia;
+  const bool supports_double;
+  const std::int64_t compute_units;
+  const std::int64_t alignment;
+  const std::int64_t largest_buffer;
+
+  std::atomic<std::int64_t> allocations = 0;
+  std::atomic<std::int64_t> builds = 0;
+  std::atomic<std::int64_t> bytes = 0;
+
+ private:
+  static constexpr const char* trial_source = R"(
+    __kernel void trial(__global const uint* in, __global float* out) {
+      uint x = in[get_global_id(0)];
+      float a = 0, b = 0, c = 0, d = 0;
+      asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
+                   "{%0, %1, %2, %3}, {%4, %4, %4, %4}, {%4, %4}, {%0, %1, %2, %3};"
+                   : "+f"(a), "+f"(b), "+f"(c), "+f"(d) : "r"(x));
+      out[get_global_id(0)] = a + b + c + d;
+    })";
+
+  std::once_flag trial_;
+  bool has_tensor_cores_ = false;
+};
+
+/// The contexts that are alive, so that one device or queue is never given two.
+class Contexts {
+ public:
+  /// Never destroyed: static variables may ask for it at any time.
+  static Contexts& instance() {
+    static auto* const contexts = new Contexts;
+    return *contexts;
+  }
+
+  std::shared_ptr<Context> open(const compute::device& device) {
+    return find_or_add([&](const Context& context) { return !context.adopted && context.device == device; },
+                       [&] { return compute::command_queue(compute::context(device), device); }, false);
+  }
+
+  std::shared_ptr<Context> adopt(const compute::command_queue& queue) {
+    return find_or_add([&](const Context& context) { return context.queue == queue; }, [&] { return queue; }, true);
+  }
+
+ private:
+  template <std::predicate<const Context&> Matches, std::invocable MakeQueue>
+  std::shared_ptr<Context> find_or_add(const Matches& matches, const MakeQueue& make_queue, bool adopted) {
+    const std::scoped_lock lock(mutex_);
+    std::erase_if(alive_, [](const auto& context) { return context.expired(); });
+    for (const auto& candidate : alive_) {
+      if (auto context = candidate.lock(); context && matches(*context)) return context;
+    }
+    auto context = make_owner<Context>(make_queue(), adopted);
+    // Registered after the driver has loaded, and so run before the driver's own clean-up.
+    if (!watching_exit_) watching_exit_ = std::atexit([] { instance().on_exit(); }) == 0;
+    alive_.push_back(context);
+    return context;
+  }
+
+  void on_exit() {
+    const std::scoped_lock lock(mutex_);
+    exiting = true;
+    for (const auto& candidate : alive_) {
+      if (const auto context = candidate.lock(); context && !context->adopted) clFinish(context->queue.get());
+    }
+  }
+
+  std::mutex mutex_;
+  std::vector<std::weak_ptr<Context>> alive_;
+  bool watching_exit_ = false;
+};
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::detail

@@ -1,0 +1,110 @@
+// The hot loop: a plan's launches, with each argument set again only when it has changed.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <fusegrad/plan/plan.hpp>
+#include <fusegrad/runtime/detail/buffer.hpp>
+#include <fusegrad/runtime/detail/build.hpp>
+#include <utility>
+#include <vector>
+
+namespace fusegrad::inline FUSEGRAD_ABI::detail {
+
+class Launcher : Pinned {
+ public:
+  using Role = plan::Argument::Role;
+
+  Launcher(Context& context, plan::Plan plan) : plan_(std::move(plan)), compute_units_(context.compute_units) {
+    std::vector<compute::kernel> kernels = build_kernels(context, plan_);
+    for (std::size_t i = 0; i < kernels.size(); ++i) {
+      const auto& launch = std::get<plan::Launch>(plan_.stages[i]);
+      for (cl_uint position = 0; position < launch.arguments.size(); ++position) {
+        const plan::Argument argument = launch.arguments[position];
+        std::vector<Slot>& slots = slots_of(argument.role);
+        slots.resize(std::max(slots.size(), argument.index + 1));
+        slots[argument.index].uses.emplace_back(kernels[i].get(), position);
+      }
+      commands_.push_back({std::move(kernels[i]), &launch});
+    }
+  }
+
+  [[nodiscard]] const plan::Plan& plan() const { return plan_; }
+
+  /// Null stands for an empty tensor. A buffer must live until the launches that use it have been queued.
+  void set(Role role, std::size_t index, const Buffer* buffer) {
+    cl_mem memory = buffer == nullptr ? nullptr : buffer->get();
+    set(role, index, buffer == nullptr ? 0 : buffer->id(), sizeof(cl_mem), static_cast<const void*>(&memory));
+  }
+
+  void set_batch(std::int64_t batch) {
+    const cl_long value = batch;
+    set(Role::batch, 0, static_cast<std::uint64_t>(batch), sizeof(value), &value);
+    for (Command& command : commands_) {
+      std::int64_t groups = 0;
+      for (const plan::Grid& grid : command.launch->grids) groups += plan::tile_count(grid, batch);
+      if (command.launch->loops_over_tiles) groups = std::min(groups, compute_units_);
+      command.work_items = static_cast<std::size_t>(groups * command.launch->group_size);
+    }
+  }
+
+  void launch(cl_command_queue queue) const {
+    for (const Command& command : commands_) enqueue(queue, command, nullptr);
+  }
+
+  /// The event of each launch that was not skipped.
+  [[nodiscard]] std::vector<std::pair<std::string, compute::event>> launch_with_events(cl_command_queue queue) const {
+    std::vector<std::pair<std::string, compute::event>> events;
+    for (const Command& command : commands_) {
+      compute::event event;
+      enqueue(queue, command, &event.get());
+      if (event.get() != nullptr) events.emplace_back(command.launch->kernel, std::move(event));
+    }
+    return events;
+  }
+
+ private:
+  struct Command {
+    compute::kernel kernel;
+    const plan::Launch* launch;
+    std::size_t work_items = 0;
+  };
+
+  /// One value, and the kernel arguments that take it.
+  struct Slot {
+    static constexpr std::uint64_t unset = ~std::uint64_t{0};
+
+    std::vector<std::pair<cl_kernel, cl_uint>> uses;
+    std::uint64_t identity = unset;
+  };
+
+  std::vector<Slot>& slots_of(Role role) { return slots_.at(static_cast<std::size_t>(role)); }
+
+  void set(Role role, std::size_t index, std::uint64_t identity, std::size_t size, const void* value) {
+    std::vector<Slot>& slots = slots_of(role);
+    if (index >= slots.size() || slots[index].identity == identity) return;
+    Slot& slot = slots[index];
+    slot.identity = Slot::unset;
+    for (const auto& [kernel, position] : slot.uses) {
+      require_success(clSetKernelArg(kernel, position, size, value), "set a kernel's argument");
+    }
+    slot.identity = identity;
+  }
+
+  // Boost.Compute's own enqueue makes an event for every launch, which small steps cannot afford.
+  static void enqueue(cl_command_queue queue, const Command& command, cl_event* event) {
+    if (command.work_items == 0) return;
+    const auto group_size = static_cast<std::size_t>(command.launch->group_size);
+    const cl_int status = clEnqueueNDRangeKernel(queue, command.kernel.get(), 1, nullptr, &command.work_items,
+                                                 &group_size, 0, nullptr, event);
+    if (status != CL_SUCCESS) throw_status(status, "launch " + command.launch->kernel);
+  }
+
+  plan::Plan plan_;
+  std::int64_t compute_units_;
+  std::vector<Command> commands_;
+  std::array<std::vector<Slot>, static_cast<std::size_t>(Role::batch) + 1> slots_;
+};
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::detail

@@ -1,0 +1,191 @@
+// What an Executable points to: it gives a plan's launches their memory, call after call.
+#pragma once
+
+#include <cstdint>
+#include <fusegrad/runtime/detail/binder.hpp>
+#include <fusegrad/runtime/detail/launcher.hpp>
+#include <fusegrad/runtime/detail/residence.hpp>
+#include <fusegrad/runtime/detail/transfer.hpp>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+namespace fusegrad::inline FUSEGRAD_ABI::detail {
+
+class Runner : Pinned {
+ public:
+  using Role = plan::Argument::Role;
+  using Results = std::span<const std::shared_ptr<DeviceTensor>>;
+
+  Runner(std::shared_ptr<Context> context, std::vector<plan::Port> inputs, std::vector<plan::Port> outputs)
+      : context_(std::move(context)),
+        binder_(*context_, std::move(inputs)),
+        outputs_(std::move(outputs)),
+        uploads_(binder_.ports().size()) {
+    pools_.resize(outputs_.size());
+    for (auto& pool : pools_) pool = std::make_shared<BufferPool>(context_);
+  }
+  ~Runner() {
+    if (monitor_) monitor_->retire();
+  }
+
+  [[nodiscard]] const std::shared_ptr<Context>& context() const { return context_; }
+  [[nodiscard]] const std::vector<plan::Port>& inputs() const { return binder_.ports(); }
+  [[nodiscard]] const std::vector<plan::Port>& outputs() const { return outputs_; }
+  /// Null until `load` has succeeded.
+  [[nodiscard]] const Launcher* launcher() const { return launcher_.get(); }
+
+  /// Builds the kernels, and houses the state. Throws Misfit.
+  void load(plan::Plan plan, std::span<const std::shared_ptr<Cell>> cells) {
+    const auto same = [](const plan::Port& a, const plan::Port& b) { return a.name == b.name && a.type == b.type; };
+    const auto type_of_cell = [](const auto& cell) -> const TensorType& { return cell->type; };
+    if (!std::ranges::equal(plan.inputs, inputs(), same) ||
+        !std::ranges::equal(plan.outputs, outputs_, {}, &plan::Port::type, &plan::Port::type) ||
+        !std::ranges::equal(plan.states, cells, {}, &plan::Port::type, type_of_cell)) {
+      internal_error("a plan does not have the inputs, outputs and states of its step");
+    }
+    auto launcher = std::make_unique<Launcher>(*context_, std::move(plan));
+    std::vector<DeviceResidence*> residences;
+    for (const auto& cell : cells) residences.push_back(&DeviceResidence::of(*cell, context_));
+    if (!launcher->plan().checks.empty()) {
+      monitor_ = std::make_shared<Monitor>(context_, launcher->plan().checks);
+      launcher->set(Role::status, 0, &monitor_->status());
+    }
+    for (DeviceResidence* residence : residences) {
+      launcher->set(Role::state, states_.size(), residence->buffer().get());
+      states_.push_back(residence->buffer());
+      if (monitor_) residence->watch(monitor_);
+    }
+    scratch_.resize(launcher->plan().scratch.size());
+    launcher_ = std::move(launcher);
+  }
+
+  // A step is these calls, in this order. Nothing reaches the device before `set_arguments`.
+
+  /// Returns the batch size.
+  std::int64_t bind(std::span<const Binding> bindings) { return binder_.bind(bindings); }
+
+  void resize(std::int64_t batch) {
+    if (batch_ == batch) return;
+    const plan::Plan& plan = launcher_->plan();
+    if (batch < plan.min_batch) {
+      throw Error(ErrorCode::shape_mismatch,
+                  fmt::format("the step needs a batch of at least {}, and was given {}", plan.min_batch, batch));
+    }
+    if (batch > plan.max_batch) {
+      throw Error(ErrorCode::unsupported,
+                  fmt::format("the step takes a batch of at most {}, and was given {}", plan.max_batch, batch));
+    }
+    batch_.reset();
+    for (std::size_t i = 0; i < scratch_.size(); ++i) {
+      std::int64_t bytes = 0;
+      for (const Size tenant : plan.scratch[i].tenant_bytes) bytes = std::max(bytes, tenant.at(batch));
+      launcher_->set(Role::scratch, i, reserve(scratch_[i], bytes));
+    }
+    launcher_->set_batch(batch);
+    batch_ = batch;
+  }
+
+  [[nodiscard]] std::vector<std::shared_ptr<DeviceTensor>> borrow_results(std::int64_t batch) const {
+    std::vector<std::shared_ptr<DeviceTensor>> results(outputs_.size());
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      results[i] = make_tensor(context_, {at_batch(outputs_[i].type.shape, batch), outputs_[i].type.element});
+      results[i]->buffer = pools_[i]->borrow(results[i]->bytes);
+    }
+    return results;
+  }
+
+  /// Instead of `borrow_results`, for the caller's own.
+  void require_usable(Results results, std::int64_t batch) const {
+    if (results.size() != outputs_.size()) {
+      throw Error(ErrorCode::bad_binding, fmt::format("the step has {} results, and was given {} arrays for them",
+                                                      outputs_.size(), results.size()));
+    }
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      const DeviceTensor& result = *results[i];
+      const TensorType& wanted = outputs_[i].type;
+      const auto refuse = [&](ErrorCode code, std::string_view why) {
+        throw Error(code, fmt::format("the array for result {} {}", i, why));
+      };
+      if (result.context != context_) refuse(ErrorCode::bad_binding, "lives in another context than the step");
+      if (!result.writable) refuse(ErrorCode::bad_binding, "is for reading only");
+      if (result.type.element != wanted.element || !has_shape(result.type.shape, wanted.shape, batch)) {
+        refuse(result.type.element == wanted.element ? ErrorCode::shape_mismatch : ErrorCode::type_mismatch,
+               fmt::format("is {}, and must be {}", to_string(result.type),
+                           to_string(TensorType{at_batch(wanted.shape, batch), wanted.element})));
+      }
+      for (std::size_t input = 0; input < inputs().size(); ++input) {
+        if (const DeviceTensor* tensor = binder_.tensor(input); tensor != nullptr && tensor->overlaps(result)) {
+          refuse(ErrorCode::bad_binding, fmt::format("overlaps input \"{}\"", inputs()[input].name));
+        }
+      }
+      for (std::size_t other = 0; other < i; ++other) {
+        if (results[other]->overlaps(result)) refuse(ErrorCode::bad_binding, fmt::format("overlaps result {}", other));
+      }
+    }
+  }
+
+  /// `borrowed` results get a verdict of their own; the caller's share one until they are read.
+  void set_arguments(Results results, bool borrowed) {
+    Verdicts verdicts;
+    for (std::size_t i = 0; i < uploads_.size(); ++i) {
+      if (DeviceTensor* tensor = binder_.tensor(i)) verdicts.inherit(tensor->verdicts());
+    }
+    for (std::size_t i = 0; i < uploads_.size(); ++i) {
+      const HostData* host = binder_.host(i);
+      launcher_->set(Role::input, i, host != nullptr ? upload(*host, uploads_[i]) : binder_.tensor(i)->buffer.get());
+    }
+    if (monitor_) verdicts.add(monitor_->begin_step(borrowed));
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      DeviceTensor& result = *results[i];
+      launcher_->set(Role::output, i, result.buffer.get());
+      if (!result.base || result.base->bytes == result.bytes) result.verdicts().clear();
+      result.verdicts().add(verdicts);
+    }
+  }
+
+  [[nodiscard]] std::int64_t device_bytes() const {
+    std::int64_t total = 0;
+    const auto count = [&](const BufferPtr& buffer) { total += buffer ? buffer->bytes() : 0; };
+    std::ranges::for_each(states_, count);
+    std::ranges::for_each(scratch_, count);
+    std::ranges::for_each(uploads_, count, &Upload::buffer);
+    for (const auto& pool : pools_) total += pool->bytes();
+    return total;
+  }
+
+ private:
+  /// Where one input's host data go.
+  struct Upload {
+    BufferPtr buffer;
+    Staging staging;
+  };
+
+  const Buffer* reserve(BufferPtr& buffer, std::int64_t bytes) const {
+    if (bytes > (buffer ? buffer->bytes() : 0)) {
+      buffer.reset();  // first, so that both need not fit
+      buffer = Buffer::allocate(context_, bytes);
+    }
+    return buffer.get();
+  }
+
+  const Buffer* upload(const HostData& host, Upload& to) const {
+    const Buffer* buffer = reserve(to.buffer, std::ssize(host.bytes));
+    if (!host.bytes.empty()) to.staging.send(host.bytes, *buffer);
+    return buffer;
+  }
+
+  std::shared_ptr<Context> context_;
+  Binder binder_;
+  std::vector<plan::Port> outputs_;
+  std::vector<Upload> uploads_;
+  std::vector<std::shared_ptr<BufferPool>> pools_;
+  std::vector<BufferPtr> states_;
+  std::vector<BufferPtr> scratch_;
+  std::shared_ptr<Monitor> monitor_;  // null for a plan without checks
+  std::unique_ptr<Launcher> launcher_;
+  std::optional<std::int64_t> batch_;
+};
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::detail

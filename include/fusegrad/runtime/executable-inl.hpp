@@ -1,0 +1,119 @@
+#pragma once
+
+#include <algorithm>
+#include <fusegrad/runtime/detail/runner.hpp>
+#include <fusegrad/runtime/executable.hpp>
+#include <optional>
+
+namespace fusegrad::inline FUSEGRAD_ABI {
+
+struct Executable::Body {
+  Body(const Device& device, detail::Recipe how)
+      : recipe(std::move(how)), runner(device.context(), recipe.inputs, recipe.outputs) {}
+
+  /// Plans and builds, for smaller and smaller targets until the kernels fit.
+  void build(std::int64_t batch) {
+    constexpr std::int64_t warp = 32;
+    constexpr std::int64_t least_local_bytes = 1024;  // OpenCL's embedded profile
+    Target target = Device(runner.context()).target(recipe.options);
+    while (runner.launcher() == nullptr) {
+      try {
+        runner.load(recipe.make_plan(target, std::max<std::int64_t>(batch, 1)), recipe.cells);
+      } catch (const detail::Misfit& misfit) {
+        const Target tried = std::exchange(target, misfit.smaller);
+        if (target == tried || target.max_group_size < 1 || target.local_bytes < least_local_bytes) throw;
+        if (target.kind == TargetKind::nvidia && target.max_group_size < warp) target.kind = TargetKind::gpu;
+      } catch (const Error& error) {
+        const bool may_fall_back = recipe.falls_back && !recipe.options.target && target.kind != TargetKind::gpu;
+        if (error.code() != ErrorCode::compilation_failed || !may_fall_back) throw;
+        target.kind = TargetKind::gpu;
+      }
+    }
+    recipe.make_plan = nullptr;  // and with it the graph
+  }
+
+  void prepare(std::int64_t batch) {
+    if (runner.launcher() == nullptr) build(batch);
+    runner.resize(batch);
+  }
+
+  /// Does all of a step but its launches.
+  std::vector<std::shared_ptr<detail::DeviceTensor>> set_up(std::span<const Binding> bindings) {
+    const std::int64_t batch = runner.bind(bindings);
+    prepare(batch);
+    auto results = runner.borrow_results(batch);
+    runner.set_arguments(results, true);
+    return results;
+  }
+
+  void launch() const { runner.launcher()->launch(runner.context()->queue.get()); }
+
+  detail::Recipe recipe;
+  detail::Runner runner;
+};
+
+FUSEGRAD_FUNC Executable::Executable(const Device& device, plan::Plan plan,
+                                     std::vector<std::shared_ptr<detail::Cell>> cells)
+    : body_(detail::make_owner<Body>(device, detail::Recipe{plan.inputs, plan.outputs, std::move(cells)})) {
+  body_->runner.load(std::move(plan), body_->recipe.cells);
+}
+
+FUSEGRAD_FUNC Executable::Executable(const Device& device, detail::Recipe recipe)
+    : body_(detail::make_owner<Body>(device, std::move(recipe))) {
+  const CompileOptions& options = body_->recipe.options;
+  static_cast<void>(device.target(options));  // a bad option is reported here, not at the first call
+  if (options.batch) body_->build(*options.batch);
+}
+
+FUSEGRAD_FUNC Device Executable::device() const { return Device(body_->runner.context()); }
+FUSEGRAD_FUNC const std::vector<plan::Port>& Executable::inputs() const { return body_->recipe.inputs; }
+FUSEGRAD_FUNC const std::vector<plan::Port>& Executable::outputs() const { return body_->recipe.outputs; }
+FUSEGRAD_FUNC const std::vector<std::shared_ptr<detail::Cell>>& Executable::cells() const {
+  return body_->recipe.cells;
+}
+
+FUSEGRAD_FUNC void Executable::prepare(std::int64_t batch) const { body_->prepare(batch); }
+
+FUSEGRAD_FUNC std::vector<AnyArray> Executable::run(std::span<const Binding> bindings) const {
+  auto results = body_->set_up(bindings);
+  body_->launch();
+  return {std::make_move_iterator(results.begin()), std::make_move_iterator(results.end())};
+}
+
+FUSEGRAD_FUNC void Executable::run(std::span<const Binding> bindings, std::span<const AnyArray> results) const {
+  std::vector<std::shared_ptr<detail::DeviceTensor>> tensors(results.size());
+  std::ranges::transform(results, tensors.begin(), &AnyArray::tensor);
+  const std::int64_t batch = body_->runner.bind(bindings);
+  body_->runner.require_usable(tensors, batch);
+  body_->prepare(batch);
+  body_->runner.set_arguments(tensors, false);
+  body_->launch();
+}
+
+FUSEGRAD_FUNC std::vector<LaunchTime> Executable::profile(std::span<const Binding> bindings) const {
+  const auto results = body_->set_up(bindings);
+  const detail::Context& context = *body_->runner.context();
+  context.finish();
+  return detail::checked("profile", [&] {
+    detail::compute::command_queue queue(context.context, context.device, CL_QUEUE_PROFILING_ENABLE);
+    const auto events = body_->runner.launcher()->launch_with_events(queue.get());
+    queue.finish();
+    std::vector<LaunchTime> times;
+    for (const auto& [kernel, event] : events) {
+      const cl_ulong nanoseconds = event.get_profiling_info<cl_ulong>(CL_PROFILING_COMMAND_END) -
+                                   event.get_profiling_info<cl_ulong>(CL_PROFILING_COMMAND_START);
+      times.push_back({kernel, static_cast<double>(nanoseconds) / 1000});
+    }
+    return times;
+  });
+}
+
+FUSEGRAD_FUNC const plan::Plan& Executable::plan() const {
+  if (body_->runner.launcher() == nullptr) body_->build(128);
+  return body_->runner.launcher()->plan();
+}
+
+FUSEGRAD_FUNC std::int64_t Executable::launches() const { return std::ssize(plan().stages); }
+FUSEGRAD_FUNC std::int64_t Executable::device_bytes() const { return body_->runner.device_bytes(); }
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <fusegrad/runtime/detail/residence.hpp>
+#include <fusegrad/runtime/detail/tensor.hpp>
+#include <fusegrad/runtime/state.hpp>
+
+namespace fusegrad::inline FUSEGRAD_ABI::detail {
+
+FUSEGRAD_FUNC AnyArray to_array(Cell& cell, const Device& device) {
+  const DeviceResidence& residence = DeviceResidence::of(cell, device.context());
+  residence.check();
+  auto copy = make_tensor(device.context(), cell.type);
+  copy->buffer = Buffer::allocate(copy->context, copy->bytes);
+  if (copy->buffer) copy->buffer->copy_from(*residence.buffer(), 0, copy->bytes);
+  return AnyArray(std::move(copy));
+}
+
+FUSEGRAD_FUNC void assign(Cell& cell, const AnyArray& value) {
+  DeviceTensor& source = *value.tensor();
+  if (source.type != cell.type) {
+    throw Error(source.type.element == cell.type.element ? ErrorCode::shape_mismatch : ErrorCode::type_mismatch,
+                fmt::format("state \"{}\" is {}, and was given an array of {}", cell.name, to_string(cell.type),
+                            to_string(source.type)));
+  }
+  source.verdicts().require_good();
+  const DeviceResidence& residence = DeviceResidence::of(cell, source.context);
+  if (source.bytes != 0) residence.buffer()->copy_from(*source.buffer, 0, source.bytes);
+}
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::detail
