@@ -1,0 +1,191 @@
+// Arithmetic, comparisons, logic and selection. Operands broadcast as in NumPy, and a number takes the element type of
+// the expression beside it.
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <fusegrad/core/config.hpp>
+#include <fusegrad/dsl/tensor.hpp>
+#include <fusegrad/ir/arithmetic.hpp>
+#include <fusegrad/ir/build.hpp>
+#include <memory>
+#include <type_traits>
+
+namespace fusegrad::inline FUSEGRAD_ABI {
+
+template <class X>
+concept Number = std::is_arithmetic_v<X>;
+
+template <class X>
+concept Operand = Expression<X> || Number<X>;
+
+/// Expressions and numbers, but not numbers alone.
+template <class... X>
+concept Operands = (Operand<X> && ...) && (Expression<X> || ...);
+
+namespace detail {
+
+/// That of the first expression. Numbers alone are `float` if one is real, and `int` otherwise.
+template <Operand... X>
+struct CommonElement {
+  using Type = std::conditional_t<(std::floating_point<X> || ...), float, int>;
+};
+template <Expression First, Operand... X>
+struct CommonElement<First, X...> {
+  using Type = ElementOf<First>;
+};
+template <Number First, Operand... X>
+  requires(Expression<X> || ...)
+struct CommonElement<First, X...> : CommonElement<X...> {};
+
+template <Element T, Expression X>
+const X& lift(const X& x) {
+  return x;
+}
+template <Element T, Number X>
+Tensor<Shape<>, T> lift(X number) {
+  static_assert(Real<T> || std::integral<X>, "a real number cannot meet a tensor of integers: cast the tensor");
+  const auto wide = static_cast<std::conditional_t<std::integral<X>, std::int64_t, double>>(number);
+  return Tensor<Shape<>, T>(ir::constant(wide, {{}, element_type_of<T>}));
+}
+
+template <Element First, Element... Rest>
+inline constexpr bool same_elements = (std::same_as<First, Rest> && ...);
+
+/// The shape of an elementwise result.
+template <ShapeType... S>
+struct Broadcasting {
+  static_assert(fits<rule::Broadcast, S...>, "the operands' shapes do not broadcast");
+  using Type = ShapeBy<rule::Broadcast, S...>;
+};
+
+template <Element... T>
+constexpr void require_same_elements() {
+  static_assert(same_elements<T...>, "the operands' element types differ: cast one of them");
+}
+
+template <Name name, Element Result, Expression... X>
+auto map(const std::shared_ptr<const ir::Elementwise>& function, const X&... x) {
+  require_same_elements<ElementOf<X>...>();
+  return express<name, typename Broadcasting<ShapeOf<X>...>::Type, Result>(ir::map(function, {x.value()...}), x...);
+}
+
+template <Name name, Operand... X>
+auto arithmetic(ir::Arithmetic function, const X&... x) {
+  using T = typename CommonElement<X...>::Type;
+  return detail::map<name, T>(ir::definition_of(function), lift<T>(x)...);
+}
+
+template <Name name, Operand... X>
+auto predicate(ir::Arithmetic function, const X&... x) {
+  using T = typename CommonElement<X...>::Type;
+  return detail::map<name, bool>(ir::definition_of(function), lift<T>(x)...);
+}
+
+template <Name name, Operand... X>
+auto logic(ir::Arithmetic function, const X&... x) {
+  static_assert(std::same_as<typename CommonElement<X...>::Type, bool>, "&&, || and ! take tensors of bool");
+  return predicate<name>(function, x...);
+}
+
+template <Expression C, Expression A, Expression B>
+auto select(const C& condition, const A& yes, const B& no) {
+  require_same_elements<ElementOf<A>, ElementOf<B>>();
+  return express<"where", typename Broadcasting<ShapeOf<C>, ShapeOf<A>, ShapeOf<B>>::Type, ElementOf<A>>(
+      ir::select(condition.value(), yes.value(), no.value()), condition, yes, no);
+}
+
+}  // namespace detail
+
+template <Operand A, Operands<A> B>
+auto operator+(const A& a, const B& b) {
+  return detail::arithmetic<"add">(ir::Arithmetic::add, a, b);
+}
+template <Operand A, Operands<A> B>
+auto operator-(const A& a, const B& b) {
+  return detail::arithmetic<"subtract">(ir::Arithmetic::subtract, a, b);
+}
+template <Operand A, Operands<A> B>
+auto operator*(const A& a, const B& b) {
+  return detail::arithmetic<"multiply">(ir::Arithmetic::multiply, a, b);
+}
+/// Integers round towards zero, and give 0 for a divisor of 0.
+template <Operand A, Operands<A> B>
+auto operator/(const A& a, const B& b) {
+  return detail::arithmetic<"divide">(ir::Arithmetic::divide, a, b);
+}
+template <Expression X>
+auto operator-(const X& x) {
+  return detail::arithmetic<"negate">(ir::Arithmetic::negate, x);
+}
+
+/// In these two a NaN wins, and a tie gives each side half the gradient.
+template <Operand A, Operands<A> B>
+auto maximum(const A& a, const B& b) {
+  return detail::arithmetic<"maximum">(ir::Arithmetic::maximum, a, b);
+}
+template <Operand A, Operands<A> B>
+auto minimum(const A& a, const B& b) {
+  return detail::arithmetic<"minimum">(ir::Arithmetic::minimum, a, b);
+}
+
+template <Operand A, Operands<A> B>
+auto operator<(const A& a, const B& b) {
+  return detail::predicate<"less">(ir::Arithmetic::less, a, b);
+}
+template <Operand A, Operands<A> B>
+auto operator<=(const A& a, const B& b) {
+  return detail::predicate<"less_equal">(ir::Arithmetic::less_equal, a, b);
+}
+template <Operand A, Operands<A> B>
+auto operator>(const A& a, const B& b) {
+  return detail::predicate<"less">(ir::Arithmetic::less, b, a);
+}
+template <Operand A, Operands<A> B>
+auto operator>=(const A& a, const B& b) {
+  return detail::predicate<"less_equal">(ir::Arithmetic::less_equal, b, a);
+}
+template <Operand A, Operands<A> B>
+auto operator==(const A& a, const B& b) {
+  return detail::predicate<"equal">(ir::Arithmetic::equal, a, b);
+}
+template <Operand A, Operands<A> B>
+auto operator!=(const A& a, const B& b) {
+  return detail::predicate<"not_equal">(ir::Arithmetic::not_equal, a, b);
+}
+
+template <Operand A, Operands<A> B>
+auto operator&&(const A& a, const B& b) {
+  return detail::logic<"and">(ir::Arithmetic::minimum, a, b);
+}
+template <Operand A, Operands<A> B>
+auto operator||(const A& a, const B& b) {
+  return detail::logic<"or">(ir::Arithmetic::maximum, a, b);
+}
+template <Expression X>
+auto operator!(const X& x) {
+  return detail::logic<"not">(ir::Arithmetic::equal, x, false);
+}
+
+/// Selects in both directions: the side not taken never reaches the value, and is sent a gradient of 0.
+template <Expression C, Operand A, Operand B>
+auto where(const C& condition, const A& yes, const B& no) {
+  static_assert(std::same_as<ElementOf<C>, bool>, "where: the condition must be a tensor of bool");
+  using T = typename detail::CommonElement<A, B>::Type;
+  return detail::select(condition, detail::lift<T>(yes), detail::lift<T>(no));
+}
+
+/// A NaN passes, and so does the gradient on both bounds. If the bounds cross, `high` wins.
+template <Expression X, Operand Low, Operand High>
+auto clamp(const X& x, const Low& low, const High& high) {
+  const auto raised = where(x < low, low, x);
+  return where(raised > high, high, raised);
+}
+
+/// Reals go to integers towards zero, saturating, with NaN as 0. Integers wrap. Whatever is not 0 is true.
+template <Element To, Expression X>
+auto cast(const X& x) {
+  return detail::express<"cast", ShapeOf<X>, To>(ir::cast(x.value(), element_type_of<To>), x);
+}
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI

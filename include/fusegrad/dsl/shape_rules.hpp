@@ -1,0 +1,210 @@
+// The shape of each operation's result, worked out by the C++ compiler. A rule is a constexpr function that returns
+// unknown extents for operands that break it. `fits` asks whether they do, and `ShapeBy` gives the result as a type.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <fusegrad/core/config.hpp>
+#include <fusegrad/core/shape.hpp>
+#include <span>
+
+namespace fusegrad::inline FUSEGRAD_ABI::detail {
+
+using Numbers = std::span<const std::int64_t>;
+
+/// Axes and positions as a type: the argument of a rule, and part of an expression's name.
+template <std::int64_t... numbers>
+struct At {
+  using Plain = At;
+  static constexpr std::size_t nodes = 0;
+  static constexpr std::array<std::int64_t, sizeof...(numbers)> value{numbers...};
+};
+
+template <class Argument>
+concept RuleArgument = requires { Argument::value; };
+
+template <RuleArgument... Arguments>
+inline constexpr bool checked_late = (std::same_as<Arguments, AnyShape> || ...);
+
+template <class Rule, RuleArgument... Arguments>
+inline constexpr Extents outcome = checked_late<Arguments...> ? unknown_extents : Rule::of(Arguments::value...);
+
+template <class Rule, RuleArgument... Arguments>
+inline constexpr bool fits = checked_late<Arguments...> || outcome<Rule, Arguments...>.known;
+
+template <class Rule, RuleArgument... Arguments>
+using ShapeBy = typename Reify<outcome<Rule, Arguments...>>::Type;
+
+/// A negative axis counts from the end. One that does not exist gives `rank`.
+constexpr std::size_t axis_index(std::int64_t axis, std::size_t rank) {
+  const std::int64_t index = axis < 0 ? axis + static_cast<std::int64_t>(rank) : axis;
+  return index < 0 || index > static_cast<std::int64_t>(rank) ? rank : static_cast<std::size_t>(index);
+}
+
+namespace rule {
+
+inline constexpr Extent one{1};
+
+constexpr Extents leading(const Extents& x, std::size_t count) {
+  Extents result;
+  for (std::size_t axis = 0; axis < count; ++axis) result.push_back(x[axis]);
+  return result;
+}
+
+/// The index of `axis` if its size is a plain number, and otherwise the rank.
+constexpr std::size_t numbered_axis(const Extents& x, std::int64_t axis) {
+  const std::size_t index = axis_index(axis, x.rank);
+  return index < x.rank && x[index].is_number() ? index : x.rank;
+}
+
+struct Same {
+  static constexpr Extents of(const Extents& a, const Extents& b) { return a == b ? a : unknown_extents; }
+};
+
+struct Broadcast {
+  static constexpr Extents of(const Extents& x) { return x; }
+  static constexpr Extents of(const Extents& a, const Extents& b, const std::same_as<Extents> auto&... more) {
+    if (!a.known) return a;
+    Extents result = a.rank < b.rank ? b : a;
+    const Extents& shorter = a.rank < b.rank ? a : b;
+    for (std::size_t axis = 0; axis < shorter.rank; ++axis) {
+      Extent& extent = result[result.rank - shorter.rank + axis];
+      if (extent == one) extent = shorter[axis];
+      if (shorter[axis] != one && shorter[axis] != extent) return unknown_extents;
+    }
+    return of(result, more...);
+  }
+};
+
+struct Stretch {
+  static constexpr Extents of(const Extents& from, const Extents& to) { return Same::of(Broadcast::of(from, to), to); }
+};
+
+/// A vector is a row on the left and a column on the right, and the result lacks that axis.
+struct Matmul {
+  static constexpr Extents of(const Extents& a, const Extents& b) {
+    if (a.rank == 0 || b.rank == 0 || a[a.rank - 1] != b[b.rank == 1 ? 0 : b.rank - 2]) return unknown_extents;
+    Extents result = Broadcast::of(leading(a, a.rank == 1 ? 0 : a.rank - 2), leading(b, b.rank == 1 ? 0 : b.rank - 2));
+    if (!result.known) return result;
+    if (a.rank > 1) result.push_back(a[a.rank - 2]);
+    if (b.rank > 1) result.push_back(b[b.rank - 1]);
+    return result;
+  }
+};
+
+/// No axes stand for all of them.
+template <bool keep>
+struct Reduce {
+  static constexpr Extents of(const Extents& x, Numbers axes) {
+    std::array<bool, Extents::max_rank> reduced{};
+    for (const std::int64_t axis : axes) {
+      const std::size_t index = axis_index(axis, x.rank);
+      if (index == x.rank || std::exchange(reduced.at(index), true)) return unknown_extents;
+    }
+    Extents result;
+    for (std::size_t axis = 0; axis < x.rank; ++axis) {
+      const bool stays = !axes.empty() && !reduced.at(axis);
+      if (stays || keep) result.push_back(stays ? x[axis] : one);
+    }
+    return result;
+  }
+};
+
+/// Counts that hang on the values of named sizes are compared at run time.
+struct Reshape {
+  static constexpr Extents of(const Extents& from, const Extents& to) {
+    const auto count = [](const Extents& x) {
+      Size product = 1;
+      for (const Extent& axis : x) {
+        if (axis.name.empty()) product = {product.factor() * axis.size.factor(), product.power() + axis.size.power()};
+      }
+      return product;
+    };
+    const auto uses = [](const Extents& x, std::string_view name) {
+      int times = 0;
+      for (const Extent& axis : x) times += axis.name == name ? 1 : 0;
+      return times;
+    };
+    for (const Extents& x : {from, to}) {
+      for (const Extent& axis : x) {
+        if (!axis.name.empty() && uses(from, axis.name) != uses(to, axis.name)) return to;
+      }
+    }
+    return count(from) == count(to) ? to : unknown_extents;
+  }
+};
+
+/// No order stands for a swap of the last two axes.
+struct Transpose {
+  static constexpr Extents of(const Extents& x, Numbers order) {
+    Extents result = x;
+    if (order.empty()) {
+      if (x.rank < 2) return unknown_extents;
+      std::swap(result[x.rank - 2], result[x.rank - 1]);
+    } else if (order.size() != x.rank || !Reduce<true>::of(x, order).known) {
+      return unknown_extents;
+    }
+    for (std::size_t axis = 0; axis < order.size(); ++axis) result[axis] = x[axis_index(order[axis], x.rank)];
+    return result;
+  }
+};
+
+/// As a `stop`, the end of the axis.
+inline constexpr std::int64_t to_end = std::numeric_limits<std::int64_t>::max();
+
+/// The numbers are the axis, the start and the stop.
+struct Slice {
+  static constexpr Extents of(Extents x, Numbers at) {
+    const std::size_t axis = numbered_axis(x, at[0]);
+    if (axis == x.rank) return unknown_extents;
+    const std::int64_t stop = at[2] == to_end ? x[axis].size.factor() : at[2];
+    if (at[1] < 0 || stop < at[1] || stop > x[axis].size.factor()) return unknown_extents;
+    x[axis].size = stop - at[1];
+    return x;
+  }
+};
+
+/// The numbers are the axis and the points to cut at.
+struct Split {
+  static constexpr Extents of(const Extents& x, Numbers at) {
+    for (std::size_t i = 0; i < at.size(); ++i) {
+      const std::array piece{at[0], i == 0 ? 0 : at[i], i + 1 == at.size() ? to_end : at[i + 1]};
+      if (!Slice::of(x, piece).known) return unknown_extents;
+    }
+    return x;
+  }
+};
+
+struct Flip {
+  static constexpr Extents of(const Extents& x, Numbers at) {
+    const std::size_t axis = axis_index(at[0], x.rank);
+    return axis < x.rank && x[axis].size.is_fixed() ? x : unknown_extents;
+  }
+};
+
+struct Concat {
+  static constexpr Extents of(Numbers at, const Extents& first, const std::same_as<Extents> auto&... more) {
+    const std::size_t axis = numbered_axis(first, at[0]);
+    std::int64_t total = 0;
+    Extents result = first;
+    for (const Extents& piece : {first, more...}) {
+      if (axis == first.rank || numbered_axis(piece, at[0]) != axis) return unknown_extents;
+      result[axis] = piece[axis];
+      if (result != piece) return unknown_extents;
+      total += piece[axis].size.factor();
+    }
+    result[axis].size = total;
+    return result;
+  }
+};
+
+/// One label for each row of scores.
+struct Labels {
+  static constexpr Extents of(const Extents& scores, const Extents& labels) {
+    return scores.rank == 0 ? unknown_extents : Same::of(leading(scores, scores.rank - 1), labels);
+  }
+};
+
+}  // namespace rule
+}  // namespace fusegrad::inline FUSEGRAD_ABI::detail

@@ -1,0 +1,133 @@
+// Leaves that hold a value from step to step. It lives on the device, shared by every program that uses it.
+#pragma once
+
+#include <cstddef>
+#include <cstring>
+#include <fusegrad/core/binding.hpp>
+#include <fusegrad/core/cell.hpp>
+#include <fusegrad/core/config.hpp>
+#include <fusegrad/dsl/tensor.hpp>
+#include <fusegrad/ir/graph.hpp>
+#include <initializer_list>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace fusegrad::inline FUSEGRAD_ABI {
+
+/// A recipe for first values. A random one draws other numbers for each tensor that it fills, and the same ones in
+/// every run that makes its tensors in the same order.
+using Initializer = detail::Fill;
+
+namespace init {
+
+FUSEGRAD_FUNC Initializer constant(double value);
+FUSEGRAD_FUNC Initializer uniform(double low, double high);
+FUSEGRAD_FUNC Initializer normal(double mean, double deviation);
+/// Uniform within 1 / sqrt(inputs) of zero: PyTorch's default for a layer with so many inputs to each output.
+FUSEGRAD_FUNC Initializer fan_in(std::int64_t inputs);
+
+}  // namespace init
+
+namespace detail {
+
+/// What a `State` is, apart from its type.
+struct Variable {
+  ir::Value node;
+  Initializer initial;
+};
+
+FUSEGRAD_FUNC Variable make_variable(TensorType type, Initializer initial);
+/// Another cell with the value that this one has now.
+FUSEGRAD_FUNC Variable duplicate(const Variable& variable);
+FUSEGRAD_FUNC Cell& cell_of(const ir::Value& state);
+FUSEGRAD_FUNC Initializer exactly(const HostData& values);
+/// The default for a parameter of this shape, whose first axis counts its outputs.
+FUSEGRAD_FUNC Initializer default_weights(const Dims& shape);
+
+/// What a cell is called until it is given a name.
+inline constexpr std::string_view unnamed = "state";
+
+}  // namespace detail
+
+/// It cannot be copied, because that could mean two things: `clone` and `tie` say which.
+template <ShapeType S, Element T = float>
+class State : public Tensor<detail::Canonical<S>, T> {
+ public:
+  /// Zeros, unless told otherwise.
+  State() : State(Sizes()) {}
+  explicit State(const Sizes& sizes) : State(init::constant(0), sizes) {}
+  explicit State(Initializer initial, const Sizes& sizes = {})
+      : State(detail::make_variable({sizes.resolve(S::value), element_type_of<T>}, std::move(initial))) {}
+  State(std::initializer_list<T> values, const Sizes& sizes = {})
+      : State(detail::exactly(HostData::of<T>(values)), sizes) {}
+  explicit State(detail::Variable variable)
+      : Tensor<detail::Canonical<S>, T>(variable.node), initial_(std::move(variable.initial)) {}
+
+  State(const State&) = delete;  // use clone or tie
+  State(State&&) noexcept = default;
+  State& operator=(const State&) = delete;  // use clone or tie
+  State& operator=(State&&) noexcept = default;
+  ~State() = default;
+
+  /// For `compile`: after each step the state is `x`. Every read within a step sees the old value.
+  template <Expression X>
+  [[nodiscard]] ir::Update next(const X& x) const {
+    static_assert(detail::fits<detail::rule::Same, S, ShapeOf<X>>, "next: the value has another shape than the state");
+    static_assert(std::same_as<T, ElementOf<X>>, "next: the value has another element type than the state");
+    return {this->value(), x.value()};
+  }
+
+  /// These take effect after the steps that have been started, and rebuild nothing.
+  void set(std::initializer_list<T> values) const { set(std::span(values.begin(), values.size())); }
+  template <RangeOf<T> Range>
+  void set(const Range& values) const {
+    detail::write(cell(), detail::exactly(HostData::of<T>(values)));
+  }
+
+  /// Waits for the steps that have been started.
+  [[nodiscard]] std::vector<T> to_vector() const {
+    const std::vector<std::byte> bytes = detail::read(cell());
+    std::vector<T> values(bytes.size() / sizeof(T));
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      T element{};
+      std::memcpy(&element, &bytes[i * sizeof(T)], sizeof(T));
+      values[i] = element;
+    }
+    return values;
+  }
+  [[nodiscard]] T item() const
+    requires(S::value.rank == 0)
+  {
+    return to_vector().front();
+  }
+
+  /// What kernels and messages call it. A member of a model is named by its path unless it has a name already.
+  [[nodiscard]] const std::string& name() const { return cell().name; }
+  void set_name(std::string name) const { cell().name = std::move(name); }
+
+  [[nodiscard]] detail::Variable variable() const { return {this->value(), initial_}; }
+
+ private:
+  [[nodiscard]] detail::Cell& cell() const { return detail::cell_of(this->value()); }
+
+  Initializer initial_;
+};
+
+/// State that optimizers train. Unless told otherwise it starts as `init::fan_in` of all axes but the first.
+template <ShapeType S, Real T = float>
+class Parameter : public State<S, T> {
+ public:
+  using State<S, T>::State;
+
+  Parameter() : Parameter(Sizes()) {}
+  explicit Parameter(const Sizes& sizes) : State<S, T>(detail::default_weights(sizes.resolve(S::value)), sizes) {}
+};
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI
+
+#ifndef FUSEGRAD_COMPILED
+#include <fusegrad/dsl/state-inl.hpp>
+#endif

@@ -1,0 +1,7 @@
+// The whole library, but for the file formats that need a library of their own.
+#pragma once
+
+#include <fusegrad/check/interpret.hpp>
+#include <fusegrad/check/to_host.hpp>
+#include <fusegrad/language.hpp>
+#include <fusegrad/program/compile.hpp>

@@ -1,0 +1,18 @@
+// All that describes a step, and nothing that runs one: what a model for the build-time stage includes.
+#pragma once
+
+#include <fusegrad/dsl/elementwise.hpp>
+#include <fusegrad/dsl/gradient.hpp>
+#include <fusegrad/dsl/input.hpp>
+#include <fusegrad/dsl/math.hpp>
+#include <fusegrad/dsl/model.hpp>
+#include <fusegrad/dsl/operators.hpp>
+#include <fusegrad/dsl/reductions.hpp>
+#include <fusegrad/dsl/state.hpp>
+#include <fusegrad/dsl/views.hpp>
+#include <fusegrad/nn/activations.hpp>
+#include <fusegrad/nn/linear.hpp>
+#include <fusegrad/nn/losses.hpp>
+#include <fusegrad/nn/minimize.hpp>
+#include <fusegrad/nn/optimizers.hpp>
+#include <fusegrad/program/graph_of.hpp>

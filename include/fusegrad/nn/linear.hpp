@@ -1,0 +1,32 @@
+#pragma once
+
+#include <fusegrad/core/config.hpp>
+#include <fusegrad/dsl/model.hpp>
+#include <fusegrad/dsl/operators.hpp>
+#include <fusegrad/dsl/reductions.hpp>
+#include <fusegrad/dsl/views.hpp>
+#include <utility>
+
+namespace fusegrad::inline FUSEGRAD_ABI::nn {
+
+/// `x * transpose(weight) + bias` on the last axis, with PyTorch's names, layout and first values. A size is a number
+/// or a `dim`.
+template <auto inputs, auto outputs, Real T = float>
+struct Linear {
+  using Weight = Parameter<Shape<outputs, inputs>, T>;
+  using Bias = Parameter<Shape<outputs>, T>;
+
+  Linear() : Linear(Sizes()) {}
+  Linear(const Sizes& sizes)  // NOLINT(*-explicit-*): so that a model can be written `Net net{{dim<"n"> = 3}, ...}`
+      : weight(sizes), bias(init::fan_in(weight.shape().back().factor()), sizes) {}
+  Linear(Weight weights, Bias biases) : weight(std::move(weights)), bias(std::move(biases)) {}
+
+  template <Expression X>
+  auto operator()(const X& x) const {
+    return matmul(x, transpose(weight)) + bias;
+  }
+
+  BOOST_HANA_DEFINE_STRUCT(Linear, (Weight, weight), (Bias, bias));
+};
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::nn
