@@ -1,0 +1,40 @@
+// The batch sizes that a module can serve, and the width of its indices.
+#pragma once
+
+#include <cmath>
+#include <fusegrad/compiler/pack.hpp>
+#include <limits>
+
+namespace fusegrad::inline FUSEGRAD_ABI::compiler {
+
+struct Limits {
+  bool wide_indices = false;
+  std::int64_t min_batch = 0;
+  std::int64_t max_batch = std::numeric_limits<std::int64_t>::max();
+};
+
+/// Indices are 32 bits wide, which is much faster on GPUs, unless that is too few at the batch to tune for.
+inline Limits limits_of(std::span<const ir::Value> order, std::int64_t batch) {
+  constexpr std::int64_t overshoot = std::int64_t{1} << 24;  // of a loop counter, past the end of its axis
+  constexpr std::int64_t narrow = std::numeric_limits<std::int32_t>::max() - overshoot;
+  constexpr std::int64_t wide = std::int64_t{1} << 56;
+
+  Limits limits;
+  limits.wide_indices = std::ranges::any_of(order, [&](const ir::Value& x) { return x->count().at(batch) > narrow; });
+  const std::int64_t most = limits.wide_indices ? wide : narrow;
+  for (const ir::Value& value : order) {
+    const auto* size = value->as<ir::op::SizeOf>();
+    if (const Size count = size != nullptr ? Size::batch() : value->count(); !count.is_fixed()) {
+      const std::int64_t room = most / count.factor();
+      const double root = std::pow(static_cast<double>(room), 1.0 / count.power());
+      limits.max_batch = std::min(limits.max_batch, static_cast<std::int64_t>(root));
+    }
+    const auto* reduce = value->as<ir::op::Reduce>();
+    const bool needs_one =
+        reduce != nullptr && (reduce->kind == ir::Reduction::max || reduce->kind == ir::Reduction::min);
+    if (needs_one && !domain_of(*value).depth.is_fixed()) limits.min_batch = 1;
+  }
+  return limits;
+}
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::compiler

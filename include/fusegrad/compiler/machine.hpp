@@ -1,0 +1,109 @@
+// The shape of a piece of work, and the questions about it that only a target can answer.
+#pragma once
+
+#include <cstdint>
+#include <fusegrad/compiler/index.hpp>
+#include <fusegrad/ir/node.hpp>
+#include <span>
+
+namespace fusegrad::inline FUSEGRAD_ABI::compiler {
+
+constexpr std::int64_t ceil_div(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
+constexpr std::int64_t round_up(std::int64_t a, std::int64_t b) { return ceil_div(a, b) * b; }
+constexpr std::int64_t floor_pow2(std::int64_t n) {
+  return static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(std::max<std::int64_t>(n, 1))));
+}
+constexpr std::int64_t ceil_pow2(std::int64_t n) { return floor_pow2((2 * n) - 1); }
+
+enum class Schedule : std::uint8_t {
+  map,          ///< Elementwise work over rows x columns.
+  row,          ///< Reductions of [rows, depth, columns] along the depth, with the work before and after them.
+  contraction,  ///< Products of [slices, rows, depth] and [slices, depth, columns], with the work after them.
+};
+
+constexpr std::string_view name_of(Schedule schedule) {
+  return schedule == Schedule::map ? "map" : schedule == Schedule::row ? "row" : "contraction";
+}
+
+/// The positions that a task visits.
+struct Domain {
+  Schedule schedule = Schedule::map;
+  std::int64_t parts = 1;
+  Size slices = 1;
+  Size rows = 1;
+  Size columns = 1;
+  Size depth = 1;
+
+  [[nodiscard]] Size extent(Axis axis) const {
+    return std::array<Size, 5>{parts, slices, rows, columns, depth}.at(static_cast<std::size_t>(axis));
+  }
+  [[nodiscard]] Index operator[](Axis axis) const { return along(axis, extent(axis)); }
+  [[nodiscard]] Size results() const { return slices * rows * columns * parts; }
+
+  /// The row-major position in a tensor that has these axes.
+  [[nodiscard]] Index position(std::initializer_list<Axis> axes) const {
+    Index flat;
+    for (const Axis axis : axes) flat = flat * extent(axis) + (*this)[axis];
+    return flat;
+  }
+
+  friend bool operator==(const Domain&, const Domain&) = default;
+};
+
+/// The domain that a node needs when it is on its own.
+inline Domain domain_of(const ir::Node& node) {
+  if (const auto* reduce = node.as<ir::op::Reduce>()) {
+    const std::span shape(node.operands[0]->shape());
+    return {.schedule = Schedule::row,
+            .parts = reduce->parts,
+            .rows = element_count(shape.first(reduce->first)),
+            .columns = element_count(shape.subspan(reduce->last)),
+            .depth = element_count(shape.subspan(reduce->first, reduce->last - reduce->first))};
+  }
+  if (const auto* matmul = node.as<ir::op::Matmul>()) {
+    const std::span left(node.operands[0]->shape());
+    return {.schedule = Schedule::contraction,
+            .parts = matmul->parts,
+            .slices = element_count(left.first(left.size() - 2)),
+            .rows = left[left.size() - 2],
+            .columns = node.shape().back(),
+            .depth = left.back()};
+  }
+  return {.columns = node.count()};
+}
+
+/// A number for each of the three axes that tiles cut.
+struct Block {
+  std::int64_t rows = 1;
+  std::int64_t columns = 1;
+  std::int64_t depth = 1;
+
+  [[nodiscard]] std::int64_t operator[](Axis axis) const {
+    return axis == Axis::row ? rows : axis == Axis::column ? columns : depth;
+  }
+};
+
+struct Tiling {
+  Block tile{};             ///< A work-group's rows and columns, and the depth that it takes in one step.
+  Block workers{};          ///< How its work-items, or teams of them, share that out.
+  std::int64_t vector = 1;  ///< The neighbouring elements that one of them handles at once.
+};
+
+class Machine {
+ public:
+  Machine() = default;
+  Machine(const Machine&) = delete;
+  Machine(Machine&&) = delete;
+  Machine& operator=(const Machine&) = delete;
+  Machine& operator=(Machine&&) = delete;
+  virtual ~Machine() = default;
+
+  /// Into how many parts to cut a sum whose results alone would not keep the device busy.
+  [[nodiscard]] virtual std::int64_t parts(const Domain& domain, ElementType element) const = 0;
+  /// `element` is that of the sums.
+  [[nodiscard]] virtual Tiling tiling(const Domain& domain, ElementType element) const = 0;
+  /// The shortest run of columns for which a map is worth a loop of its own; none if maps should stay flat.
+  [[nodiscard]] virtual std::optional<std::int64_t> shortest_row() const = 0;
+};
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::compiler

@@ -1,0 +1,90 @@
+// Groups and tile programs as text.
+#pragma once
+
+#include <fusegrad/compiler/names.hpp>
+
+namespace fusegrad::inline FUSEGRAD_ABI::compiler {
+
+/// "contraction: batch x 256, depth 784"
+inline std::string to_string(const Domain& domain) {
+  std::string text = fmt::format("{}: ", name_of(domain.schedule));
+  if (domain.slices != 1) text += fmt::format("{} slices, ", to_string(domain.slices));
+  text += fmt::format("{} x {}", to_string(domain.rows), to_string(domain.columns));
+  if (domain.depth != 1) text += fmt::format(", depth {}", to_string(domain.depth));
+  return domain.parts == 1 ? text : fmt::format("{} in {} parts", text, domain.parts);
+}
+
+/// A value as a nested formula, with "..." for what lies too deep.
+inline std::string formula(const Task& task, ValueId id, const TensorNames& names, int depth) {
+  const Instruction& value = task.values[id];
+  if (value.is<tile::Load>()) return names(value.tensor());
+  if (const auto* constant = value.as<tile::Constant>()) {
+    return std::visit([](auto number) { return fmt::format("{:g}", static_cast<double>(number)); }, constant->value);
+  }
+  if (const auto* size = value.as<tile::SizeOf>()) return to_string(size->size);
+  if (value.operands.empty()) return operation_name(value);
+  if (depth == 0) return "...";
+  std::vector<std::string> operands;
+  operands.reserve(value.operands.size());
+  for (const ValueId operand : value.operands) operands.push_back(formula(task, operand, names, depth - 1));
+  return fmt::format("{}({})", operation_name(value), fmt::join(operands, ", "));
+}
+
+/// A line for each result of a task.
+inline std::vector<std::string> describe(const Task& task, const TensorNames& names) {
+  constexpr std::size_t longest = 80;
+  std::vector<std::string> lines;
+  for (ValueId id = 0; id < task.values.size(); ++id) {
+    const Instruction& value = task.values[id];
+    if (!value.is<tile::Store, tile::Check>()) continue;
+    std::string text;
+    for (int depth = 6; text.empty() || (text.size() > longest && depth > 0); --depth) {
+      text = formula(task, value.is<tile::Store>() ? value.operands[0] : id, names, depth);
+    }
+    if (const Tensor to = value.tensor()) text = fmt::format("{}: {} = {}", names(to), to_string(to->type), text);
+    lines.push_back(std::move(text));
+  }
+  return lines;
+}
+
+/// Members are numbered as in the printed simplified graph.
+inline std::string print_groups(const Module& module) {
+  NodeMap<std::size_t> numbers;
+  for (const ir::Value& value : ir::topological_order(module.graph)) numbers.emplace(value.get(), numbers.size());
+  std::string text;
+  for (const Group& group : module.groups) {
+    text += fmt::format("level {}, {}\n", group.level, to_string(group.domain));
+    for (const ir::Node* member : group.members) {
+      text += numbers.contains(member) ? fmt::format("  %{} = {}\n", numbers[member], ir::to_string(member->operation))
+                                       : fmt::format("  copy of %{}\n", numbers[member->operands[0].get()]);
+    }
+    for (const ir::Update& update : group.updates) text += fmt::format("  update %{}\n", numbers[update.state.get()]);
+  }
+  return text;
+}
+
+inline std::string print_task(const Task& task, const TensorNames& names) {
+  const auto& [tile, workers, vector] = task.tiling;
+  std::string text = fmt::format("  task {}, {}\n    tile {} x {} x {}, workers {} x {} x {}, vector {}\n",
+                                 name_of(task), to_string(task.domain), tile.rows, tile.columns, tile.depth,
+                                 workers.rows, workers.columns, workers.depth, vector);
+  for (ValueId id = 0; id < task.values.size(); ++id) {
+    text += fmt::format("    v{} = {}", id, to_string(task.values[id].operation, names));
+    for (const ValueId operand : task.values[id].operands) text += fmt::format(" v{}", operand);
+    text += "\n";
+  }
+  for (const Pass& pass : task.passes) text += fmt::format("    loop over depth: v{}\n", fmt::join(pass, " v"));
+  return task.finish.empty() ? text : fmt::format("{}    then: v{}\n", text, fmt::join(task.finish, " v"));
+}
+
+inline std::string print_tiles(const Module& module) {
+  const TensorNames names(module);
+  std::string text;
+  for (std::size_t number = 0; number < module.kernels.size(); ++number) {
+    text += fmt::format("kernel {}\n", number);
+    for (const Task& task : module.kernels[number].tasks) text += print_task(task, names);
+  }
+  return text;
+}
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::compiler

@@ -1,0 +1,81 @@
+// Turns a group into a tile program under the map, row or contraction schedule.
+#pragma once
+
+#include <fusegrad/compiler/fuse.hpp>
+#include <fusegrad/compiler/machine.hpp>
+
+namespace fusegrad::inline FUSEGRAD_ABI::compiler {
+namespace scheduling {
+
+inline Task translate(const Group& group, const Domain& domain, const Anchors& anchors, const Anchors& stored) {
+  Translator translator(anchors, domain);
+  for (const ir::Node* member : group.members) translator.define(*member);
+  for (const ir::Node* member : group.members) {
+    if (stored.contains(member)) translator.store(*member, member);
+  }
+  for (const ir::Update& update : group.updates) translator.store(*update.next, update.state.get());
+  return translator.task();
+}
+
+/// Whether no index divides the column, so that each moves along it in equal steps.
+inline bool is_linear(const Task& task) {
+  const auto linear = [](const Term& term) { return !axes_of(term.atom->operand).contains(Axis::column); };
+  return std::ranges::all_of(task.values, [&](const Instruction& value) {
+    const Index* index = value.index();
+    return index == nullptr || std::ranges::all_of(index->terms, linear);
+  });
+}
+
+/// Folds a flat map into the longest rows along which it is linear, if there are any that the machine wants.
+inline Task schedule_map(const Group& group, const Anchors& anchors, const Anchors& stored, const Machine& machine) {
+  Task flat = translate(group, group.domain, anchors, stored);
+  const std::optional<std::int64_t> shortest = machine.shortest_row();
+  if (!shortest || is_linear(flat)) return flat;
+  for (const ir::Node* member : group.members) {
+    for (std::span shape(member->shape()); shape.size() > 1;) {
+      shape = shape.subspan(1);
+      const Size columns = element_count(shape);
+      if (columns.is_fixed() && columns.factor() < *shortest) break;
+      Task task = translate(group, {.rows = member->count() / columns, .columns = columns}, anchors, stored);
+      if (is_linear(task)) return task;
+    }
+  }
+  return flat;
+}
+
+/// Each sum and each effect along the depth goes into the first pass that has all it needs. Only state waits for the
+/// last one, because the passes before it read the old value.
+inline void form_passes(Task& task) {
+  std::vector<std::size_t> ready(task.values.size());  // the first pass in which a value can be used
+  Pass last;
+  for (ValueId id = 0; id < task.values.size(); ++id) {
+    const Instruction& value = task.values[id];
+    for (const ValueId operand : value.operands) ready[id] = std::max(ready[id], ready[operand]);
+    const bool sums = value.is<tile::Reduce, tile::Dot>();
+    if (!sums && !value.is<tile::Store, tile::Check>()) continue;
+    if (!sums && !value.axes.contains(Axis::depth)) {
+      task.finish.push_back(id);
+      continue;
+    }
+    task.passes.resize(std::max(task.passes.size(), ready[id] + 1));
+    (value.updates_state() ? last : task.passes[ready[id]]).push_back(id);
+    if (sums) ++ready[id];
+  }
+  for (const ValueId id : last) task.passes.back().push_back(id);
+}
+
+}  // namespace scheduling
+
+/// `stored` holds the anchors that must reach memory. There is no task if views have cut all of them off.
+inline std::optional<Task> schedule(const Group& group, const Anchors& anchors, const Anchors& stored,
+                                    const Machine& machine) {
+  Task task = group.domain.schedule == Schedule::map ? scheduling::schedule_map(group, anchors, stored, machine)
+                                                     : scheduling::translate(group, group.domain, anchors, stored);
+  scheduling::form_passes(task);
+  if (task.passes.empty() && task.finish.empty()) return std::nullopt;
+  task.tiling =
+      machine.tiling(task.domain, task.values[(task.passes.empty() ? task.finish : task.passes[0])[0]].element);
+  return task;
+}
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::compiler

@@ -1,0 +1,136 @@
+// Tile programs: what one work-group does, said without loops over work-items, vectors or memory spaces. A value
+// stands for a tile over the axes that it depends on. Targets lower these few operations, and nothing else.
+#pragma once
+
+#include <fusegrad/compiler/index.hpp>
+#include <fusegrad/compiler/machine.hpp>
+#include <fusegrad/core/visit.hpp>
+#include <fusegrad/ir/graph.hpp>
+#include <fusegrad/plan/plan.hpp>
+#include <string>
+#include <unordered_map>
+#include <variant>
+#include <vector>
+
+namespace fusegrad::inline FUSEGRAD_ABI::compiler {
+
+using ValueId = std::size_t;
+
+/// A tensor in global memory: a leaf, or a node that one task computes for others.
+using Tensor = const ir::Node*;
+
+namespace tile {
+
+using ir::op::Cast;
+using ir::op::Constant;
+using ir::op::Map;
+using ir::op::Select;
+using ir::op::SizeOf;
+
+/// An index as a number.
+struct Position {
+  Index index;
+};
+struct Load {
+  Tensor tensor;
+  Index index;
+};
+/// Folds its operand along the depth.
+struct Reduce {
+  ir::Reduction kind;
+};
+/// Sums along the depth the products of a tile of rows and a tile of columns.
+struct Dot {};
+struct Store {
+  Tensor tensor;
+  Index index;
+};
+/// Reports an operand outside [0, limit).
+struct Check {
+  Tensor check;
+  Size limit;
+};
+
+using Operation = std::variant<Constant, SizeOf, Position, Load, Map, Select, Cast, Reduce, Dot, Store, Check>;
+
+}  // namespace tile
+
+struct Instruction {
+  tile::Operation operation;
+  std::vector<ValueId> operands{};
+  ElementType element = ElementType::float32;
+  AxisSet axes{};
+
+  template <std::convertible_to<tile::Operation> Op>
+  [[nodiscard]] const Op* as() const {
+    return std::get_if<Op>(&operation);
+  }
+  template <std::convertible_to<tile::Operation>... Ops>
+  [[nodiscard]] bool is() const {
+    return (std::holds_alternative<Ops>(operation) || ...);
+  }
+
+  /// Null for the operations that have none.
+  [[nodiscard]] const Index* index() const {
+    if (const auto* position = as<tile::Position>()) return &position->index;
+    if (const auto* load = as<tile::Load>()) return &load->index;
+    return is<tile::Store>() ? &as<tile::Store>()->index : nullptr;
+  }
+  [[nodiscard]] Tensor tensor() const {
+    if (const auto* load = as<tile::Load>()) return load->tensor;
+    return is<tile::Store>() ? as<tile::Store>()->tensor : nullptr;
+  }
+  [[nodiscard]] bool updates_state() const { return is<tile::Store>() && tensor()->is<ir::op::State>(); }
+};
+
+/// One loop over the depth. Pure values are computed wherever an effect needs them.
+using Pass = std::vector<ValueId>;
+
+struct Task {
+  Domain domain;
+  Tiling tiling{};
+  std::vector<Instruction> values{};  ///< Each after its operands.
+  std::vector<Pass> passes{};
+  std::vector<ValueId> finish{};  ///< The effects that happen once for each result, after the passes.
+
+  /// Which values `roots` need, not looking behind those that `known` holds for.
+  template <std::predicate<ValueId> Known>
+  [[nodiscard]] std::vector<ValueId> needs(std::span<const ValueId> roots, Known known) const {
+    std::vector<bool> needed(values.size());
+    for (const ValueId root : roots) needed[root] = true;
+    std::vector<ValueId> found;
+    for (ValueId id = values.size(); id-- > 0;) {
+      if (!needed[id] || known(id)) continue;
+      found.push_back(id);
+      for (const ValueId operand : values[id].operands) needed[operand] = true;
+    }
+    std::ranges::reverse(found);
+    return found;
+  }
+
+  /// Outermost first; a work-group's number counts through them.
+  [[nodiscard]] plan::Grid grid() const {
+    return {
+        {domain.parts, 1}, {domain.slices, 1}, {domain.rows, tiling.tile.rows}, {domain.columns, tiling.tile.columns}};
+  }
+};
+
+/// `name` says what to call a tensor.
+template <std::invocable<Tensor> Namer>
+std::string to_string(const tile::Operation& operation, const Namer& name) {
+  return std::visit(
+      detail::Overloaded{
+          [](const tile::Position& op) { return fmt::format("position<{}>", to_code(op.index)); },
+          [&](const tile::Load& op) { return fmt::format("load<{}[{}]>", name(op.tensor), to_code(op.index)); },
+          [](const tile::Reduce& op) { return std::string(ir::name_of(op.kind)); },
+          [](const tile::Dot&) { return std::string("dot"); },
+          [&](const tile::Store& op) { return fmt::format("store<{}[{}]>", name(op.tensor), to_code(op.index)); },
+          [](const tile::Check& op) { return fmt::format("check<below {}>", to_code(op.limit)); },
+          [](const auto& op) { return ir::to_string(ir::Operation(op)); },
+      },
+      operation);
+}
+
+using fusegrad::to_string;
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::compiler

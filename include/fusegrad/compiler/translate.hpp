@@ -1,0 +1,178 @@
+// From nodes to tile values. Views disappear here: each only changes the coordinates at which its operand is read.
+#pragma once
+
+#include <fusegrad/compiler/anchors.hpp>
+#include <fusegrad/compiler/simplify.hpp>
+#include <fusegrad/compiler/tile.hpp>
+#include <fusegrad/core/error.hpp>
+#include <fusegrad/ir/arithmetic.hpp>
+#include <map>
+
+namespace fusegrad::inline FUSEGRAD_ABI::compiler {
+
+/// Where a task over `domain` holds an anchor's element: once for each result, or in a row task at every depth.
+inline std::optional<Index> place_of(const ir::Node& anchor, const Domain& domain) {
+  using enum Axis;
+  const bool sums = anchor.is<ir::op::Reduce, ir::op::Matmul>();
+  if (!sums && domain.schedule == Schedule::row && anchor.count() == domain.rows * domain.depth * domain.columns) {
+    return domain.position({row, depth, column});
+  }
+  const bool fits = sums ? domain_of(anchor) == domain : domain.parts == 1 && anchor.count() == domain.results();
+  return fits ? std::optional(domain.position({part, slice, row, column})) : std::nullopt;
+}
+
+/// Adds anchors to a task, operands first. What an anchor needs of an earlier one is passed on directly; other anchors
+/// and leaves are loaded.
+class Translator {
+ public:
+  Translator(const Anchors& anchors, const Domain& domain) : anchors_(&anchors), task_{.domain = domain} {}
+
+  /// The anchor must have a place in the domain.
+  ValueId define(const ir::Node& anchor) {
+    const ValueId id = compute(anchor);
+    defined_[&anchor] = id;
+    return id;
+  }
+
+  void store(const ir::Node& anchor, Tensor to) {
+    add({tile::Store{to, place(anchor)}, {defined_.at(&anchor)}, anchor.element()});
+  }
+
+  [[nodiscard]] const Task& task() const { return task_; }
+
+ private:
+  [[nodiscard]] Index place(const ir::Node& anchor) const {
+    const std::optional<Index> index = place_of(anchor, task_.domain);
+    if (!index) detail::internal_error("an anchor does not fit its task");
+    return *index;
+  }
+
+  ValueId compute(const ir::Node& anchor) {
+    using enum Axis;
+    const auto operand = [&](std::size_t i, std::initializer_list<Axis> axes) {
+      const ir::Node& node = *anchor.operands[i];
+      return read(node, unflatten(task_.domain.position(axes), node.shape()));
+    };
+    if (const auto* reduce = anchor.as<ir::op::Reduce>()) {
+      return add({tile::Reduce{reduce->kind}, {operand(0, {row, depth, column})}, anchor.element()});
+    }
+    if (anchor.is<ir::op::Matmul>()) {
+      return add(
+          {tile::Dot{}, {operand(0, {slice, row, depth}), operand(1, {slice, depth, column})}, anchor.element()});
+    }
+    return expand(anchor, unflatten(place(anchor), anchor.shape()));
+  }
+
+  ValueId read(const ir::Node& node, const Coordinates& at) {
+    if (const auto member = defined_.find(&node); member != defined_.end()) return member->second;
+    const Index flat = flatten(at, node.shape());
+    const std::pair key(&node, to_code(flat));
+    if (const auto known = seen_.find(key); known != seen_.end()) return known->second;
+    const bool in_memory = is_given(node) || anchors_->contains(&node);
+    const ValueId id = in_memory ? add({tile::Load{&node, flat}, {}, node.element()}) : expand(node, at);
+    return seen_[key] = id;
+  }
+
+  ValueId expand(const ir::Node& node, Coordinates at) {
+    const auto source = [&]() -> const ir::Node& { return *node.operands[0]; };
+    const auto elementwise = [&](const tile::Operation& operation) {
+      std::vector<ValueId> operands;
+      operands.reserve(node.operands.size());
+      for (const ir::Value& operand : node.operands) operands.push_back(read(*operand, at));
+      return add({operation, std::move(operands), node.element()});
+    };
+    return std::visit(
+        detail::Overloaded{
+            [&](const std::convertible_to<tile::Operation> auto& op) { return elementwise(op); },
+            [&](const ir::op::Check& op) { return elementwise(tile::Check{&node, op.limit}); },
+            [&](const ir::op::Iota&) { return add({tile::Position{at[0]}, {}, node.element()}); },
+            [&](const ir::op::Concat& op) { return choose_piece(node, op.axis, at); },
+            [&](const ir::op::Reshape&) {
+              return read(source(), unflatten(flatten(at, node.shape()), source().shape()));
+            },
+            [&](const ir::op::Transpose& op) {
+              Coordinates from(at.size());
+              for (std::size_t axis = 0; axis < at.size(); ++axis) from[op.order[axis]] = at[axis];
+              return read(source(), from);
+            },
+            [&](const ir::op::Broadcast&) {
+              for (std::size_t axis = 0; axis < at.size(); ++axis) {
+                if (source().shape()[axis] == 1) at[axis] = {};
+              }
+              return read(source(), at);
+            },
+            [&](const ir::op::Slice& op) {
+              at[op.axis].offset += op.start;
+              return read(source(), at);
+            },
+            [&](const ir::op::Flip& op) {
+              at[op.axis] = mirrored(at[op.axis], node.shape()[op.axis].factor());
+              return read(source(), at);
+            },
+            [](const auto&) -> ValueId { detail::internal_error("this node cannot be computed in place"); },
+        },
+        node.operation);
+  }
+
+  /// Every piece that the coordinate can reach is read, at the nearest position inside it, and one is selected.
+  ValueId choose_piece(const ir::Node& node, std::size_t axis, Coordinates at) {
+    const Index position = at[axis];
+    const std::int64_t total = node.shape()[axis].factor();
+    const ElementType counter = std::in_range<std::int32_t>(total) ? ElementType::int32 : ElementType::int64;
+    std::optional<ValueId> result;
+    std::int64_t end = 0;
+    for (const ir::Value& piece : node.operands) {
+      const std::int64_t start = std::exchange(end, end + piece->shape()[axis].factor());
+      if (end <= position.offset || bound_of(position).at_most(start)) continue;
+      at[axis] = clamped(position, start, end - start);
+      const ValueId value = read(*piece, at);
+      if (!result) {
+        result = value;
+        continue;
+      }
+      const ValueId before =
+          add({tile::Map{ir::definition_of(ir::Arithmetic::less)},
+               {add({tile::Position{position}, {}, counter}), add({tile::Constant{start}, {}, counter})},
+               ElementType::boolean});
+      result = add({tile::Select{}, {before, *result, value}, node.element()});
+    }
+    if (!result) detail::internal_error("a position lies in no piece");
+    return *result;
+  }
+
+  /// Equal instructions are one value.
+  ValueId add(Instruction instruction) {
+    std::string key = to_string(instruction.operation, [](Tensor tensor) { return fmt::ptr(tensor); });
+    if (const auto* map = instruction.as<tile::Map>()) key += fmt::format("{}", fmt::ptr(map->function.get()));
+    if (const auto* check = instruction.as<tile::Check>()) key += fmt::format("{}", fmt::ptr(check->check));
+    if (const auto* constant = instruction.as<tile::Constant>()) key += std::to_string(bits_of(constant->value));
+    key += fmt::format("{}{}", instruction.operands, name_of(instruction.element));
+    const auto [known, fresh] = numbers_.try_emplace(std::move(key), task_.values.size());
+    if (!fresh) return known->second;
+
+    for (const ValueId operand : instruction.operands) instruction.axes.insert(task_.values[operand].axes);
+    if (const Index* index = instruction.index()) instruction.axes.insert(axes_of(*index));
+    if (instruction.is<tile::Reduce, tile::Dot>()) instruction.axes.erase(Axis::depth);
+    task_.values.push_back(std::move(instruction));
+    return known->second;
+  }
+
+  const Anchors* anchors_;
+  Task task_;
+  NodeMap<ValueId> defined_;
+  std::map<std::pair<const ir::Node*, std::string>, ValueId> seen_;
+  std::unordered_map<std::string, ValueId> numbers_;
+};
+
+/// The loads of one anchor, were it alone in a task over `domain`.
+inline std::vector<tile::Load> loads_of(const ir::Node& anchor, const Domain& domain, const Anchors& anchors) {
+  Translator translator(anchors, domain);
+  translator.define(anchor);
+  std::vector<tile::Load> loads;
+  for (const Instruction& value : translator.task().values) {
+    if (const auto* load = value.as<tile::Load>()) loads.push_back(*load);
+  }
+  return loads;
+}
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::compiler

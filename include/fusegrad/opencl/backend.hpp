@@ -1,0 +1,98 @@
+// What a target supplies: tile sizes for the compiler, and the lowering of tile programs.
+#pragma once
+
+#include <fusegrad/compiler/machine.hpp>
+#include <fusegrad/opencl/scope.hpp>
+
+namespace fusegrad::inline FUSEGRAD_ABI::opencl {
+
+using compiler::Block;
+using compiler::ceil_div;
+using compiler::ceil_pow2;
+using compiler::Domain;
+using compiler::floor_pow2;
+using compiler::round_up;
+using compiler::Schedule;
+using compiler::Tiling;
+
+/// A domain in numbers, at the batch to tune for. `depth` is that of one part.
+struct Extents {
+  Extents(const Domain& domain, std::int64_t batch)
+      : copies(domain.slices.at(batch) * domain.parts),
+        rows(domain.rows.at(batch)),
+        columns(domain.columns.at(batch)),
+        depth(ceil_div(domain.depth.at(batch), domain.parts)) {}
+
+  [[nodiscard]] std::int64_t tiles(Block tile) const {
+    return copies * ceil_div(rows, tile.rows) * ceil_div(columns, tile.columns);
+  }
+
+  std::int64_t copies;
+  std::int64_t rows;
+  std::int64_t columns;
+  std::int64_t depth;
+};
+
+class Backend : public compiler::Machine {
+ public:
+  Backend(const Target& target, std::int64_t batch) : target_(target), batch_(batch) {}
+
+  [[nodiscard]] virtual std::int64_t group_size() const = 0;
+  /// Whether this is a processor that shares the host's memory and runs a few long-lived work-groups.
+  [[nodiscard]] virtual bool is_host() const = 0;
+  /// Functions that the lowered code calls.
+  [[nodiscard]] virtual std::string prelude() const { return ""; }
+
+  /// Writes the work for one tile. In scope are `item`, `part` and `slice`, the tile's corner (`row0`, `column0`) and
+  /// its range of the depth (`depth_begin`, `depth_end`).
+  virtual void lower_sweep(KernelText& kernel, const Task& task) const = 0;
+  virtual void lower_contraction(KernelText& kernel, const Task& task) const = 0;
+
+ protected:
+  [[nodiscard]] const Target& target() const { return target_; }
+  [[nodiscard]] Extents extents(const Domain& domain) const { return {domain, batch_}; }
+
+ private:
+  Target target_;
+  std::int64_t batch_;
+};
+
+/// The axis along which a sweep's elements are neighbours in memory.
+inline Axis fast_axis(const Domain& domain) {
+  return domain.columns == 1 && domain.depth != 1 ? Axis::depth : Axis::column;
+}
+
+/// One side of a contraction.
+struct Factor {
+  std::string_view name;  ///< "left" or "right"
+  ValueId value;
+  Axis own;   ///< `row` or `column`
+  Axis fast;  ///< `own` or `depth`: the one along which it is cheaper to read
+};
+
+struct Product {
+  explicit Product(const Task& task)
+      : id(task.passes.at(0).at(0)),
+        element(task.values[id].element),
+        left(factor(task, "left", task.values[id].operands[0], Axis::row)),
+        right(factor(task, "right", task.values[id].operands[1], Axis::column)) {}
+
+  ValueId id;
+  ElementType element;
+  Factor left;
+  Factor right;
+
+ private:
+  static Factor factor(const Task& task, std::string_view name, ValueId value, Axis own) {
+    int votes_for_depth = 0;
+    for (const ValueId id : task.needs(std::array{value}, [](ValueId) { return false; })) {
+      if (const auto* load = task.values[id].as<tile::Load>()) {
+        votes_for_depth += stride_of(load->index, {Axis::depth, 1}) == compiler::Stride::contiguous ? 1 : 0;
+        votes_for_depth -= stride_of(load->index, {own, 1}) == compiler::Stride::contiguous ? 1 : 0;
+      }
+    }
+    return {name, value, own, votes_for_depth > 0 ? Axis::depth : own};
+  }
+};
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::opencl

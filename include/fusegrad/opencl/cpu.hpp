@@ -1,0 +1,112 @@
+// The cpu target. Drivers do not vectorise across work-items once a kernel has a loop, so a work-group is one
+// work-item, which walks its tiles with explicit vectors of the processor's width.
+#pragma once
+
+#include <fusegrad/opencl/cpu_contraction.hpp>
+
+namespace fusegrad::inline FUSEGRAD_ABI::opencl {
+
+class CpuBackend final : public Backend {
+ public:
+  using Backend::Backend;
+
+  [[nodiscard]] std::int64_t group_size() const override { return 1; }
+  [[nodiscard]] bool is_host() const override { return true; }
+  [[nodiscard]] std::optional<std::int64_t> shortest_row() const override { return 8; }
+
+  [[nodiscard]] std::int64_t parts(const Domain& domain, ElementType element) const override {
+    constexpr std::int64_t least_terms = 2048;  // of a part that is worth another launch
+    constexpr std::int64_t least_work = 1 << 16;
+    const Extents size = extents(domain);
+    const std::int64_t results = size.copies * size.rows * size.columns;
+    // Cutting a small product along its rows or columns would pack the other factor again for each piece.
+    const std::int64_t tiles = domain.schedule == Schedule::row ? size.tiles(tiling(domain, element).tile)
+                                                                : size.tiles({.rows = 128, .columns = 128});
+    const std::int64_t most = std::min(size.depth / least_terms, results * size.depth / least_work);
+    return std::max<std::int64_t>(std::min(target().compute_units / tiles, most), 1);
+  }
+
+  [[nodiscard]] Tiling tiling(const Domain& domain, ElementType element) const override {
+    return domain.schedule == Schedule::contraction ? tile_product(extents(domain), element) : tile_sweep(domain);
+  }
+
+  void lower_sweep(KernelText& kernel, const Task& task) const override {
+    const auto range = [&](Axis axis, std::int64_t width) {
+      const Size extent = task.domain.extent(axis);
+      kernel.out.line("const Index {0}_end = least({0}0 + {1}, {2});", name_of(axis), task.tiling.tile[axis],
+                      compiler::to_code(extent));
+      const std::string name(name_of(axis));
+      return Walk{{axis, width}, name + "0", name + "_end", extent.divisible_by(width)};
+    };
+    const auto loop = [&](Axis axis, std::int64_t width, const std::function<void(Run)>& body) {
+      task.domain.extent(axis) == 1 ? body({}) : walk(kernel.out, range(axis, width), body);
+    };
+    loop(Axis::row, 1, [&](Run) {
+      loop(Axis::column, task.tiling.vector, [&](Run run) {
+        Scope scope(kernel, task, run);
+        PassWriter(scope, {}).write();
+      });
+    });
+  }
+
+  void lower_contraction(KernelText& kernel, const Task& task) const override { CpuContraction(kernel, task).write(); }
+
+ private:
+  [[nodiscard]] Tiling tile_sweep(const Domain& domain) const {
+    constexpr std::int64_t tile_elements = 4096;
+    const Extents size = extents(domain);
+    const Size along = domain.extent(fast_axis(domain));
+    const std::int64_t vector = std::min(target().vector_width, along.is_fixed() ? floor_pow2(along.factor()) : 16);
+    const std::int64_t results = std::max<std::int64_t>(tile_elements / size.depth, 1);
+    const std::int64_t columns = domain.columns == 1 ? 1 : round_up(std::min(size.columns, results), 4 * vector);
+    return {.tile = {.rows = std::max<std::int64_t>(results / std::min(columns, size.columns), 1),
+                     .columns = columns,
+                     .depth = vector},
+            .vector = vector};
+  }
+
+  /// Fills the registers with sums, in the shape that wastes least at the edges. Only AVX-512 is sure to have 32.
+  [[nodiscard]] Block register_block(const Extents& size, std::int64_t vector) const {
+    const std::int64_t most_sums = target().vector_width == 16 ? 24 : 12;
+    Block best;
+    double least_cycles = std::numeric_limits<double>::max();
+    for (std::int64_t vectors = 1; vectors <= most_sums / 6; ++vectors) {
+      for (std::int64_t tall = 2; tall <= std::min<std::int64_t>(most_sums / vectors, 12); ++tall) {
+        // A step takes at least the latency of a multiply-add, and loads take some time from the arithmetic.
+        const double step = static_cast<double>(std::max<std::int64_t>(tall * vectors, 8)) +
+                            (0.3 * static_cast<double>(tall + vectors));
+        const double cycles = step * static_cast<double>(size.tiles({tall, vectors * vector}));
+        if (cycles < least_cycles) std::tie(best, least_cycles) = std::pair(Block{tall, vectors * vector}, cycles);
+      }
+    }
+    return best;
+  }
+
+  /// The tile that keeps every core equally busy with the least packing, within the local memory.
+  [[nodiscard]] Tiling tile_product(const Extents& size, ElementType element) const {
+    constexpr std::int64_t cache_bytes = 640 << 10;
+    constexpr std::int64_t packing = 6;  // the cost of packing a vector, in multiply-adds of vectors
+    const std::int64_t budget = std::min(target().local_bytes, cache_bytes);
+    const std::int64_t vector = target().vector_width * 4 / register_bytes(element);
+    const Block block = register_block(size, vector);
+    const std::int64_t deepest = std::min<std::int64_t>(floor_pow2(budget / 512), 256);
+    const std::int64_t depth = std::max<std::int64_t>(round_up(ceil_div(size.depth, ceil_div(size.depth, deepest)), 16),
+                                                      std::min<std::int64_t>(deepest, 64));
+
+    Block best{block.rows, block.columns, depth};
+    double least_cycles = std::numeric_limits<double>::max();
+    for (std::int64_t rows = block.rows; rows < size.rows + block.rows; rows += block.rows) {
+      for (std::int64_t columns = block.columns; columns < size.columns + block.columns; columns += block.columns) {
+        const Block tile{rows, columns, depth};
+        if (CpuContraction::local_bytes(tile, block.rows, element) > budget) break;
+        const double cycles = static_cast<double>(ceil_div(size.tiles(tile), target().compute_units)) *
+                              static_cast<double>((rows * columns) + (packing * (rows + columns)));
+        if (cycles < least_cycles) std::tie(best, least_cycles) = std::pair(tile, cycles);
+      }
+      if (CpuContraction::local_bytes({rows, block.columns, depth}, block.rows, element) > budget) break;
+    }
+    return {.tile = best, .workers = {best.rows / block.rows, best.columns / block.columns}, .vector = vector};
+  }
+};
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::opencl

@@ -1,0 +1,205 @@
+// The gpu target: standard OpenCL C 1.2 for devices with many work-items and local memory.
+#pragma once
+
+#include <fusegrad/opencl/gpu_multiplier.hpp>
+#include <memory>
+
+namespace fusegrad::inline FUSEGRAD_ABI::opencl {
+
+class GpuBackend : public Backend {
+ public:
+  using Backend::Backend;
+
+  [[nodiscard]] std::int64_t group_size() const final {
+    return floor_pow2(std::min({std::int64_t{256}, target().max_group_size, target().local_bytes / 64}));
+  }
+  [[nodiscard]] bool is_host() const final { return false; }
+  [[nodiscard]] std::optional<std::int64_t> shortest_row() const final { return std::nullopt; }
+
+  [[nodiscard]] std::int64_t parts(const Domain& domain, ElementType element) const final {
+    if (domain.schedule == Schedule::contraction) return parts_of_product(domain, element);
+    constexpr std::int64_t least_steps = 16;  // of a work-item, to be worth another launch
+    const Tiling whole = tile_sweep(domain);
+    const Extents size = extents(domain);
+    const std::int64_t steps = size.depth / whole.tile.depth;
+    if (steps < 4 * least_steps) return 1;
+    return std::clamp<std::int64_t>(8 * target().compute_units / size.tiles(whole.tile), 1, steps / least_steps);
+  }
+
+  [[nodiscard]] Tiling tiling(const Domain& domain, ElementType element) const final {
+    return domain.schedule == Schedule::contraction ? tile_product(domain, element).tiling : tile_sweep(domain);
+  }
+
+  /// Work-items past the edge repeat the last position, so that they reach every barrier, and store nothing.
+  void lower_sweep(KernelText& kernel, const Task& task) const final {
+    const Block& workers = task.tiling.workers;
+    const Run run{Axis::column, fast_axis(task.domain) == Axis::column ? task.tiling.vector : 1};
+    std::vector<std::string> tests;
+    const auto stand = [&](Axis axis, const std::string& place, std::int64_t width) {
+      const Size extent = task.domain.extent(axis);
+      const std::string position = fmt::format("{}0 + {}", name_of(axis), place);
+      if (extent.divisible_by(task.tiling.tile[axis])) {
+        if (extent != 1) kernel.out.line("const Index {} = {};", name_of(axis), position);
+        return;
+      }
+      const std::string end = compiler::to_code(extent);
+      tests.push_back(fmt::format("{} < {}", position, end));
+      if (extent != 1) kernel.out.line("const Index {} = least({}, {} - {});", name_of(axis), position, end, width);
+    };
+    stand(Axis::row, fmt::format("item / {}", workers.columns * workers.depth), 1);
+    stand(Axis::column, fmt::format("(item & {}) * {}", workers.columns - 1, run.width), run.width);
+    if (workers.depth > 1) kernel.out.line("const int worker = item / {} & {};", workers.columns, workers.depth - 1);
+    if (!tests.empty()) kernel.out.line("const bool live = {};", fmt::join(tests, " && "));
+
+    // With no barrier to reach, they can just as well stay out.
+    const bool guarded = !tests.empty() && workers.depth == 1;
+    const auto inside = guarded ? kernel.out.open("if (live)") : kernel.out.open("");
+    Scope scope(kernel, task, run);
+    const auto combine_all = [&](ir::Reduction kind, const Operand& variable) {
+      combine(kernel, kind, variable, workers.columns, workers.depth);
+    };
+    PassWriter(scope, {"worker", tests.empty() || guarded ? "" : "live", combine_all}).write();
+  }
+
+  void lower_contraction(KernelText& kernel, const Task& task) const final {
+    StagedContraction(kernel, task, *multiplier(task.tiling, Product(task).element), group_size()).write();
+  }
+
+ protected:
+  /// A way to share out a tile, and the cycles that a compute unit then takes for each step of one along the depth.
+  struct Candidate {
+    Tiling tiling;
+    double cycles;
+  };
+
+  /// Reduces `variable` over `count` work-items that stand `stride` apart, in rounds of up to 16 through local memory.
+  virtual void combine(KernelText& kernel, ir::Reduction kind, const Operand& variable, std::int64_t stride,
+                       std::int64_t count) const {
+    Writer& out = kernel.out;
+    for (std::int64_t radix = 0; count > 1; count /= radix, stride *= radix) {
+      radix = std::min<std::int64_t>(count, 16);
+      const auto round = out.open("");
+      kernel.declare_local(type_of(variable.element, variable.width), "shares", 0,
+                           group_size() * variable.width * register_bytes(variable.element));
+      out.line("shares[item] = {};", variable.code);
+      out.barrier();
+      out.line("const int first = item & ~{};", (radix - 1) * stride);
+      out.line("{} = shares[first];", variable.code);
+      {
+        const auto others = out.unrolled("i", radix - 1);
+        const Operand other{fmt::format("shares[first + (i + 1) * {}]", stride), variable.element, variable.width};
+        out.line("{} = {};", variable.code, fold(kind, variable, other));
+      }
+      out.barrier();
+    }
+  }
+
+  /// The tile's depth is the least that the workers can share.
+  [[nodiscard]] virtual std::optional<Candidate> share_out(Block tile, ElementType element) const {
+    const std::int64_t each = tile.rows * tile.columns / group_size();
+    if (each * register_bytes(element) > 256) return std::nullopt;
+    const std::int64_t tall = each >= 64 || (each == 32 && tile.rows >= tile.columns) ? 8 : 4;
+    const std::int64_t wide = std::max<std::int64_t>(each / tall, 4);
+    if (tile.rows < tall || tile.columns < wide) return std::nullopt;
+    const Block workers{tile.rows / tall, tile.columns / wide, group_size() * tall * wide / (tile.rows * tile.columns)};
+    tile.depth = std::max<std::int64_t>(workers.depth, 4);
+    // 128 multiply-adds a cycle, less the share that goes to reading local memory.
+    const double busy = 1 + (2.0 * static_cast<double>(tall + wide) / static_cast<double>(tall * wide));
+    return Candidate{{tile, workers}, busy * static_cast<double>(tile.rows * tile.columns) / 128};
+  }
+
+  [[nodiscard]] virtual std::unique_ptr<Multiplier> multiplier(const Tiling& tiling, ElementType element) const {
+    return std::make_unique<FmaMultiplier>(tiling, element);
+  }
+
+ private:
+  [[nodiscard]] Tiling tile_sweep(const Domain& domain) const {
+    const Extents size = extents(domain);
+    const std::int64_t items = group_size();
+    const std::int64_t device_items = target().compute_units * 1024;
+    const bool along_depth = fast_axis(domain) == Axis::depth;
+    const std::int64_t results = size.copies * size.rows * size.columns;
+    // Vectors pay once there is enough work to go round.
+    const bool plenty = results * size.depth >= device_items || size.depth >= 4 * items;
+    const std::int64_t vector = plenty && domain.extent(fast_axis(domain)).divisible_by(4) ? 4 : 1;
+    const std::int64_t across = along_depth ? 1 : vector;
+    const std::int64_t deep = along_depth ? vector : 1;
+
+    Block workers;
+    if (along_depth) {
+      const std::int64_t runs = ceil_div(size.depth, vector);
+      workers.depth = std::min(items, ceil_pow2(ceil_div(runs, results * runs > 4 * device_items ? 4 : 1)));
+    } else if (domain.depth != 1 && results < device_items * across) {
+      const std::int64_t together = std::min({items, 32 / vector, ceil_pow2(ceil_div(size.columns, vector))});
+      workers.depth = std::min(items / together, ceil_pow2(ceil_div(size.depth, 4)));
+    }
+    const std::int64_t others = items / workers.depth;
+    workers.columns = along_depth        ? 1
+                      : domain.rows == 1 ? others
+                                         : std::min(others, ceil_pow2(ceil_div(size.columns, across)));
+    workers.rows = others / workers.columns;
+    return {{workers.rows, workers.columns * across, workers.depth * deep}, workers, vector};
+  }
+
+  /// Whether two slabs of each factor, in any layout, and the teams' sums fit the local memory.
+  [[nodiscard]] bool fits(const Tiling& tiling, ElementType element) const {
+    const std::unique_ptr<Multiplier> unit = multiplier(tiling, element);
+    std::int64_t bytes = 0;
+    for (const Axis own : {Axis::row, Axis::column}) {
+      const Slab straight = unit->slab({"", 0, own, own});
+      bytes +=
+          2 * straight.element_bytes * std::max(straight.elements(), unit->slab({"", 0, own, Axis::depth}).elements());
+    }
+    const std::int64_t sums = tiling.workers.depth * tiling.tile.rows * tiling.tile.columns * register_bytes(element);
+    return std::max(bytes, tiling.workers.depth == 1 ? 0 : sums) <= target().local_bytes;
+  }
+
+  /// The quickest tiling by a model of a compute unit, with the cycles that the whole product takes.
+  [[nodiscard]] Candidate tile_product(const Domain& domain, ElementType element) const {
+    constexpr double latency = 700;           // of global memory, in cycles
+    constexpr double bytes_per_cycle = 48;    // from there
+    constexpr std::int64_t fetch_bytes = 64;  // that a work-item has in flight
+    const Extents size = extents(domain);
+    Candidate best{{}, std::numeric_limits<double>::max()};
+    for (std::int64_t rows = 128; rows >= 4; rows /= 2) {
+      for (std::int64_t columns = 128; columns >= 4; columns /= 2) {
+        std::optional<Candidate> candidate = share_out({rows, columns}, element);
+        if (!candidate || !fits(candidate->tiling, element)) continue;
+        const std::int64_t line_bytes = (rows + columns) * register_bytes(element);
+        Tiling& tiling = candidate->tiling;
+        for (Tiling deeper = tiling; tiling.tile.depth < size.depth; tiling = deeper) {
+          deeper.tile.depth *= 2;
+          if (deeper.tile.depth * line_bytes > fetch_bytes * group_size() || !fits(deeper, element)) break;
+        }
+        const double slab = static_cast<double>(tiling.tile.depth) *
+                            (candidate->cycles + (static_cast<double>(line_bytes) / bytes_per_cycle / 2));
+        const auto turns = static_cast<double>(ceil_div(size.tiles(tiling.tile), target().compute_units));
+        // Two work-groups share a compute unit, and each hides the other's waits.
+        const auto slabs = static_cast<double>(ceil_div(size.depth, tiling.tile.depth));
+        const double cycles =
+            (slabs * std::max(turns * slab, std::ceil(turns / 2) * latency)) + (std::ceil(turns / 2) * 2 * latency);
+        if (cycles < best.cycles) best = {tiling, cycles};
+      }
+    }
+    if (best.tiling.tile.rows == 1)
+      throw Error(ErrorCode::unsupported, "matmul: the device has too little local memory");
+    return best;
+  }
+
+  [[nodiscard]] std::int64_t parts_of_product(Domain domain, ElementType element) const {
+    constexpr double launch = 8000;  // cycles
+    const Extents size = extents(domain);
+    std::int64_t best = 1;
+    double least_cycles = tile_product(domain, element).cycles;
+    for (domain.parts = 2; domain.parts * 128 <= size.depth && domain.parts <= 4 * target().compute_units;
+         domain.parts = std::max(domain.parts + 1, domain.parts * 5 / 4)) {
+      const double bytes = 8.0 * static_cast<double>(size.copies * size.rows * size.columns * domain.parts);
+      const double cycles =
+          tile_product(domain, element).cycles + launch + (bytes / 16 / static_cast<double>(target().compute_units));
+      if (cycles < least_cycles) std::tie(best, least_cycles) = std::pair(domain.parts, cycles);
+    }
+    return best;
+  }
+};
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::opencl

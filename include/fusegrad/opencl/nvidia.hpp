@@ -1,0 +1,73 @@
+// The nvidia target: the gpu target, with shuffles inside a warp and with tensor cores where the precision allows.
+#pragma once
+
+#include <fusegrad/opencl/gpu.hpp>
+#include <fusegrad/opencl/nvidia_multiplier.hpp>
+
+namespace fusegrad::inline FUSEGRAD_ABI::opencl {
+
+class NvidiaBackend final : public GpuBackend {
+ public:
+  NvidiaBackend(const Target& target, std::int64_t batch, Precision precision)
+      : GpuBackend(target, batch), precision_(precision) {
+    if (group_size() < warp)
+      throw Error(ErrorCode::invalid_option, "the nvidia target needs work-groups of 32 or more");
+  }
+
+  [[nodiscard]] std::string prelude() const override {
+    constexpr std::string_view shuffle = R"(
+static inline uint shuffle_xor(uint bits, int lanes) {
+  asm volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+r"(bits) : "r"(lanes));
+  return bits;
+}
+)";
+    return std::string(shuffle) + (precision_ == Precision::fp32 ? "" : TensorCoreMultiplier::prelude(precision_));
+  }
+
+ protected:
+  void combine(KernelText& kernel, ir::Reduction kind, const Operand& variable, std::int64_t stride,
+               std::int64_t count) const override {
+    for (; register_bytes(variable.element) == 4 && stride < warp && count > 1; stride *= 2, count /= 2) {
+      std::vector<std::string> lanes;
+      for (std::int64_t lane = 0; lane < variable.width; ++lane) {
+        lanes.push_back(fmt::format("shuffle_xor(as_uint({}), {})", component(variable, lane), stride));
+      }
+      const auto round = kernel.out.open("");
+      kernel.out.line("const {0} other = as_{0}(({1})({2}));", type_of(variable.element, variable.width),
+                      vector_of("uint", variable.width), fmt::join(lanes, ", "));
+      kernel.out.line("{} = {};", variable.code, fold(kind, variable, {"other", variable.element, variable.width}));
+    }
+    GpuBackend::combine(kernel, kind, variable, stride, count);
+  }
+
+  [[nodiscard]] std::optional<Candidate> share_out(Block tile, ElementType element) const override {
+    if (!uses_tensor_cores(element)) return GpuBackend::share_out(tile, element);
+    if (tile.rows < 16 || tile.columns < 16 || tile.rows * tile.columns > 64 * group_size()) return std::nullopt;
+    // Halve the longer side of a warp's share until every warp has one; any that are left share out the depth.
+    Block workers{.depth = group_size() / warp};
+    for (; workers.depth > 1 && tile.rows * tile.columns > 256 * workers.rows * workers.columns; workers.depth /= 2) {
+      (tile.rows / workers.rows > tile.columns / workers.columns ? workers.rows : workers.columns) *= 2;
+    }
+    const std::int64_t step = TensorCoreMultiplier::step_of(precision_);
+    tile.depth = step * workers.depth;
+    const std::int64_t reads = (tile.rows * workers.columns) + (tile.columns * workers.rows);
+    const auto work = static_cast<double>(std::max(tile.rows * tile.columns / 16, reads));
+    return Candidate{{tile, workers}, work / static_cast<double>(4 * step)};
+  }
+
+  [[nodiscard]] std::unique_ptr<Multiplier> multiplier(const Tiling& tiling, ElementType element) const override {
+    if (!uses_tensor_cores(element)) return GpuBackend::multiplier(tiling, element);
+    return std::make_unique<TensorCoreMultiplier>(tiling, precision_);
+  }
+
+ private:
+  static constexpr std::int64_t warp = 32;
+
+  [[nodiscard]] bool uses_tensor_cores(ElementType element) const {
+    return element == ElementType::float32 && precision_ != Precision::fp32;
+  }
+
+  Precision precision_;
+};
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::opencl

@@ -1,0 +1,119 @@
+// Multiplies slabs on tensor cores with mma.sync. A warp owns squares of 16 x 16 sums. Slabs keep their factor's own
+// layout, and the loads from them deliver the order of registers that the instruction wants.
+#pragma once
+
+#include <fusegrad/opencl/staged_contraction.hpp>
+
+namespace fusegrad::inline FUSEGRAD_ABI::opencl {
+
+class TensorCoreMultiplier final : public Multiplier {
+ public:
+  /// The workers are warps.
+  TensorCoreMultiplier(const Tiling& tiling, Precision precision)
+      : tile_(tiling.tile),
+        workers_(tiling.workers),
+        bf16_(precision == Precision::bf16),
+        step_(step_of(precision)),
+        tall_(tile_.rows / workers_.rows / 16),
+        wide_(tile_.columns / workers_.columns / 16) {}
+
+  /// The depth of one instruction.
+  static std::int64_t step_of(Precision precision) { return precision == Precision::bf16 ? 16 : 8; }
+
+  static std::string prelude(Precision precision) {
+    constexpr std::string_view common = R"(
+#define LOAD_MATRICES(mode, r, address)                                                   \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" mode ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+               : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3]) : "r"((uint)(size_t)(address)) : "memory")
+#define MULTIPLY(sum, a, b)                                                                    \
+  asm("mma.sync.aligned." MMA ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"((sum)[0]), "+f"((sum)[1]), "+f"((sum)[2]), "+f"((sum)[3])                         \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"((b)[0]), "r"((b)[1]))
+)";
+    constexpr std::string_view bf16 = R"(#define MMA "m16n8k16.row.col.f32.bf16.bf16"
+static inline uint narrow2(float2 x) {
+  uint pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(x.y), "f"(x.x));
+  return pair;
+}
+static inline ushort narrow(float x) { return narrow2((float2)(x, 0)); }
+static inline ushort4 narrow4(float4 x) { return as_ushort4((uint2)(narrow2(x.lo), narrow2(x.hi))); }
+)";
+    constexpr std::string_view tf32 = R"(#define MMA "m16n8k8.row.col.f32.tf32.tf32"
+static inline uint narrow(float x) {
+  uint bits;
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
+  return bits;
+}
+static inline uint4 narrow4(float4 x) { return (uint4)(narrow(x.x), narrow(x.y), narrow(x.z), narrow(x.w)); }
+)";
+    return std::string(common).append(precision == Precision::bf16 ? bf16 : tf32);
+  }
+
+  /// The spare elements of a line put the eight lines of one load on different banks.
+  [[nodiscard]] Slab slab(const Factor& factor) const override {
+    const bool along_depth = factor.fast == Axis::depth;
+    return {bf16_ ? "ushort" : "uint", bf16_ ? 2 : 4, factor.fast, tile_[factor.fast] + (along_depth ? step_ / 2 : 8),
+            tile_[along_depth ? factor.own : Axis::depth]};
+  }
+
+  [[nodiscard]] std::string narrowed(const Operand& value) const override {
+    return fmt::format("{}({})", vector_of("narrow", value.width), value.code);
+  }
+
+  void take_position(Writer& out) const override {
+    out.line("const int lane = item & 31, team = item / {};", 32 * workers_.rows * workers_.columns);
+    out.line("const int top = (item / {} & {}) * {}, edge = (item / 32 & {}) * {};", 32 * workers_.columns,
+             workers_.rows - 1, 16 * tall_, workers_.columns - 1, 16 * wide_);
+  }
+
+  void multiply(Writer& out, const Product& product) const override {
+    const auto steps = out.unrolled("step", tile_.depth, step_ * workers_.depth);
+    out.line("const int k = step + team * {};", step_);
+    out.line("uint a[{}][4], b[{}][4];", tall_, wide_);
+    read(out, product.left);
+    read(out, product.right);
+    const auto rows = out.unrolled("i", tall_);
+    const auto columns = out.unrolled("j", 2 * wide_);
+    out.line("MULTIPLY(sum + (i * {} + j) * 4, a[i], b[j / 2] + j % 2 * 2);", 2 * wide_);
+  }
+
+  [[nodiscard]] Results results() const override {
+    return {tall_ * wide_ * 8, 2, fmt::format("top + s / {} * 16 + s / 2 % 2 * 8 + (lane >> 2)", wide_ * 8),
+            fmt::format("edge + s / 4 % {} * 8 + (lane & 3) * 2", 2 * wide_)};
+  }
+
+ private:
+  /// A square's four registers are its halves along both axes: the left factor's go along its own axis first, the right
+  /// factor's along the depth.
+  void read(Writer& out, const Factor& factor) const {
+    const bool left = factor.own == Axis::row;
+    const Slab layout = slab(factor);
+    const auto address = [&](std::string_view quarter, std::string_view own, std::string_view depth) {
+      const std::string low = fmt::format("({} & 1)", quarter);
+      const std::string high = fmt::format("({} >> 1)", quarter);
+      return layout.at(fmt::format("({} + i * 16 + {} * 8 + {})", left ? "top" : "edge", left ? low : high, own),
+                       fmt::format("(k + {} * {} + {})", left ? high : low, step_ / 2, depth));
+    };
+    const auto squares = out.unrolled("i", left ? tall_ : wide_);
+    const char name = left ? 'a' : 'b';
+    if (factor.fast == Axis::depth) {
+      out.line("LOAD_MATRICES(\"\", {}[i], {} + {});", name, factor.name, address("lane >> 3", "(lane & 7)", "0"));
+    } else if (bf16_) {
+      out.line("LOAD_MATRICES(\".trans\", {}[i], {} + {});", name, factor.name,
+               address("lane >> 3", "0", "(lane & 7)"));
+    } else {  // ldmatrix cannot transpose 32-bit elements
+      const auto quarters = out.unrolled("q", 4);
+      out.line("{}[i][q] = {}[{}];", name, factor.name, address("q", "(lane >> 2)", "(lane & 3)"));
+    }
+  }
+
+  Block tile_;
+  Block workers_;
+  bool bf16_;
+  std::int64_t step_;
+  std::int64_t tall_;
+  std::int64_t wide_;
+};
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::opencl

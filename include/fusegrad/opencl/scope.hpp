@@ -1,0 +1,201 @@
+// Writes a task's pure values and effects for one position, or for one run of positions as vectors. The code around it
+// has declared a variable for each axis, and decides which work-item stands where.
+#pragma once
+
+#include <fusegrad/compiler/names.hpp>
+#include <fusegrad/opencl/spelling.hpp>
+#include <fusegrad/opencl/writer.hpp>
+#include <set>
+
+namespace fusegrad::inline FUSEGRAD_ABI::opencl {
+
+using compiler::Axis;
+using compiler::Instruction;
+using compiler::Run;
+using compiler::Task;
+using compiler::ValueId;
+namespace tile = compiler::tile;
+
+/// What the tasks of one kernel share.
+struct KernelText {
+  const compiler::Module* module = nullptr;
+  const compiler::TensorNames* names = nullptr;
+  /// Whether buffers start on a vector boundary. On a CPU they may be the application's own host memory.
+  bool aligned_buffers = false;
+  Writer out{1};
+  std::int64_t local_bytes = 0;
+
+  /// Declares a pointer to `bytes` of local memory from `offset` on. Tasks never run together, so they share it.
+  void declare_local(std::string_view type, std::string_view name, std::int64_t offset, std::int64_t bytes) {
+    out.line("__local {0}* const {1} = (__local {0}*)(local_memory + {2});", type, name, offset / 16);
+    local_bytes = std::max(local_bytes, offset + bytes);
+  }
+};
+
+class Scope {
+ public:
+  Scope(KernelText& kernel, const Task& task, Run run = {}) : kernel_(&kernel), task_(&task), run_(run) {}
+
+  /// A block inside this one, which sees its values.
+  [[nodiscard]] Scope nested(Run run) const {
+    Scope inner = *this;
+    inner.run_ = run;
+    return inner;
+  }
+
+  [[nodiscard]] KernelText& kernel() const { return *kernel_; }
+  [[nodiscard]] const Task& task() const { return *task_; }
+  [[nodiscard]] Run run() const { return run_; }
+
+  /// Supplies the result of a reduction or a product.
+  void define(ValueId id, Operand result) { known_.insert_or_assign(id, std::move(result)); }
+
+  Operand evaluate(ValueId id) {
+    for (const ValueId needed : missing(std::array{id})) define(needed, compute(needed));
+    return known_.at(id);
+  }
+
+  /// Computes ahead of a loop along the depth all that `effects` need and that stays the same in it.
+  void hoist(std::span<const ValueId> effects) {
+    for (const ValueId id : missing(operands_of(effects))) {
+      if (!task_->values[id].axes.contains(Axis::depth)) define(id, compute(id));
+    }
+  }
+
+  /// A task may overwrite state that it reads, so every load must come before the first store.
+  void prepare(std::span<const ValueId> effects) {
+    for (const ValueId id : operands_of(effects)) evaluate(id);
+  }
+
+  /// Does the stores and checks among `effects`, where `condition` holds.
+  void perform(std::span<const ValueId> effects, const std::string& condition = "") {
+    prepare(effects);
+    for (const ValueId id : effects) {
+      const Instruction& effect = task_->values[id];
+      const Operand& value = known_.at(effect.operands[0]);
+      if (const auto* check = effect.as<tile::Check>()) {
+        report(*check, value);
+      } else if (const auto* op = effect.as<tile::Store>()) {
+        const bool gated = effect.updates_state() && !kernel_->module->graph.kept.empty();
+        const std::string test = !gated ? condition : condition.empty() ? "healthy" : condition + " && healthy";
+        kernel_->out.line("{}{};", test.empty() ? "" : "if (" + test + ") ", store(*op, value));
+      }
+    }
+  }
+
+ private:
+  [[nodiscard]] std::vector<ValueId> missing(std::span<const ValueId> roots) const {
+    return task_->needs(roots, [&](ValueId id) { return known_.contains(id); });
+  }
+
+  [[nodiscard]] std::vector<ValueId> operands_of(std::span<const ValueId> effects) const {
+    std::vector<ValueId> operands(effects.size());
+    std::ranges::transform(effects, operands.begin(), [&](ValueId id) { return task_->values[id].operands[0]; });
+    return operands;
+  }
+
+  Operand compute(ValueId id) {
+    const Instruction& value = task_->values[id];
+    if (const auto* constant = value.as<tile::Constant>())
+      return {literal(constant->value, value.element), value.element};
+    std::vector<Operand> operands;
+    operands.reserve(value.operands.size());
+    for (const ValueId operand : value.operands) operands.push_back(known_.at(operand));
+    const std::int64_t width = value.index() != nullptr ? width_of(*value.index())
+                               : operands.empty()       ? 1
+                                                        : widest(operands);
+    const std::string code = std::visit(
+        detail::Overloaded{
+            [&](const tile::SizeOf& op) { return fmt::format("({}){}", type_of(value.element), wide_code(op.size)); },
+            [&](const tile::Position& op) { return position(op.index, value.element); },
+            [&](const tile::Load& op) { return load(op); },
+            [&](const tile::Map& op) { return spell_map(*op.function, operands); },
+            [&](const tile::Select&) { return spell_select(operands); },
+            [&](const tile::Cast&) { return spell_cast(operands[0], value.element); },
+            [](const auto&) -> std::string { detail::internal_error("a sum is used before its pass"); },
+        },
+        value.operation);
+    kernel_->out.line("const {} v{} = {};", type_of(value.element, width), id, code);
+    return {fmt::format("v{}", id), value.element, width};
+  }
+
+  /// A size that need not be any tensor's, and so need not fit an index.
+  static std::string wide_code(Size size) {
+    return size == Size::batch() ? "batch" : fmt::format("((long){})", to_string(size));
+  }
+
+  [[nodiscard]] std::int64_t width_of(const compiler::Index& index) const {
+    return stride_of(index, run_) == compiler::Stride::uniform ? 1 : run_.width;
+  }
+
+  /// A vector made lane by lane, where `pattern` turns an index into an element.
+  [[nodiscard]] std::string gather(std::string_view type, std::string_view pattern,
+                                   const compiler::Index& index) const {
+    std::vector<std::string> lanes;
+    for (std::int64_t lane = 0; lane < width_of(index); ++lane) {
+      lanes.push_back(fmt::format(fmt::runtime(pattern), to_code(index, {run_.axis, lane})));
+    }
+    return lanes.size() == 1 ? lanes[0] : fmt::format("({}{})({})", type, lanes.size(), fmt::join(lanes, ", "));
+  }
+
+  [[nodiscard]] std::string position(const compiler::Index& index, ElementType element) const {
+    const std::int64_t width = width_of(index);
+    const ElementType counter = kernel_->module->limits.wide_indices ? ElementType::int64 : ElementType::int32;
+    std::string code = gather(type_of(counter), "{}", index);
+    if (width > 1 && stride_of(index, run_) == compiler::Stride::contiguous) {
+      std::vector<std::int64_t> steps(static_cast<std::size_t>(width));
+      std::iota(steps.begin(), steps.end(), 0);
+      code = fmt::format("{} + ({})({})", to_code(index), type_of(counter, width), fmt::join(steps, ", "));
+    }
+    return element == counter ? code : spell_cast({"(" + code + ")", counter, width}, element);
+  }
+
+  /// Only an access through a vector pointer becomes one wide instruction on a GPU.
+  [[nodiscard]] bool is_aligned(const compiler::Index& index) const {
+    return kernel_->aligned_buffers && compiler::is_aligned(index, run_);
+  }
+
+  [[nodiscard]] std::string load(const tile::Load& op) const {
+    const ElementType element = op.tensor->element();
+    const std::int64_t width = width_of(op.index);
+    const std::string& name = (*kernel_->names)(op.tensor);
+    const std::string address = name + " + " + bracketed(op.index);
+    const std::string code = width == 1 || stride_of(op.index, run_) == compiler::Stride::scattered
+                                 ? gather(stored_type_of(element), name + "[{}]", op.index)
+                             : is_aligned(op.index)
+                                 ? fmt::format("*(__global const {}*)({})", stored_type_of(element, width), address)
+                                 : fmt::format("vload{}(0, {})", width, address);
+    return bytes_of(element) == 1 ? fmt::format("convert_{}({})", type_of(element, width), code) : code;
+  }
+
+  [[nodiscard]] std::string store(const tile::Store& op, const Operand& value) const {
+    const std::string type = stored_type_of(value.element, run_.width);
+    const std::string& name = (*kernel_->names)(op.tensor);
+    std::string code = widened(value, run_.width);
+    if (bytes_of(value.element) == 1) code = fmt::format("convert_{}({})", type, code);
+    if (run_.width == 1) return fmt::format("{}[{}] = {}", name, to_code(op.index), code);
+    if (stride_of(op.index, run_) != compiler::Stride::contiguous) detail::internal_error("a vector store has gaps");
+    return is_aligned(op.index) ? fmt::format("*(__global {}*)({} + {}) = {}", type, name, bracketed(op.index), code)
+                                : fmt::format("vstore{}({}, 0, {} + {})", run_.width, code, name, bracketed(op.index));
+  }
+
+  static std::string bracketed(const compiler::Index& index) {
+    const std::string code = to_code(index);
+    return code.find(' ') == std::string::npos ? code : "(" + code + ")";
+  }
+
+  void report(const tile::Check& op, const Operand& value) {
+    const std::vector<ir::Value>& checks = kernel_->module->graph.kept;
+    const auto number = std::ranges::find(checks, op.check, &ir::Value::get) - checks.begin() + 1;
+    for (std::int64_t lane = 0; lane < value.width; ++lane) {
+      kernel_->out.line("check_range(status, {}, {}, {});", number, component(value, lane), wide_code(op.limit));
+    }
+  }
+
+  KernelText* kernel_;
+  const Task* task_;
+  Run run_;
+  std::unordered_map<ValueId, Operand> known_;
+};
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::opencl

@@ -1,0 +1,130 @@
+// Types, literals and elementwise operations in OpenCL C, for scalars and vectors alike.
+#pragma once
+
+#include <cmath>
+#include <fusegrad/compiler/machine.hpp>
+#include <fusegrad/core/error.hpp>
+#include <fusegrad/core/format.hpp>
+#include <fusegrad/ir/node.hpp>
+#include <limits>
+
+namespace fusegrad::inline FUSEGRAD_ABI::opencl {
+
+/// A name, a literal or a bracketed expression, with its type.
+struct Operand {
+  std::string code;
+  ElementType element = ElementType::float32;
+  std::int64_t width = 1;
+};
+
+inline std::string vector_of(std::string_view scalar, std::int64_t width) {
+  return width == 1 ? std::string(scalar) : fmt::format("{}{}", scalar, width);
+}
+
+/// In registers, a boolean is an int that is 0 or 1, and a byte is a uint below 256.
+inline std::string type_of(ElementType element, std::int64_t width = 1) {
+  constexpr std::array<std::string_view, 7> names{"int", "uint", "int", "uint", "long", "float", "double"};
+  return vector_of(names.at(static_cast<std::size_t>(element)), width);
+}
+
+inline std::string stored_type_of(ElementType element, std::int64_t width = 1) {
+  return bytes_of(element) == 1 ? vector_of("uchar", width) : type_of(element, width);
+}
+
+inline std::int64_t register_bytes(ElementType element) { return std::max<std::int64_t>(bytes_of(element), 4); }
+
+/// Exact, and the same in every locale.
+inline std::string literal(ir::Scalar value, ElementType element) {
+  if (const auto* integer = std::get_if<std::int64_t>(&value)) {
+    const bool wide = element == ElementType::int64;
+    if (*integer == std::numeric_limits<std::int64_t>::min()) return "LONG_MIN";
+    if (*integer == std::numeric_limits<std::int32_t>::min() && !wide) return "INT_MIN";
+    const std::string text = fmt::format("{}{}", *integer, wide ? "L" : type_of(element) == "uint" ? "u" : "");
+    return *integer < 0 ? "(" + text + ")" : text;
+  }
+  const double real = std::get<double>(value);
+  const bool single = element == ElementType::float32;
+  std::string text = single ? fmt::format("{}", static_cast<float>(std::abs(real))) : fmt::format("{}", std::abs(real));
+  if (std::isfinite(real)) {
+    text += fmt::format("{}{}", text.find_first_of(".e") == std::string::npos ? ".0" : "", single ? "f" : "");
+  } else {
+    text = fmt::format(fmt::runtime(single ? "{}" : "((double){})"), std::isnan(real) ? "NAN" : "INFINITY");
+  }
+  return std::signbit(real) ? "(-" + text + ")" : text;
+}
+
+inline std::string widened(const Operand& x, std::int64_t width) {
+  return x.width == width ? x.code : fmt::format("(({}){})", type_of(x.element, width), x.code);
+}
+
+inline std::string component(const Operand& x, std::int64_t lane) {
+  return x.width == 1 ? x.code : fmt::format("{}.s{:x}", x.code, lane);
+}
+
+/// 0 or 1 from a comparison of `compared` values, which for vectors gives masks as wide as they are.
+inline std::string truth_of(const std::string& comparison, ElementType compared, std::int64_t width) {
+  if (width == 1) return comparison;
+  return bytes_of(compared) == 8 ? fmt::format("convert_int{}({}) & 1", width, comparison)
+                                 : fmt::format("({}) & 1", comparison);
+}
+
+inline std::int64_t widest(std::span<const Operand> operands) {
+  return std::ranges::max(operands, {}, &Operand::width).width;
+}
+
+inline std::string spell_map(const ir::Elementwise& function, std::span<const Operand> operands) {
+  const ElementType element = operands[0].element;
+  const std::int64_t width = widest(operands);
+  std::string_view rest = is_real(element) ? function.opencl_real : function.opencl_integer;
+  std::string code;
+  for (std::size_t open = rest.find('{'); open != std::string_view::npos; open = rest.find('{')) {
+    const char field = open + 2 < rest.size() && rest[open + 2] == '}' ? rest[open + 1] : '?';
+    code += rest.substr(0, open);
+    if (field == 'T' || field == 'U') {
+      code += field == 'T' ? type_of(element, width) : vector_of(bytes_of(element) == 8 ? "ulong" : "uint", width);
+    } else if (field >= '0' && field - '0' < std::ssize(operands)) {
+      code += widened(operands[static_cast<std::size_t>(field - '0')], width);
+    } else {
+      throw Error(ErrorCode::invalid_option, fmt::format("{}: its OpenCL expression has no operand or type at \"{}\"",
+                                                         function.name, rest.substr(open)));
+    }
+    rest.remove_prefix(open + 3);
+  }
+  code += rest;
+  if (function.predicate) return truth_of(code, element, width);
+  if (element == ElementType::boolean) return truth_of("(" + code + ") != 0", element, width);
+  return element == ElementType::uint8 ? "(" + code + ") & 255u" : code;
+}
+
+inline std::string spell_select(std::span<const Operand> operands) {
+  const Operand& condition = operands[0];
+  const std::int64_t width = widest(operands);
+  const std::string test = condition.width == 1 ? condition.code
+                           : bytes_of(operands[1].element) == 8
+                               ? fmt::format("convert_long{}({}) != 0", width, condition.code)
+                               : condition.code + " != 0";
+  return fmt::format("{} ? {} : {}", test, widened(operands[1], width), widened(operands[2], width));
+}
+
+inline std::string spell_cast(const Operand& x, ElementType to) {
+  const std::string type = type_of(to, x.width);
+  if (to == ElementType::boolean) {
+    return truth_of(fmt::format("{} != ({})0", x.code, type_of(x.element, x.width)), x.element, x.width);
+  }
+  if (!is_real(x.element) || is_real(to)) {
+    return fmt::format("convert_{}({}){}", type, x.code, to == ElementType::uint8 ? " & 255u" : "");
+  }
+  // Saturation should make 0 of a NaN, but not every driver does.
+  const std::string number = fmt::format("{0} == {0} ? {0} : ({1})0", x.code, type_of(x.element, x.width));
+  const std::string whole = fmt::format("convert_{}_sat({})", stored_type_of(to, x.width), number);
+  return to == ElementType::uint8 ? fmt::format("convert_{}({})", type, whole) : whole;
+}
+
+/// The number of tiles along an axis.
+inline std::string tiles_along(Size extent, std::int64_t tile) {
+  if (extent.is_fixed()) return std::to_string(compiler::ceil_div(extent.factor(), tile));
+  if (extent.divisible_by(tile)) return compiler::to_code(extent / tile);
+  return fmt::format("(({} + {}) / {})", compiler::to_code(extent), tile - 1, tile);
+}
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::opencl
