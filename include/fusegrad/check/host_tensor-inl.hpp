@@ -13,7 +13,7 @@ template <Element T>
 using Wide = std::conditional_t<std::floating_point<T>, double, std::int64_t>;
 
 template <Element To, Element From>
-std::vector<Wide<To>> convert(const std::vector<From>& values) {
+std::vector<Wide<To>> convert_each(const std::vector<From>& values) {
   std::vector<Wide<To>> converted(values.size());
   for (std::size_t i = 0; i < values.size(); ++i) {
     if constexpr (std::floating_point<From> && std::integral<To>) {
@@ -33,7 +33,7 @@ FUSEGRAD_FUNC Reals to_reals(const Elements& elements) {
 
 FUSEGRAD_FUNC Elements convert(const Elements& elements, ElementType element) {
   return detail::visit_element(element, [&]<Element T>(T) {
-    return std::visit([](const auto& values) -> Elements { return host::convert<T>(values); }, elements);
+    return std::visit([](const auto& values) -> Elements { return host::convert_each<T>(values); }, elements);
   });
 }
 

@@ -158,7 +158,7 @@ class Evaluator {
     const std::int64_t limit = check.limit.at(batch_);
     for (const std::int64_t value : std::get<Integers>(*operands_[0])) {
       if (value < 0 || value >= limit) {
-        throw Error(ErrorCode::out_of_range, fmt::format("{} {} is outside [0, {})", check.what, value, limit));
+        throw Error(ErrorCode::out_of_range, fmt::format("{} {} is outside the range [0, {})", check.what, value, limit));
       }
     }
     return operand(0);
@@ -231,7 +231,7 @@ inline Elements evaluate(const ir::Node& node, std::span<const Elements* const> 
                         : Elements(std::visit(Evaluator<std::int64_t>(node, operands, batch), node.operation));
   // Integers wrap at every step. Reals keep all their digits until a cast asks for fewer.
   if (is_real(source) && source == node.element()) return result;
-  return convert(result, node.element());
+  return check::convert(result, node.element());
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::check::host
