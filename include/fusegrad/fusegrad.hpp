@@ -5,3 +5,4 @@
 #include <fusegrad/check/to_host.hpp>
 #include <fusegrad/language.hpp>
 #include <fusegrad/program/compile.hpp>
+#include <fusegrad/train/fit.hpp>

@@ -231,7 +231,7 @@ inline Elements evaluate(const ir::Node& node, std::span<const Elements* const> 
                         : Elements(std::visit(Evaluator<std::int64_t>(node, operands, batch), node.operation));
   // Integers wrap at every step. Reals keep all their digits until a cast asks for fewer.
   if (is_real(source) && source == node.element()) return result;
-  return check::convert(result, node.element());
+  return convert(result, node.element());
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::check::host

@@ -1,6 +1,7 @@
 // Shapes as types. Each one also has a constexpr value, so that the rules between shapes are ordinary functions.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <concepts>
 #include <cstddef>
@@ -69,6 +70,9 @@ struct Extents {
   constexpr const Extent& operator[](std::size_t axis) const { return axes.at(axis); }
   [[nodiscard]] constexpr const Extent* begin() const { return axes.data(); }
   [[nodiscard]] constexpr const Extent* end() const { return axes.data() + rank; }
+  [[nodiscard]] constexpr bool has_batch() const {
+    return std::any_of(begin(), end(), [](const Extent& axis) { return !axis.size.is_fixed(); });
+  }
   friend constexpr bool operator==(const Extents&, const Extents&) = default;
 
   std::array<Extent, max_rank> axes;

@@ -55,6 +55,8 @@ inline constexpr std::string_view unnamed = "state";
 /// It cannot be copied, because that could mean two things: `clone` and `tie` say which.
 template <ShapeType S, Element T = float>
 class State : public Tensor<detail::Canonical<S>, T> {
+  static_assert(!S::value.has_batch(), "state outlives a batch, so its shape cannot have fg::dyn");
+
  public:
   /// Zeros, unless told otherwise.
   State() : State(Sizes()) {}
@@ -124,6 +126,12 @@ class Parameter : public State<S, T> {
 
   Parameter() : Parameter(Sizes()) {}
   explicit Parameter(const Sizes& sizes) : State<S, T>(detail::default_weights(sizes.resolve(S::value)), sizes) {}
+
+  Parameter(const Parameter&) = delete;  // use clone or tie
+  Parameter(Parameter&&) noexcept = default;
+  Parameter& operator=(const Parameter&) = delete;  // use clone or tie
+  Parameter& operator=(Parameter&&) noexcept = default;
+  ~Parameter() = default;
 };
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI

@@ -1,0 +1,57 @@
+// Mistakes that must not compile. Each is built on its own, and must give one error. The comment above it lists what
+// that error shows.
+#include <fusegrad/language.hpp>
+
+namespace fg = fusegrad;
+using fg::Shape;
+
+struct Unlisted {
+  fg::Parameter<Shape<3>> gain;
+};
+struct Outer {
+  Unlisted inner;
+};
+BOOST_HANA_ADAPT_STRUCT(Outer, inner);
+
+int main() {
+  const fg::Input<"x", Shape<fg::dyn, 784>> x;
+  const fg::Input<"label", Shape<fg::dyn>, int> label;
+  const fg::Parameter<Shape<256, 10>> w;
+  const fg::nn::Linear<256, 10> layer;
+
+#if defined(INNER_SIZES)  // inner sizes differ | 784> | Shape<256, 10>
+  fg::graph_of(fg::minimize(fg::cross_entropy(fg::relu(fg::matmul(x, w)) + 1, label), w, fg::SGD{}));
+#elif defined(LAYER_WIDTH)         // inner sizes differ | 784> | Shape<256, 10>
+  fg::softmax(layer(layer(x)));
+#elif defined(BROADCAST)           // do not broadcast | 784> | Shape<256, 10>
+  fg::grad(fg::sum<1>(fg::exp(x + w)), w);
+#elif defined(NAMED_SIZES)         // do not broadcast | Dim<
+  fg::iota<fg::dim<"rows">>(fg::dim<"rows"> = 2) + fg::iota<fg::dim<"columns">>(fg::dim<"columns"> = 2);
+#elif defined(AXIS)                // axis does not exist | Shape<256, 10>
+  fg::mean(fg::sum<2>(w) * x);
+#elif defined(RESHAPE)             // element counts differ | Shape<256, 10> | Shape<2561>
+  fg::sum(fg::reshape<Shape<2561>>(w));
+#elif defined(SPLIT)               // points must ascend | Shape<256, 10>
+  fg::sum(std::get<1>(fg::split<1, 7, 3>(w)));
+#elif defined(CONCAT)              // equal off it | Shape<256, 10> | Shape<10, 256>
+  fg::sum(fg::concat<0>(w, fg::transpose(w)));
+#elif defined(TARGET_SHAPE)        // different shapes | Shape<3, 1> | Shape<3>
+  fg::mse(fg::full<Shape<3, 1>>(0), fg::full<Shape<3>>(0));
+#elif defined(LABEL_SHAPE)         // without its last axis | Shape<256, 10>
+  fg::cross_entropy(w, label);
+#elif defined(ELEMENT_TYPES)       // element types differ | float | int
+  fg::sum(fg::sum<1>(x) * label);
+#elif defined(REAL_WITH_INTEGERS)  // cast the tensor
+  fg::sum(label * 0.5);
+#elif defined(INTEGER_GRADIENT)    // has a gradient | int
+  fg::grad(fg::sum(x), label);
+#elif defined(LOSS_WITH_AXES)      // must be a scalar | Shape<256, 10>
+  fg::grad(w * w, w);
+#elif defined(STATE_WITH_BATCH)    // outlives a batch
+  const fg::State<Shape<fg::dyn>> state;
+#elif defined(COPIED_PARAMETER)    // deleted | use clone or tie
+  const auto copy = w;
+#elif defined(UNLISTED_STRUCT)     // BOOST_HANA_ADAPT_STRUCT | Unlisted
+  fg::parameters(Outer());
+#endif
+}
