@@ -1,3 +1,5 @@
+option(FUSEGRAD_UNITY_TESTS "Compile each folder's tests as one file: quicker from scratch, slower after an edit" OFF)
+
 find_package(doctest REQUIRED)
 
 add_library(test_main OBJECT main.cpp)
@@ -11,7 +13,15 @@ foreach(source IN LISTS sources)
   if(NOT TARGET ${area}_test)
     add_executable(${area}_test)
     target_link_libraries(${area}_test PRIVATE test_main)
+    set_target_properties(${area}_test PROPERTIES UNITY_BUILD ${FUSEGRAD_UNITY_TESTS} UNITY_BUILD_BATCH_SIZE 0)
     add_test(NAME ${area} COMMAND ${area}_test)
   endif()
   target_sources(${area}_test PRIVATE ${source})
+endforeach()
+
+# A folder adds whatever else it needs in a CMakeLists.txt of its own.
+file(GLOB lists CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */CMakeLists.txt)
+foreach(list IN LISTS lists)
+  cmake_path(GET list PARENT_PATH area)
+  add_subdirectory(${area})
 endforeach()

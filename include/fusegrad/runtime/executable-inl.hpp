@@ -1,6 +1,8 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdio>
+#include <fusegrad/runtime/detail/choose.hpp>
 #include <fusegrad/runtime/detail/runner.hpp>
 #include <fusegrad/runtime/executable.hpp>
 #include <optional>
@@ -24,8 +26,10 @@ struct Executable::Body {
         if (target == tried || target.max_group_size < 1 || target.local_bytes < least_local_bytes) throw;
         if (target.kind == TargetKind::nvidia && target.max_group_size < warp) target.kind = TargetKind::gpu;
       } catch (const Error& error) {
-        const bool may_fall_back = recipe.falls_back && !recipe.options.target && target.kind != TargetKind::gpu;
-        if (error.code() != ErrorCode::compilation_failed || !may_fall_back) throw;
+        const bool forced = recipe.options.target || detail::target_from_environment();
+        if (error.code() != ErrorCode::compilation_failed || !recipe.falls_back) throw;
+        if (forced || target.kind == TargetKind::gpu) throw;
+        fmt::print(stderr, "fusegrad: trying the slower gpu target, because {}\n", error.what());
         target.kind = TargetKind::gpu;
       }
     }

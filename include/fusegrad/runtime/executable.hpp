@@ -29,7 +29,7 @@ struct Recipe {
   CompileOptions options{};
   /// Called with the device's target, then with smaller ones for as long as the built kernels do not fit the device.
   std::function<plan::Plan(const Target& target, std::int64_t batch)> make_plan{};
-  /// If the driver refuses the kernels of a tuned target, try those for `gpu` before giving up.
+  /// If the driver refuses the kernels of a tuned target that was not forced, say so and try those for `gpu`.
   bool falls_back = false;
 };
 
