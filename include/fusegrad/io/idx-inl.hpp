@@ -1,0 +1,135 @@
+#pragma once
+
+#include <zlib.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cerrno>
+#include <fusegrad/core/error.hpp>
+#include <fusegrad/core/format.hpp>
+#include <fusegrad/io/idx.hpp>
+#include <memory>
+#include <span>
+#include <system_error>
+
+namespace fusegrad::inline FUSEGRAD_ABI {
+namespace detail {
+
+/// A plain or gzipped file, whose errors all name it.
+class IdxStream {
+ public:
+  explicit IdxStream(const std::filesystem::path& path)
+      : name_(path.string()), file_(gzopen(name_.c_str(), "rb"), gzclose) {
+    if (!file_) fail(std::generic_category().message(errno));
+  }
+
+  [[noreturn]] void fail(std::string_view why) const {
+    throw Error(ErrorCode::bad_file, fmt::format("read \"{}\": {}", name_, why));
+  }
+
+  /// Up to `count` bytes. Memory grows with what is really there, not with what a header claims.
+  std::vector<std::byte> read(std::size_t count) {
+    constexpr std::size_t piece = std::size_t{1} << 20U;
+    std::vector<std::byte> bytes;
+    while (bytes.size() < count) {
+      const std::size_t done = bytes.size();
+      bytes.resize(done + std::min(piece, count - done));
+      const int got = gzread(file_.get(), &bytes[done], static_cast<unsigned>(bytes.size() - done));
+      if (got < 0) fail(status() == Z_ERRNO ? std::generic_category().message(errno) : "its gzip data are damaged");
+      bytes.resize(done + static_cast<std::size_t>(got));
+      if (got == 0) break;
+    }
+    return bytes;
+  }
+
+  /// Also makes zlib compare its checksum.
+  void require_end(const TensorType& type) {
+    if (!read(1).empty()) fail(fmt::format("it goes on after the {} that its header announces", to_string(type)));
+    if (status() != Z_OK) fail("it is cut short: the gzip checksum is missing");
+  }
+
+ private:
+  int status() {
+    int code = Z_OK;
+    gzerror(file_.get(), &code);
+    return code;
+  }
+
+  std::string name_;
+  std::unique_ptr<gzFile_s, int (*)(gzFile)> file_;
+};
+
+struct IdxElement {
+  std::uint8_t code;
+  std::size_t bytes;
+  ElementType read_as;
+};
+
+inline const IdxElement& read_idx_element(IdxStream& stream, std::span<const std::byte> magic) {
+  static constexpr std::array<IdxElement, 6> elements{{{0x08, 1, ElementType::uint8},
+                                                       {0x09, 1, ElementType::int32},
+                                                       {0x0B, 2, ElementType::int32},
+                                                       {0x0C, 4, ElementType::int32},
+                                                       {0x0D, 4, ElementType::float32},
+                                                       {0x0E, 8, ElementType::float64}}};
+  if (magic.size() < 4) stream.fail(fmt::format("it has {} bytes, too few for an IDX header", magic.size()));
+  const auto byte = [&](std::size_t i) { return std::to_integer<std::uint8_t>(magic[i]); };
+  for (const IdxElement& element : elements) {
+    if (byte(0) == 0 && byte(1) == 0 && byte(2) == element.code) return element;
+  }
+  stream.fail(fmt::format("it is no IDX file: it starts with the bytes {:02x} {:02x} {:02x} {:02x}", byte(0), byte(1),
+                          byte(2), byte(3)));
+}
+
+inline Dims read_idx_shape(IdxStream& stream, std::size_t rank) {
+  const std::vector<std::byte> bytes = stream.read(4 * rank);
+  if (bytes.size() < 4 * rank) stream.fail(fmt::format("it is cut short inside the {} sizes of its header", rank));
+  Dims shape(rank);
+  for (std::size_t i = 0; i < bytes.size(); ++i) {
+    shape[i / 4] = (shape[i / 4].factor() * 256) + std::to_integer<std::int64_t>(bytes[i]);
+  }
+  return shape;
+}
+
+/// From big-endian elements to the host's, with short integers widened.
+inline std::vector<std::byte> to_host_elements(std::vector<std::byte> bytes, const IdxElement& element) {
+  if (element.read_as == ElementType::uint8) return bytes;
+  const auto width = static_cast<std::size_t>(bytes_of(element.read_as));
+  std::vector<std::byte> host(bytes.size() / element.bytes * width);
+  for (std::size_t i = 0; i < host.size() / width; ++i) {
+    const std::span from = std::span(bytes).subspan(i * element.bytes, element.bytes);
+    const std::span to = std::span(host).subspan(i * width, width);
+    std::ranges::fill(to, from.front() >= std::byte{0x80} ? std::byte{0xFF} : std::byte{0});  // the sign
+    std::ranges::copy(from, to.last(from.size()).begin());
+    if constexpr (std::endian::native == std::endian::little) std::ranges::reverse(to);
+  }
+  return host;
+}
+
+}  // namespace detail
+
+FUSEGRAD_FUNC HostArray read_idx(const std::filesystem::path& path, const IdxOptions& options) {
+  detail::IdxStream stream(path);
+  const std::vector<std::byte> magic = stream.read(4);
+  const detail::IdxElement& element = detail::read_idx_element(stream, magic);
+  const TensorType type{detail::read_idx_shape(stream, std::to_integer<std::size_t>(magic[3])), element.read_as};
+
+  // Empty axes count as 1 here, so that no later product of the sizes can overflow.
+  std::int64_t room = options.max_bytes / bytes_of(type.element);
+  for (const Size size : type.shape) room /= std::max<std::int64_t>(size.factor(), 1);
+  if (room < 1) {
+    stream.fail(fmt::format("its header announces {}, more than max_bytes = {}", to_string(type), options.max_bytes));
+  }
+
+  const std::size_t wanted = static_cast<std::size_t>(element_count(type.shape).factor()) * element.bytes;
+  std::vector<std::byte> bytes = stream.read(wanted);
+  if (bytes.size() < wanted) {
+    stream.fail(
+        fmt::format("it is cut short: {} takes {} bytes, and it has {}", to_string(type), wanted, bytes.size()));
+  }
+  stream.require_end(type);
+  return {type, detail::to_host_elements(std::move(bytes), element)};
+}
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI

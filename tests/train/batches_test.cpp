@@ -1,0 +1,68 @@
+#include <algorithm>
+#include <fusegrad/train/dataset.hpp>
+#include <fusegrad/train/detail/batches.hpp>
+#include <ranges>
+#include <support/expect.hpp>
+
+namespace {
+
+/// Rows (i, -i) with the label i % 256, as a byte.
+fg::Dataset labelled_pairs(int rows) {
+  std::vector<int> pairs;
+  std::vector<std::uint8_t> labels;
+  for (int i = 0; i < rows; ++i) {
+    pairs.insert(pairs.end(), {i, -i});
+    labels.push_back(static_cast<std::uint8_t>(i));
+  }
+  const fg::Device device = fg::Device::best();
+  return fg::Dataset(device)
+      .add("pair", fg::Array(device, pairs, fg::Dims{rows, 2}))
+      .add("label", fg::Array(device, labels));
+}
+
+/// The rows in the order that one epoch visits them. Checks that each arrives whole.
+std::vector<int> order_of(const fg::Dataset& data, std::int64_t batch, std::optional<std::uint64_t> key) {
+  const std::vector<fg::plan::Port> inputs{{"label", {{fg::Size::batch()}, fg::ElementType::int32}},
+                                           {"pair", {{fg::Size::batch(), 2}, fg::ElementType::int32}}};
+  const auto values = [](const fg::Binding& binding) {
+    return fg::Array<int>(fg::AnyArray(std::get<1>(binding.value))).to_vector();
+  };
+  std::vector<int> order;
+  bool whole = true;
+  data.batches(inputs, batch).for_each(key, [&](std::span<const fg::Binding> bindings, std::int64_t rows) {
+    const std::vector<int> labels = values(bindings[0]);
+    const std::vector<int> pairs = values(bindings[1]);
+    whole = whole && std::ssize(labels) == rows;
+    for (std::size_t i = 0; i < labels.size(); ++i) {
+      order.push_back(pairs[2 * i]);
+      whole = whole && pairs[2 * i + 1] == -order.back() && labels[i] == order.back() % 256;
+    }
+  });
+  CHECK(whole);
+  return order;
+}
+
+}  // namespace
+
+TEST_CASE("an epoch visits every row once") {
+  for (const auto& [rows, batch] : {std::pair(1, 1), {5, 2}, {256, 4}, {1009, 7}}) {
+    CAPTURE(rows);
+    const fg::Dataset data = labelled_pairs(rows);
+    CHECK(std::ranges::equal(order_of(data, batch, std::nullopt), std::views::iota(0, rows)));
+    CHECK(std::ranges::is_permutation(order_of(data, batch, 1), std::views::iota(0, rows)));
+  }
+}
+
+TEST_CASE("the key alone picks the order, and the order is well mixed") {
+  const fg::Dataset data = labelled_pairs(1009);
+  const std::vector<int> order = order_of(data, 7, 1);
+  CHECK(order != order_of(data, 7, 2));
+  CHECK(order == order_of(data, 1009, 1));
+
+  // In a random order, each of these counts has a mean of about 504 and 252, and a deviation below 10.
+  int ascents = 0;
+  for (std::size_t i = 1; i < order.size(); ++i) ascents += order[i - 1] < order[i] ? 1 : 0;
+  const auto stayed_low = std::count_if(order.begin(), order.begin() + 504, [](int row) { return row < 504; });
+  CHECK(std::abs(ascents - 504) < 40);
+  CHECK(std::abs(stayed_low - 252) < 40);
+}
