@@ -1,0 +1,56 @@
+// The build-time stage, as a model's source file sees it. See fusegrad_add_kernels.cmake.
+#pragma once
+
+#include <cstdint>
+#include <fusegrad/language.hpp>
+#include <fusegrad/plan/target.hpp>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace fusegrad::inline FUSEGRAD_ABI {
+
+struct KernelOptions {
+  /// The largest batch that the stub accepts. Left out, it is as large as the kernels' indices allow.
+  std::optional<std::int64_t> max_batch{};
+  /// The batch size to tune for, if `max_batch` allows it.
+  std::int64_t batch = 128;
+  Precision precision = Precision::fp32;
+  bool fuse = true;
+};
+
+/// The entry points of one stub. Those that use the same parameters or state share them.
+class Kernels {
+ public:
+  struct Entry {
+    std::string name;
+    ir::Graph graph;
+    KernelOptions options;
+  };
+
+  /// Adds a step, made of the same parts that `compile` takes.
+  template <StepPart... Parts>
+  void add(std::string name, const Parts&... parts) {
+    add(std::move(name), graph_of(parts...));
+  }
+  void add(std::string name, ir::Graph graph) {
+    entries_.push_back({std::move(name), detail::finish_graph(std::move(graph)), options});
+  }
+
+  /// Names a model's state by its member paths, as `minimize` does. For a model that no entry point trains.
+  void name_state(const Model auto& model) { static_cast<void>(detail::members_of(model)); }
+
+  [[nodiscard]] const std::vector<Entry>& entries() const { return entries_; }
+
+  /// Apply to the entry points that are added from then on.
+  KernelOptions options;
+
+ private:
+  std::vector<Entry> entries_;
+};
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI
+
+/// The model's source file defines this.
+void define_kernels(fusegrad::Kernels& kernels);

@@ -1,0 +1,59 @@
+// The generator, linked with a model's `define_kernels`. fusegrad_add_kernels() runs it as
+//   generator FOLDER NAME PRECISION
+// to write FOLDER/NAME.hpp and FOLDER/kernels/*.cl.
+#include <filesystem>
+#include <fstream>
+#include <fusegrad/kernels.hpp>
+#include <iostream>
+#include <string_view>
+#include <vector>
+
+#include "stub_writer.hpp"
+#include "variants.hpp"
+
+namespace {
+
+namespace fg = fusegrad;
+namespace fs = std::filesystem;
+
+fg::Precision precision_named(const std::string& name) {
+  for (const fg::Precision precision : {fg::Precision::fp32, fg::Precision::tf32, fg::Precision::bf16}) {
+    if (name == name_of(precision)) return precision;
+  }
+  throw fg::Error(fg::ErrorCode::invalid_option, "PRECISION is \"" + name + "\", and must be fp32, tf32 or bf16");
+}
+
+/// All or nothing, or the build would take half a file for an up-to-date one.
+void save(const fs::path& path, std::string_view text) {
+  const fs::path draft = fs::path(path) += ".part";
+  std::ofstream file(draft, std::ios::binary);
+  file << text;
+  file.close();
+  if (!file) throw fg::Error(fg::ErrorCode::bad_file, "cannot write " + draft.string());
+  fs::rename(draft, path);
+}
+
+void generate(const fs::path& folder, const std::string& name, fg::Precision precision) {
+  fg::Kernels kernels;
+  kernels.options.precision = precision;
+  define_kernels(kernels);
+  const fg::detail::Module module = fg::codegen::compile_module(kernels.entries());
+
+  fs::create_directories(folder / "kernels");
+  for (const fs::path& old : std::vector<fs::path>(fs::directory_iterator(folder / "kernels"), {})) {
+    if (old.extension() == ".cl") fs::remove(old);
+  }
+  for (const auto& [file, text] : fg::codegen::kernel_files(module)) save(folder / "kernels" / file, text);
+  save(folder / (name + ".hpp"), fg::codegen::stub_header(module, name));
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  if (argc != 4) throw fg::Error(fg::ErrorCode::invalid_option, "the arguments are: FOLDER NAME PRECISION");
+  generate(argv[1], argv[2], precision_named(argv[3]));
+  return 0;
+} catch (const std::exception& error) {
+  std::cerr << "fusegrad_add_kernels: " << error.what() << '\n';
+  return 1;
+}

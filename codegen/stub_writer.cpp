@@ -1,0 +1,151 @@
+#include "stub_writer.hpp"
+
+#include <algorithm>
+#include <array>
+#include <fusegrad/core/format.hpp>
+#include <vector>
+
+#include "spelling.hpp"
+
+namespace fusegrad::codegen {
+namespace {
+
+using detail::Module;
+using fmt::arg;
+
+constexpr std::string_view header_form = R"(// Written by fusegrad_add_kernels(). Edit the model, not this file.
+// NOLINTBEGIN
+#pragma once
+
+#include <fusegrad/runtime/stub.hpp>
+
+static_assert(fusegrad::plan::format_version == {version}, "this stub is for another version of fusegrad: generate it again");
+
+/// Its state:
+{states}class {class} : public fusegrad::Stub {{
+ public:
+  explicit {class}(const fusegrad::Device& device, const fusegrad::StubOptions& options = {{}})
+      : fusegrad::Stub(device, options, text_) {{}}
+{entries}
+ private:
+  static constexpr std::string_view text_[] = {{
+{text}  }};
+}};
+// NOLINTEND
+)";
+
+constexpr std::string_view entry_form = R"(
+  struct {type} : fusegrad::Executable {{
+    struct Inputs {{
+{members}    }};
+    /// Returns ({outputs}), for a batch of at most {max_batch}.
+    std::tuple<{arrays}> operator()({parameter}) const {{
+      return run_as<{elements}>(std::array<fusegrad::Binding, {count}>{{{bindings}}});
+    }}
+  }};
+  {type} {name}{{entry_point({index})}};
+)";
+
+std::string_view cpp_type(ElementType element) {
+  constexpr std::array names{"bool",         "std::uint8_t", "std::int32_t", "std::uint32_t",
+                             "std::int64_t", "float",        "double"};
+  return names.at(static_cast<std::size_t>(element));
+}
+
+std::string view_of(std::string_view text) { return fmt::format("{{{}, {}}}", literal(text), text.size()); }
+
+/// A literal for each line, joined into pieces within MSVC's limit of 16380 bytes.
+std::string embed(std::string_view text) {
+  constexpr std::size_t piece_bytes = 16000;
+  constexpr std::size_t line_bytes = 200;
+  std::string pieces;
+  while (!text.empty()) {
+    std::size_t size = 0;
+    pieces += "      {";
+    while (!text.empty() && size + line_bytes <= piece_bytes) {
+      const std::string_view head = text.substr(0, line_bytes);
+      const std::string_view line = head.substr(0, std::min(head.find('\n'), line_bytes) + 1);
+      pieces += (size == 0 ? "" : "\n       ") + literal(line);
+      size += line.size();
+      text.remove_prefix(line.size());
+    }
+    pieces += fmt::format(",\n       {}}},\n", size);
+  }
+  return pieces;
+}
+
+std::string entry_point(const Module::Entry& entry, std::size_t index, Scope& stub) {
+  const plan::Plan& plan = entry.variants.front().plan;
+
+  // Designated initializers must come in order, and the alphabet's is one that the caller can know.
+  std::vector<plan::Port> inputs = plan.inputs;
+  std::ranges::sort(inputs, {}, &plan::Port::name);
+  Scope scope;
+  std::string members;
+  std::vector<std::string> bindings;
+  for (const auto& [name, type] : inputs) {
+    const std::string member = scope.snake_case(name);
+    members +=
+        fmt::format("      fusegrad::Values<{}> {};  ///< {}\n", cpp_type(type.element), member, to_string(type.shape));
+    bindings.push_back(fmt::format("inputs.{}.named({})", member, view_of(name)));
+  }
+
+  std::vector<std::string> outputs;
+  std::vector<std::string_view> elements;
+  std::vector<std::string> arrays;
+  for (const plan::Port& output : plan.outputs) {
+    outputs.push_back(to_string(output.type));
+    elements.push_back(cpp_type(output.type.element));
+    arrays.push_back(fmt::format("fusegrad::Array<{}>", elements.back()));
+  }
+
+  const auto list = [](const auto& items) { return fmt::format("{}", fmt::join(items, ", ")); };
+  return fmt::format(entry_form, arg("type", stub.camel_case(entry.name + " step")),
+                     arg("name", stub.snake_case(entry.name)), arg("index", index), arg("members", members),
+                     arg("count", inputs.size()), arg("parameter", inputs.empty() ? "" : "const Inputs& inputs"),
+                     arg("bindings", list(bindings)), arg("outputs", list(outputs)), arg("elements", list(elements)),
+                     arg("arrays", list(arrays)), arg("max_batch", plan.max_batch));
+}
+
+std::string label_of(const Target& target) {
+  return target.kind == TargetKind::cpu ? fmt::format("cpu width{}", target.vector_width)
+                                        : fmt::format("{} group{}", name_of(target.kind), target.max_group_size);
+}
+
+std::string comment_on(const Target& target) {
+  return fmt::format("//   {}: {} KiB of local memory, about {} compute units\n", label_of(target),
+                     target.local_bytes / 1024, target.compute_units);
+}
+
+}  // namespace
+
+std::string stub_header(const Module& module, std::string_view name) {
+  const std::string class_name = Scope().camel_case(name);
+  Scope members{class_name, "entry_point", "state", "states"};
+  std::string entries;
+  for (std::size_t i = 0; i < module.entries.size(); ++i) entries += entry_point(module.entries[i], i, members);
+  std::string states;
+  for (const Module::State& state : module.states) {
+    states += fmt::format("///   {} {}\n", to_string(state.type), literal(state.name));
+  }
+  return fmt::format(header_form, arg("version", plan::format_version), arg("class", class_name), arg("states", states),
+                     arg("entries", entries), arg("text", embed(detail::Archive::write(module))));
+}
+
+std::map<std::string, std::string> kernel_files(const Module& module) {
+  std::map<std::string, std::string> files;
+  Scope entries;
+  for (const Module::Entry& entry : module.entries) {
+    const std::string stem = entries.snake_case(entry.name);
+    Scope labels;
+    for (const auto& [targets, plan] : entry.variants) {
+      std::string text =
+          fmt::format("// The entry point {}, in {} launches, for\n", literal(entry.name), plan.stages.size());
+      for (const Target& target : targets) text += comment_on(target);
+      files[fmt::format("{}.{}.cl", stem, labels.snake_case(label_of(targets.front())))] = text + "\n" + plan.source;
+    }
+  }
+  return files;
+}
+
+}  // namespace fusegrad::codegen

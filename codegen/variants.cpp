@@ -1,0 +1,98 @@
+#include "variants.hpp"
+
+#include <algorithm>
+#include <fusegrad/core/format.hpp>
+#include <fusegrad/opencl/generate.hpp>
+#include <map>
+#include <memory>
+
+namespace fusegrad::codegen {
+namespace {
+
+using detail::Module;
+using Cells = std::vector<std::shared_ptr<detail::Cell>>;
+
+constexpr std::int64_t kib = 1024;
+
+/// A device takes the nearest of these whose limits it meets. The last runs wherever OpenCL does.
+std::vector<Target> targets() {
+  using enum TargetKind;
+  std::vector<Target> all;
+  for (const std::int64_t width : {16, 8, 4}) {
+    for (const std::int64_t local_bytes : {512 * kib, 32 * kib}) {
+      for (const std::int64_t cores : {2, 16}) all.push_back({cpu, 1, local_bytes, kib, width, cores});
+    }
+  }
+  all.push_back({nvidia, 1024, 48 * kib, 4 * kib, 4, 128});
+  all.push_back({gpu, 1024, 48 * kib, 4 * kib, 4, 128});
+  all.push_back({gpu, 256, 32 * kib, kib, 4, 32});
+  all.push_back({gpu, 64, 16 * kib, kib, 4, 8});
+  all.push_back({gpu, 1, kib, kib, 4, 8});
+  return all;
+}
+
+void validate(const Kernels::Entry& entry, const Module& module) {
+  const auto refuse = [&](std::string_view why) {
+    throw Error(ErrorCode::invalid_option, fmt::format("entry point \"{}\": {}", entry.name, why));
+  };
+  if (std::ranges::count(module.entries, entry.name, &Module::Entry::name) != 0) refuse("it is added twice");
+  if (entry.options.batch < 1 || entry.options.max_batch.value_or(1) < 1)
+    refuse("batch and max_batch must be at least 1");
+}
+
+/// Returns the plans' cells.
+Cells compile_variants(const Kernels::Entry& entry, std::vector<Module::Variant>& variants) {
+  const KernelOptions& chosen = entry.options;
+  const CompileOptions options{.precision = chosen.precision,
+                               .batch = std::min(chosen.batch, chosen.max_batch.value_or(chosen.batch)),
+                               .fuse = chosen.fuse};
+  Cells cells;
+  std::map<std::string, std::size_t> known;
+  for (const Target& target : targets()) {
+    opencl::Generated generated = opencl::generate(entry.graph, target, options);
+    plan::Plan& plan = generated.plan;
+    if (plan.max_batch < chosen.max_batch.value_or(0)) {
+      throw Error(ErrorCode::unsupported,
+                  fmt::format("entry point \"{}\": its indices allow a batch of {}, below max_batch", entry.name,
+                              plan.max_batch));
+    }
+    plan.max_batch = chosen.max_batch.value_or(plan.max_batch);
+    plan.target = {};
+    const auto [place, is_new] = known.emplace(detail::Archive::write(plan), variants.size());
+    if (is_new) variants.push_back({{}, std::move(plan)});
+    variants[place->second].targets.push_back(target);
+    cells = std::move(generated.cells);
+  }
+  return cells;
+}
+
+/// State is found by name, so a name that is taken gets a number: "learning_rate", "learning_rate.2".
+Module::State describe(const detail::Cell& cell, const std::vector<Module::State>& earlier) {
+  std::string name = cell.name;
+  for (int count = 2; std::ranges::count(earlier, name, &Module::State::name) != 0; ++count) {
+    name = fmt::format("{}.{}", cell.name, count);
+  }
+  return {name, cell.type,
+          cell.residence ? detail::Fill{.kind = detail::Fill::Kind::bytes, .bytes = read(cell)} : cell.fill};
+}
+
+}  // namespace
+
+Module compile_module(std::span<const Kernels::Entry> entries) {
+  if (entries.empty()) throw Error(ErrorCode::invalid_option, "define_kernels adds no entry point");
+  Module module;
+  std::map<const detail::Cell*, std::size_t> places;
+  for (const Kernels::Entry& entry : entries) {
+    validate(entry, module);
+    Module::Entry compiled{entry.name, {}, {}};
+    for (const auto& cell : compile_variants(entry, compiled.variants)) {
+      const auto [place, is_new] = places.emplace(cell.get(), module.states.size());
+      if (is_new) module.states.push_back(describe(*cell, module.states));
+      compiled.states.push_back(place->second);
+    }
+    module.entries.push_back(std::move(compiled));
+  }
+  return module;
+}
+
+}  // namespace fusegrad::codegen

@@ -1,0 +1,12 @@
+// Compiles entry points for every kind of device, since the one that will run them is not known yet.
+#pragma once
+
+#include <fusegrad/kernels.hpp>
+#include <fusegrad/runtime/detail/module.hpp>
+#include <span>
+
+namespace fusegrad::codegen {
+
+detail::Module compile_module(std::span<const Kernels::Entry> entries);
+
+}  // namespace fusegrad::codegen

@@ -1,0 +1,160 @@
+// All that a stub embeds, and its form as text. Text costs the user's compiler nothing, where initializers for dozens
+// of plans would cost seconds. The generator writes it and the runtime reads it through the same list of fields.
+#pragma once
+
+#include <array>
+#include <bit>
+#include <charconv>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <fusegrad/core/cell.hpp>
+#include <fusegrad/core/error.hpp>
+#include <fusegrad/plan/plan.hpp>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+#include <variant>
+#include <vector>
+
+namespace fusegrad::inline FUSEGRAD_ABI::detail {
+
+struct Module {
+  struct State {
+    std::string name;
+    TensorType type;
+    Fill fill;
+  };
+  /// A plan, and all the targets for which the compiler gave just this one.
+  struct Variant {
+    std::vector<Target> targets;
+    plan::Plan plan;
+  };
+  struct Entry {
+    std::string name;
+    std::vector<std::size_t> states;  ///< For each of the plans' states, its place in the module.
+    std::vector<Variant> variants;    ///< Never empty. All have the same inputs, outputs and states.
+  };
+
+  std::vector<State> states;
+  std::vector<Entry> entries;
+};
+
+// A structured binding must name every member, so a struct that gains one fails to compile here until it is listed.
+#define FUSEGRAD_FIELDS(Type, ...)  \
+  inline auto fields(Type& whole) { \
+    auto& [__VA_ARGS__] = whole;    \
+    return std::tie(__VA_ARGS__);   \
+  }
+// NOLINTBEGIN(bugprone-macro-parentheses)
+FUSEGRAD_FIELDS(TensorType, shape, element)
+FUSEGRAD_FIELDS(Fill, kind, first, second, seed, bytes)
+FUSEGRAD_FIELDS(Target, kind, max_group_size, local_bytes, argument_bytes, vector_width, compute_units)
+FUSEGRAD_FIELDS(plan::Port, name, type)
+FUSEGRAD_FIELDS(plan::Scratch, tenant_bytes)
+FUSEGRAD_FIELDS(plan::RangeCheck, what, limit)
+FUSEGRAD_FIELDS(plan::Argument, role, index)
+FUSEGRAD_FIELDS(plan::Cut, extent, tile)
+FUSEGRAD_FIELDS(plan::Launch, kernel, arguments, grids, group_size, loops_over_tiles)
+FUSEGRAD_FIELDS(plan::Plan, target, source, needs_double, min_batch, max_batch, inputs, outputs, states, scratch,
+                checks, stages)
+FUSEGRAD_FIELDS(Module::State, name, type, fill)
+FUSEGRAD_FIELDS(Module::Variant, targets, plan)
+FUSEGRAD_FIELDS(Module::Entry, name, states, variants)
+FUSEGRAD_FIELDS(Module, states, entries)
+// NOLINTEND(bugprone-macro-parentheses)
+#undef FUSEGRAD_FIELDS
+
+template <class T>
+concept Record = requires(T& value) { detail::fields(value); };
+
+/// Walks a value in one direction or the other. Numbers are decimal and end in a space; text follows its length.
+class Archive {
+ public:
+  template <Record T>
+  static std::string write(T value) {
+    Archive archive(false, {});
+    archive.pass(value);
+    return std::move(archive.written_);
+  }
+
+  template <Record T>
+  static T read(std::string_view text) {
+    T value{};
+    Archive archive(true, text);
+    archive.pass(value);
+    require(archive.unread_.empty());
+    return value;
+  }
+
+ private:
+  Archive(bool reading, std::string_view text) : reading_(reading), unread_(text) {}
+
+  static void require(bool holds) {
+    if (!holds) throw Error(ErrorCode::bad_file, "the stub is damaged or from another version: generate it again");
+  }
+
+  /// Writes `value` and returns it, or returns what is read in its place.
+  std::int64_t number(std::int64_t value) {
+    if (!reading_) {
+      written_ += std::to_string(value) + ' ';
+      return value;
+    }
+    const char* const first = unread_.data();
+    const auto [end, error] = std::from_chars(first, first + unread_.size(), value);
+    unread_.remove_prefix(static_cast<std::size_t>(end - first));
+    require(error == std::errc() && unread_.starts_with(' '));
+    unread_.remove_prefix(1);
+    return value;
+  }
+
+  std::size_t length(std::size_t value) {
+    const auto count = static_cast<std::size_t>(number(static_cast<std::int64_t>(value)));
+    require(!reading_ || count <= unread_.size());
+    return count;
+  }
+
+  template <class T>
+    requires std::integral<T> || std::is_enum_v<T>
+  void pass(T& value) {
+    value = static_cast<T>(number(static_cast<std::int64_t>(value)));
+  }
+  void pass(double& value) { value = std::bit_cast<double>(number(std::bit_cast<std::int64_t>(value))); }
+  void pass(Size& size) { size = {number(size.factor()), static_cast<int>(number(size.power()))}; }
+
+  void pass(std::string& text) {
+    const std::size_t count = length(text.size());
+    if (reading_) {
+      text = unread_.substr(0, count);
+      unread_.remove_prefix(count);
+    } else {
+      written_ += text;
+    }
+  }
+
+  template <std::default_initializable T>
+  void pass(std::vector<T>& list) {
+    list.resize(length(list.size()));
+    for (T& item : list) pass(item);
+  }
+
+  template <Record... T>
+  void pass(std::variant<T...>& choice) {
+    const auto index = static_cast<std::size_t>(number(static_cast<std::int64_t>(choice.index())));
+    require(index < sizeof...(T));
+    if (reading_) choice = std::array{std::variant<T...>(T{})...}.at(index);
+    std::visit([this](auto& chosen) { this->pass(chosen); }, choice);
+  }
+
+  void pass(Record auto& record) {
+    std::apply([this](auto&... field) { (this->pass(field), ...); }, detail::fields(record));
+  }
+
+  bool reading_;
+  std::string_view unread_;
+  std::string written_;
+};
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::detail

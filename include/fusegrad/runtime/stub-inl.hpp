@@ -1,0 +1,93 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <fusegrad/core/format.hpp>
+#include <fusegrad/runtime/detail/module.hpp>
+#include <fusegrad/runtime/stub.hpp>
+#include <tuple>
+
+namespace fusegrad::inline FUSEGRAD_ABI {
+namespace detail {
+
+/// The plan that suits the device best among those that run on it.
+inline plan::Plan choose_variant(const Module::Entry& entry, const Target& device) {
+  const auto runs = [&](const Target& target) {
+    return (target.kind == device.kind || target.kind == TargetKind::gpu) &&
+           target.max_group_size <= device.max_group_size && target.local_bytes <= device.local_bytes &&
+           target.argument_bytes <= device.argument_bytes;
+  };
+  const auto merit = [&](const Target& target) {
+    const auto closeness = [&](std::int64_t Target::* field) {
+      return -std::abs(std::log(static_cast<double>(target.*field) / static_cast<double>(device.*field)));
+    };
+    return std::tuple(target.kind == device.kind, target.kind == TargetKind::cpu ? closeness(&Target::vector_width) : 0,
+                      target.max_group_size, target.local_bytes, closeness(&Target::compute_units));
+  };
+  const plan::Plan* best = nullptr;
+  Target best_target;
+  for (const Module::Variant& variant : entry.variants) {
+    for (const Target& target : variant.targets) {
+      if (!runs(target) || (best != nullptr && merit(target) <= merit(best_target))) continue;
+      best = &variant.plan;
+      best_target = target;
+    }
+  }
+  if (best == nullptr) {
+    throw Error(
+        ErrorCode::unsupported,
+        fmt::format("no variant of \"{}\" fits work-groups of {} with {} bytes of local memory and {} of arguments",
+                    entry.name, device.max_group_size, device.local_bytes, device.argument_bytes));
+  }
+  plan::Plan plan = *best;
+  plan.target = best_target;
+  return plan;
+}
+
+}  // namespace detail
+
+FUSEGRAD_FUNC Stub::Stub(Device device, const StubOptions& options, std::span<const std::string_view> text)
+    : device_(std::move(device)), options_(options) {
+  std::string whole;
+  for (const std::string_view piece : text) whole += piece;
+  auto module = std::make_shared<detail::Module>(detail::Archive::read<detail::Module>(whole));
+  for (auto& [name, type, fill] : module->states) {
+    cells_.push_back(std::make_shared<detail::Cell>(detail::Cell{name, type, std::move(fill)}));
+  }
+  module_ = std::move(module);
+}
+
+FUSEGRAD_FUNC Executable Stub::entry_point(std::size_t index) const {
+  const std::shared_ptr<const detail::Module::Entry> entry(module_, &module_->entries.at(index));
+  const plan::Plan& any = entry->variants.front().plan;
+  detail::Recipe recipe{
+      .inputs = any.inputs,
+      .outputs = any.outputs,
+      .cells = {},
+      .options = {.target = options_.target, .max_group_size = options_.max_group_size},
+      .make_plan = [entry](const Target& target, std::int64_t) { return detail::choose_variant(*entry, target); },
+      .falls_back = true};
+  for (const std::size_t state : entry->states) recipe.cells.push_back(cells_.at(state));
+  return {device_, std::move(recipe)};
+}
+
+FUSEGRAD_FUNC std::vector<plan::Port> Stub::states() const {
+  std::vector<plan::Port> ports(cells_.size());
+  std::ranges::transform(cells_, ports.begin(), [](const auto& cell) { return plan::Port{cell->name, cell->type}; });
+  return ports;
+}
+
+FUSEGRAD_FUNC std::shared_ptr<detail::Cell> Stub::find_cell(std::string_view name, ElementType element) const {
+  std::vector<std::string_view> names;
+  for (const auto& cell : cells_) {
+    names.emplace_back(cell->name);
+    if (cell->name != name) continue;
+    if (cell->type.element == element) return cell;
+    throw Error(ErrorCode::type_mismatch, fmt::format("state \"{}\" is {}, and was asked for as {}", name,
+                                                      to_string(cell->type), name_of(element)));
+  }
+  throw Error(ErrorCode::bad_binding,
+              fmt::format("the stub has no state \"{}\"; it has: {}", name, fmt::join(names, ", ")));
+}
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI

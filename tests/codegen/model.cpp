@@ -1,0 +1,31 @@
+#include <factor.hpp>
+#include <fusegrad/kernels.hpp>
+
+namespace fg = fusegrad;
+
+void define_kernels(fg::Kernels& kernels) {
+  const fg::Parameter<fg::Shape<>> a{2};
+  const fg::Parameter<fg::Shape<>> b(fg::init::constant(3));
+  a.set_name("a");
+  b.set_name("b");
+  const auto miss = fg::square((a * b) - 1);
+  kernels.add("descend", miss, a.next(a - (0.01F * fg::grad(miss, a))), b.next(b - (0.01F * fg::grad(miss, b))));
+
+  kernels.options.max_batch = 100;
+  const fg::Input<"x", fg::Shape<fg::dyn>> x;
+  kernels.add("scale", x * factor, x * a > 5);
+
+  const fg::Input<"features", fg::Shape<fg::dyn, 33>> features;
+  const fg::Input<"label", fg::Shape<fg::dyn>, int> label;
+  const fg::nn::Linear<33, 3> layer;
+  kernels.name_state(layer);
+  kernels.add("classify", layer(features), fg::cross_entropy(layer(features), label));
+
+  // Names that are keywords, that collide once they are identifiers, or that try to leave their literal.
+  const fg::NamedInput<fg::Shape<>> keyword("class");
+  const fg::NamedInput<fg::Shape<>> spaced("a b");
+  const fg::NamedInput<fg::Shape<>> dotted("a.b");
+  const fg::State<fg::Shape<>> odd(fg::init::constant(1000));
+  odd.set_name("\"*/\n#error \xc3\xa9\\");
+  kernels.add("state", keyword + (10 * spaced) + (100 * dotted) + odd);
+}
