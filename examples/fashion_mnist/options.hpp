@@ -1,0 +1,12 @@
+// The command line, apart from main.cpp because CLI11 takes longer to compile than all the rest.
+#pragma once
+
+#include <string>
+
+struct Options {
+  std::string data = "/usr/share/datasets/fashion-mnist";
+  int epochs = 10;
+};
+
+/// Ends the program after --help or a mistake.
+Options parse_options(int argc, char** argv);
