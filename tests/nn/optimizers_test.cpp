@@ -24,6 +24,21 @@ struct SignDescent {
   }
 };
 
+/// And one with state for each parameter.
+struct Adagrad {
+  double lr = 1e-2;
+
+  template <fg::Real T>
+  void update(fg::TrainingStep<T>& step) const {
+    for (const fg::Trained<T>& p : step.parameters()) {
+      const auto squares = step.slot(p, "sum");
+      const auto total = squares + fg::square(p.gradient);
+      step.assign(squares, total);
+      step.assign(p.value, p.value - step.learning_rate() * p.gradient / (fg::sqrt(total) + 1e-10));
+    }
+  }
+};
+
 }  // namespace
 
 BOOST_HANA_ADAPT_STRUCT(Pair, a, b);
@@ -98,14 +113,15 @@ TEST_CASE("the learning rate changes between steps with nothing rebuilt") {
   CHECK(support::device().usage().builds == builds);
 }
 
-TEST_CASE("a user's optimizer shares one counter among its parameters") {
+TEST_CASE("users' optimizers get one counter for all parameters, and state for each") {
   const Pair pair{{5}, {-5}};
   const auto training = fg::minimize(fg::square(pair.a - pair.b), pair, SignDescent{});
   CHECK(training.updates().size() == 3);
-  const Step step(each_backend(), fg::graph_of(training));
+  const Weight w{2};
+  const Step step(each_backend(), fg::graph_of(training, fg::minimize(w * w, w, Adagrad{.lr = 0.5})));
   step();
   step();
-  expect_close({pair.a.item(), pair.b.item()}, {3.5, -3.5});
+  expect_close({pair.a.item(), pair.b.item(), w.item()}, {3.5, -3.5, 1.2});
 }
 
 TEST_CASE("minimize leaves out what the loss does not reach, and refuses what makes no sense") {

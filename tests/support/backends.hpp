@@ -21,9 +21,10 @@ using Given = fg::State<fg::Shape<sizes...>>;
 /// No options stand for the interpreter.
 using Backend = std::optional<fg::CompileOptions>;
 
+/// Never released: Oclgrind's own state is gone by the time that statics are destroyed.
 inline const fg::Device& device() {
-  static const fg::Device best = fg::Device::best();
-  return best;
+  static const auto* const best = new fg::Device(fg::Device::best());
+  return *best;
 }
 
 /// Call it once in a test, which then runs from its start for each backend.

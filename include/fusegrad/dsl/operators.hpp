@@ -52,12 +52,10 @@ Tensor<Shape<>, T> lift(X number) {
 template <Element First, Element... Rest>
 inline constexpr bool same_elements = (std::same_as<First, Rest> && ...);
 
-/// The shape of an elementwise result.
 template <ShapeType... S>
-struct Broadcasting {
+constexpr void require_broadcast() {
   static_assert(fits<rule::Broadcast, S...>, "the operands' shapes do not broadcast");
-  using Type = ShapeBy<rule::Broadcast, S...>;
-};
+}
 
 template <Element... T>
 constexpr void require_same_elements() {
@@ -67,7 +65,8 @@ constexpr void require_same_elements() {
 template <Name name, Element Result, Expression... X>
 auto map(const std::shared_ptr<const ir::Elementwise>& function, const X&... x) {
   require_same_elements<ElementOf<X>...>();
-  return express<name, typename Broadcasting<ShapeOf<X>...>::Type, Result>(ir::map(function, {x.value()...}), x...);
+  require_broadcast<ShapeOf<X>...>();
+  return express<name, ShapeBy<rule::Broadcast, ShapeOf<X>...>, Result>(ir::map(function, {x.value()...}), x...);
 }
 
 template <Name name, Operand... X>
@@ -91,7 +90,8 @@ auto logic(ir::Arithmetic function, const X&... x) {
 template <Expression C, Expression A, Expression B>
 auto select(const C& condition, const A& yes, const B& no) {
   require_same_elements<ElementOf<A>, ElementOf<B>>();
-  return express<"where", typename Broadcasting<ShapeOf<C>, ShapeOf<A>, ShapeOf<B>>::Type, ElementOf<A>>(
+  require_broadcast<ShapeOf<C>, ShapeOf<A>, ShapeOf<B>>();
+  return express<"where", ShapeBy<rule::Broadcast, ShapeOf<C>, ShapeOf<A>, ShapeOf<B>>, ElementOf<A>>(
       ir::select(condition.value(), yes.value(), no.value()), condition, yes, no);
 }
 

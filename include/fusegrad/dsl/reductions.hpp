@@ -7,6 +7,7 @@
 #include <fusegrad/dsl/operators.hpp>
 #include <fusegrad/dsl/tensor.hpp>
 #include <fusegrad/dsl/untyped.hpp>
+#include <type_traits>
 #include <utility>
 
 namespace fusegrad::inline FUSEGRAD_ABI {
@@ -18,27 +19,13 @@ inline constexpr KeepDims<true> keep_dims{};
 
 namespace detail {
 
-template <ShapeType S, RuleArgument Axes, bool keep = true>
-struct Reducing {
-  static_assert(fits<rule::Reduce<keep>, S, Axes>, "an axis does not exist in this shape, or is named twice");
-  using Type = ShapeBy<rule::Reduce<keep>, S, Axes>;
-};
-
-/// A reduction over all axes gives a scalar, whatever they are.
-template <>
-struct Reducing<AnyShape, At<>, false> {
-  using Type = Shape<>;
-};
-
-template <ShapeType A, ShapeType B>
-struct Multiplying {
-  static_assert(fits<rule::Matmul, A, B>, "matmul: the inner sizes differ, or the leading axes do not broadcast");
-  using Type = ShapeBy<rule::Matmul, A, B>;
-};
-
 template <Name name, Element Result, bool keep, int... axes, Expression X>
 auto reduction(ir::Value value, const X& x) {
-  using S = typename Reducing<ShapeOf<X>, At<axes...>, keep>::Type;
+  static_assert(fits<rule::Reduce<keep>, ShapeOf<X>, At<axes...>>,
+                "an axis does not exist in this shape, or is named twice");
+  // Even `AnyShape` is known to give a scalar if all of its axes go.
+  using S =
+      std::conditional_t<sizeof...(axes) == 0 && !keep, Shape<>, ShapeBy<rule::Reduce<keep>, ShapeOf<X>, At<axes...>>>;
   return express<name, S, Result, At<axes...>>(std::move(value), x);
 }
 
@@ -91,7 +78,9 @@ auto argmin(const X& x, KeepDims<keep> = {}) {
 template <Expression A, Expression B>
 auto matmul(const A& a, const B& b) {
   detail::require_same_elements<ElementOf<A>, ElementOf<B>>();
-  return detail::express<"matmul", typename detail::Multiplying<ShapeOf<A>, ShapeOf<B>>::Type, ElementOf<A>>(
+  static_assert(detail::fits<detail::rule::Matmul, ShapeOf<A>, ShapeOf<B>>,
+                "matmul: the inner sizes differ, or the leading axes do not broadcast");
+  return detail::express<"matmul", detail::ShapeBy<detail::rule::Matmul, ShapeOf<A>, ShapeOf<B>>, ElementOf<A>>(
       detail::untyped::matmul(a.value(), b.value()), a, b);
 }
 
