@@ -108,13 +108,10 @@ std::string entry_point(const Module::Entry& entry, std::size_t index, Scope& st
 }
 
 std::string label_of(const Target& target) {
-  return target.kind == TargetKind::cpu ? fmt::format("cpu width{}", target.vector_width)
-                                        : fmt::format("{} group{}", name_of(target.kind), target.max_group_size);
-}
-
-std::string comment_on(const Target& target) {
-  return fmt::format("//   {}: {} KiB of local memory, about {} compute units\n", label_of(target),
-                     target.local_bytes / 1024, target.compute_units);
+  const bool cpu = target.kind == TargetKind::cpu;
+  return fmt::format("{}_{}{}_local{}k_units{}", name_of(target.kind), cpu ? "width" : "group",
+                     cpu ? target.vector_width : target.max_group_size, target.local_bytes / 1024,
+                     target.compute_units);
 }
 
 }  // namespace
@@ -137,12 +134,11 @@ std::map<std::string, std::string> kernel_files(const Module& module) {
   Scope entries;
   for (const Module::Entry& entry : module.entries) {
     const std::string stem = entries.snake_case(entry.name);
-    Scope labels;
     for (const auto& [targets, plan] : entry.variants) {
       std::string text =
           fmt::format("// The entry point {}, in {} launches, for\n", literal(entry.name), plan.stages.size());
-      for (const Target& target : targets) text += comment_on(target);
-      files[fmt::format("{}.{}.cl", stem, labels.snake_case(label_of(targets.front())))] = text + "\n" + plan.source;
+      for (const Target& target : targets) text += fmt::format("//   {}\n", label_of(target));
+      files[fmt::format("{}.{}.cl", stem, label_of(targets.front()))] = text + "\n" + plan.source;
     }
   }
   return files;

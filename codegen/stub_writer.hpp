@@ -11,7 +11,7 @@ namespace fusegrad::codegen {
 /// A header that embeds the module, and has a class named as `name` is in CamelCase.
 std::string stub_header(const detail::Module& module, std::string_view name);
 
-/// For people to read: each variant's kernels, under a name such as "train.cpu_width16.cl".
+/// For people to read: each variant's kernels, under a name such as "train.gpu_group256_local32k_units32.cl".
 std::map<std::string, std::string> kernel_files(const detail::Module& module);
 
 }  // namespace fusegrad::codegen

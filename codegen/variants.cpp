@@ -23,8 +23,8 @@ std::vector<Target> targets() {
       for (const std::int64_t cores : {2, 16}) all.push_back({cpu, 1, local_bytes, kib, width, cores});
     }
   }
-  all.push_back({nvidia, 1024, 48 * kib, 4 * kib, 4, 128});
-  all.push_back({gpu, 1024, 48 * kib, 4 * kib, 4, 128});
+  for (const std::int64_t units : {132, 40}) all.push_back({nvidia, 1024, 48 * kib, 4 * kib, 4, units});
+  all.push_back({gpu, 256, 48 * kib, kib, 4, 132});
   all.push_back({gpu, 256, 32 * kib, kib, 4, 32});
   all.push_back({gpu, 64, 16 * kib, kib, 4, 8});
   all.push_back({gpu, 1, kib, kib, 4, 8});

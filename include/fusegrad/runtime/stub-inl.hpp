@@ -22,7 +22,7 @@ inline plan::Plan choose_variant(const Module::Entry& entry, const Target& devic
       return -std::abs(std::log(static_cast<double>(target.*field) / static_cast<double>(device.*field)));
     };
     return std::tuple(target.kind == device.kind, target.kind == TargetKind::cpu ? closeness(&Target::vector_width) : 0,
-                      target.max_group_size, target.local_bytes, closeness(&Target::compute_units));
+                      target.max_group_size, closeness(&Target::compute_units), target.local_bytes);
   };
   const plan::Plan* best = nullptr;
   Target best_target;

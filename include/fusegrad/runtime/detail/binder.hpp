@@ -64,6 +64,7 @@ class Binder {
       const auto port = std::ranges::find(ports_, binding.name, &plan::Port::name);
       if (port == ports_.end()) {
         std::vector<std::string> names;
+        names.reserve(ports_.size());
         for (const plan::Port& known : ports_) names.push_back('"' + known.name + '"');
         throw Error(ErrorCode::bad_binding, fmt::format("the step has no input \"{}\"; its inputs are [{}]",
                                                         binding.name, fmt::join(names, ", ")));

@@ -40,7 +40,8 @@ class Context : Pinned {
     compute::program program =
         checked("load kernels", [&] { return compute::program::create_with_source(source, context); });
     cl_device_id id = device.id();
-    const cl_int status = clBuildProgram(program.get(), 1, &id, "", nullptr, nullptr);
+    // Without warnings, which PoCL would count aloud on the application's standard error.
+    const cl_int status = clBuildProgram(program.get(), 1, &id, "-w", nullptr, nullptr);
     return {std::move(program), status};
   }
 

@@ -2,6 +2,7 @@
 // of plans would cost seconds. The generator writes it and the runtime reads it through the same list of fields.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <charconv>
@@ -15,6 +16,7 @@
 #include <string_view>
 #include <tuple>
 #include <type_traits>
+#include <unordered_map>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -70,7 +72,9 @@ FUSEGRAD_FIELDS(Module, states, entries)
 template <class T>
 concept Record = requires(T& value) { detail::fields(value); };
 
-/// Walks a value in one direction or the other. Numbers are decimal and end in a space; text follows its length.
+/// Walks a value in one direction or the other. Numbers are decimal and end in a space. Text is a list of lines
+/// that ends in 0: a new line follows its negated length, and one that has been seen, as most lines of a variant have,
+/// is just its number.
 class Archive {
  public:
   template <Record T>
@@ -110,12 +114,6 @@ class Archive {
     return value;
   }
 
-  std::size_t length(std::size_t value) {
-    const auto count = static_cast<std::size_t>(number(static_cast<std::int64_t>(value)));
-    require(!reading_ || count <= unread_.size());
-    return count;
-  }
-
   template <class T>
     requires std::integral<T> || std::is_enum_v<T>
   void pass(T& value) {
@@ -125,18 +123,33 @@ class Archive {
   void pass(Size& size) { size = {number(size.factor()), static_cast<int>(number(size.power()))}; }
 
   void pass(std::string& text) {
-    const std::size_t count = length(text.size());
     if (reading_) {
-      text = unread_.substr(0, count);
-      unread_.remove_prefix(count);
-    } else {
-      written_ += text;
+      while (const std::int64_t line = number(0)) text += read_line(line);
+      return;
     }
+    for (std::string_view rest = text; !rest.empty();) {
+      const std::string_view line = rest.substr(0, std::min(rest.find('\n'), rest.size()) + 1);
+      rest.remove_prefix(line.size());
+      const auto [known, is_new] = line_numbers_.emplace(line, std::ssize(line_numbers_) + 1);
+      number(is_new ? -std::ssize(line) : known->second);
+      if (is_new) written_ += line;
+    }
+    number(0);
+  }
+
+  std::string_view read_line(std::int64_t code) {
+    require(code >= -std::ssize(unread_) && code <= std::ssize(lines_));
+    if (code > 0) return lines_[static_cast<std::size_t>(code - 1)];
+    lines_.push_back(unread_.substr(0, static_cast<std::size_t>(-code)));
+    unread_.remove_prefix(lines_.back().size());
+    return lines_.back();
   }
 
   template <std::default_initializable T>
   void pass(std::vector<T>& list) {
-    list.resize(length(list.size()));
+    const auto count = static_cast<std::size_t>(number(std::ssize(list)));
+    require(!reading_ || count <= unread_.size());
+    list.resize(count);
     for (T& item : list) pass(item);
   }
 
@@ -154,7 +167,9 @@ class Archive {
 
   bool reading_;
   std::string_view unread_;
+  std::vector<std::string_view> lines_;
   std::string written_;
+  std::unordered_map<std::string_view, std::int64_t> line_numbers_;
 };
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::detail

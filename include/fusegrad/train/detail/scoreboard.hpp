@@ -72,6 +72,7 @@ class Scoreboard {
   /// Results that are no scores get their arrays in `next`.
   [[nodiscard]] std::vector<AnyArray> make_slot(std::size_t slot) const {
     std::vector<AnyArray> arrays;
+    arrays.reserve(outputs_.size());
     for (std::size_t score = 0; const plan::Port& output : outputs_) {
       arrays.push_back(is_score(output) ? board_.view(offset(slot, score++), output.type) : board_);
     }
