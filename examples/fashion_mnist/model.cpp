@@ -20,7 +20,7 @@ void define_kernels(fg::Kernels& kernels) {
   const auto logits = net(image * (1.0F / 255));
   const auto loss = fg::cross_entropy(logits, label);
   const auto guess = fg::argmax<1>(logits);
-  auto step = fg::minimize(loss, net, fg::Adam{.lr = 1e-3});
+  auto step = fg::minimize(loss, net, fg::Adam{.lr = 2e-3});
   step.assign(step.learning_rate(), step.learning_rate() * 0.9995F);  // a tenth after ten epochs
 
   kernels.options.max_batch = 4096;

@@ -9,3 +9,7 @@ set_tests_properties(examples.fashion_mnist PROPERTIES
 add_test(NAME examples.fashion_mnist_without_data COMMAND fashion_mnist --data nowhere)
 set_tests_properties(examples.fashion_mnist_without_data PROPERTIES
   PASS_REGULAR_EXPRESSION "nowhere/train-images-idx3-ubyte.gz\": No such file")
+
+# A measurement, not a test.
+add_executable(epoch_overhead epoch_overhead.cpp)
+target_link_libraries(epoch_overhead PRIVATE fashion_kernels)
