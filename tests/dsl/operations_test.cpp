@@ -1,5 +1,6 @@
 #include <bit>
 #include <locale>
+#include <numbers>
 #include <support/backends.hpp>
 
 namespace {
@@ -54,7 +55,7 @@ TEST_CASE("views move elements as NumPy's do") {
           {fg::concat<1>(right, middle, left), {2, 3, 1, 5, 6, 4}},
           {fg::slice<0, 1>(fg::flip<1>(x)), {6, 5, 4}},
           {fg::broadcast_to<Shape<2, 2>>(left), {1, 1, 4, 4}},
-          {fg::exp(fg::concat<1>(fg::full<Shape<2, 1>>(0), left)), {1, 2.718282, 1, 54.59815}}});
+          {fg::exp(fg::concat<1>(fg::full<Shape<2, 1>>(0), left)), {1, std::numbers::e, 1, 54.59815}}});
 }
 
 TEST_CASE("reductions over any axes") {
@@ -81,7 +82,7 @@ TEST_CASE("a NaN is never dropped") {
           {fg::maximum(x, 0), {nan, 1, 3, 1, nan, 3, 1, 3, nan}},
           {fg::clamp(x, 0, 2), {nan, 1, 2, 1, nan, 2, 1, 2, nan}},
           {fg::max(Given<2>{-3, -2}), {-2}},
-          {fg::max(Given<2>{-inf, -inf}), {-inf}}});
+          {fg::max(Given<2>{-inf, -inf}), {-double{inf}}}});
 }
 
 TEST_CASE("constants keep every bit") {
@@ -93,8 +94,8 @@ TEST_CASE("constants keep every bit") {
           {one * 1e-10, bits(0x2edbe6ff), exact},
           {one * 16777216, bits(0x4b800000), exact},
           {one * std::numeric_limits<float>::max(), bits(0x7f7fffff), exact},
-          {fg::where(x > 0, x, -inf), {1, -inf}},
-          {fg::where(x > 0, x, inf), {1, inf}},
+          {fg::where(x > 0, x, -inf), {1, -double{inf}}},
+          {fg::where(x > 0, x, inf), {1, double{inf}}},
           {fg::where(x > 0, x, not_a_number), {1, not_a_number}}});
 }
 

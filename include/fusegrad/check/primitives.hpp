@@ -158,7 +158,8 @@ class Evaluator {
     const std::int64_t limit = check.limit.at(batch_);
     for (const std::int64_t value : std::get<Integers>(*operands_[0])) {
       if (value < 0 || value >= limit) {
-        throw Error(ErrorCode::out_of_range, fmt::format("{} {} is outside the range [0, {})", check.what, value, limit));
+        throw Error(ErrorCode::out_of_range,
+                    fmt::format("{} {} is outside the range [0, {})", check.what, value, limit));
       }
     }
     return operand(0);

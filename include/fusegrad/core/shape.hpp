@@ -71,7 +71,7 @@ struct Extents {
   [[nodiscard]] constexpr const Extent* begin() const { return axes.data(); }
   [[nodiscard]] constexpr const Extent* end() const { return axes.data() + rank; }
   [[nodiscard]] constexpr bool has_batch() const {
-    return std::any_of(begin(), end(), [](const Extent& axis) { return !axis.size.is_fixed(); });
+    return std::ranges::any_of(axes, [](const Extent& axis) { return !axis.size.is_fixed(); });
   }
   friend constexpr bool operator==(const Extents&, const Extents&) = default;
 

@@ -2,6 +2,7 @@
 // BOOST_HANA_ADAPT_STRUCT or BOOST_HANA_DEFINE_STRUCT. Members of other types are left alone.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <boost/hana/accessors.hpp>
 #include <boost/hana/adapt_struct.hpp>
@@ -13,6 +14,7 @@
 #include <cstdint>
 #include <fusegrad/core/config.hpp>
 #include <fusegrad/dsl/state.hpp>
+#include <iterator>
 #include <ranges>
 #include <string>
 #include <tuple>
@@ -97,7 +99,7 @@ M rebuild(const M& model, const Replace& replace) {
     return std::apply([&](const auto&... item) { return M{rebuild(item, replace)...}; }, model);
   } else {
     M items;
-    for (const auto& item : model) items.push_back(rebuild(item, replace));
+    std::ranges::transform(model, std::back_inserter(items), [&](const auto& item) { return rebuild(item, replace); });
     return items;
   }
 }

@@ -40,7 +40,7 @@ struct CommonElement<First, X...> : CommonElement<X...> {};
 
 template <Element T, Expression X>
 const X& lift(const X& x) {
-  return x;
+  return x;  // NOLINT(bugprone-return-const-ref-from-parameter): used within the caller's expression only
 }
 template <Element T, Number X>
 Tensor<Shape<>, T> lift(X number) {

@@ -82,9 +82,12 @@ struct Named {
 
 /// Gives the node that an operation made from `operands` its type.
 template <Name operation, ShapeType S, Element T, RuleArgument... Attributes, Expression... X>
-typename Named<operation, Tensor<S, T>, Attributes..., X...>::Type express(ir::Value value, const X&... operands) {
-  [[maybe_unused]] Sizes agreed;  // equal names must have equal values, though a value of 1 would broadcast
-  (agreed.learn(X::ShapeOf::value, operands.shape()), ...);
+typename Named<operation, Tensor<S, T>, Attributes..., X...>::Type express(ir::Value value,
+                                                                           [[maybe_unused]] const X&... operands) {
+  if constexpr (sizeof...(X) > 1) {
+    Sizes agreed;  // equal names must have equal values, though a value of 1 would broadcast
+    (agreed.learn(X::ShapeOf::value, operands.shape()), ...);
+  }
   return typename Named<operation, Tensor<S, T>, Attributes..., X...>::Type(std::move(value));
 }
 
