@@ -33,7 +33,7 @@ inline std::int64_t negated(std::int64_t x) { return static_cast<std::int64_t>(0
 
 inline Elementwise divide() {
   // The two divisors that can trap, 0 and a signed -1, multiply instead.
-  const std::string traps = "({1} == ({T})0 | ({1} == ({T})-1 & {1} < ({T})0))";
+  const std::string traps = "({1} == ({T})0 || ({1} == ({T})-1 && {1} < ({T})0))";
   return {.name = "divide",
           .opencl_real = "{0} / {1}",
           .opencl_integer = traps + " ? as_{T}(as_{U}({0}) * as_{U}({1})) : {0} / (" + traps + " ? ({T})1 : {1})",
@@ -61,7 +61,7 @@ inline Elementwise negate() {
 /// `fmax` and `fmin` would drop a NaN.
 inline Elementwise extremum(bool largest) {
   return {.name = largest ? "maximum" : "minimum",
-          .opencl_real = largest ? "({0} > {1}) | ({0} != {0}) ? {0} : {1}" : "({0} < {1}) | ({0} != {0}) ? {0} : {1}",
+          .opencl_real = largest ? "({0} > {1} || {0} != {0}) ? {0} : {1}" : "({0} < {1} || {0} != {0}) ? {0} : {1}",
           .opencl_integer = largest ? "max({0}, {1})" : "min({0}, {1})",
           .host_real = [=](Reals x) { return (largest ? x[0] > x[1] : x[0] < x[1]) || std::isnan(x[0]) ? x[0] : x[1]; },
           .host_integer = [=](Integers x) { return largest ? std::max(x[0], x[1]) : std::min(x[0], x[1]); },

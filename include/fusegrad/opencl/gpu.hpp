@@ -62,7 +62,7 @@ class GpuBackend : public Backend {
   }
 
   void lower_contraction(KernelText& kernel, const Task& task) const final {
-    StagedContraction(kernel, task, *multiplier(task.tiling, Product(task).element), group_size()).write();
+    StagedContraction(kernel, task, *multiplier(task.domain, task.tiling, Product(task).element), group_size()).write();
   }
 
  protected:
@@ -70,6 +70,7 @@ class GpuBackend : public Backend {
   struct Candidate {
     Tiling tiling;
     double cycles;
+    std::int64_t fetch_bytes = 0;  ///< That a work-item has the registers to keep in flight.
   };
 
   /// Reduces `variable` over `count` work-items that stand `stride` apart, in rounds of up to 16 through local memory.
@@ -95,7 +96,8 @@ class GpuBackend : public Backend {
   }
 
   /// The tile's depth is the least that the workers can share.
-  [[nodiscard]] virtual std::optional<Candidate> share_out(Block tile, ElementType element) const {
+  [[nodiscard]] virtual std::optional<Candidate> share_out(const Domain& /*domain*/, Block tile,
+                                                           ElementType element) const {
     const std::int64_t each = tile.rows * tile.columns / group_size();
     if (each * register_bytes(element) > 256) return std::nullopt;
     const std::int64_t tall = each >= 64 || (each == 32 && tile.rows >= tile.columns) ? 8 : 4;
@@ -105,10 +107,11 @@ class GpuBackend : public Backend {
     tile.depth = std::max<std::int64_t>(workers.depth, 4);
     // 128 multiply-adds a cycle, less the share that goes to reading local memory.
     const double busy = 1 + (2.0 * static_cast<double>(tall + wide) / static_cast<double>(tall * wide));
-    return Candidate{{tile, workers}, busy * static_cast<double>(tile.rows * tile.columns) / 128};
+    return Candidate{{tile, workers}, busy * static_cast<double>(tile.rows * tile.columns) / 128, each == 64 ? 32 : 64};
   }
 
-  [[nodiscard]] virtual std::unique_ptr<Multiplier> multiplier(const Tiling& tiling, ElementType element) const {
+  [[nodiscard]] virtual std::unique_ptr<Multiplier> multiplier(const Domain& /*domain*/, const Tiling& tiling,
+                                                               ElementType element) const {
     return std::make_unique<FmaMultiplier>(tiling, element);
   }
 
@@ -142,8 +145,8 @@ class GpuBackend : public Backend {
   }
 
   /// Whether two slabs of each factor, in any layout, and the teams' sums fit the local memory.
-  [[nodiscard]] bool fits(const Tiling& tiling, ElementType element) const {
-    const std::unique_ptr<Multiplier> unit = multiplier(tiling, element);
+  [[nodiscard]] bool fits(const Domain& domain, const Tiling& tiling, ElementType element) const {
+    const std::unique_ptr<Multiplier> unit = multiplier(domain, tiling, element);
     std::int64_t bytes = 0;
     for (const Axis own : {Axis::row, Axis::column}) {
       const Slab straight = unit->slab({"", 0, own, own});
@@ -156,28 +159,30 @@ class GpuBackend : public Backend {
 
   /// The quickest tiling by a model of a compute unit, with the cycles that the whole product takes.
   [[nodiscard]] Candidate tile_product(const Domain& domain, ElementType element) const {
-    constexpr double latency = 700;           // of global memory, in cycles
-    constexpr double bytes_per_cycle = 48;    // from there
-    constexpr std::int64_t fetch_bytes = 64;  // that a work-item has in flight
+    constexpr double latency = 700;         // of global memory, in cycles
+    constexpr double bytes_per_cycle = 48;  // from there
     const Extents size = extents(domain);
     Candidate best{{}, std::numeric_limits<double>::max()};
     for (std::int64_t rows = 128; rows >= 4; rows /= 2) {
       for (std::int64_t columns = 128; columns >= 4; columns /= 2) {
-        std::optional<Candidate> candidate = share_out({rows, columns}, element);
-        if (!candidate || !fits(candidate->tiling, element)) continue;
+        std::optional<Candidate> candidate = share_out(domain, {rows, columns}, element);
+        if (!candidate || !fits(domain, candidate->tiling, element)) continue;
         const std::int64_t line_bytes = (rows + columns) * register_bytes(element);
         Tiling& tiling = candidate->tiling;
         for (Tiling deeper = tiling; tiling.tile.depth < size.depth; tiling = deeper) {
           deeper.tile.depth *= 2;
-          if (deeper.tile.depth * line_bytes > fetch_bytes * group_size() || !fits(deeper, element)) break;
+          if (deeper.tile.depth * line_bytes > candidate->fetch_bytes * group_size() || !fits(domain, deeper, element))
+            break;
         }
         const double slab = static_cast<double>(tiling.tile.depth) *
                             (candidate->cycles + (static_cast<double>(line_bytes) / bytes_per_cycle / 2));
-        const auto turns = static_cast<double>(ceil_div(size.tiles(tiling.tile), target().compute_units));
-        // Two work-groups share a compute unit, and each hides the other's waits.
         const auto slabs = static_cast<double>(ceil_div(size.depth, tiling.tile.depth));
-        const double cycles =
-            (slabs * std::max(turns * slab, std::ceil(turns / 2) * latency)) + (std::ceil(turns / 2) * 2 * latency);
+        const double epilogue =
+            (static_cast<double>(rows * columns) / 4) + static_cast<double>(8 * tiling.workers.depth);
+        // Two work-groups share a compute unit, and each hides the other's waits.
+        const auto turns = static_cast<double>(ceil_div(size.tiles(tiling.tile), target().compute_units));
+        const double waits = std::ceil(turns / 2) * latency;
+        const double cycles = ((slabs - 1) * std::max(turns * slab, waits)) + (turns * (slab + epilogue)) + (2 * waits);
         if (cycles < best.cycles) best = {tiling, cycles};
       }
     }

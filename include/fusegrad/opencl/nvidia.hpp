@@ -40,8 +40,9 @@ static inline uint shuffle_xor(uint bits, int lanes) {
     GpuBackend::combine(kernel, kind, variable, stride, count);
   }
 
-  [[nodiscard]] std::optional<Candidate> share_out(Block tile, ElementType element) const override {
-    if (!uses_tensor_cores(element)) return GpuBackend::share_out(tile, element);
+  [[nodiscard]] std::optional<Candidate> share_out(const Domain& domain, Block tile,
+                                                   ElementType element) const override {
+    if (!uses_tensor_cores(domain, element)) return GpuBackend::share_out(domain, tile, element);
     if (tile.rows < 16 || tile.columns < 16 || tile.rows * tile.columns > 64 * group_size()) return std::nullopt;
     // Halve the longer side of a warp's share until every warp has one; any that are left share out the depth.
     Block workers{.depth = group_size() / warp};
@@ -52,19 +53,25 @@ static inline uint shuffle_xor(uint bits, int lanes) {
     tile.depth = step * workers.depth;
     const std::int64_t reads = (tile.rows * workers.columns) + (tile.columns * workers.rows);
     const auto work = static_cast<double>(std::max(tile.rows * tile.columns / 16, reads));
-    return Candidate{{tile, workers}, work / static_cast<double>(4 * step)};
+    return Candidate{{tile, workers}, work / static_cast<double>(4 * step), 128};
   }
 
-  [[nodiscard]] std::unique_ptr<Multiplier> multiplier(const Tiling& tiling, ElementType element) const override {
-    if (!uses_tensor_cores(element)) return GpuBackend::multiplier(tiling, element);
+  [[nodiscard]] std::unique_ptr<Multiplier> multiplier(const Domain& domain, const Tiling& tiling,
+                                                       ElementType element) const override {
+    if (!uses_tensor_cores(domain, element)) return GpuBackend::multiplier(domain, tiling, element);
     return std::make_unique<TensorCoreMultiplier>(tiling, precision_);
   }
 
  private:
   static constexpr std::int64_t warp = 32;
 
-  [[nodiscard]] bool uses_tensor_cores(ElementType element) const {
-    return element == ElementType::float32 && precision_ != Precision::fp32;
+  /// A product that takes no longer than its launch would lose digits and gain no time.
+  [[nodiscard]] bool uses_tensor_cores(const Domain& domain, ElementType element) const {
+    constexpr double least_work = 1 << 18;  // multiply-adds for each compute unit
+    const Extents size = extents(domain);
+    const double work = static_cast<double>(size.copies * size.rows * size.columns) * static_cast<double>(size.depth);
+    return element == ElementType::float32 && precision_ != Precision::fp32 &&
+           work >= least_work * static_cast<double>(target().compute_units);
   }
 
   Precision precision_;

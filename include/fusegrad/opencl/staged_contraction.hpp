@@ -108,11 +108,14 @@ class StagedContraction {
     const bool along_depth = factor.fast == Axis::depth;
     const std::int64_t line = tile_[factor.fast] / width;
     const std::int64_t lines = runs_of(factor) / line;
-    // Neighbours read along a line. If they must store across lines, they take 32 bytes of it, to hit different banks.
-    const std::int64_t together = multiplier_->slab(factor).fast == factor.fast ? line : std::min(line, 8 / width);
+    // Neighbours read along a line. If they must store across lines, they take only 64 bytes, to spread over banks.
+    const std::int64_t together = multiplier_->slab(factor).fast == factor.fast ? line : std::min(line, 16 / width);
     // Written as this work-item's place plus a constant, which ends up inside the instructions.
     const auto digit = [&](std::int64_t below, std::int64_t radix) {
-      return fmt::format("((item / {0} & {1}) + (i * {2} / {0} & {1}))", below, radix - 1, items_);
+      std::string own = fmt::format("(item / {} & {})", below, radix - 1);
+      if (below * radix <= items_) return own;
+      return below >= items_ ? fmt::format("(i / {} & {})", below / items_, radix - 1)
+                             : fmt::format("({} + (i * {} & {}))", own, items_ / below, radix - 1);
     };
     std::string along = digit(1, together);
     if (together < line)

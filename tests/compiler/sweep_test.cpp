@@ -1,0 +1,114 @@
+#include "harness.hpp"
+
+using namespace harness;
+
+TEST_CASE("reductions are right along every axis, for sizes around the vector and group widths") {
+  for (const fg::CompileOptions& options : targets()) {
+    Case test;
+    for (const std::int64_t length : {2, 15, 16, 65, 1009, 4100}) {
+      test.output(sum(test.input({3, length}), {1}));
+      test.output(max(test.input({length, 20}), {0}));
+    }
+    const Value cube = test.input({5, 33, 7});
+    test.output(sum(cube, {1}));
+    test.output(ir::reduce(ir::Reduction::min, cube, {0, 2}));
+    test.output(ir::reduce(ir::Reduction::prod, cube, {2}));
+    test.output(sum(test.input({700, 256}), {0}));
+    test.output(sum(test.input({700, 256}), {1}));
+    test.check(options);
+  }
+}
+
+TEST_CASE("reductions over the batch are right whatever batch they were tuned for") {
+  for (fg::CompileOptions options : targets()) {
+    for (const std::int64_t tuned : {1, 1 << 20}) {
+      Case test;
+      const Value x = test.input({batch, 12});
+      test.output(sum(x, {0}));
+      test.output(sum(x * x, {0, 1}));
+      test.output(x - max(x, {0}));
+      test.output(sum(ir::slice(ir::transpose(x), 0, 5, 2), {1}));
+      options.batch = tuned;
+      test.check(options, {1, 17, 40001});
+    }
+  }
+}
+
+TEST_CASE("work before, between and after reductions of a row is right") {
+  for (const fg::CompileOptions& options : targets()) {
+    Case test;
+    for (const auto& [shape, axis] : std::vector<std::pair<fg::Dims, std::size_t>>{
+             {{batch, 10}, 1}, {{batch, 300}, 1}, {{batch, 37, 20}, 1}, {{3, batch}, 1}}) {
+      const Value x = test.input(shape) * test.input(shape);
+      const Value low = x - max(x, {axis});
+      const Value total = sum(low, {axis});
+      test.output(x);
+      test.output(total + total);
+      test.output(low * total + sum(ir::select(ir::less(total, low + low), x, low), {axis}));
+    }
+    test.check(options, {9, 70});
+  }
+}
+
+TEST_CASE("every element type is computed, compared, selected, converted and reduced") {
+  using enum ElementType;
+  for (const fg::CompileOptions& options : targets()) {
+    Case test;
+    for (const ElementType element : {boolean, uint8, int32, uint32, int64, float32, float64}) {
+      const Value a = test.input({7, 21}, element);
+      const Value b = test.input({21}, element);
+      const Value mixed = ir::select(ir::less(a, b), a * b - a, fg::is_real(element) ? -b : a / b);
+      test.output(mixed);
+      test.output(max(mixed, {1}));
+      test.output(sum(a, {0}));
+      for (const ElementType to : {boolean, uint8, int32, int64, float64}) test.output(ir::cast(mixed, to));
+    }
+    test.check(options);
+  }
+}
+
+TEST_CASE("views compose with each other and with the batch") {
+  for (const fg::CompileOptions& options : targets()) {
+    Case test;
+    const Value x = test.input({batch, 6, 8});
+    const Value turned = ir::transpose(x, {2, 0, 1});
+    test.output(ir::reshape(turned, {4, fg::Size(2, 1), 3, 2}));
+    test.output(ir::transpose(ir::reshape(ir::slice(turned, 0, 3, 4), {batch, 3, 8}), {1, 2, 0}));
+    test.output(ir::flip(x, 1) + ir::iota(8, ElementType::float32) * ir::size_of(batch, ElementType::float32));
+    const Value zeros = ir::constant(0.0, {{batch, 1, 8}});
+    const Value padded = ir::concat({zeros, x + ir::constant_like(x, 1), zeros}, 1);
+    test.output(ir::slice(padded, 1, 2, 6));
+    test.output(sum(padded, {2}));
+    std::vector<Value> columns;
+    for (std::int64_t i = 0; i < 20; ++i) columns.push_back(ir::slice(x, 2, i * 3 % 7, 1 + i % 2));
+    test.output(ir::concat(columns, 2));
+    test.output(x);
+    test.output(x);
+    test.output(ir::iota(batch, ElementType::int32));
+    test.output(ir::slice(x, 1, 0, 0));
+    test.check(options, {5, 0, 16});
+  }
+}
+
+TEST_CASE("every read in a step sees the old state") {
+  for (fg::CompileOptions options : targets()) {
+    for (const bool fuse : {true, false}) {
+      Case test;
+      const Value a = test.state({40, 40});
+      const Value b = test.state({40, 40});
+      const Value c = test.state({40, 40});
+      const Value d = test.state({40, 40});
+      const Value e = test.state({40, 1});
+      const Value f = test.state({40, 40});
+      test.update(a, b);
+      test.update(b, a);
+      test.update(c, c - ir::transpose(c));
+      test.update(d, d - max(d, {1}));
+      test.update(e, e + sum(f * e, {1}));
+      test.update(f, relu(ir::matmul(a, b)) - f);
+      test.output(sum(ir::matmul(d - max(d, {1}), d), {0}));
+      options.fuse = fuse;
+      test.check(options, {1, 1});
+    }
+  }
+}
