@@ -36,6 +36,7 @@ class Rule {
   void operator()(const op::Iota&) const {}
   void operator()(const op::SizeOf&) const {}
   void operator()(const op::Check&) const {}
+  void operator()(const op::Bitcast&) const {}
 
   void operator()(const op::Map& map) const {
     for (std::size_t i = 0; i < result_->operands.size(); ++i) {
@@ -103,6 +104,19 @@ class Rule {
   void operator()(const op::Matmul&) const {
     give(0, [&] { return ir::matmul(seed_, ir::transpose(operand(1))); });
     give(1, [&] { return ir::matmul(ir::transpose(operand(0)), seed_); });
+  }
+
+  void operator()(const op::Cumsum& sum) const {
+    give(0, [&] { return ir::flip(ir::cumsum(ir::flip(seed_, sum.axis), sum.axis), sum.axis); });
+  }
+
+  void operator()(const op::Gather& gather) const {
+    give(0, [&] {
+      return ir::scatter(ir::Reduction::sum, operand(1), seed_, gather.axis, operand(0)->shape()[gather.axis]);
+    });
+  }
+  void operator()(const op::Scatter& scatter) const {
+    give(1, [&] { return ir::gather(seed_, operand(0), scatter.axis); });
   }
 
   void operator()(const op::Custom& custom) const {

@@ -10,7 +10,7 @@ namespace fusegrad::inline FUSEGRAD_ABI::check {
 namespace host {
 
 template <Element T>
-using Wide = std::conditional_t<std::floating_point<T>, double, std::int64_t>;
+using Wide = std::conditional_t<std::integral<T>, std::int64_t, double>;
 
 template <Element To, Element From>
 std::vector<Wide<To>> convert_each(const std::vector<From>& values) {

@@ -84,6 +84,9 @@ class Evaluator {
     return result;
   }
   Vector operator()(const ir::op::Cast&) const { return operand(0); }
+  Vector operator()(const ir::op::Bitcast&) const {
+    return std::get<Vector>(decode(encode(*operands_[0], node_->operands[0]->element()), node_->element()));
+  }
   Vector operator()(const ir::op::Reshape&) const { return operand(0); }
   Vector operator()(const ir::op::Custom&) const { return operand(0); }
 
@@ -107,7 +110,7 @@ class Evaluator {
   Vector operator()(const ir::op::Flip& flip) const {
     Integers strides = operand_strides();
     const std::int64_t stride = std::exchange(strides[flip.axis], -strides[flip.axis]);
-    return strided((node_->shape()[flip.axis].factor() - 1) * stride, strides);
+    return strided((node_->shape()[flip.axis].at(batch_) - 1) * stride, strides);
   }
   Vector operator()(const ir::op::Concat& concat) const {
     const std::size_t outer = extent(node_->shape(), 0, concat.axis);
@@ -124,33 +127,67 @@ class Evaluator {
   }
 
   Vector operator()(const ir::op::Reduce& reduce) const {
-    require_whole(reduce.parts);
     const std::size_t length = extent(operand_shape(0), reduce.first, reduce.last);
-    const std::size_t inner = extent(operand_shape(0), reduce.last, node_->rank());
-    if (length == 0 && (reduce.kind == ir::Reduction::max || reduce.kind == ir::Reduction::min)) {
-      throw Error(ErrorCode::shape_mismatch, "a maximum or minimum over the batch needs a batch of at least 1");
+    const std::size_t inner = extent(operand_shape(0), reduce.last, operand_shape(0).size());
+    if (length == 0 && ir::needs_an_element(reduce.kind)) {
+      throw Error(ErrorCode::shape_mismatch, "a maximum, minimum or median over the batch needs a batch of at least 1");
     }
     Vector result(count());
+    const std::size_t each = result.size() / static_cast<std::size_t>(reduce.parts);
     for (std::size_t i = 0; i < result.size(); ++i) {
-      result[i] = fold(reduce.kind, (i / inner * length * inner) + (i % inner), length, inner);
+      const auto [begin, end] = share(length, reduce.parts, i / each);
+      result[i] = fold(reduce.kind, (((i % each / inner * length) + begin) * inner) + (i % inner), end - begin, inner);
     }
     return result;
   }
   Vector operator()(const ir::op::Matmul& matmul) const {
-    require_whole(matmul.parts);
     const std::size_t rank = node_->rank();
     const std::size_t rows = extent(node_->shape(), rank - 2, rank - 1);
     const std::size_t columns = extent(node_->shape(), rank - 1, rank);
-    const std::size_t depth = extent(operand_shape(0), rank - 1, rank);
+    const std::size_t depth = extent(operand_shape(0), operand_shape(0).size() - 1, operand_shape(0).size());
+    const std::size_t all_rows = extent(operand_shape(0), 0, operand_shape(0).size() - 1);
     Vector result(count());
-    for (std::size_t row = 0; row * columns < result.size(); ++row) {
-      T* const sums = result.data() + (row * columns);
-      for (std::size_t k = 0; k < depth; ++k) {
+    for (std::size_t line = 0; line * columns < result.size(); ++line) {
+      T* const sums = result.data() + (line * columns);
+      const std::size_t row = line % all_rows;
+      const auto [begin, end] = share(depth, matmul.parts, line / all_rows);
+      for (std::size_t k = begin; k < end; ++k) {
         const T left = operand(0)[(row * depth) + k];
         const T* const right = operand(1).data() + (((row / rows * depth) + k) * columns);
         for (std::size_t j = 0; j < columns; ++j) sums[j] = multiply_add(left, right[j], sums[j]);
       }
     }
+    return result;
+  }
+
+  Vector operator()(const ir::op::Cumsum& cumsum) const {
+    const std::size_t length = extent(node_->shape(), cumsum.axis, cumsum.axis + 1);
+    const std::size_t inner = extent(node_->shape(), cumsum.axis + 1, node_->rank());
+    const std::size_t lines = extent(node_->shape(), 0, cumsum.axis) * inner;
+    Vector result = operand(0);
+    for (std::size_t run = 0; run < lines * static_cast<std::size_t>(cumsum.parts); ++run) {
+      const auto [begin, end] = share(length, cumsum.parts, run / lines);
+      T total = cumsum.parts == 1 ? 0 : operand(1)[run];
+      for (std::size_t k = begin; k < end; ++k) {
+        T& element = result[(((run % lines / inner * length) + k) * inner) + (run % inner)];
+        element = total = multiply_add(element, T{1}, total);
+      }
+    }
+    return result;
+  }
+
+  Vector operator()(const ir::op::Gather& gather) const {
+    Vector result(count());
+    for_each_index(1, gather.axis, operand_shape(0),
+                   [&](std::size_t i, std::size_t from) { result[i] = operand(0)[from]; });
+    return result;
+  }
+  Vector operator()(const ir::op::Scatter& scatter) const {
+    const ir::Elementwise& function = *ir::definition_of(scatter.kind);
+    Vector result(count(), std::get<T>(ir::identity_of(scatter.kind, node_->element())));
+    for_each_index(0, scatter.axis, node_->shape(), [&](std::size_t i, std::size_t to) {
+      result[to] = call(function, std::array{result[to], operand(1)[i]});
+    });
     return result;
   }
 
@@ -200,8 +237,30 @@ class Evaluator {
     return result;
   }
 
+  /// Calls `visit` with the place of each element of operand `k`, and the place in `shape` that it names along `axis`.
+  template <std::invocable<std::size_t, std::size_t> Visit>
+  void for_each_index(std::size_t k, std::size_t axis, const Dims& shape, const Visit& visit) const {
+    const auto& indices = std::get<Integers>(*operands_[k]);
+    const std::size_t length = extent(operand_shape(k), axis, axis + 1);
+    const std::size_t size = extent(shape, axis, axis + 1);
+    const std::size_t inner = extent(shape, axis + 1, shape.size());
+    for (std::size_t i = 0; i < indices.size() && size > 0; ++i) {
+      const std::size_t position = std::min(static_cast<std::size_t>(std::max<std::int64_t>(indices[i], 0)), size - 1);
+      visit(i, (((i / inner / length * size) + position) * inner) + (i % inner));
+    }
+  }
+
   [[nodiscard]] T fold(ir::Reduction kind, std::size_t start, std::size_t length, std::size_t stride) const {
     const Vector& source = operand(0);
+    if (kind == ir::Reduction::median) {
+      Vector line(length);
+      for (std::size_t k = 0; k < length; ++k) line[k] = source[start + (k * stride)];
+      const auto nan = std::ranges::find_if(line, [](T x) { return std::isnan(x); });
+      if (nan != line.end()) return *nan;
+      const auto middle = line.begin() + ((std::ssize(line) - 1) / 2);
+      std::ranges::nth_element(line, middle);
+      return *middle;
+    }
     if constexpr (std::floating_point<T>) {
       if (kind == ir::Reduction::sum) {
         RealSum sum;
@@ -215,8 +274,11 @@ class Evaluator {
     return total;
   }
 
-  static void require_whole(std::int64_t parts) {
-    if (parts != 1) throw Error(ErrorCode::unsupported, "interpret: partial results exist only inside the compiler");
+  /// Where one part of a sum begins and ends.
+  static std::pair<std::size_t, std::size_t> share(std::size_t length, std::int64_t parts, std::size_t part) {
+    const auto round = static_cast<std::size_t>(parts * ir::share_unit);
+    const std::size_t each = (length + round - 1) / round * ir::share_unit;
+    return {std::min(part * each, length), std::min((part + 1) * each, length)};
   }
 
   const ir::Node* node_;

@@ -13,6 +13,11 @@ using Anchors = std::unordered_set<const ir::Node*>;
 
 namespace anchoring {
 
+inline bool widens_leaf(const ir::Node& node) {
+  return node.is<ir::op::Cast>() && is_given(*node.operands[0]) &&
+         bytes_of(node.operands[0]->element()) < bytes_of(node.element());
+}
+
 /// The nodes that cost less to compute again than to load, with their counts of operations: cheap functions of scalars,
 /// positions and stretched tensors. Nothing inexact is among them, so a value is the same wherever it is used.
 inline NodeMap<int> find_light(std::span<const ir::Value> order) {
@@ -22,7 +27,7 @@ inline NodeMap<int> find_light(std::span<const ir::Value> order) {
     const auto* map = value->as<ir::op::Map>();
     const bool cheap = map != nullptr ? map->function->cheap : value->is<ir::op::Select, ir::op::Cast>();
     if (value->is<ir::op::Constant, ir::op::Iota, ir::op::SizeOf, ir::op::Broadcast>() ||
-        (is_given(*value) && value->count() == 1)) {
+        (is_given(*value) && value->count() == 1) || widens_leaf(*value)) {
       light[value.get()] = 0;
     } else if (cheap || is_view(*value)) {
       int cost = cheap ? 1 : 0;
@@ -46,8 +51,9 @@ inline void anchor_shared(std::span<const ir::Value> order, Anchors& anchors) {
     if (anchors.contains(&node) || (context != nullptr && is_view(node))) context = &node;
     if (node.is<ir::op::Broadcast, ir::op::Concat, ir::op::Matmul>()) context = nullptr;
     for (const ir::Value& operand : node.operands) {
-      const auto [known, first] = reader.try_emplace(operand.get(), context);
-      if (!first && known->second != context) known->second = nullptr;
+      const ir::Node* const own = node.is<ir::op::Gather>() && operand == node.operands[0] ? nullptr : context;
+      const auto [known, first] = reader.try_emplace(operand.get(), own);
+      if (!first && known->second != own) known->second = nullptr;
     }
   }
 }
@@ -84,7 +90,8 @@ inline void anchor_large(std::span<const ir::Value> order, std::int64_t most_nod
 inline Anchors choose_anchors(std::span<const ir::Value> order, Anchors anchors, std::int64_t most_nodes, bool fuse) {
   for (const ir::Value& value : order) {
     const bool computes = !value->operands.empty() && !is_view(*value);
-    if (value->is<ir::op::Reduce, ir::op::Matmul>() || (computes && !fuse)) anchors.insert(value.get());
+    if (is_sum(*value) || (computes && !fuse)) anchors.insert(value.get());
+    if (value->is<ir::op::Scatter>()) anchors.insert({value.get(), value->operands[2].get()});
   }
   anchoring::anchor_shared(order, anchors);
   anchoring::anchor_large(order, most_nodes, anchors);

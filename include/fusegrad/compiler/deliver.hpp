@@ -13,7 +13,8 @@ inline Anchors claim_results(ir::Graph& graph) {
   Anchors claimed;
   const auto claim = [&](ir::Value& result) {
     while (result->is<ir::op::Reshape>()) result = ir::Value(result->operands[0]);
-    if (result->operands.empty() || claimed.contains(result.get())) result = copy_of(result);
+    if (result->operands.empty() || result->is<ir::op::Scatter>() || claimed.contains(result.get()))
+      result = copy_of(result);
     if (result->count() != 0) claimed.insert(result.get());
   };
   std::erase_if(graph.updates, [](const ir::Update& update) { return update.state->count() == 0; });

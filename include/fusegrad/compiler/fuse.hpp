@@ -69,14 +69,14 @@ class Fuser {
     if (!is_small_enough(all) || !std::ranges::all_of(all.members, fits)) return std::nullopt;
     for (const tile::Load& load : loads_of(anchor, all.domain, *anchors_)) {
       const bool inside = std::ranges::find(all.members, load.tensor) != all.members.end();
-      if (inside && load.index != place_of(*load.tensor, all.domain)) return std::nullopt;
+      if (inside && (load.tensor->is<ir::op::Scatter>() || load.index != place_of(*load.tensor, all.domain)))
+        return std::nullopt;
     }
     return all;
   }
 
   [[nodiscard]] bool is_small_enough(const Group& group) const {
-    const auto sums = std::ranges::count_if(
-        group.members, [](const ir::Node* member) { return member->is<ir::op::Reduce, ir::op::Matmul>(); });
+    const auto sums = std::ranges::count_if(group.members, [](const ir::Node* member) { return is_sum(*member); });
     // A member may be stored twice: as a state's next value, and for other tasks.
     return sums <= (group.domain.schedule == Schedule::row ? most_reductions : 1) &&
            std::ssize(group.reads) + (2 * std::ssize(group.members)) <= most_buffers_;

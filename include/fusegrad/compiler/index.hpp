@@ -62,6 +62,7 @@ struct Atom {
     remainder,  ///< operand % size
     mirror,     ///< size - 1 - operand
     clamp,      ///< operand - start, held within [0, size)
+    data,       ///< A number that the task has loaded or computed: its value `start`.
   };
 
   Kind kind = Kind::axis;
@@ -70,12 +71,25 @@ struct Atom {
   Size size{};
   std::int64_t start = 0;
   Size extent{};
-  std::string text{};  ///< Equal for equal atoms.
+  std::vector<Index> sources{};  ///< The indices that `data` depends on.
+  std::string text{};            ///< Equal for equal atoms.
 };
 
-/// An axis whose variable stands for the first of several neighbouring positions, and the one that is meant.
+/// A run of neighbouring positions along one axis, which starts at a multiple of its width.
+struct Run {
+  Axis axis = Axis::column;
+  std::int64_t width = 1;
+};
+
+/// What an index does over a run.
+enum class Stride : std::uint8_t { uniform, contiguous, scattered };
+
+inline Stride stride_of(const Atom& atom, Run run);
+
+/// One position of a run. The axis's variable stands for the first.
 struct Lane {
   Axis axis = Axis::row;
+  std::int64_t width = 1;
   std::int64_t number = 0;
 };
 
@@ -105,7 +119,11 @@ inline std::string to_code(const Atom& atom, Lane lane) {
     case Atom::Kind::remainder:
       return shifts ? fmt::format("({} & {})", operand, divisor - 1)
                     : fmt::format("({} % {})", operand, to_code(atom.size));
-    case Atom::Kind::mirror: return fmt::format("({} - {})", divisor - 1, operand);
+    case Atom::Kind::mirror: return fmt::format("({} - 1 - {})", to_code(atom.size), operand);
+    case Atom::Kind::data:
+      return lane.number == 0 || stride_of(atom, {lane.axis, lane.width}) == Stride::uniform
+                 ? fmt::format("at{}", atom.start)
+                 : fmt::format("at{}_{}", atom.start, lane.number);
     case Atom::Kind::clamp: break;
   }
   return fmt::format("within({} - {}, {})", sum, atom.start, to_code(atom.size));
@@ -128,6 +146,7 @@ inline AxisSet axes_of(const Index& index) {
   AxisSet axes;
   for (const Term& term : index.terms) {
     axes.insert(term.atom->kind == Atom::Kind::axis ? AxisSet(term.atom->axis) : axes_of(term.atom->operand));
+    for (const Index& source : term.atom->sources) axes.insert(axes_of(source));
   }
   return axes;
 }
@@ -267,8 +286,8 @@ inline Index operator%(const Index& index, Size divisor) {
   return make_index({.kind = Atom::Kind::remainder, .operand = low, .size = divisor, .extent = divisor});
 }
 
-inline Index mirrored(const Index& index, std::int64_t size) {
-  if (index.terms.empty()) return {.offset = size - 1 - index.offset};
+inline Index mirrored(const Index& index, Size size) {
+  if (index.terms.empty() && size.is_fixed()) return {.offset = size.factor() - 1 - index.offset};
   return make_index({.kind = Atom::Kind::mirror, .operand = index, .size = size, .extent = size});
 }
 
@@ -298,15 +317,6 @@ inline Coordinates unflatten(const Index& flat, std::span<const Size> shape) {
   return coordinates;
 }
 
-/// A run of neighbouring positions along one axis, which starts at a multiple of its width.
-struct Run {
-  Axis axis = Axis::column;
-  std::int64_t width = 1;
-};
-
-/// What an index does over a run.
-enum class Stride : std::uint8_t { uniform, contiguous, scattered };
-
 /// Whether the index of a run's first position is always a multiple of the run's width.
 inline bool is_aligned(const Index& index, Run run) {
   return index.offset % run.width == 0 && std::ranges::all_of(index.terms, [&](const Term& term) {
@@ -322,6 +332,9 @@ inline Stride stride_of(const Index& index, Run run);
 
 inline Stride stride_of(const Atom& atom, Run run) {
   if (atom.kind == Atom::Kind::axis) return atom.axis == run.axis ? Stride::contiguous : Stride::uniform;
+  for (const Index& source : atom.sources) {
+    if (stride_of(source, run) != Stride::uniform) return Stride::scattered;
+  }
   const Stride inner = stride_of(atom.operand, run);
   if (inner != Stride::contiguous) return inner;
   if (!atom.size.divisible_by(run.width) || !is_aligned(atom.operand, run)) return Stride::scattered;

@@ -30,9 +30,14 @@ inline Limits limits_of(std::span<const ir::Value> order, std::int64_t batch) {
       limits.max_batch = std::min(limits.max_batch, static_cast<std::int64_t>(root));
     }
     const auto* reduce = value->as<ir::op::Reduce>();
-    const bool needs_one =
-        reduce != nullptr && (reduce->kind == ir::Reduction::max || reduce->kind == ir::Reduction::min);
+    const bool needs_one = reduce != nullptr && ir::needs_an_element(reduce->kind);
     if (needs_one && !domain_of(*value).depth.is_fixed()) limits.min_batch = 1;
+    // Even an index that will be reported is used, so there must be an element for it.
+    if (value->is<ir::op::Gather, ir::op::Scatter>()) {
+      const auto& [table, indices] = value->is<ir::op::Gather>() ? std::tie(value->operands[0], value->operands[1])
+                                                                 : std::tie(value, value->operands[0]);
+      if (!table->count().is_fixed() && indices->count().is_fixed()) limits.min_batch = 1;
+    }
   }
   return limits;
 }

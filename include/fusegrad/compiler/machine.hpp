@@ -18,11 +18,15 @@ constexpr std::int64_t ceil_pow2(std::int64_t n) { return floor_pow2((2 * n) - 1
 enum class Schedule : std::uint8_t {
   map,          ///< Elementwise work over rows x columns.
   row,          ///< Reductions of [rows, depth, columns] along the depth, with the work before and after them.
+  scan,         ///< Running sums of [rows, depth, columns] along the depth, likewise.
   contraction,  ///< Products of [slices, rows, depth] and [slices, depth, columns], with the work after them.
 };
 
 constexpr std::string_view name_of(Schedule schedule) {
-  return schedule == Schedule::map ? "map" : schedule == Schedule::row ? "row" : "contraction";
+  return schedule == Schedule::map    ? "map"
+         : schedule == Schedule::row  ? "row"
+         : schedule == Schedule::scan ? "scan"
+                                      : "contraction";
 }
 
 /// The positions that a task visits.
@@ -52,14 +56,16 @@ struct Domain {
 
 /// The domain that a node needs when it is on its own.
 inline Domain domain_of(const ir::Node& node) {
-  if (const auto* reduce = node.as<ir::op::Reduce>()) {
+  const auto around = [&](Schedule schedule, std::int64_t parts, std::size_t first, std::size_t last) {
     const std::span shape(node.operands[0]->shape());
-    return {.schedule = Schedule::row,
-            .parts = reduce->parts,
-            .rows = element_count(shape.first(reduce->first)),
-            .columns = element_count(shape.subspan(reduce->last)),
-            .depth = element_count(shape.subspan(reduce->first, reduce->last - reduce->first))};
-  }
+    return Domain{.schedule = schedule,
+                  .parts = parts,
+                  .rows = element_count(shape.first(first)),
+                  .columns = element_count(shape.subspan(last)),
+                  .depth = element_count(shape.subspan(first, last - first))};
+  };
+  if (const auto* op = node.as<ir::op::Reduce>()) return around(Schedule::row, op->parts, op->first, op->last);
+  if (const auto* op = node.as<ir::op::Cumsum>()) return around(Schedule::scan, op->parts, op->axis, op->axis + 1);
   if (const auto* matmul = node.as<ir::op::Matmul>()) {
     const std::span left(node.operands[0]->shape());
     return {.schedule = Schedule::contraction,
@@ -69,7 +75,7 @@ inline Domain domain_of(const ir::Node& node) {
             .columns = node.shape().back(),
             .depth = left.back()};
   }
-  return {.columns = node.count()};
+  return {.columns = (node.is<ir::op::Scatter>() ? *node.operands[0] : node).count()};
 }
 
 /// A number for each of the three axes that tiles cut.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <fusegrad/compiler/deliver.hpp>
+#include <fusegrad/compiler/expand.hpp>
 #include <fusegrad/compiler/limits.hpp>
 #include <fusegrad/compiler/memory.hpp>
 #include <fusegrad/compiler/order.hpp>
@@ -63,11 +64,13 @@ inline Anchors stored_anchors(const Module& module) {
 
 inline Module compile(const ir::Graph& source, const Machine& machine, const Settings& settings) {
   ir::validate(source);
-  Module module{.graph = split_sums(simplify(source), machine)};
+  const ir::Graph simple = simplify(source);
+  Module module{.graph = start_scatters(split_sums(simplify(expand(simple)), machine))};
   Anchors results = claim_results(module.graph);
   const std::vector<ir::Value> nodes = ir::topological_order(module.graph);
   house_ports(source, module);
   module.limits = limits_of(nodes, settings.batch);
+  module.limits.min_batch = limits_of(ir::topological_order(simple), settings.batch).min_batch;
 
   Anchors anchors = choose_anchors(nodes, std::move(results), settings.most_buffers / 2, settings.fuse);
   module.groups = order(fuse(nodes, anchors, settings.most_buffers, settings.fuse), module.graph.updates, anchors);

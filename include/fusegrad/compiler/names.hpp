@@ -53,7 +53,7 @@ class TensorNames {
     }
   }
 
-  const std::string& operator()(Tensor tensor) const { return names_.at(tensor); }
+  const std::string& operator()(Tensor tensor) const { return names_.at(storage_of(tensor)); }
 
  private:
   NodeMap<std::string> names_;
@@ -76,7 +76,8 @@ inline std::string name_of(const Task& task) {
     const auto* state = value.tensor() != nullptr ? value.tensor()->as<ir::op::State>() : nullptr;
     if (state != nullptr && owner.empty()) owner = as_word(state->cell->name.substr(0, state->cell->name.rfind('.')));
     updates = updates || value.updates_state();
-    const bool notable = value.is<tile::Dot, tile::Reduce, tile::Check>() || (value.is<tile::Map>() && !updates);
+    const bool notable = value.is<tile::Dot, tile::Reduce, tile::Scan, tile::Accumulate, tile::Check>() ||
+                         (value.is<tile::Map>() && !updates);
     if (notable && std::ranges::find(words, operation_name(value)) == words.end())
       words.push_back(operation_name(value));
   }

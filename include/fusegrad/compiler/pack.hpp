@@ -11,6 +11,11 @@ struct Kernel {
   std::vector<Task> tasks{};
   std::vector<Tensor> tensors{};  ///< All that the tasks load and store, in order of first use.
 
+  template <std::predicate<const Instruction&> Test>
+  [[nodiscard]] bool any_value(Test test) const {
+    return std::ranges::any_of(tasks, [&](const Task& task) { return std::ranges::any_of(task.values, test); });
+  }
+
   void add(Task task) {
     for (const Instruction& value : task.values) {
       const Tensor tensor = value.tensor();

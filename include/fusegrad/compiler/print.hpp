@@ -36,7 +36,7 @@ inline std::vector<std::string> describe(const Task& task, const TensorNames& na
   std::vector<std::string> lines;
   for (ValueId id = 0; id < task.values.size(); ++id) {
     const Instruction& value = task.values[id];
-    if (!value.is<tile::Store, tile::Check>()) continue;
+    if (!value.writes() && !value.is<tile::Check>()) continue;
     std::string text;
     for (int depth = 6; text.empty() || (text.size() > longest && depth > 0); --depth) {
       text = formula(task, value.is<tile::Store>() ? value.operands[0] : id, names, depth);

@@ -26,6 +26,14 @@ ir::Graph rewrite(ir::Graph graph, Rule rule) {
   return graph;
 }
 
+/// A leaf stays itself.
+inline ir::Value with_operands(const ir::Value& old, std::vector<ir::Value> operands) {
+  return operands.empty() ? old : ir::make(old->operation, std::move(operands), old->type);
+}
+
+/// Whether each result depends on many elements along an axis.
+inline bool is_sum(const ir::Node& node) { return node.is<ir::op::Reduce, ir::op::Matmul, ir::op::Cumsum>(); }
+
 inline bool is_view(const ir::Node& node) {
   return node.is<ir::op::Reshape, ir::op::Transpose, ir::op::Broadcast, ir::op::Slice, ir::op::Flip>();
 }

@@ -1,4 +1,4 @@
-// Turns a group into a tile program under the map, row or contraction schedule.
+// Turns a group into a tile program under its schedule.
 #pragma once
 
 #include <fusegrad/compiler/fuse.hpp>
@@ -52,7 +52,7 @@ inline void form_passes(Task& task) {
     const Instruction& value = task.values[id];
     for (const ValueId operand : value.operands) ready[id] = std::max(ready[id], ready[operand]);
     const bool sums = value.is<tile::Reduce, tile::Dot>();
-    if (!sums && !value.is<tile::Store, tile::Check>()) continue;
+    if (!sums && !value.writes() && !value.is<tile::Scan, tile::Check>()) continue;
     if (!sums && !value.axes.contains(Axis::depth)) {
       task.finish.push_back(id);
       continue;

@@ -168,6 +168,21 @@ class Simplifier {
     return x->shape() == node.shape() ? x : Value();
   }
 
+  static Value reduce(const ir::op::Cumsum& op, const ir::Node& node) {
+    return node.shape()[op.axis] == 1 ? node.operands[0] : Value();
+  }
+
+  Value reduce(const ir::op::Gather& /*op*/, const ir::Node& node) {
+    const Value& x = node.operands[0];
+    return is_constant(x) ? constant(value_of(x), node.type) : x->count() == 0 ? constant(0.0, node.type) : Value();
+  }
+
+  Value reduce(const ir::op::Scatter& op, const ir::Node& node) {
+    const Value& x = node.operands[1];
+    if (x->count() == 0) return constant(ir::identity_of(op.kind, node.element()), node.type);
+    return node.shape()[op.axis] == 1 ? remake(ir::reduce(op.kind, x, {op.axis})) : Value();
+  }
+
   /// A product with a vector reuses nothing, so it is better off with the schedules for elementwise work and sums.
   Value reduce(const ir::op::Matmul& /*op*/, const ir::Node& node) {
     const Value& a = node.operands[0];

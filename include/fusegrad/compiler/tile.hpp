@@ -19,8 +19,12 @@ using ValueId = std::size_t;
 /// A tensor in global memory: a leaf, or a node that one task computes for others.
 using Tensor = const ir::Node*;
 
+/// A scatter works in the buffer of its third operand.
+inline Tensor storage_of(Tensor tensor) { return tensor->is<ir::op::Scatter>() ? tensor->operands[2].get() : tensor; }
+
 namespace tile {
 
+using ir::op::Bitcast;
 using ir::op::Cast;
 using ir::op::Constant;
 using ir::op::Map;
@@ -30,6 +34,10 @@ using ir::op::SizeOf;
 /// An index as a number.
 struct Position {
   Index index;
+};
+/// A number as an index, held within [0, size). An instruction's operands end with those that its index uses.
+struct Offset {
+  Index index;  ///< The `data` atom that stands for it.
 };
 struct Load {
   Tensor tensor;
@@ -41,9 +49,18 @@ struct Reduce {
 };
 /// Sums along the depth the products of a tile of rows and a tile of columns.
 struct Dot {};
+/// The running sum of its operand along the depth.
+struct Scan {};
 struct Store {
   Tensor tensor;
   Index index;
+  const ir::Node* anchor;  ///< Not the tensor, if that is state.
+};
+/// Folds its operand into memory, atomically.
+struct Accumulate {
+  Tensor tensor;
+  Index index;
+  ir::Reduction kind;
 };
 /// Reports an operand outside [0, limit).
 struct Check {
@@ -51,7 +68,8 @@ struct Check {
   Size limit;
 };
 
-using Operation = std::variant<Constant, SizeOf, Position, Load, Map, Select, Cast, Reduce, Dot, Store, Check>;
+using Operation = std::variant<Constant, SizeOf, Position, Offset, Load, Map, Select, Cast, Bitcast, Reduce, Dot, Scan,
+                               Store, Accumulate, Check>;
 
 }  // namespace tile
 
@@ -72,14 +90,23 @@ struct Instruction {
 
   /// Null for the operations that have none.
   [[nodiscard]] const Index* index() const {
-    if (const auto* position = as<tile::Position>()) return &position->index;
-    if (const auto* load = as<tile::Load>()) return &load->index;
-    return is<tile::Store>() ? &as<tile::Store>()->index : nullptr;
+    return std::visit(
+        [](const auto& op) -> const Index* {
+          if constexpr (requires { op.index; }) return &op.index;
+          return nullptr;
+        },
+        operation);
   }
+  /// The one whose buffer is used, if any.
   [[nodiscard]] Tensor tensor() const {
-    if (const auto* load = as<tile::Load>()) return load->tensor;
-    return is<tile::Store>() ? as<tile::Store>()->tensor : nullptr;
+    return std::visit(
+        [](const auto& op) -> Tensor {
+          if constexpr (requires { op.tensor; }) return storage_of(op.tensor);
+          return nullptr;
+        },
+        operation);
   }
+  [[nodiscard]] bool writes() const { return is<tile::Store, tile::Accumulate>(); }
   [[nodiscard]] bool updates_state() const { return is<tile::Store>() && tensor()->is<ir::op::State>(); }
 };
 
@@ -123,6 +150,11 @@ std::string to_string(const tile::Operation& operation, const Namer& name) {
           [](const tile::Position& op) { return fmt::format("position<{}>", to_code(op.index)); },
           [&](const tile::Load& op) { return fmt::format("load<{}[{}]>", name(op.tensor), to_code(op.index)); },
           [](const tile::Reduce& op) { return std::string(ir::name_of(op.kind)); },
+          [](const tile::Offset&) { return std::string("offset"); },
+          [](const tile::Scan&) { return std::string("cumsum"); },
+          [&](const tile::Accumulate& op) {
+            return fmt::format("scatter<{} into {}[{}]>", ir::name_of(op.kind), name(op.tensor), to_code(op.index));
+          },
           [](const tile::Dot&) { return std::string("dot"); },
           [&](const tile::Store& op) { return fmt::format("store<{}[{}]>", name(op.tensor), to_code(op.index)); },
           [](const tile::Check& op) { return fmt::format("check<below {}>", to_code(op.limit)); },

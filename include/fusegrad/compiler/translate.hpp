@@ -11,13 +11,17 @@
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
 /// Where a task over `domain` holds an anchor's element: once for each result, or in a row task at every depth.
+/// For a scatter, it is the element that it adds.
 inline std::optional<Index> place_of(const ir::Node& anchor, const Domain& domain) {
   using enum Axis;
-  const bool sums = anchor.is<ir::op::Reduce, ir::op::Matmul>();
-  if (!sums && domain.schedule == Schedule::row && anchor.count() == domain.rows * domain.depth * domain.columns) {
+  const Domain own = domain_of(anchor);
+  const bool sweeps = domain.schedule == Schedule::row || domain.schedule == Schedule::scan;
+  if (own.schedule == Schedule::scan
+          ? own == domain
+          : !is_sum(anchor) && sweeps && own.columns == domain.rows * domain.depth * domain.columns) {
     return domain.position({row, depth, column});
   }
-  const bool fits = sums ? domain_of(anchor) == domain : domain.parts == 1 && anchor.count() == domain.results();
+  const bool fits = is_sum(anchor) ? own == domain : domain.parts == 1 && own.columns == domain.results();
   return fits ? std::optional(domain.position({part, slice, row, column})) : std::nullopt;
 }
 
@@ -35,7 +39,8 @@ class Translator {
   }
 
   void store(const ir::Node& anchor, Tensor to) {
-    add({tile::Store{to, place(anchor)}, {defined_.at(&anchor)}, anchor.element()});
+    if (anchor.is<ir::op::Scatter>()) return;
+    add({tile::Store{to, place(anchor), &anchor}, {defined_.at(&anchor)}, anchor.element()});
   }
 
   [[nodiscard]] const Task& task() const { return task_; }
@@ -59,6 +64,19 @@ class Translator {
     if (anchor.is<ir::op::Matmul>()) {
       return add(
           {tile::Dot{}, {operand(0, {slice, row, depth}), operand(1, {slice, depth, column})}, anchor.element()});
+    }
+    if (const auto* cumsum = anchor.as<ir::op::Cumsum>()) {
+      const ValueId running = add({tile::Scan{}, {operand(0, {row, depth, column})}, anchor.element(), AxisSet(depth)});
+      if (cumsum->parts == 1) return running;
+      return add({tile::Map{ir::definition_of(ir::Arithmetic::add)},
+                  {running, operand(1, {part, row, column})},
+                  anchor.element()});
+    }
+    if (const auto* scatter = anchor.as<ir::op::Scatter>()) {
+      Coordinates at = unflatten(place(anchor), anchor.operands[0]->shape());
+      const ValueId term = read(*anchor.operands[1], at);
+      at[scatter->axis] = as_index(read(*anchor.operands[0], at), anchor.shape()[scatter->axis]);
+      return add({tile::Accumulate{&anchor, flatten(at, anchor.shape()), scatter->kind}, {term}, anchor.element()});
     }
     return expand(anchor, unflatten(place(anchor), anchor.shape()));
   }
@@ -106,7 +124,11 @@ class Translator {
               return read(source(), at);
             },
             [&](const ir::op::Flip& op) {
-              at[op.axis] = mirrored(at[op.axis], node.shape()[op.axis].factor());
+              at[op.axis] = mirrored(at[op.axis], node.shape()[op.axis]);
+              return read(source(), at);
+            },
+            [&](const ir::op::Gather& op) {
+              at[op.axis] = as_index(read(*node.operands[1], at), source().shape()[op.axis]);
               return read(source(), at);
             },
             [](const auto&) -> ValueId { detail::internal_error("this node cannot be computed in place"); },
@@ -140,8 +162,35 @@ class Translator {
     return *result;
   }
 
+  Index as_index(ValueId value, Size size) {
+    if (size == 1) return {};
+    const auto [known, fresh] = offsets_.try_emplace({value, size});
+    if (!fresh) return known->second;
+    Atom atom{.kind = Atom::Kind::data, .size = size, .start = std::ssize(task_.values), .extent = size};
+    for (const ValueId id : task_.needs(std::array{value}, [](ValueId) { return false; })) {
+      const Instruction& source = task_.values[id];
+      if (source.is<tile::Reduce, tile::Dot, tile::Scan>()) {
+        atom.sources = {task_.domain[Axis::row], task_.domain[Axis::column]};
+        if (task_.values[value].axes.contains(Axis::depth)) atom.sources.push_back(task_.domain[Axis::depth]);
+        break;
+      }
+      if (source.index() != nullptr) atom.sources.push_back(*source.index());
+    }
+    known->second = make_index(std::move(atom));
+    task_.values.push_back({tile::Offset{known->second}, {value}, ElementType::int64, task_.values[value].axes});
+    return known->second;
+  }
+
+  static void add_offsets(const Index& index, std::vector<ValueId>& operands) {
+    for (const Term& term : index.terms) {
+      if (term.atom->kind == Atom::Kind::data) operands.push_back(static_cast<ValueId>(term.atom->start));
+      add_offsets(term.atom->operand, operands);
+    }
+  }
+
   /// Equal instructions are one value.
   ValueId add(Instruction instruction) {
+    if (const Index* index = instruction.index()) add_offsets(*index, instruction.operands);
     std::string key = to_string(instruction.operation, [](Tensor tensor) { return fmt::ptr(tensor); });
     if (const auto* map = instruction.as<tile::Map>()) key += fmt::format("{}", fmt::ptr(map->function.get()));
     if (const auto* check = instruction.as<tile::Check>()) key += fmt::format("{}", fmt::ptr(check->check));
@@ -161,6 +210,7 @@ class Translator {
   Task task_;
   NodeMap<ValueId> defined_;
   std::map<std::pair<const ir::Node*, std::string>, ValueId> seen_;
+  std::map<std::pair<ValueId, Size>, Index> offsets_;
   std::unordered_map<std::string, ValueId> numbers_;
 };
 
@@ -171,6 +221,7 @@ inline std::vector<tile::Load> loads_of(const ir::Node& anchor, const Domain& do
   std::vector<tile::Load> loads;
   for (const Instruction& value : translator.task().values) {
     if (const auto* load = value.as<tile::Load>()) loads.push_back(*load);
+    if (value.is<tile::Accumulate>()) loads.push_back({value.tensor(), *value.index()});
   }
   return loads;
 }

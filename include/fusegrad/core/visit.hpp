@@ -28,6 +28,8 @@ decltype(auto) visit_element(ElementType type, const Visitor& visitor) {
     case ElementType::int64: return visitor(std::int64_t{});
     case ElementType::float32: return visitor(float{});
     case ElementType::float64: return visitor(double{});
+    case ElementType::float16: return visitor(Float16{});
+    case ElementType::bfloat16: return visitor(BFloat16{});
   }
   internal_error("unknown element type");
 }

@@ -63,6 +63,13 @@ inline std::vector<std::size_t> axes_of(const Value& x) {
   return axes;
 }
 
+inline void require_indices(std::string_view name, const Value& indices) {
+  if (!is_real(indices->element()) && indices->element() != ElementType::boolean) return;
+  throw Error(ErrorCode::type_mismatch, fmt::format("{} must be integers, not {}", name, to_string(indices->type)));
+}
+
+inline Value as_float(const Value& x) { return cast(x, ElementType::float32); }
+
 template <Element T>
 T saturate(double value) {
   using Limits = std::numeric_limits<T>;
@@ -77,7 +84,7 @@ FUSEGRAD_FUNC Scalar convert(Scalar value, ElementType to) {
   return detail::visit_element(to, [&]<Element T>(T) {
     return std::visit(
         []<class From>(From from) -> Scalar {
-          if constexpr (std::floating_point<T>) {
+          if constexpr (!std::integral<T>) {
             return static_cast<double>(static_cast<T>(from));
           } else if constexpr (std::floating_point<From> && !std::same_as<T, bool>) {
             return static_cast<std::int64_t>(rules::saturate<T>(from));
@@ -121,6 +128,11 @@ FUSEGRAD_FUNC Value map(std::shared_ptr<const Elementwise> function, std::vector
   if ((is_real(element) ? function->opencl_real : function->opencl_integer).empty()) {
     throw Error(ErrorCode::type_mismatch, fmt::format("{}: not defined for {}", function->name, name_of(element)));
   }
+  if (is_short_real(element)) {
+    std::ranges::transform(operands, operands.begin(), rules::as_float);
+    const Value result = map(function, std::move(operands));
+    return function->predicate ? result : cast(result, element);
+  }
   TensorType type{rules::broadcast_together(function->name, operands),
                   function->predicate ? ElementType::boolean : element};
   return make(op::Map{std::move(function)}, std::move(operands), std::move(type));
@@ -137,6 +149,14 @@ FUSEGRAD_FUNC Value select(const Value& condition, const Value& yes, const Value
 }
 
 FUSEGRAD_FUNC Value cast(const Value& x, ElementType element) { return make(op::Cast{}, {x}, {x->shape(), element}); }
+
+FUSEGRAD_FUNC Value bitcast(const Value& x, ElementType element) {
+  if (bytes_of(element) < 4 || bytes_of(element) != bytes_of(x->element())) {
+    throw Error(ErrorCode::type_mismatch,
+                fmt::format("bitcast: {} cannot be read as {}", to_string(x->type), name_of(element)));
+  }
+  return make(op::Bitcast{}, {x}, {x->shape(), element});
+}
 
 FUSEGRAD_FUNC Value reshape(const Value& x, Dims shape) {
   if (element_count(shape) != x->count()) {
@@ -184,7 +204,7 @@ FUSEGRAD_FUNC Value slice(const Value& x, std::size_t axis, std::int64_t start, 
 }
 
 FUSEGRAD_FUNC Value flip(const Value& x, std::size_t axis) {
-  rules::fixed_axis_size("flip", x, axis);
+  rules::axis_size("flip", x, axis);
   return make(op::Flip{axis}, {x}, x->type);
 }
 
@@ -206,13 +226,14 @@ FUSEGRAD_FUNC Value concat(std::vector<Value> pieces, std::size_t axis) {
 }
 
 FUSEGRAD_FUNC Value reduce(Reduction kind, const Value& x, std::vector<std::size_t> axes) {
+  if (is_short_real(x->element())) return cast(reduce(kind, rules::as_float(x), std::move(axes)), x->element());
   std::ranges::sort(axes);
   if (std::ranges::adjacent_find(axes) != axes.end()) {
     rules::wrong_shape(fmt::format("{}: the axes {} name one twice", name_of(kind), axes));
   }
   Dims shape = x->shape();
   for (const std::size_t axis : axes) {
-    if (rules::axis_size(name_of(kind), x, axis) == 0 && (kind == Reduction::max || kind == Reduction::min)) {
+    if (rules::axis_size(name_of(kind), x, axis) == 0 && needs_an_element(kind)) {
       rules::wrong_shape(fmt::format("{}: axis {} of {} is empty", name_of(kind), axis, to_string(x->shape())));
     }
     shape[axis] = 1;
@@ -235,6 +256,7 @@ FUSEGRAD_FUNC Value matmul(const Value& a, const Value& b) {
                  fmt::format("matmul: {}: {} times {}", why, to_string(a->shape()), to_string(b->shape())));
   };
   rules::same_element("matmul", a, b);
+  if (is_short_real(a->element())) return cast(matmul(rules::as_float(a), rules::as_float(b)), a->element());
   if (a->rank() < 2 || b->rank() < 2) throw refuse("an operand has fewer than two axes");
   const Size rows = a->shape()[a->rank() - 2];
   const Size depth = a->shape().back();
@@ -255,6 +277,42 @@ FUSEGRAD_FUNC Value matmul(const Value& a, const Value& b) {
   }
   return make(op::Matmul{}, {broadcast(a, matrices(rows, depth)), broadcast(b, matrices(depth, columns))},
               {matrices(rows, columns), a->element()});
+}
+
+FUSEGRAD_FUNC Value cumsum(const Value& x, std::size_t axis) {
+  rules::axis_size("cumsum", x, axis);
+  if (is_short_real(x->element())) return cast(cumsum(rules::as_float(x), axis), x->element());
+  return make(op::Cumsum{axis}, {x}, x->type);
+}
+
+FUSEGRAD_FUNC Value gather(const Value& x, const Value& indices, std::size_t axis) {
+  rules::require_indices("gather: the indices", indices);
+  rules::axis_size("gather", x, axis);
+  Dims shape = x->shape();
+  shape[axis] = rules::axis_size("gather", indices, axis);
+  if (shape != indices->shape()) {
+    rules::wrong_shape(fmt::format("gather: {} and the indices {} differ off axis {}", to_string(x->shape()),
+                                   to_string(indices->shape()), axis));
+  }
+  return make(op::Gather{axis}, {x, indices}, {std::move(shape), x->element()});
+}
+
+FUSEGRAD_FUNC Value scatter(Reduction kind, const Value& indices, const Value& values, std::size_t axis, Size size) {
+  rules::require_indices("scatter: the indices", indices);
+  rules::axis_size("scatter", values, axis);
+  if (indices->shape() != values->shape()) {
+    rules::wrong_shape(fmt::format("scatter: the indices are {} and the values {}", to_string(indices->shape()),
+                                   to_string(values->shape())));
+  }
+  if (kind != Reduction::sum && (kind != Reduction::max || values->element() != ElementType::int32)) {
+    throw Error(ErrorCode::unsupported, fmt::format("scatter: no {} of {}", name_of(kind), name_of(values->element())));
+  }
+  if (is_short_real(values->element())) {
+    return cast(scatter(kind, indices, rules::as_float(values), axis, size), values->element());
+  }
+  TensorType type = values->type;
+  type.shape[axis] = size;
+  return make(op::Scatter{kind, axis}, {indices, values}, std::move(type));
 }
 
 FUSEGRAD_FUNC Value check(const Value& x, Size limit, std::string what) {

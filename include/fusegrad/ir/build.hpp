@@ -1,4 +1,5 @@
 // Makes nodes, and checks their shapes and element types. A broken rule throws an Error that shows the operands.
+// Arithmetic on 16-bit reals becomes arithmetic on floats between casts.
 #pragma once
 
 #include <fusegrad/ir/node.hpp>
@@ -17,6 +18,8 @@ FUSEGRAD_FUNC Value size_of(Size size, ElementType element);
 FUSEGRAD_FUNC Value map(std::shared_ptr<const Elementwise> function, std::vector<Value> operands);
 FUSEGRAD_FUNC Value select(const Value& condition, const Value& yes, const Value& no);
 FUSEGRAD_FUNC Value cast(const Value& x, ElementType element);
+/// Between types of 4 or of 8 bytes.
+FUSEGRAD_FUNC Value bitcast(const Value& x, ElementType element);
 
 FUSEGRAD_FUNC Value reshape(const Value& x, Dims shape);
 FUSEGRAD_FUNC Value transpose(const Value& x, std::vector<std::size_t> order);
@@ -24,15 +27,21 @@ FUSEGRAD_FUNC Value transpose(const Value& x, std::vector<std::size_t> order);
 FUSEGRAD_FUNC Value transpose(const Value& x);
 /// Adds leading axes as needed. Returns `x` itself if it has the shape.
 FUSEGRAD_FUNC Value broadcast(const Value& x, const Dims& shape);
-/// The axis of these three must not depend on the batch.
-FUSEGRAD_FUNC Value slice(const Value& x, std::size_t axis, std::int64_t start, std::int64_t count);
 FUSEGRAD_FUNC Value flip(const Value& x, std::size_t axis);
+/// The axis of these two must not depend on the batch.
+FUSEGRAD_FUNC Value slice(const Value& x, std::size_t axis, std::int64_t start, std::int64_t count);
 FUSEGRAD_FUNC Value concat(std::vector<Value> pieces, std::size_t axis);
 
 /// Any set of axes. They stay in the result with size 1.
 FUSEGRAD_FUNC Value reduce(Reduction kind, const Value& x, std::vector<std::size_t> axes);
 /// Operands have two axes or more, and their leading axes broadcast.
 FUSEGRAD_FUNC Value matmul(const Value& a, const Value& b);
+FUSEGRAD_FUNC Value cumsum(const Value& x, std::size_t axis);
+
+/// `indices` has the shape of `x` off the axis, and gives the result its own. Neither of these two checks their range.
+FUSEGRAD_FUNC Value gather(const Value& x, const Value& indices, std::size_t axis);
+/// The result is shaped like `values`, but with `size` along the axis. `kind` is `sum`, or `max` for `int32`.
+FUSEGRAD_FUNC Value scatter(Reduction kind, const Value& indices, const Value& values, std::size_t axis, Size size);
 
 /// `what` opens the error message, as in "cross_entropy: label".
 FUSEGRAD_FUNC Value check(const Value& x, Size limit, std::string what);

@@ -75,7 +75,7 @@ FUSEGRAD_FUNC void validate(const Graph& graph) {
 }
 
 FUSEGRAD_FUNC std::string_view name_of(Reduction kind) {
-  constexpr std::array<std::string_view, 4> names{"sum", "prod", "max", "min"};
+  constexpr std::array<std::string_view, 5> names{"sum", "prod", "max", "min", "median"};
   return names.at(static_cast<std::size_t>(kind));
 }
 
@@ -97,6 +97,7 @@ FUSEGRAD_FUNC std::string to_string(const Operation& operation) {
           [](const op::Map& map) { return map.function->name; },
           [](const op::Select&) { return Text("select"); },
           [](const op::Cast&) { return Text("cast"); },
+          [](const op::Bitcast&) { return Text("bitcast"); },
           [](const op::Reshape&) { return Text("reshape"); },
           [](const op::Transpose& transpose) { return fmt::format("transpose<{}>", fmt::join(transpose.order, ", ")); },
           [](const op::Broadcast&) { return Text("broadcast"); },
@@ -108,6 +109,11 @@ FUSEGRAD_FUNC std::string to_string(const Operation& operation) {
                                in_parts(reduce.parts));
           },
           [&](const op::Matmul& matmul) { return "matmul" + in_parts(matmul.parts); },
+          [&](const op::Cumsum& sum) { return fmt::format("cumsum<axis {}>{}", sum.axis, in_parts(sum.parts)); },
+          [](const op::Gather& gather) { return fmt::format("gather<axis {}>", gather.axis); },
+          [](const op::Scatter& scatter) {
+            return fmt::format("scatter<{} along axis {}>", name_of(scatter.kind), scatter.axis);
+          },
           [](const op::Check& check) { return fmt::format("check<{} below {}>", check.what, to_string(check.limit)); },
           [](const op::Custom& custom) { return fmt::format("custom<{}>", custom.name); },
       },

@@ -51,7 +51,8 @@ struct Chain {
 struct Elementwise {
   std::string name;
   /// An OpenCL C expression in `{0}`, `{1}`..., valid for scalars and vectors. `{T}` is the operands' type and `{U}`
-  /// the unsigned type of its width. Empty if the function does not take such operands. Booleans are 0 or 1.
+  /// the unsigned type of its width; `{N}` is the number of lanes, or nothing. Empty if the function does not take such
+  /// operands. Booleans are 0 or 1.
   std::string opencl_real{};
   std::string opencl_integer{};
   /// The same on the host. The caller wraps an integer result to its element type.
@@ -66,7 +67,18 @@ struct Elementwise {
   bool cheap = false;
 };
 
-enum class Reduction : std::uint8_t { sum, prod, max, min };
+enum class Reduction : std::uint8_t {
+  sum,
+  prod,
+  max,
+  min,
+  median,  ///< The lower of two middle values; NaN if there is one.
+};
+
+constexpr bool needs_an_element(Reduction kind) { return kind != Reduction::sum && kind != Reduction::prod; }
+
+/// A sum in parts is shared out in stretches of a multiple of this length, as short as will cover it.
+inline constexpr std::int64_t share_unit = 32;
 
 /// The primitives. ir/build.hpp has their shape rules.
 namespace op {
@@ -95,6 +107,8 @@ struct Map {
 struct Select {};
 /// Reals go to integers towards zero, saturating, with NaN as 0. Integers wrap. Whatever is not 0 is true.
 struct Cast {};
+/// The same bits as another type of their size.
+struct Bitcast {};
 
 struct Reshape {};
 /// Axis i of the result is axis `order[i]` of the operand.
@@ -127,6 +141,24 @@ struct Matmul {
   std::int64_t parts = 1;
 };
 
+/// Running sums that include each element. With several parts each share starts from zero, and a second operand, shaped
+/// like the result of such a Reduce, is added to it.
+struct Cumsum {
+  std::size_t axis;
+  std::int64_t parts = 1;
+};
+
+/// Operands: a tensor, and for each element of the result its position along the axis. Positions outside the axis are
+/// taken as some position inside it, here and in Scatter: a Check reports them.
+struct Gather {
+  std::size_t axis;
+};
+/// Operands: positions along the result's axis, and values of the same shape, which are reduced at those positions.
+struct Scatter {
+  Reduction kind;
+  std::size_t axis;
+};
+
 /// Its operand, whose elements must lie in [0, limit) or the step fails. Never simplified away.
 struct Check {
   std::string what;
@@ -142,8 +174,8 @@ struct Custom {
 }  // namespace op
 
 using Operation = std::variant<op::Input, op::State, op::Constant, op::Iota, op::SizeOf, op::Map, op::Select, op::Cast,
-                               op::Reshape, op::Transpose, op::Broadcast, op::Slice, op::Flip, op::Concat, op::Reduce,
-                               op::Matmul, op::Check, op::Custom>;
+                               op::Bitcast, op::Reshape, op::Transpose, op::Broadcast, op::Slice, op::Flip, op::Concat,
+                               op::Reduce, op::Matmul, op::Cumsum, op::Gather, op::Scatter, op::Check, op::Custom>;
 
 struct Node {
   FUSEGRAD_FUNC Node(Operation what, std::vector<Value> from, TensorType result);

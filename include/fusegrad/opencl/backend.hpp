@@ -57,9 +57,9 @@ class Backend : public compiler::Machine {
   std::int64_t batch_;
 };
 
-/// The axis along which a sweep's elements are neighbours in memory.
+/// The axis along which a sweep has vectors.
 inline Axis fast_axis(const Domain& domain) {
-  return domain.columns == 1 && domain.depth != 1 ? Axis::depth : Axis::column;
+  return domain.columns == 1 && domain.schedule == Schedule::row ? Axis::depth : Axis::column;
 }
 
 /// One side of a contraction.

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <fusegrad/opencl/cpu_contraction.hpp>
+#include <fusegrad/opencl/scan.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::opencl {
 
@@ -20,8 +21,8 @@ class CpuBackend final : public Backend {
     const Extents size = extents(domain);
     const std::int64_t results = size.copies * size.rows * size.columns;
     // Cutting a small product along its rows or columns would pack the other factor again for each piece.
-    const std::int64_t tiles = domain.schedule == Schedule::row ? size.tiles(tiling(domain, element).tile)
-                                                                : size.tiles({.rows = 128, .columns = 128});
+    const std::int64_t tiles = domain.schedule != Schedule::contraction ? size.tiles(tiling(domain, element).tile)
+                                                                        : size.tiles({.rows = 128, .columns = 128});
     const std::int64_t most = std::min(size.depth / least_terms, results * size.depth / least_work);
     return std::max<std::int64_t>(std::min(target().compute_units / tiles, most), 1);
   }
@@ -44,7 +45,7 @@ class CpuBackend final : public Backend {
     loop(Axis::row, 1, [&](Run) {
       loop(Axis::column, task.tiling.vector, [&](Run run) {
         Scope scope(kernel, task, run);
-        PassWriter(scope, {}).write();
+        write_sweep(scope, {});
       });
     });
   }

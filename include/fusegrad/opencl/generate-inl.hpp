@@ -2,6 +2,7 @@
 
 #include <fusegrad/compiler/module.hpp>
 #include <fusegrad/compiler/print.hpp>
+#include <fusegrad/compiler/trace.hpp>
 #include <fusegrad/opencl/cpu.hpp>
 #include <fusegrad/opencl/generate.hpp>
 #include <fusegrad/opencl/kernel.hpp>
@@ -29,13 +30,30 @@ inline compiler::Settings settings_for(const Target& target, const CompileOption
           .fuse = options.fuse};
 }
 
-inline bool needs_double(const compiler::Module& module) {
-  return std::ranges::any_of(module.kernels, [](const compiler::Kernel& kernel) {
-    return std::ranges::any_of(kernel.tasks, [](const Task& task) {
-      return std::ranges::find(task.values, ElementType::float64, &Instruction::element) != task.values.end();
-    });
-  });
+inline compiler::Module module_of(const ir::Graph& graph, const Target& target, const CompileOptions& options) {
+  const compiler::Settings settings = settings_for(target, options);
+  return compiler::compile(graph, *make_backend(target, settings.batch, options.precision), settings);
 }
+
+template <std::predicate<const Instruction&> Test>
+bool any_value(const compiler::Module& module, Test test) {
+  return std::ranges::any_of(module.kernels, [&](const compiler::Kernel& kernel) { return kernel.any_value(test); });
+}
+
+inline bool needs_double(const compiler::Module& module) {
+  return any_value(module, [](const Instruction& value) { return value.element == ElementType::float64; });
+}
+
+/// Without 64-bit atomics, whoever makes the low word overflow carries into the high one.
+inline constexpr std::string_view add_long = R"(#ifdef cl_khr_int64_base_atomics
+#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable
+#define add_long atom_add
+#else
+static inline void add_long(__global long* total, long term) {
+  const uint low = term, before = atomic_add((__global uint*)total, low);
+  atomic_add((__global uint*)total + 1, (uint)(term >> 32) + (before + low < low));
+}
+#endif)";
 
 inline std::string prelude(const compiler::Module& module, const Target& target) {
   Writer out;
@@ -45,6 +63,10 @@ inline std::string prelude(const compiler::Module& module, const Target& target)
   out.line("\ntypedef {} Index;", module.limits.wide_indices ? "long" : "int");
   out.line("static inline Index least(Index a, Index b) {{ return a < b ? a : b; }}");
   out.line("static inline Index within(Index i, Index count) {{ return i < 0 ? 0 : least(i, count - 1); }}");
+  if (any_value(module,
+                [](const Instruction& x) { return x.is<tile::Accumulate>() && x.element == ElementType::int64; })) {
+    out.line("{}", add_long);
+  }
   if (!module.graph.kept.empty()) {
     const auto function =
         out.open("static inline void check_range(__global int* status, int check, long value, long limit)");
@@ -115,19 +137,26 @@ FUSEGRAD_FUNC Generated generate(const ir::Graph& graph, const Target& target, c
   return result;
 }
 
+FUSEGRAD_FUNC std::vector<compiler::KernelTrace> trace(const ir::Graph& graph, const Target& target,
+                                                       const CompileOptions& options) {
+  const compiler::Module module = module_of(graph, target, options);
+  const compiler::TensorNames names(module);
+  std::vector<compiler::KernelTrace> traces;
+  traces.reserve(module.kernels.size());
+  for (const compiler::Kernel& kernel : module.kernels) traces.push_back(compiler::trace(module, kernel, names));
+  return traces;
+}
+
 FUSEGRAD_FUNC std::string print(Stage stage, const ir::Graph& graph, const Target& target,
                                 const CompileOptions& options) {
-  const compiler::Settings settings = settings_for(target, options);
-  const auto module = [&] {
-    return compiler::compile(graph, *make_backend(target, settings.batch, options.precision), settings);
-  };
+  const auto module = [&] { return module_of(graph, target, options); };
   switch (stage) {
     case Stage::graph: return ir::to_string(graph);
     case Stage::simplified: return ir::to_string(module().graph);
     case Stage::groups: return compiler::print_groups(module());
     case Stage::tiles: return compiler::print_tiles(module());
     case Stage::source: return generate(graph, target, options).plan.source;
-    case Stage::plan: return to_string(generate(graph, target, options).plan, settings.batch);
+    case Stage::plan: return to_string(generate(graph, target, options).plan, settings_for(target, options).batch);
   }
   detail::internal_error("unknown stage");
 }

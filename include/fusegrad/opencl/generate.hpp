@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <fusegrad/compiler/trace_types.hpp>
 #include <fusegrad/core/cell.hpp>
 #include <fusegrad/ir/graph.hpp>
 #include <fusegrad/plan/plan.hpp>
@@ -25,6 +26,10 @@ struct Generated {
 /// Reads `precision`, `batch` (128 if unset) and `fuse` of the options; the others have gone into `target`. The plan's
 /// inputs and states are the graph's, in topological order, whatever the target and the options.
 FUSEGRAD_FUNC Generated generate(const ir::Graph& graph, const Target& target, const CompileOptions& options);
+
+/// One for each launch of the plan that `generate` makes of the same arguments.
+FUSEGRAD_FUNC std::vector<compiler::KernelTrace> trace(const ir::Graph& graph, const Target& target,
+                                                       const CompileOptions& options);
 
 /// What `generate` has made of the graph after one stage.
 FUSEGRAD_FUNC std::string print(Stage stage, const ir::Graph& graph, const Target& target,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <fusegrad/opencl/gpu_multiplier.hpp>
+#include <fusegrad/opencl/scan.hpp>
 #include <memory>
 
 namespace fusegrad::inline FUSEGRAD_ABI::opencl {
@@ -58,7 +59,7 @@ class GpuBackend : public Backend {
     const auto combine_all = [&](ir::Reduction kind, const Operand& variable) {
       combine(kernel, kind, variable, workers.columns, workers.depth);
     };
-    PassWriter(scope, {"worker", tests.empty() || guarded ? "" : "live", combine_all}).write();
+    write_sweep(scope, {"worker", tests.empty() || guarded ? "" : "live", combine_all});
   }
 
   void lower_contraction(KernelText& kernel, const Task& task) const final {

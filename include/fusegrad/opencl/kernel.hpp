@@ -31,27 +31,21 @@ class KernelWriter {
   }
 
  private:
-  template <std::predicate<const Instruction&> Test>
-  [[nodiscard]] bool any_value(Test test) const {
-    return std::ranges::any_of(kernel_->tasks,
-                               [&](const Task& task) { return std::ranges::any_of(task.values, test); });
-  }
-
   [[nodiscard]] std::string head(plan::Launch& launch) const {
     using Role = plan::Argument::Role;
     const compiler::Module& module = *text_.module;
     std::vector<std::string> parameters;
     for (const compiler::Tensor tensor : kernel_->tensors) {
       const bool written =
-          any_value([&](const Instruction& value) { return value.is<tile::Store>() && value.tensor() == tensor; });
+          kernel_->any_value([&](const Instruction& value) { return value.writes() && value.tensor() == tensor; });
       launch.arguments.push_back(module.homes.at(tensor));
       parameters.push_back(fmt::format("__global {}{}* restrict {}", written ? "" : "const ",
                                        stored_type_of(tensor->element()), (*text_.names)(tensor)));
     }
     Writer variables(1);
     if (!backend_->is_host()) variables.line("const int item = get_local_id(0) & {};", launch.group_size - 1);
-    const bool gated = !module.graph.kept.empty() && any_value(std::mem_fn(&Instruction::updates_state));
-    if (gated || any_value([](const Instruction& value) { return value.is<tile::Check>(); })) {
+    const bool gated = !module.graph.kept.empty() && kernel_->any_value(std::mem_fn(&Instruction::updates_state));
+    if (gated || kernel_->any_value([](const Instruction& value) { return value.is<tile::Check>(); })) {
       launch.arguments.push_back({Role::status});
       parameters.emplace_back("__global int* status");
       if (gated) variables.line("const bool healthy = status[0] == 0;");
@@ -144,7 +138,7 @@ class KernelWriter {
     }
   }
 
-  /// Parts start at multiples of the tile's depth. The last ones may be empty: they then begin and end at 0.
+  /// The last parts may be empty: they then begin and end at 0.
   void write_depth_range(const Task& task) {
     const Domain& domain = task.domain;
     const std::string depth = compiler::to_code(domain.depth);
@@ -152,7 +146,7 @@ class KernelWriter {
       if (domain.schedule != Schedule::map) text_.out.line("const Index depth_begin = 0, depth_end = {};", depth);
       return;
     }
-    const std::int64_t step = task.tiling.tile.depth;
+    constexpr std::int64_t step = ir::share_unit;
     text_.out.line("const Index share = {} * {};", tiles_along(domain.depth, step * domain.parts), step);
     text_.out.line("const Index depth_begin = part * share < {} ? part * share : 0;", depth);
     text_.out.line("const Index depth_end = part * share < {0} ? least(depth_begin + share, {0}) : 0;", depth);

@@ -50,45 +50,6 @@ class PassWriter {
   PassWriter(Scope& scope, Crew crew)
       : scope_(&scope), out_(&scope.kernel().out), task_(&scope.task()), crew_(std::move(crew)) {}
 
-  void write() {
-    for (const compiler::Pass& pass : task_->passes) write(pass);
-    scope_->prepare(task_->finish);
-    if (task_->tiling.workers.depth == 1) {
-      scope_->perform(task_->finish, crew_.live);
-      return;
-    }
-    // The whole crew may have read the state that its first worker is about to replace.
-    if (std::ranges::any_of(task_->finish, [&](ValueId id) { return task_->values[id].updates_state(); })) {
-      out_->line("barrier(CLK_GLOBAL_MEM_FENCE);");
-    }
-    scope_->perform(task_->finish, crew_.worker + " == 0" + (crew_.live.empty() ? "" : " && " + crew_.live));
-  }
-
- private:
-  /// A float sum loses digits in step with its length, so long ones add blocks of this many terms to a total, and keep
-  /// what rounding drops from that.
-  static constexpr std::int64_t block_steps = 128;
-
-  struct Accumulator {
-    ValueId id;
-    ir::Reduction kind;
-    Operand runs;  ///< Over whole runs.
-    Operand rest;  ///< Over single positions, if there are any.
-    bool blocked;
-  };
-
-  [[nodiscard]] Walk along_depth() const {
-    const Domain& domain = task_->domain;
-    const std::int64_t width = fast_axis(domain) == Axis::depth ? task_->tiling.vector : 1;
-    return {{Axis::depth, width},        "depth_begin", "depth_end", domain.depth.divisible_by(width),
-            task_->tiling.workers.depth, crew_.worker};
-  }
-
-  void declare(const Operand& variable, ir::Reduction kind) {
-    out_->line("{} {} = {};", type_of(variable.element, variable.width), variable.code,
-               literal(ir::identity_of(kind, variable.element), variable.element));
-  }
-
   void write(const compiler::Pass& pass) {
     const Walk range = along_depth();
     const std::int64_t block = block_steps * range.workers * range.run.width;
@@ -114,6 +75,44 @@ class PassWriter {
       walk_through(range, pass, sums);
     }
     for (const Accumulator& sum : sums) conclude(sum, range);
+  }
+
+  void finish() {
+    scope_->prepare(task_->finish);
+    if (task_->tiling.workers.depth == 1) {
+      scope_->perform(task_->finish, crew_.live);
+      return;
+    }
+    // The whole crew may have read the state that its first worker is about to replace.
+    if (std::ranges::any_of(task_->finish, [&](ValueId id) { return task_->values[id].updates_state(); })) {
+      out_->line("barrier(CLK_GLOBAL_MEM_FENCE);");
+    }
+    scope_->perform(task_->finish, both(crew_.worker + " == 0", crew_.live));
+  }
+
+ private:
+  /// A float sum loses digits in step with its length, so long ones add blocks of this many terms to a total, and keep
+  /// what rounding drops from that.
+  static constexpr std::int64_t block_steps = 128;
+
+  struct Accumulator {
+    ValueId id;
+    ir::Reduction kind;
+    Operand runs;  ///< Over whole runs.
+    Operand rest;  ///< Over single positions, if there are any.
+    bool blocked;
+  };
+
+  [[nodiscard]] Walk along_depth() const {
+    const Domain& domain = task_->domain;
+    const std::int64_t width = fast_axis(domain) == Axis::depth ? task_->tiling.vector : 1;
+    return {{Axis::depth, width},        "depth_begin", "depth_end", domain.depth.divisible_by(width),
+            task_->tiling.workers.depth, crew_.worker};
+  }
+
+  void declare(const Operand& variable, ir::Reduction kind) {
+    out_->line("{} {} = {};", type_of(variable.element, variable.width), variable.code,
+               literal(ir::identity_of(kind, variable.element), variable.element));
   }
 
   void walk_through(const Walk& range, const compiler::Pass& pass, std::span<const Accumulator> sums) {

@@ -67,18 +67,19 @@ class Scope {
     for (const ValueId id : operands_of(effects)) evaluate(id);
   }
 
-  /// Does the stores and checks among `effects`, where `condition` holds.
+  /// Does the writes and checks among `effects`, where `condition` holds.
   void perform(std::span<const ValueId> effects, const std::string& condition = "") {
     prepare(effects);
     for (const ValueId id : effects) {
       const Instruction& effect = task_->values[id];
       const Operand& value = known_.at(effect.operands[0]);
-      if (const auto* check = effect.as<tile::Check>()) {
+      if (const auto* sum = effect.as<tile::Accumulate>()) {
+        accumulate(*sum, value, condition);
+      } else if (const auto* check = effect.as<tile::Check>()) {
         report(*check, value);
       } else if (const auto* op = effect.as<tile::Store>()) {
         const bool gated = effect.updates_state() && !kernel_->module->graph.kept.empty();
-        const std::string test = !gated ? condition : condition.empty() ? "healthy" : condition + " && healthy";
-        kernel_->out.line("{}{};", test.empty() ? "" : "if (" + test + ") ", store(*op, value));
+        statement(both(condition, gated ? "healthy" : ""), store(*op, value));
       }
     }
   }
@@ -89,9 +90,17 @@ class Scope {
   }
 
   [[nodiscard]] std::vector<ValueId> operands_of(std::span<const ValueId> effects) const {
-    std::vector<ValueId> operands(effects.size());
-    std::ranges::transform(effects, operands.begin(), [&](ValueId id) { return task_->values[id].operands[0]; });
+    std::vector<ValueId> operands;
+    for (const ValueId id : effects) std::ranges::copy(task_->values[id].operands, std::back_inserter(operands));
     return operands;
+  }
+
+  void statement(const std::string& condition, const std::string& code) {
+    kernel_->out.line("{}{};", condition.empty() ? "" : "if (" + condition + ") ", code);
+  }
+
+  [[nodiscard]] std::string at_lane(const compiler::Index& index, std::int64_t lane) const {
+    return to_code(index, {run_.axis, run_.width, lane});
   }
 
   Operand compute(ValueId id) {
@@ -101,6 +110,13 @@ class Scope {
     std::vector<Operand> operands;
     operands.reserve(value.operands.size());
     for (const ValueId operand : value.operands) operands.push_back(known_.at(operand));
+    if (const auto* offset = value.as<tile::Offset>()) {
+      for (std::int64_t lane = 0; lane < width_of(offset->index); ++lane) {
+        kernel_->out.line("const Index {} = within({}, {});", at_lane(offset->index, lane),
+                          component(operands[0], lane), compiler::to_code(offset->index.terms[0].atom->size));
+      }
+      return {};
+    }
     const std::int64_t width = value.index() != nullptr ? width_of(*value.index())
                                : operands.empty()       ? 1
                                                         : widest(operands);
@@ -112,6 +128,9 @@ class Scope {
             [&](const tile::Map& op) { return spell_map(*op.function, operands); },
             [&](const tile::Select&) { return spell_select(operands); },
             [&](const tile::Cast&) { return spell_cast(operands[0], value.element); },
+            [&](const tile::Bitcast&) {
+              return fmt::format("as_{}({})", type_of(value.element, width), operands[0].code);
+            },
             [](const auto&) -> std::string { detail::internal_error("a sum is used before its pass"); },
         },
         value.operation);
@@ -133,7 +152,7 @@ class Scope {
                                    const compiler::Index& index) const {
     std::vector<std::string> lanes;
     for (std::int64_t lane = 0; lane < width_of(index); ++lane) {
-      lanes.push_back(fmt::format(fmt::runtime(pattern), to_code(index, {run_.axis, lane})));
+      lanes.push_back(fmt::format(fmt::runtime(pattern), at_lane(index, lane)));
     }
     return lanes.size() == 1 ? lanes[0] : fmt::format("({}{})({})", type, lanes.size(), fmt::join(lanes, ", "));
   }
@@ -157,6 +176,7 @@ class Scope {
 
   [[nodiscard]] std::string load(const tile::Load& op) const {
     const ElementType element = op.tensor->element();
+    if (element == ElementType::float16) return load_half(op);
     const std::int64_t width = width_of(op.index);
     const std::string& name = (*kernel_->names)(op.tensor);
     const std::string address = name + " + " + bracketed(op.index);
@@ -165,7 +185,26 @@ class Scope {
                              : is_aligned(op.index)
                                  ? fmt::format("*(__global const {}*)({})", stored_type_of(element, width), address)
                                  : fmt::format("vload{}(0, {})", width, address);
+    if (element == ElementType::bfloat16)
+      return fmt::format("as_float{0}(convert_uint{0}({1}) << 16)", vector_of("", width), code);
     return bytes_of(element) == 1 ? fmt::format("convert_{}({})", type_of(element, width), code) : code;
+  }
+
+  [[nodiscard]] std::string load_half(const tile::Load& op) const {
+    const std::string pointer = fmt::format("(__global const half*){}", (*kernel_->names)(op.tensor));
+    return run_.width > 1 && stride_of(op.index, run_) == compiler::Stride::contiguous
+               ? fmt::format("vload_half{}(0, {} + {})", run_.width, pointer, bracketed(op.index))
+               : gather("float", "vload_half({}, " + pointer + ")", op.index);
+  }
+
+  void accumulate(const tile::Accumulate& op, const Operand& value, const std::string& condition) {
+    const std::string_view function = op.kind == ir::Reduction::max         ? "atomic_max"
+                                      : value.element == ElementType::int64 ? "add_long"
+                                                                            : "atomic_add";
+    for (std::int64_t lane = 0; lane < run_.width; ++lane) {
+      statement(condition, fmt::format("{}(&{}[{}], {})", function, (*kernel_->names)(op.tensor),
+                                       at_lane(op.index, lane), component(value, lane)));
+    }
   }
 
   [[nodiscard]] std::string store(const tile::Store& op, const Operand& value) const {
@@ -173,6 +212,12 @@ class Scope {
     const std::string& name = (*kernel_->names)(op.tensor);
     std::string code = widened(value, run_.width);
     if (bytes_of(value.element) == 1) code = fmt::format("convert_{}({})", type, code);
+    if (value.element == ElementType::bfloat16)
+      code = fmt::format("convert_{}(as_{}({}) >> 16)", type, vector_of("uint", run_.width), code);
+    if (value.element == ElementType::float16) {
+      return fmt::format("{}({}, 0, (__global half*){} + {})", vector_of("vstore_half", run_.width), code, name,
+                         bracketed(op.index));
+    }
     if (run_.width == 1) return fmt::format("{}[{}] = {}", name, to_code(op.index), code);
     if (stride_of(op.index, run_) != compiler::Stride::contiguous) detail::internal_error("a vector store has gaps");
     return is_aligned(op.index) ? fmt::format("*(__global {}*)({} + {}) = {}", type, name, bracketed(op.index), code)

@@ -21,13 +21,15 @@ inline std::string vector_of(std::string_view scalar, std::int64_t width) {
   return width == 1 ? std::string(scalar) : fmt::format("{}{}", scalar, width);
 }
 
-/// In registers, a boolean is an int that is 0 or 1, and a byte is a uint below 256.
+/// In registers, a boolean is an int that is 0 or 1, a byte is a uint below 256, and a 16-bit real is a float.
 inline std::string type_of(ElementType element, std::int64_t width = 1) {
-  constexpr std::array<std::string_view, 7> names{"int", "uint", "int", "uint", "long", "float", "double"};
+  constexpr std::array<std::string_view, 9> names{"int",   "uint",   "int",   "uint", "long",
+                                                  "float", "double", "float", "float"};
   return vector_of(names.at(static_cast<std::size_t>(element)), width);
 }
 
 inline std::string stored_type_of(ElementType element, std::int64_t width = 1) {
+  if (is_short_real(element)) return vector_of("ushort", width);
   return bytes_of(element) == 1 ? vector_of("uchar", width) : type_of(element, width);
 }
 
@@ -43,7 +45,7 @@ inline std::string literal(ir::Scalar value, ElementType element) {
     return *integer < 0 ? "(" + text + ")" : text;
   }
   const double real = std::get<double>(value);
-  const bool single = element == ElementType::float32;
+  const bool single = element != ElementType::float64;
   std::string text = single ? fmt::format("{}", static_cast<float>(std::abs(real))) : fmt::format("{}", std::abs(real));
   if (std::isfinite(real)) {
     text += fmt::format("{}{}", text.find_first_of(".e") == std::string::npos ? ".0" : "", single ? "f" : "");
@@ -82,6 +84,8 @@ inline std::string spell_map(const ir::Elementwise& function, std::span<const Op
     code += rest.substr(0, open);
     if (field == 'T' || field == 'U') {
       code += field == 'T' ? type_of(element, width) : vector_of(bytes_of(element) == 8 ? "ulong" : "uint", width);
+    } else if (field == 'N') {
+      code += vector_of("", width);
     } else if (field >= '0' && field - '0' < std::ssize(operands)) {
       code += widened(operands[static_cast<std::size_t>(field - '0')], width);
     } else {
@@ -106,7 +110,25 @@ inline std::string spell_select(std::span<const Operand> operands) {
   return fmt::format("{} ? {} : {}", test, widened(operands[1], width), widened(operands[2], width));
 }
 
+/// The nearest value that a 16-bit real can hold, as a float.
+inline std::string spell_rounding(const Operand& x, ElementType to) {
+  // To bfloat16, add just under half a unit, and one more to an odd number. To half, the adder itself rounds, next to
+  // a power of two that leaves ten bits.
+  constexpr std::string_view bfloat16 =
+      "{0} != {0} ? (float{1})NAN : as_float{1}((as_uint{1}({0}) + 0x7FFFu + (as_uint{1}({0}) >> 16 & 1u)) & "
+      "0xFFFF0000u)";
+  constexpr std::string_view float16 =
+      "copysign(fabs({0}) >= 65520.0f ? (float{1})INFINITY : fabs({0}) + {2} - {2}, {0})";
+  const std::string lanes = vector_of("", x.width);
+  const std::string value =
+      x.element == ElementType::float32 ? x.code : fmt::format("convert_float{}({})", lanes, x.code);
+  const std::string power =
+      fmt::format("fmax(as_float{1}(as_uint{1}({0}) & 0x7F800000u), 0x1p-14f) * 8192", value, lanes);
+  return fmt::format(fmt::runtime(to == ElementType::bfloat16 ? bfloat16 : float16), value, lanes, power);
+}
+
 inline std::string spell_cast(const Operand& x, ElementType to) {
+  if (is_short_real(to)) return spell_rounding(x, to);
   const std::string type = type_of(to, x.width);
   if (to == ElementType::boolean) {
     return truth_of(fmt::format("{} != ({})0", x.code, type_of(x.element, x.width)), x.element, x.width);
@@ -118,6 +140,11 @@ inline std::string spell_cast(const Operand& x, ElementType to) {
   const std::string number = fmt::format("{0} == {0} ? {0} : ({1})0", x.code, type_of(x.element, x.width));
   const std::string whole = fmt::format("convert_{}_sat({})", stored_type_of(to, x.width), number);
   return to == ElementType::uint8 ? fmt::format("convert_{}({})", type, whole) : whole;
+}
+
+/// Joins two conditions, either of which may be empty.
+inline std::string both(const std::string& a, const std::string& b) {
+  return a.empty() || b.empty() ? a + b : a + " && " + b;
 }
 
 /// The number of tiles along an axis.

@@ -143,7 +143,9 @@ class StagedContraction {
     std::vector<std::string> tests = locate(factor);
     out_->line("const Index {0} = {0}0 + own, depth = {1} + k;", name_of(factor.own), depth0);
     add_edge_test(factor.own, tests);
-    if (!domain.depth.is_fixed() || !domain.depth.divisible_by(tile_.depth * domain.parts)) {
+    if (!domain.depth.is_fixed() ||
+        !domain.depth.divisible_by(domain.parts == 1 ? tile_.depth
+                                                     : std::max(tile_.depth, ir::share_unit) * domain.parts)) {
       tests.emplace_back("depth < depth_end");
     }
     if (!tests.empty()) out_->line("{}_next[i] = 0;", factor.name);

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <fusegrad/ir/graph.hpp>
+#include <fusegrad/plan/plan.hpp>
+#include <string>
+#include <vector>
+
+namespace fusegrad::inline FUSEGRAD_ABI::compiler {
+
+/// What one launch of a plan should do.
+struct KernelTrace {
+  std::vector<plan::Port> arguments;  ///< The tensors in its leading arguments; the status and the batch may follow.
+  ir::Graph graph;                    ///< Its inputs are named after arguments, and are their contents beforehand.
+  std::vector<std::size_t> written;   ///< For each of the graph's outputs, the argument that holds it afterwards.
+  std::vector<std::string> operations;
+  std::vector<std::string> formulas;  ///< A line for each result.
+};
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::compiler
