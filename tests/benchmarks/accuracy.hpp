@@ -35,10 +35,11 @@ inline fg::check::Reals values_of(const fg::AnyArray& array) {
 inline std::vector<fg::check::Reals> results_of(const fg::Executable& step, const fg::ir::Graph& graph,
                                                 const std::vector<fg::AnyArray>& outputs) {
   std::vector<fg::check::Reals> results;
+  std::vector<fg::ir::Value> states = fg::ir::topological_order(graph);  // the order of the step's cells
+  std::erase_if(states, [](const fg::ir::Value& value) { return !value->is<fg::ir::op::State>(); });
   for (const fg::ir::Update& update : graph.updates) {
-    const std::string& name = update.state->as<fg::ir::op::State>()->cell->name;
-    const fg::detail::Cell& cell = **std::ranges::find(step.cells(), name, &fg::detail::Cell::name);
-    if (holds_gradient(cell)) {
+    if (holds_gradient(*update.state->as<fg::ir::op::State>()->cell)) {
+      const fg::detail::Cell& cell = *step.cells().at(static_cast<std::size_t>(std::ranges::find(states, update.state) - states.begin()));
       results.push_back(fg::check::to_reals(fg::check::decode(fg::detail::read(cell), cell.type.element)));
     }
   }

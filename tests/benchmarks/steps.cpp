@@ -1,12 +1,13 @@
 // Times whole steps, and writes a JSON line for each. run.sh is the command to use.
 #include <CLI/CLI.hpp>
+#include <benchmark_kernels.hpp>
 #include <fusegrad/core/format.hpp>
 #include <map>
 #include <random>
 
 #include "accuracy.hpp"
+#include "stub_entries.hpp"
 #include "timing.hpp"
-#include "workloads.hpp"
 
 namespace benchmark {
 namespace {
@@ -17,6 +18,21 @@ struct Request {
   bool profile = false;
   std::optional<fg::Stage> print;
 };
+
+struct Stub : BenchmarkKernels {
+  using BenchmarkKernels::BenchmarkKernels;
+  using BenchmarkKernels::entry_point;
+};
+
+/// None if the stub does not hold the workload. A CPU computes in float at every precision.
+std::optional<fg::Executable> from_stub(const fg::Device& device, const std::string& name, bool on_gpu, fg::Precision precision) {
+  const std::vector<StubEntry> entries = stub_entries();
+  const auto found = std::ranges::find_if(entries, [&](const StubEntry& held) {
+    return held.entry.name == name && held.on_gpu == on_gpu && (!on_gpu || held.precision == precision);
+  });
+  if (found == entries.end()) return std::nullopt;
+  return Stub(device).entry_point(static_cast<std::size_t>(found - entries.begin()));
+}
 
 std::vector<fg::Binding> random_inputs(const fg::Executable& step, const Workload& workload) {
   std::mt19937 random(1);
@@ -52,14 +68,15 @@ void measure(const fg::Device& device, const Entry& entry, const Request& reques
   const Workload workload = entry.make(on_gpu);
   fg::CompileOptions options{.precision = request.precision};
   if (request.form == "fusegrad-gpu") options.target = fg::TargetKind::gpu;
-  if (request.print) {
-    options.batch = workload.batch;
+  if (request.form == "fusegrad-gpu" && !on_gpu && !request.print) return;  // it is not made for speed on a CPU
+  if (request.print) { options.batch = workload.batch;
     fmt::print("{}", fg::opencl::print(*request.print, workload.step, device.target(options), options));
     return;
   }
 
   std::optional<fg::Executable> step;
-  double first = seconds_each(device, 1, [&] { step = fg::AnyProgram(device, workload.step, options); });
+  double first = seconds_each(device, 1, [&] { step = request.form == "fusegrad-stub" ? from_stub(device, entry.name, on_gpu, request.precision) : fg::AnyProgram(device, workload.step, options); });
+  if (!step) return;
   const std::vector<fg::Binding> bindings = random_inputs(*step, workload);
   std::vector<fg::AnyArray> outputs;
   first += seconds_each(device, 1, [&] { outputs = step->run(bindings); });
@@ -90,18 +107,20 @@ int run(int argc, char** argv) {
                                                 {"tiles", tiles}, {"source", source},         {"plan", plan}};
   Request request;
   std::vector<std::string> names;
-  CLI::App app("Times whole steps");
+  bool list = false;
+CLI::App app("Times whole steps");
+app.add_flag("--list", list, "Only name the workloads");
   app.add_option("--precision", request.precision)->transform(CLI::CheckedTransformer(precisions));
-  app.add_option("--form", request.form)->check(CLI::IsMember({"fusegrad", "fusegrad-gpu"}));
+  app.add_option("--form", request.form)->check(CLI::IsMember({"fusegrad", "fusegrad-gpu", "fusegrad-stub"}));
   app.add_flag("--profile", request.profile, "Also list the time of each launch");
   app.add_option("--print", request.print, "Show a stage instead")->transform(CLI::CheckedTransformer(stages));
   app.add_option("workloads", names)->check(CLI::IsMember(known));
   CLI11_PARSE(app, argc, argv);
 
-  const fg::Device device = fg::Device::best();
   for (const Entry& entry : entries) {
-    const bool wanted = names.empty() ? !entry.neighbour : std::ranges::count(names, entry.name) > 0;
-    if (wanted) measure(device, entry, request);
+    const bool wanted = names.empty() ? !entry.by_name_only : std::ranges::count(names, entry.name) > 0;
+    if (!wanted) continue;
+ list ? fmt::print("{}\n", entry.name) : measure(fg::Device::best(), entry, request);
   }
   return 0;
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <functional>
-#include <fusegrad/fusegrad.hpp>
+#include <fusegrad/language.hpp>
 #include <string>
 #include <vector>
 
@@ -19,7 +19,7 @@ struct Workload {
 struct Entry {
   std::string name;
   std::function<Workload(bool on_gpu)> make;
-  bool neighbour = false;  ///< A variation, run only by name, that shows whether the speed holds off the usual sizes.
+  bool by_name_only = false;  ///< Such as a variation that shows whether the speed holds off the usual sizes.
 };
 
 template <int inputs, int first, int second, int classes>

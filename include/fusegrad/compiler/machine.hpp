@@ -54,6 +54,11 @@ struct Domain {
   friend bool operator==(const Domain&, const Domain&) = default;
 };
 
+/// A scatter goes through its terms, and other elementwise work through its results.
+inline const Dims& visited_shape(const ir::Node& node) {
+  return node.is<ir::op::Scatter>() ? node.operands[0]->shape() : node.shape();
+}
+
 /// The domain that a node needs when it is on its own.
 inline Domain domain_of(const ir::Node& node) {
   const auto around = [&](Schedule schedule, std::int64_t parts, std::size_t first, std::size_t last) {
@@ -75,7 +80,7 @@ inline Domain domain_of(const ir::Node& node) {
             .columns = node.shape().back(),
             .depth = left.back()};
   }
-  return {.columns = (node.is<ir::op::Scatter>() ? *node.operands[0] : node).count()};
+  return {.columns = element_count(visited_shape(node))};
 }
 
 /// A number for each of the three axes that tiles cut.

@@ -32,11 +32,11 @@ inline Task schedule_map(const Group& group, const Anchors& anchors, const Ancho
   const std::optional<std::int64_t> shortest = machine.shortest_row();
   if (!shortest || is_linear(flat)) return flat;
   for (const ir::Node* member : group.members) {
-    for (std::span shape(member->shape()); shape.size() > 1;) {
+    for (std::span shape(visited_shape(*member)); shape.size() > 1;) {
       shape = shape.subspan(1);
       const Size columns = element_count(shape);
       if (columns.is_fixed() && columns.factor() < *shortest) break;
-      Task task = translate(group, {.rows = member->count() / columns, .columns = columns}, anchors, stored);
+      Task task = translate(group, {.rows = group.domain.columns / columns, .columns = columns}, anchors, stored);
       if (is_linear(task)) return task;
     }
   }

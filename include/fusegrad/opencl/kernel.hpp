@@ -106,14 +106,10 @@ class KernelWriter {
       return;
     }
     for (std::size_t i = 0; i < count; ++i) {
-      {
-        const auto branch =
-            text_.out.open("if ({}group < end{})", i == 0 ? "" : fmt::format("group >= end{} && ", i - 1), i);
-        text_.out.line("// {}", compiler::name_of(kernel_->tasks[i]));
-        write_task(kernel_->tasks[i], i == 0 ? "group" : fmt::format("(group - end{})", i - 1));
-      }
-      // PoCL loses the guards of stores where paths with and without barriers meet, unless they meet at a barrier.
-      if (!backend_->is_host()) text_.out.barrier();
+      const auto branch =
+          i + 1 == count ? text_.out.open("else") : text_.out.open("{}if (group < end{})", i == 0 ? "" : "else ", i);
+      text_.out.line("// {}", compiler::name_of(kernel_->tasks[i]));
+      write_task(kernel_->tasks[i], i == 0 ? "group" : fmt::format("(group - end{})", i - 1));
     }
   }
 
