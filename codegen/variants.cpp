@@ -20,14 +20,15 @@ std::vector<Target> targets() {
   std::vector<Target> all;
   for (const std::int64_t width : {16, 8, 4}) {
     for (const std::int64_t local_bytes : {512 * kib, 32 * kib}) {
-      for (const std::int64_t cores : {2, 16}) all.push_back({cpu, 1, local_bytes, kib, width, cores});
+      for (const std::int64_t cores : {2, 16}) all.push_back({cpu, 1, local_bytes, kib, width, cores, false});
     }
   }
   for (const std::int64_t units : {132, 40}) all.push_back({nvidia, 1024, 48 * kib, 4 * kib, 4, units});
   all.push_back({gpu, 256, 48 * kib, kib, 4, 132});
   all.push_back({gpu, 256, 32 * kib, kib, 4, 32});
-  all.push_back({gpu, 64, 16 * kib, kib, 4, 8});
-  all.push_back({gpu, 1, kib, kib, 4, 8});
+  all.push_back({gpu, 256, 32 * kib, kib, 4, 2, false});
+  all.push_back({gpu, 64, 16 * kib, kib, 4, 8, false});
+  all.push_back({gpu, 1, kib, kib, 4, 8, false});
   return all;
 }
 

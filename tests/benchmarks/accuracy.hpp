@@ -39,7 +39,8 @@ inline std::vector<fg::check::Reals> results_of(const fg::Executable& step, cons
   std::erase_if(states, [](const fg::ir::Value& value) { return !value->is<fg::ir::op::State>(); });
   for (const fg::ir::Update& update : graph.updates) {
     if (holds_gradient(*update.state->as<fg::ir::op::State>()->cell)) {
-      const fg::detail::Cell& cell = *step.cells().at(static_cast<std::size_t>(std::ranges::find(states, update.state) - states.begin()));
+      const fg::detail::Cell& cell =
+          *step.cells().at(static_cast<std::size_t>(std::ranges::find(states, update.state) - states.begin()));
       results.push_back(fg::check::to_reals(fg::check::decode(fg::detail::read(cell), cell.type.element)));
     }
   }

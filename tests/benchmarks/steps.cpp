@@ -25,7 +25,8 @@ struct Stub : BenchmarkKernels {
 };
 
 /// None if the stub does not hold the workload. A CPU computes in float at every precision.
-std::optional<fg::Executable> from_stub(const fg::Device& device, const std::string& name, bool on_gpu, fg::Precision precision) {
+std::optional<fg::Executable> from_stub(const fg::Device& device, const std::string& name, bool on_gpu,
+                                        fg::Precision precision) {
   const std::vector<StubEntry> entries = stub_entries();
   const auto found = std::ranges::find_if(entries, [&](const StubEntry& held) {
     return held.entry.name == name && held.on_gpu == on_gpu && (!on_gpu || held.precision == precision);
@@ -69,13 +70,17 @@ void measure(const fg::Device& device, const Entry& entry, const Request& reques
   fg::CompileOptions options{.precision = request.precision};
   if (request.form == "fusegrad-gpu") options.target = fg::TargetKind::gpu;
   if (request.form == "fusegrad-gpu" && !on_gpu && !request.print) return;  // it is not made for speed on a CPU
-  if (request.print) { options.batch = workload.batch;
+  if (request.print) {
+    options.batch = workload.batch;
     fmt::print("{}", fg::opencl::print(*request.print, workload.step, device.target(options), options));
     return;
   }
 
   std::optional<fg::Executable> step;
-  double first = seconds_each(device, 1, [&] { step = request.form == "fusegrad-stub" ? from_stub(device, entry.name, on_gpu, request.precision) : fg::AnyProgram(device, workload.step, options); });
+  double first = seconds_each(device, 1, [&] {
+    step = request.form == "fusegrad-stub" ? from_stub(device, entry.name, on_gpu, request.precision)
+                                           : fg::AnyProgram(device, workload.step, options);
+  });
   if (!step) return;
   const std::vector<fg::Binding> bindings = random_inputs(*step, workload);
   std::vector<fg::AnyArray> outputs;
@@ -108,8 +113,8 @@ int run(int argc, char** argv) {
   Request request;
   std::vector<std::string> names;
   bool list = false;
-CLI::App app("Times whole steps");
-app.add_flag("--list", list, "Only name the workloads");
+  CLI::App app("Times whole steps");
+  app.add_flag("--list", list, "Only name the workloads");
   app.add_option("--precision", request.precision)->transform(CLI::CheckedTransformer(precisions));
   app.add_option("--form", request.form)->check(CLI::IsMember({"fusegrad", "fusegrad-gpu", "fusegrad-stub"}));
   app.add_flag("--profile", request.profile, "Also list the time of each launch");
@@ -120,7 +125,7 @@ app.add_flag("--list", list, "Only name the workloads");
   for (const Entry& entry : entries) {
     const bool wanted = names.empty() ? !entry.by_name_only : std::ranges::count(names, entry.name) > 0;
     if (!wanted) continue;
- list ? fmt::print("{}\n", entry.name) : measure(fg::Device::best(), entry, request);
+    list ? fmt::print("{}\n", entry.name) : measure(fg::Device::best(), entry, request);
   }
   return 0;
 }

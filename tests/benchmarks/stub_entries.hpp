@@ -16,7 +16,8 @@ inline std::vector<StubEntry> stub_entries() {
   std::vector<StubEntry> entries;
   for (const Entry& entry : workloads()) {
     if (entry.by_name_only) continue;
-    entries.insert(entries.end(), {{entry, false, fp32}, {entry, true, fp32}, {entry, true, tf32}, {entry, true, bf16}});
+    entries.insert(entries.end(),
+                   {{entry, false, fp32}, {entry, true, fp32}, {entry, true, tf32}, {entry, true, bf16}});
   }
   return entries;
 }

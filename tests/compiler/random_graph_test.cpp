@@ -31,7 +31,9 @@ class RandomGraph {
 
  private:
   std::size_t below(std::size_t limit) { return random_() % limit; }
-  std::int64_t number_below(fg::Size limit) { return static_cast<std::int64_t>(below(static_cast<std::size_t>(limit.factor()))); }
+  std::int64_t number_below(fg::Size limit) {
+    return static_cast<std::int64_t>(below(static_cast<std::size_t>(limit.factor())));
+  }
   fg::Size random_size() { return std::array<fg::Size, 10>{1, 2, 3, 4, 7, 16, 20, 33, 64, batch}.at(below(10)); }
   fg::Dims random_shape() {
     fg::Dims shape(1 + below(3));

@@ -113,6 +113,8 @@ class Machine {
   [[nodiscard]] virtual std::int64_t parts(const Domain& domain, ElementType element) const = 0;
   /// `element` is that of the sums.
   [[nodiscard]] virtual Tiling tiling(const Domain& domain, ElementType element) const = 0;
+  /// Whether such a task can be one branch of a kernel.
+  [[nodiscard]] virtual bool can_share(const Domain& domain, const Tiling& tiling) const = 0;
   /// The shortest run of columns for which a map is worth a loop of its own; none if maps should stay flat.
   [[nodiscard]] virtual std::optional<std::int64_t> shortest_row() const = 0;
 };

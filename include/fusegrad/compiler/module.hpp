@@ -80,7 +80,7 @@ inline Module compile(const ir::Graph& source, const Machine& machine, const Set
   for (auto group = module.groups.begin(); group != module.groups.end(); ++group) {
     if (std::optional<Task> task = schedule(*group, anchors, stored, machine)) level.push_back(std::move(*task));
     if (!settings.fuse || group + 1 == module.groups.end() || group[1].level != group->level) {
-      pack(std::exchange(level, {}), settings.most_buffers, settings.batch, module.kernels);
+      pack(std::exchange(level, {}), machine, settings.most_buffers, settings.batch, module.kernels);
     }
   }
   module.scratch = assign_scratch(module.kernels, settings.batch, module.homes);

@@ -35,25 +35,29 @@ inline double weight_of(const Task& task, std::int64_t batch) {
 }
 
 /// Appends the kernels for one level.
-inline void pack(std::vector<Task> tasks, std::int64_t most_buffers, std::int64_t batch, std::vector<Kernel>& kernels) {
+inline void pack(std::vector<Task> tasks, const Machine& machine, std::int64_t most_buffers, std::int64_t batch,
+                 std::vector<Kernel>& kernels) {
   // A long task gains nothing by company, which would cost it registers and local memory. Many tasks build slowly.
   constexpr double long_task = 1 << 22;
   constexpr std::size_t most_tasks = 16;
   std::multimap<double, Task, std::greater<>> longest_first;
   for (Task& task : tasks) longest_first.emplace(weight_of(task, batch), std::move(task));
 
-  bool open = false;
+  Kernel shared;
   for (auto& [weight, task] : longest_first) {
+    const bool solitary = weight >= long_task || !machine.can_share(task.domain, task.tiling);
     Kernel alone;
     alone.add(std::move(task));
-    if (open && kernels.back().tasks.size() < most_tasks &&
-        std::ssize(kernels.back().tensors) + std::ssize(alone.tensors) <= most_buffers) {
-      kernels.back().add(std::move(alone.tasks[0]));
-    } else {
+    if (solitary) {
       kernels.push_back(std::move(alone));
+    } else if (shared.tasks.empty() || (shared.tasks.size() < most_tasks &&
+                                        std::ssize(shared.tensors) + std::ssize(alone.tensors) <= most_buffers)) {
+      shared.add(std::move(alone.tasks[0]));
+    } else {
+      kernels.push_back(std::exchange(shared, std::move(alone)));
     }
-    open = weight < long_task;
   }
+  if (!shared.tasks.empty()) kernels.push_back(std::move(shared));
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::compiler

@@ -13,6 +13,7 @@ class CpuBackend final : public Backend {
 
   [[nodiscard]] std::int64_t group_size() const override { return 1; }
   [[nodiscard]] bool is_host() const override { return true; }
+  [[nodiscard]] bool can_share(const Domain& /*domain*/, const Tiling& /*tiling*/) const override { return true; }
   [[nodiscard]] std::optional<std::int64_t> shortest_row() const override { return 8; }
 
   [[nodiscard]] std::int64_t parts(const Domain& domain, ElementType element) const override {

@@ -15,6 +15,9 @@ class GpuBackend : public Backend {
     return floor_pow2(std::min({std::int64_t{256}, target().max_group_size, target().local_bytes / 64}));
   }
   [[nodiscard]] bool is_host() const final { return false; }
+  [[nodiscard]] bool can_share(const Domain& domain, const Tiling& tiling) const final {
+    return target().barriers_in_branches || (domain.schedule != Schedule::contraction && tiling.workers.depth == 1);
+  }
   [[nodiscard]] std::optional<std::int64_t> shortest_row() const final { return std::nullopt; }
 
   [[nodiscard]] std::int64_t parts(const Domain& domain, ElementType element) const final {

@@ -25,7 +25,8 @@ constexpr std::string_view name_of(Precision precision) {
   return precision == Precision::fp32 ? "fp32" : precision == Precision::tf32 ? "tf32" : "bf16";
 }
 
-/// A plan runs on every device of its kind that meets the three limits. The other two fields only affect speed.
+/// A plan runs on every device of its kind that meets its limits. The vector width and the compute units only affect
+/// speed.
 struct Target {
   TargetKind kind = TargetKind::gpu;
   std::int64_t max_group_size = 256;   ///< Work-items in a one-dimensional work-group. `nvidia` needs 32 or more.
@@ -33,6 +34,9 @@ struct Target {
   std::int64_t argument_bytes = 1024;  ///< All of a kernel's arguments together.
   std::int64_t vector_width = 4;       ///< Floats in a native vector, for `cpu`: 4, 8 or 16.
   std::int64_t compute_units = 32;
+  /// Whether a barrier may stand in a branch that a whole work-group takes. The standard allows it, but drivers for
+  /// CPUs have to turn barriers into loops, and PoCL then loses the guards of stores.
+  bool barriers_in_branches = true;
 
   friend bool operator==(const Target&, const Target&) = default;
 };

@@ -129,7 +129,8 @@ inline Target choose_target(Context& context, const CompileOptions& options) {
           .vector_width = width >= 16  ? 16
                           : width >= 8 ? 8
                                        : 4,
-          .compute_units = context.compute_units};
+          .compute_units = context.compute_units,
+          .barriers_in_branches = (device.type() & CL_DEVICE_TYPE_GPU) != 0};
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::detail
