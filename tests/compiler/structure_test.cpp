@@ -112,3 +112,14 @@ TEST_CASE("a name cannot become code") {
   test.update(state, state + ir::input("float; }\n", {{3}}) + ir::input("float", {{3}}));
   for (const fg::CompileOptions& options : targets()) test.check(options);
 }
+
+TEST_CASE("a chain of twenty thousand steps compiles to bounded kernels without deep recursion") {
+  Case test;
+  Value x = test.input({4});
+  for (int i = 0; i < 10000; ++i) x = x - relu(x);
+  test.output(x);
+  const fg::plan::Plan plan = fg::opencl::generate(test.graph, {}, {}).plan;
+  CHECK(plan.stages.size() > 1);
+  CHECK(plan.stages.size() < 100);
+  CHECK(plan.scratch.size() == 2);
+}

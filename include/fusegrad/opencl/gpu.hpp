@@ -50,14 +50,15 @@ class GpuBackend : public Backend {
       tests.push_back(fmt::format("{} < {}", position, end));
       if (extent != 1) kernel.out.line("const Index {} = least({}, {} - {});", name_of(axis), position, end, width);
     };
-    stand(Axis::row, fmt::format("item / {}", workers.columns * workers.depth), 1);
-    stand(Axis::column, fmt::format("(item & {}) * {}", workers.columns - 1, run.width), run.width);
-    if (workers.depth > 1) kernel.out.line("const int worker = item / {} & {};", workers.columns, workers.depth - 1);
+    stand(Axis::row, over("item", workers.columns * workers.depth), 1);
+    stand(Axis::column, times(fmt::format("(item & {})", workers.columns - 1), run.width), run.width);
+    if (workers.depth > 1)
+      kernel.out.line("const int worker = {} & {};", over("item", workers.columns), workers.depth - 1);
     if (!tests.empty()) kernel.out.line("const bool live = {};", fmt::join(tests, " && "));
 
     // With no barrier to reach, they can just as well stay out.
     const bool guarded = !tests.empty() && workers.depth == 1;
-    const auto inside = guarded ? kernel.out.open("if (live)") : kernel.out.open("");
+    const auto inside = kernel.out.open_if(guarded ? "live" : "");
     Scope scope(kernel, task, run);
     const auto combine_all = [&](ir::Reduction kind, const Operand& variable) {
       combine(kernel, kind, variable, workers.columns, workers.depth);
@@ -92,7 +93,8 @@ class GpuBackend : public Backend {
       out.line("{} = shares[first];", variable.code);
       {
         const auto others = out.unrolled("i", radix - 1);
-        const Operand other{fmt::format("shares[first + (i + 1) * {}]", stride), variable.element, variable.width};
+        const Operand other{fmt::format("shares[first + {}]", times("(i + 1)", stride)), variable.element,
+                            variable.width};
         out.line("{} = {};", variable.code, fold(kind, variable, other));
       }
       out.barrier();

@@ -29,7 +29,8 @@ class FmaMultiplier final : public Multiplier {
     const std::array counts{workers_.columns, workers_.rows};
     for (std::int64_t value = 1, from = 0, to = 0; value < std::max(counts[0], counts[1]); value *= 2, ++to) {
       for (std::size_t axis = 0; axis < 2; ++axis) {
-        if (value < counts.at(axis)) bits.at(axis).push_back(fmt::format("(item >> {} & {})", from++ - to, value));
+        if (value < counts.at(axis))
+          bits.at(axis).push_back(fmt::format("({} & {})", over("item", std::int64_t{1} << (from++ - to)), value));
       }
     }
     const auto joined = [](const auto& terms) {
@@ -37,7 +38,7 @@ class FmaMultiplier final : public Multiplier {
     };
     out.line("const int across = {};", joined(bits[0]));
     out.line("const int down = {};", joined(bits[1]));
-    out.line("const int team = item / {};", workers_.rows * workers_.columns);
+    if (workers_.depth > 1) out.line("const int team = {};", over("item", workers_.rows * workers_.columns));
   }
 
   void multiply(Writer& out, const Product& product) const override {

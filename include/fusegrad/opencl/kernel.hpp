@@ -16,10 +16,10 @@ class KernelWriter {
   plan::Launch write(compiler::NamePool& kernel_names, std::string& source) && {
     const std::vector<Task>& tasks = kernel_->tasks;
     std::string name = compiler::name_of(tasks[0]);
-    // A single word may be one of OpenCL's own, and a user's name may start like anything.
-    if (name.find('_') == std::string::npos || name[0] < 'a') name = "do_" + name;
+    if (name[0] <= '9') name = "the_" + name;  // a user's name may start with a digit
     if (tasks.size() > 1) name += fmt::format("_and_{}_more", tasks.size() - 1);
-    plan::Launch launch{.kernel = kernel_names.take(name + "_kernel"),
+    plan::Launch launch{.kernel = kernel_names.take(name + "_kernel"),  // none of OpenCL's own words ends so
+
                         .arguments = {},
                         .grids = {},
                         .group_size = backend_->group_size(),
@@ -79,7 +79,7 @@ class KernelWriter {
         text += tiles_along(cut.extent, cut.tile) + " * ";
       }
     }
-    return text + std::to_string(fixed);
+    return fixed == 1 && !text.empty() ? text.substr(0, text.size() - 3) : text + std::to_string(fixed);
   }
 
   void write_body() {
@@ -126,8 +126,8 @@ class KernelWriter {
       }
       const std::string tiles = tiles_along(cut.extent, cut.tile);
       const bool outermost = std::ranges::none_of(std::span(grid).first(axis), is_cut);
-      out.line("const Index {} = {}{}{};", corners.at(axis), number, outermost ? "" : " % " + tiles,
-               cut.tile == 1 ? "" : fmt::format(" * {}", cut.tile));
+      out.line("const Index {} = {};", corners.at(axis),
+               times(outermost ? number : fmt::format("{} % {}", number, tiles), cut.tile));
       number += " / " + tiles;
     }
     write_depth_range(task);

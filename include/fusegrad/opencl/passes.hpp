@@ -22,7 +22,7 @@ struct Walk {
 /// Calls `body` inside a loop over the runs, and again inside one over the positions left.
 inline void walk(Writer& out, const Walk& w, const std::function<void(Run)>& body) {
   const auto loop = [&](const std::string& from, Run run, std::int64_t slack) {
-    const std::string first = w.workers == 1 ? from : fmt::format("{} + {} * {}", from, w.worker, run.width);
+    const std::string first = w.workers == 1 ? from : from + " + " + times(w.worker, run.width);
     if (w.workers > 1) out.line("#pragma unroll 4");  // keeps several loads in flight
     const auto braces = out.open("for (Index {0} = {1}; {0} < {2}{3}; {0} += {4})", name_of(run.axis), first, w.end,
                                  slack == 0 ? "" : fmt::format(" - {}", slack), w.workers * run.width);

@@ -142,6 +142,14 @@ inline std::string spell_cast(const Operand& x, ElementType to) {
   return to == ElementType::uint8 ? fmt::format("convert_{}({})", type, whole) : whole;
 }
 
+/// These two leave out a factor of 1. `code` must bind at least as tightly as a product.
+inline std::string times(std::string_view code, std::int64_t factor) {
+  return factor == 1 ? std::string(code) : fmt::format("{} * {}", code, factor);
+}
+inline std::string over(std::string_view code, std::int64_t divisor) {
+  return divisor == 1 ? std::string(code) : fmt::format("{} / {}", code, divisor);
+}
+
 /// Joins two conditions, either of which may be empty.
 inline std::string both(const std::string& a, const std::string& b) {
   return a.empty() || b.empty() ? a + b : a + " && " + b;

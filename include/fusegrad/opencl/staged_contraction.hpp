@@ -102,8 +102,8 @@ class StagedContraction {
   }
   [[nodiscard]] std::int64_t turns_of(const Factor& factor) const { return ceil_div(runs_of(factor), items_); }
 
-  /// Declares `own` and `k`, the place in the slab of this work-item's run number `i`, and returns the tests for it.
-  std::vector<std::string> locate(const Factor& factor) {
+  /// Declares `own` and `k`, the place in the slab of this work-item's run number `i`, and returns whether it has one.
+  std::string locate(const Factor& factor) {
     const std::int64_t width = width_of(factor);
     const bool along_depth = factor.fast == Axis::depth;
     const std::int64_t line = tile_[factor.fast] / width;
@@ -112,44 +112,37 @@ class StagedContraction {
     const std::int64_t together = multiplier_->slab(factor).fast == factor.fast ? line : std::min(line, 16 / width);
     // Written as this work-item's place plus a constant, which ends up inside the instructions.
     const auto digit = [&](std::int64_t below, std::int64_t radix) {
-      std::string own = fmt::format("(item / {} & {})", below, radix - 1);
+      std::string own = fmt::format("({} & {})", over("item", below), radix - 1);
       if (below * radix <= items_) return own;
-      return below >= items_ ? fmt::format("(i / {} & {})", below / items_, radix - 1)
+      return below >= items_ ? fmt::format("({} & {})", over("i", below / items_), radix - 1)
                              : fmt::format("({} + (i * {} & {}))", own, items_ / below, radix - 1);
     };
     std::string along = digit(1, together);
     if (together < line)
       along = fmt::format("({} * {} + {})", digit(together * lines, line / together), together, along);
-    out_->line("const int {} = {} * {}, {} = {};", along_depth ? "k" : "own", along, width, along_depth ? "own" : "k",
-               digit(together, lines));
-    return runs_of(factor) < items_ ? std::vector{fmt::format("item < {}", runs_of(factor))}
-                                    : std::vector<std::string>{};
+    out_->line("const int {} = {};", along_depth ? "k" : "own", times(along, width));
+    out_->line("const int {} = {};", along_depth ? "own" : "k", digit(together, lines));
+    return runs_of(factor) < items_ ? fmt::format("item < {}", runs_of(factor)) : "";
   }
 
-  Writer::Braces open_if(const std::vector<std::string>& tests) {
-    return tests.empty() ? out_->open("") : out_->open("if ({})", fmt::join(tests, " && "));
-  }
-
-  void add_edge_test(Axis axis, std::vector<std::string>& tests) const {
+  [[nodiscard]] std::string edge_test(Axis axis) const {
     const Size extent = task_->domain.extent(axis);
-    if (!extent.divisible_by(tile_[axis]))
-      tests.push_back(fmt::format("{} < {}", name_of(axis), compiler::to_code(extent)));
+    return extent.divisible_by(tile_[axis]) ? "" : fmt::format("{} < {}", name_of(axis), compiler::to_code(extent));
+  }
+
+  [[nodiscard]] std::string depth_test() const {
+    const Domain& domain = task_->domain;
+    const std::int64_t unit = domain.parts == 1 ? tile_.depth : std::max(tile_.depth, ir::share_unit) * domain.parts;
+    return domain.depth.is_fixed() && domain.depth.divisible_by(unit) ? "" : "depth < depth_end";
   }
 
   /// Nothing here uses a loaded value, unless the factor is a formula, so no work-item waits for memory yet.
   void fetch(const Factor& factor, std::string_view depth0) {
-    const Domain& domain = task_->domain;
     const auto turns = out_->unrolled("i", turns_of(factor));
-    std::vector<std::string> tests = locate(factor);
+    const std::string test = both(locate(factor), both(edge_test(factor.own), depth_test()));
     out_->line("const Index {0} = {0}0 + own, depth = {1} + k;", name_of(factor.own), depth0);
-    add_edge_test(factor.own, tests);
-    if (!domain.depth.is_fixed() ||
-        !domain.depth.divisible_by(domain.parts == 1 ? tile_.depth
-                                                     : std::max(tile_.depth, ir::share_unit) * domain.parts)) {
-      tests.emplace_back("depth < depth_end");
-    }
-    if (!tests.empty()) out_->line("{}_next[i] = 0;", factor.name);
-    const auto inside = open_if(tests);
+    if (!test.empty()) out_->line("{}_next[i] = 0;", factor.name);
+    const auto inside = out_->open_if(test);
     const Operand value = Scope(*kernel_, *task_, {factor.fast, width_of(factor)}).evaluate(factor.value);
     out_->line("{}_next[i] = {};", factor.name, value.code);
   }
@@ -159,7 +152,7 @@ class StagedContraction {
     const Operand next{fmt::format("{}_next[i]", factor.name), product_.element, width_of(factor)};
     out_->line("__local {0}* const {1} = {1}_slabs + side * {2};", slab.type, factor.name, slab.elements());
     const auto turns = out_->unrolled("i", turns_of(factor));
-    const auto inside = open_if(locate(factor));
+    const auto inside = out_->open_if(locate(factor));
     if (slab.fast == factor.fast) {
       out_->line("*(__local {}*)({} + {}) = {};", vector_of(slab.type, next.width), factor.name, slab.at("own", "k"),
                  multiplier_->narrowed(next));
@@ -180,10 +173,7 @@ class StagedContraction {
 
   /// The epilogue for the variable `total`, at `row` and `column`.
   void finish(std::int64_t width) {
-    std::vector<std::string> tests;
-    add_edge_test(Axis::row, tests);
-    add_edge_test(Axis::column, tests);
-    const auto inside = open_if(tests);
+    const auto inside = out_->open_if(both(edge_test(Axis::row), edge_test(Axis::column)));
     Scope scope(*kernel_, *task_, {Axis::column, width});
     scope.define(product_.id, {"total", product_.element, width});
     scope.perform(task_->finish);
@@ -193,8 +183,9 @@ class StagedContraction {
     const Multiplier::Results results = multiplier_->results();
     const std::int64_t width = task_->domain.columns.divisible_by(results.run) ? results.run : 1;
     const auto sums = out_->unrolled("s", results.count, width);
-    out_->line("const Index row = row0 + {}, column = column0 + {} + s % {};", results.row, results.column,
-               results.run);
+    out_->line("const Index row = row0 + {};", results.row);
+    out_->line("const Index column = column0 + {}{};", results.column,
+               width == 1 ? fmt::format(" + s % {}", results.run) : "");
     out_->line("const {} total = {};", type_of(product_.element, width), sums_from_s(width));
     finish(width);
   }
@@ -213,7 +204,7 @@ class StagedContraction {
                  area, results.row, tile_.columns, results.column, sums_from_s(results.run));
     }
     out_->barrier();
-    const auto runs = out_->open("for (int at = item * {}; at < {}; at += {})", width, area, items_ * width);
+    const auto runs = out_->open("for (int at = {}; at < {}; at += {})", times("item", width), area, items_ * width);
     out_->line("const Index row = row0 + at / {0}, column = column0 + at % {0};", tile_.columns);
     out_->line("{} total = 0;", type);
     {

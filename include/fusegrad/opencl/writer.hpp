@@ -17,12 +17,16 @@ class Writer {
   /// Closes a block when it goes out of scope, so that the generator is indented like the code that it writes.
   class [[nodiscard]] Braces {
    public:
-    explicit Braces(Writer& writer) : writer_(&writer) { ++writer.depth_; }
+    /// Without a writer there is no block.
+    explicit Braces(Writer* writer) : writer_(writer) {
+      if (writer_ != nullptr) ++writer_->depth_;
+    }
     Braces(const Braces&) = delete;
     Braces(Braces&&) = delete;
     Braces& operator=(const Braces&) = delete;
     Braces& operator=(Braces&&) = delete;
     ~Braces() {
+      if (writer_ == nullptr) return;
       --writer_->depth_;
       writer_->put("}");
     }
@@ -43,13 +47,18 @@ class Writer {
   Braces open(fmt::format_string<Args...> format, Args&&... args) {
     const std::string head = fmt::format(format, std::forward<Args>(args)...);
     put(head.empty() ? "{" : head + " {");
-    return Braces(*this);
+    return Braces(this);
+  }
+
+  /// Nothing at all if the condition is empty.
+  Braces open_if(std::string_view condition) {
+    return condition.empty() ? Braces(nullptr) : open("if ({})", condition);
   }
 
   /// A loop that is unrolled in full, so that the arrays it indexes can live in registers.
   Braces unrolled(std::string_view counter, std::int64_t count, std::int64_t step = 1) {
     put("#pragma unroll");
-    return open("for (int {0} = 0; {0} < {1}; {0} += {2})", counter, count, step);
+    return open("for (int {0} = 0; {0} < {1}; {0}{2})", counter, count, step == 1 ? "++" : fmt::format(" += {}", step));
   }
 
   void barrier() { put("barrier(CLK_LOCAL_MEM_FENCE);"); }
