@@ -47,8 +47,8 @@ constexpr std::string_view entry_form = R"(
 )";
 
 std::string_view cpp_type(ElementType element) {
-  constexpr std::array names{"bool",         "std::uint8_t", "std::int32_t", "std::uint32_t",
-                             "std::int64_t", "float",        "double"};
+  constexpr std::array names{"bool",  "std::uint8_t", "std::int32_t",      "std::uint32_t",     "std::int64_t",
+                             "float", "double",       "fusegrad::Float16", "fusegrad::BFloat16"};
   return names.at(static_cast<std::size_t>(element));
 }
 

@@ -53,6 +53,19 @@ TEST_CASE("an epoch visits every row once") {
   }
 }
 
+TEST_CASE("16-bit reals are copied, and never converted") {
+  const fg::Device device = fg::Device::best();
+  const auto data = fg::Dataset(device).add("x", fg::Array<fg::Float16>(device, std::vector{1.5F, -2.0F}));
+  std::vector<fg::plan::Port> inputs{{"x", {{fg::Size::batch()}, fg::ElementType::float16}}};
+  std::vector<float> seen;
+  data.batches(inputs, 1).for_each({}, [&](std::span<const fg::Binding> bindings, std::int64_t) {
+    seen.push_back(fg::Array<fg::Float16>(fg::AnyArray(std::get<1>(bindings[0].value))).item());
+  });
+  CHECK(seen == std::vector{1.5F, -2.0F});
+  inputs[0].type.element = fg::ElementType::float32;
+  support::expect_error(fg::ErrorCode::type_mismatch, {"float16"}, [&] { static_cast<void>(data.batches(inputs, 1)); });
+}
+
 TEST_CASE("the key alone picks the order, and the order is well mixed") {
   const fg::Dataset data = labelled_pairs(1009);
   const std::vector<int> order = order_of(data, 7, 1);

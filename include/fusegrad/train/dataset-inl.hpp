@@ -10,7 +10,8 @@ namespace fusegrad::inline FUSEGRAD_ABI {
 namespace detail {
 
 constexpr bool widens(ElementType from, ElementType to) {
-  if (from == to || from == ElementType::boolean) return true;
+  if (from == to || is_short_real(from) || is_short_real(to)) return from == to;  // those are copied as bits
+  if (from == ElementType::boolean) return true;
   return bytes_of(from) < bytes_of(to) && (!is_real(from) || is_real(to));
 }
 
@@ -33,7 +34,7 @@ inline AnyArray column_for(const plan::Port& input, std::span<const Dataset::Col
   }
   if (row_size(type.shape) != row_size(input.type.shape))
     refuse(ErrorCode::shape_mismatch, "their rows differ in size");
-  if (!widens(type.element, input.type.element)) refuse(ErrorCode::type_mismatch, "converting could change values");
+  if (!widens(type.element, input.type.element)) refuse(ErrorCode::type_mismatch, "convert the column first");
   return column->values;
 }
 

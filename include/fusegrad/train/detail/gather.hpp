@@ -31,7 +31,7 @@ struct GatherShape {
 
 inline std::string gather_source(const GatherShape& shape, std::span<const GatherColumn> columns) {
   const auto spell = [](ElementType element) {
-    constexpr std::array names{"uchar", "uchar", "int", "uint", "long", "float", "double"};
+    constexpr std::array names{"uchar", "uchar", "int", "uint", "long", "float", "double", "ushort", "ushort"};
     return names.at(static_cast<std::size_t>(element));
   };
   std::string parameters;
@@ -41,8 +41,8 @@ inline std::string gather_source(const GatherShape& shape, std::span<const Gathe
                               spell(column.from.element), spell(column.to));
     copies += fmt::format(
         "    for (long i = get_local_id(0); i < {1}; i += get_local_size(0))\n"
-        "      staged{0}[at / {3} * {2} + at % {3} * {1} + i] = column{0}[row * {1} + i];\n",
-        i++, column.row, column.stride, shape.batch);
+        "      staged{0}[at * {1} + at / {3} * {2} + i] = column{0}[row * {1} + i];\n",
+        i++, column.row, column.stride - (shape.batch * column.row), shape.batch);
   }
   // Halves of fewer than four bits would make some orders of a tiny data set much likelier than others.
   const int half = std::max(4, (static_cast<int>(std::bit_width(static_cast<std::uint64_t>(shape.rows - 1))) + 1) / 2);
