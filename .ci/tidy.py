@@ -29,6 +29,8 @@ def first_commands(build: Path) -> list[dict[str, str]]:
 def tidy(database: Path, source: str) -> tuple[bool, set[Path]]:
     """Returns whether the unit is clean, and the files in it."""
     options = [f"-p={database}", f"--config-file={ROOT / '.clang-tidy'}", "--quiet", "--extra-arg=-H"]
+    if Path(source).parent != ROOT / "codegen":
+        options.append("--checks=-clang-analyzer-*")  # it is slow, and explores only bodies in the main file
     result = subprocess.run(["clang-tidy-19", *options, source], capture_output=True, text=True, check=False)
     if result.returncode != 0:
         print(result.stdout + INCLUDED.sub("", result.stderr), flush=True)

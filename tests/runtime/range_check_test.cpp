@@ -1,4 +1,4 @@
-#include <optional>
+#include <memory>
 #include <support/expect.hpp>
 
 #include "plans.hpp"
@@ -20,7 +20,7 @@ struct Tally {
 
   fg::Device device = fg::Device::best();
   Cells cells{scalar_cell("total", 0)};
-  std::optional<fg::Executable> step{std::in_place, device, tally(), cells};
+  std::unique_ptr<fg::Executable> step = std::make_unique<fg::Executable>(device, tally(), cells);
 };
 
 }  // namespace
