@@ -9,7 +9,6 @@
 #define CL_TARGET_OPENCL_VERSION 200
 #include <CL/cl.h>
 #include <fmt/format.h>
-#include <fmt/ostream.h>
 
 #include <fusegrad/runtime/array.hpp>
 #include <iostream>
@@ -24,6 +23,6 @@ int main() try {
   clReleaseCommandQueue(queue);
   return fmt::format("{}", answer.item()) == "42" ? 0 : 1;
 } catch (const std::exception& error) {
-  fmt::print(std::cerr, "{}\n", error.what());
+  std::cerr << error.what() << '\n';
   return 1;
 }
