@@ -55,7 +55,7 @@ TEST_CASE("misused arrays name the sizes") {
   const fg::Array<float> four(device, {1, 2, 3, 4});
   expect_error(Code::shape_mismatch, {"[2, 3]", "6", "given 4"}, [&] { fg::Array(device, Floats(4), fg::Dims{2, 3}); });
   expect_error(Code::shape_mismatch, {"[-1]"}, [&] { fg::Array<float>::zeros(device, {-1}); });
-  expect_error(Code::unsupported, {"4398046511104 bytes"}, [&] { fg::Array<float>::zeros(device, {1LL << 40}); });
+  expect_error(Code::buffer_operation, {"4398046511104 bytes"}, [&] { fg::Array<float>::zeros(device, {1LL << 40}); });
   expect_error(Code::shape_mismatch, {"item", "4 elements"}, [&] { return four.item(); });
   expect_error(Code::type_mismatch, {"float32[4]", "int32"}, [&] { return fg::Array<int>(fg::AnyArray(four)); });
   expect_error(Code::shape_mismatch, {"[4]", "[3]"}, [&] { return four.reshape({3}); });

@@ -42,7 +42,7 @@ TEST_CASE("bad bindings are named, and the step stays usable") {
   refuses(Code::shape_mismatch, {"\"x\"", "2*batch", "given 3"}, {scale, {"x", Floats(3)}});
   refuses(Code::shape_mismatch, {"\"scale\"", "given 2"}, {{"scale", Floats(2)}, {"x", Floats(2)}});
   refuses(Code::shape_mismatch, {"[batch, 2]", "[2, 1]"}, {scale, {"x", fg::Array<float>::zeros(device, {2, 1})}});
-  refuses(Code::shape_mismatch, {"at least 1"}, {scale, {"x", Floats()}});
+  refuses(Code::reduction_failed, {"at least 1"}, {scale, {"x", Floats()}});
   refuses(Code::unsupported, {"at most 2", "given 3"}, {scale, {"x", Floats(6)}});
   CHECK(fg::Array<float>(step.run(Bindings{scale, {"x", {1.0F, 2.0F}}})[0]).item() == 3);
 }
@@ -52,7 +52,7 @@ TEST_CASE("inputs must agree on the batch") {
   plan.inputs = {{"rows", {{batch, 3}}}, {"pairs", {{batch, batch}}}};
   const fg::Executable step(fg::Device::best(), plan);
   CHECK(step.run(Bindings{{"rows", Floats(9)}, {"pairs", Floats(9)}}).empty());
-  expect_error(Code::shape_mismatch, {"\"rows\" has a batch of 3", "\"pairs\" one of 2"},
+  expect_error(Code::sample_count_mismatch, {"\"rows\" has a batch of 3", "\"pairs\" one of 2"},
                [&] { step.run(Bindings{{"rows", Floats(9)}, {"pairs", Floats(4)}}); });
 }
 

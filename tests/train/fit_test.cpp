@@ -72,8 +72,8 @@ TEST_CASE("data that do not fit the step are refused by name") {
   expect_error(Code::shape_mismatch, {"no rows"}, [&] { fg::evaluate(step, with("x", {{0, 3}})); });
   expect_error(Code::invalid_option, {"batch is 0"}, [&] { fg::fit(step, good, {.batch = 0}); });
   expect_error(Code::invalid_option, {"epochs is -1"}, [&] { fg::fit(step, good, {.epochs = -1}); });
-  expect_error(Code::shape_mismatch, {"real scalar"}, [&] { fg::fit(fg::compile(device, x + 1), good); });
+  expect_error(Code::reduction_failed, {"real scalar"}, [&] { fg::fit(fg::compile(device, x + 1), good); });
   expect_error(Code::bad_binding, {"\"x\"", "twice"}, [&] { good.add("x", fg::Array<float>::zeros(device, {4})); });
-  expect_error(Code::shape_mismatch, {"\"y\" has 5 rows", "\"x\" has 4"},
+  expect_error(Code::sample_count_mismatch, {"\"y\" has 5 rows", "\"x\" has 4"},
                [&] { good.add("y", fg::Array<float>::zeros(device, {5})); });
 }

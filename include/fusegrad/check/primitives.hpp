@@ -130,7 +130,8 @@ class Evaluator {
     const std::size_t length = extent(operand_shape(0), reduce.first, reduce.last);
     const std::size_t inner = extent(operand_shape(0), reduce.last, operand_shape(0).size());
     if (length == 0 && ir::needs_an_element(reduce.kind)) {
-      throw Error(ErrorCode::shape_mismatch, "a maximum, minimum or median over the batch needs a batch of at least 1");
+      throw Error(ErrorCode::reduction_failed,
+                  "a maximum, minimum or median over the batch needs a batch of at least 1");
     }
     Vector result(count());
     const std::size_t each = result.size() / static_cast<std::size_t>(reduce.parts);

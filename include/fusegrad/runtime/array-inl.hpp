@@ -86,7 +86,7 @@ FUSEGRAD_FUNC AnyArray AnyArray::view(std::int64_t byte_offset, TensorType type)
   }
   if (part->bytes != 0)
     part->buffer = byte_offset == 0 ? tensor_->buffer : tensor_->buffer->part(byte_offset, part->bytes);
-  part->base = tensor_->base ? tensor_->base : tensor_;
+  part->base = tensor_->base ? tensor_->base : tensor();
   part->writable = tensor_->writable;
   return AnyArray(std::move(part));
 }
@@ -109,7 +109,7 @@ FUSEGRAD_FUNC AnyArray AnyArray::rows(std::int64_t first, std::int64_t count) co
   const std::int64_t offset = count == 0 ? 0 : first * (tensor_->bytes / shape().front().factor());
   std::shared_ptr<detail::DeviceTensor> result;
   if (offset % tensor_->context->alignment == 0) {
-    result = view(offset, std::move(part)).tensor_;
+    result = view(offset, std::move(part)).tensor();
   } else {
     result = detail::make_tensor(tensor_->context, std::move(part));
     result->buffer = detail::Buffer::allocate(result->context, result->bytes);

@@ -7,6 +7,7 @@
 #include <fusegrad/core/config.hpp>
 #include <fusegrad/core/size.hpp>
 #include <fusegrad/runtime/device.hpp>
+#include <fusegrad/runtime/handle.hpp>
 #include <fusegrad/runtime/native.hpp>
 #include <initializer_list>
 #include <memory>
@@ -27,7 +28,7 @@ class Download {
   [[nodiscard]] FUSEGRAD_FUNC std::span<const std::byte> bytes() const;
 
  private:
-  std::shared_ptr<Transfer> transfer_;
+  detail::Handle<Transfer, "download"> transfer_;
 };
 
 /// An array whose shape and element type are known at run time.
@@ -60,14 +61,14 @@ class AnyArray {
 
   /// The `cl_mem`, valid while this object lives; null if the array is empty. It may be larger than the array.
   [[nodiscard]] FUSEGRAD_FUNC _cl_mem* native_buffer() const;
-  [[nodiscard]] const std::shared_ptr<detail::DeviceTensor>& tensor() const { return tensor_; }
+  [[nodiscard]] const std::shared_ptr<detail::DeviceTensor>& tensor() const { return tensor_.shared(); }
 
  protected:
   FUSEGRAD_FUNC void require_element(ElementType element) const;
   FUSEGRAD_FUNC void require_one_element() const;
 
  private:
-  std::shared_ptr<detail::DeviceTensor> tensor_;
+  detail::Handle<detail::DeviceTensor, "array"> tensor_;
 };
 
 /// An array of `T`.

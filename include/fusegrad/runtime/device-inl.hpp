@@ -37,7 +37,7 @@ FUSEGRAD_FUNC Device Device::find(std::string_view index_or_name) {
 }
 
 FUSEGRAD_FUNC Device Device::adopt(Native<_cl_command_queue*> queue) {
-  if (queue.handle == nullptr) throw Error(ErrorCode::invalid_option, "Device::adopt: the queue is null");
+  if (queue.handle == nullptr) throw Error(ErrorCode::no_command_queue, "Device::adopt: the queue is null");
   return detail::checked("adopt a queue", [&] {
     const detail::compute::command_queue commands(queue.handle);
     if ((commands.get_properties() & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE) != 0) {

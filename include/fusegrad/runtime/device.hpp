@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <fusegrad/core/config.hpp>
 #include <fusegrad/plan/target.hpp>
+#include <fusegrad/runtime/handle.hpp>
 #include <fusegrad/runtime/native.hpp>
 #include <memory>
 #include <string>
@@ -24,10 +25,10 @@ class Event {
 
   FUSEGRAD_FUNC void wait() const;
   /// The `cl_event`, valid while this object lives.
-  [[nodiscard]] _cl_event* get() const { return event_.get(); }
+  [[nodiscard]] _cl_event* get() const { return event_.shared().get(); }
 
  private:
-  std::shared_ptr<_cl_event> event_;
+  detail::Handle<_cl_event, "event"> event_;
 };
 
 /// What fusegrad has asked of a device so far.
@@ -75,12 +76,12 @@ class Device {
   [[nodiscard]] FUSEGRAD_FUNC _cl_context* native_context() const;
   [[nodiscard]] FUSEGRAD_FUNC _cl_command_queue* native_queue() const;
 
-  [[nodiscard]] const std::shared_ptr<detail::Context>& context() const { return context_; }
+  [[nodiscard]] const std::shared_ptr<detail::Context>& context() const { return context_.shared(); }
 
   friend bool operator==(const Device&, const Device&) = default;
 
  private:
-  std::shared_ptr<detail::Context> context_;
+  detail::Handle<detail::Context, "device", ErrorCode::no_command_queue> context_;
 };
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI

@@ -112,6 +112,18 @@ FUSEGRAD_FUNC std::vector<LaunchTime> Executable::profile(std::span<const Bindin
   });
 }
 
+FUSEGRAD_FUNC void Executable::single_step(std::span<const Binding> bindings,
+                                           const std::function<void(const LaunchRecord&)>& watch) const {
+  const auto results = body_->set_up(bindings);
+  const detail::Launcher& launcher = *body_->runner.launcher();
+  for (std::size_t stage = 0; stage < launcher.plan().stages.size(); ++stage) {
+    LaunchRecord record{.stage = stage, .before = launcher.read_arguments(stage)};
+    launcher.launch(body_->runner.context()->queue.get(), stage);
+    record.after = launcher.read_arguments(stage);
+    watch(record);
+  }
+}
+
 FUSEGRAD_FUNC const plan::Plan& Executable::plan() const {
   if (body_->runner.launcher() == nullptr) body_->build(128);
   return body_->runner.launcher()->plan();

@@ -1,6 +1,7 @@
 // A step that runs on a device: what `compile` and a generated stub both give, with their types erased.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <fusegrad/core/binding.hpp>
@@ -9,6 +10,7 @@
 #include <fusegrad/plan/plan.hpp>
 #include <fusegrad/runtime/array.hpp>
 #include <fusegrad/runtime/device.hpp>
+#include <fusegrad/runtime/handle.hpp>
 #include <memory>
 #include <span>
 #include <string>
@@ -38,6 +40,13 @@ struct Recipe {
 struct LaunchTime {
   std::string kernel;
   double microseconds = 0;  ///< On the device.
+};
+
+/// What one launch did to the memory behind each of its arguments. A buffer may be larger than its tensor.
+struct LaunchRecord {
+  std::size_t stage = 0;  ///< Its place in the plan.
+  std::vector<std::vector<std::byte>> before{};
+  std::vector<std::vector<std::byte>> after{};
 };
 
 /// A handle: copies share the kernels and their buffers, and only one thread at a time may use them.
@@ -77,6 +86,10 @@ class Executable {
   /// Runs one real step, waits for it, and times each launch.
   [[nodiscard]] FUSEGRAD_FUNC std::vector<LaunchTime> profile(std::span<const Binding> bindings) const;
 
+  /// Runs one real step a launch at a time, and shows each to `watch`. Range checks are reported as after any step.
+  FUSEGRAD_FUNC void single_step(std::span<const Binding> bindings,
+                                 const std::function<void(const LaunchRecord&)>& watch) const;
+
   /// If nothing has been built yet, these two build for a batch of 128.
   [[nodiscard]] FUSEGRAD_FUNC const plan::Plan& plan() const;
   [[nodiscard]] FUSEGRAD_FUNC std::int64_t launches() const;
@@ -85,7 +98,7 @@ class Executable {
 
  private:
   struct Body;
-  std::shared_ptr<Body> body_;
+  detail::Handle<Body, "program"> body_;
 };
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI

@@ -36,7 +36,7 @@ inline plan::Plan choose_variant(const Module::Entry& entry, const Target& devic
   }
   if (best == nullptr) {
     throw Error(
-        ErrorCode::unsupported,
+        ErrorCode::program_not_found,
         fmt::format("no variant of \"{}\" fits work-groups of {} with {} bytes of local memory and {} of arguments",
                     entry.name, device.max_group_size, device.local_bytes, device.argument_bytes));
   }
@@ -55,11 +55,11 @@ FUSEGRAD_FUNC Stub::Stub(Device device, const StubOptions& options, std::span<co
   for (auto& [name, type, fill] : module->states) {
     cells_.push_back(std::make_shared<detail::Cell>(detail::Cell{name, type, std::move(fill)}));
   }
-  module_ = std::move(module);
+  module_ = {std::move(module)};
 }
 
 FUSEGRAD_FUNC Executable Stub::entry_point(std::size_t index) const {
-  const std::shared_ptr<const detail::Module::Entry> entry(module_, &module_->entries.at(index));
+  const std::shared_ptr<const detail::Module::Entry> entry(module_.shared(), &module_->entries.at(index));
   const plan::Plan& any = entry->variants.front().plan;
   detail::Recipe recipe{
       .inputs = any.inputs,

@@ -9,6 +9,7 @@
 #include <fusegrad/core/cell.hpp>
 #include <fusegrad/core/config.hpp>
 #include <fusegrad/runtime/executable.hpp>
+#include <fusegrad/runtime/handle.hpp>
 #include <fusegrad/runtime/state.hpp>
 #include <initializer_list>
 #include <memory>
@@ -105,7 +106,7 @@ class Stub {
 
   Device device_;
   StubOptions options_;
-  std::shared_ptr<const detail::Module> module_;
+  detail::Handle<const detail::Module, "stub"> module_;
   std::vector<std::shared_ptr<detail::Cell>> cells_;
 };
 

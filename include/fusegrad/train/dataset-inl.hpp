@@ -48,7 +48,7 @@ FUSEGRAD_FUNC Dataset& Dataset::add(std::string name, const AnyArray& values) {
   if (values.device() != device_) refuse(ErrorCode::bad_binding, "lives in another context than the data set");
   if (values.shape().empty()) refuse(ErrorCode::shape_mismatch, "is a scalar, which has no rows");
   if (const std::int64_t count = values.shape()[0].factor(); !columns_.empty() && count != rows()) {
-    refuse(ErrorCode::shape_mismatch,
+    refuse(ErrorCode::sample_count_mismatch,
            fmt::format("has {} rows, and column \"{}\" has {}", count, columns_[0].name, rows()));
   }
   columns_.push_back({std::move(name), values});

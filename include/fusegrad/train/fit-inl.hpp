@@ -28,20 +28,19 @@ inline void require_runnable(std::string_view caller, const Executable& step, co
   require(data.rows() > 0, ErrorCode::shape_mismatch, "the data have no rows");
   require(data.device() == step.device(), ErrorCode::bad_binding, "the data live in another context than the step");
   require(!step.inputs().empty(), ErrorCode::bad_binding, "the step has no inputs to give the data to");
-  require(std::ranges::any_of(step.outputs(), is_score), ErrorCode::shape_mismatch,
+  require(std::ranges::any_of(step.outputs(), is_score), ErrorCode::reduction_failed,
           "none of the step's results is a real scalar, such as a mean loss");
 }
 
-inline std::vector<Scores> run_epochs(std::string_view caller, const Executable& step, const Dataset& data,
-                                      const FitOptions& options) {
-  require_runnable(caller, step, data, options);
+/// Adds the scores of each epoch to `history`.
+inline void run_epochs(const Executable& step, const Dataset& data, const FitOptions& options,
+                       std::vector<Scores>& history) {
   const std::int64_t batch = std::min(options.batch, data.rows());
   Batches& batches = data.batches(step.inputs(), batch);
   step.prepare(batch);
   Scoreboard scoreboard(step);
   Progress progress(std::cout, stdout_is_terminal(), options.epochs, data.rows());
 
-  std::vector<Scores> history;
   for (std::int64_t epoch = 1; epoch <= options.epochs; ++epoch) {
     const auto seconds = [start = std::chrono::steady_clock::now()] {
       return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
@@ -62,18 +61,25 @@ inline std::vector<Scores> run_epochs(std::string_view caller, const Executable&
     history.push_back({scoreboard.means(), seconds()});
     show();
   }
+}
+
+inline std::vector<Scores> run(std::string_view caller, const Executable& step, const Dataset& data,
+                               const FitOptions& options) {
+  require_runnable(caller, step, data, options);
+  std::vector<Scores> history;
+  within([&] { return fmt::format("{}: a step of epoch {} failed", caller, history.size() + 1); },
+         [&] { run_epochs(step, data, options, history); });
   return history;
 }
 
 }  // namespace detail
 
 FUSEGRAD_FUNC std::vector<Scores> fit(const Executable& step, const Dataset& data, const FitOptions& options) {
-  return detail::run_epochs("fit", step, data, options);
+  return detail::run("fit", step, data, options);
 }
 
 FUSEGRAD_FUNC Scores evaluate(const Executable& step, const Dataset& data, const EvaluateOptions& options) {
-  return detail::run_epochs("evaluate", step, data, {.batch = options.batch, .shuffle = false, .verbose = false})
-      .front();
+  return detail::run("evaluate", step, data, {.batch = options.batch, .shuffle = false, .verbose = false}).front();
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI

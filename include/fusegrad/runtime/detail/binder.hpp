@@ -34,8 +34,9 @@ class Binder {
           std::visit([&](const auto& value) { return batch_of(port, value); }, bound_[i]->value);
       if (!implied) continue;
       if (batch && implied != batch) {
-        throw Error(ErrorCode::shape_mismatch, fmt::format(R"(input "{}" has a batch of {}, and input "{}" one of {})",
-                                                           witness->name, *batch, port.name, *implied));
+        throw Error(ErrorCode::sample_count_mismatch,
+                    fmt::format(R"(input "{}" has a batch of {}, and input "{}" one of {})", witness->name, *batch,
+                                port.name, *implied));
       }
       batch = implied;
       witness = &port;
@@ -109,8 +110,7 @@ class Binder {
   /// An array has the input's shape, or is flat like host data.
   [[nodiscard]] std::optional<std::int64_t> batch_of(const plan::Port& port,
                                                      const std::shared_ptr<DeviceTensor>& tensor) const {
-    if (!tensor)
-      throw Error(ErrorCode::bad_binding, fmt::format("input \"{}\" was given a moved-from array", port.name));
+    if (!tensor) throw Error(ErrorCode::not_initialized, fmt::format("input \"{}\" was given no array", port.name));
     if (tensor->context.get() != context_) {
       throw Error(ErrorCode::bad_binding,
                   fmt::format("input \"{}\" lives in another context (on {}) than the step (on {})", port.name,

@@ -39,14 +39,16 @@ class Buffer : Pinned {
                             const std::byte* contents = nullptr) {
     if (bytes == 0) return nullptr;
     if (bytes > context->largest_buffer) {
-      throw Error(ErrorCode::unsupported, fmt::format("a tensor needs {} bytes, and the largest buffer on {} holds {}",
-                                                      bytes, context->name, context->largest_buffer));
+      throw Error(ErrorCode::buffer_operation,
+                  fmt::format("a tensor needs {} bytes, and the largest buffer on {} holds {}", bytes, context->name,
+                              context->largest_buffer));
     }
-    return checked(fmt::format("allocate {} bytes", bytes), [&] {
-      const cl_mem_flags flags = CL_MEM_READ_WRITE | (contents == nullptr ? 0 : CL_MEM_COPY_HOST_PTR);
-      auto* const source = const_cast<std::byte*>(contents);  // OpenCL only reads it
-      return make_owner<Buffer>(context, compute::buffer(context->context, size(bytes), flags, source), true);
-    });
+    const cl_mem_flags flags = CL_MEM_READ_WRITE | (contents == nullptr ? 0 : CL_MEM_COPY_HOST_PTR);
+    auto* const source = const_cast<std::byte*>(contents);  // OpenCL only reads it
+    cl_int status = CL_SUCCESS;
+    compute::buffer memory(clCreateBuffer(context->context.get(), flags, size(bytes), source, &status), false);
+    require_memory(status, "clCreateBuffer", "allocated", bytes);
+    return checked("query a buffer", [&] { return make_owner<Buffer>(context, std::move(memory), true); });
   }
 
   [[nodiscard]] BufferPtr part(std::int64_t offset, std::int64_t bytes) const {
@@ -68,22 +70,21 @@ class Buffer : Pinned {
   }
 
   void read(std::span<std::byte> to) const {
-    require_success(clEnqueueReadBuffer(queue(), get(), CL_TRUE, 0, to.size(), to.data(), 0, nullptr, nullptr),
-                    "read from the device");
+    require_memory(clEnqueueReadBuffer(queue(), get(), CL_TRUE, 0, to.size(), to.data(), 0, nullptr, nullptr),
+                   "clEnqueueReadBuffer", "read", to.size());
   }
   void write(std::span<const std::byte> from) const {
-    require_success(clEnqueueWriteBuffer(queue(), get(), CL_TRUE, 0, from.size(), from.data(), 0, nullptr, nullptr),
-                    "write to the device");
+    require_memory(clEnqueueWriteBuffer(queue(), get(), CL_TRUE, 0, from.size(), from.data(), 0, nullptr, nullptr),
+                   "clEnqueueWriteBuffer", "written", from.size());
   }
   void copy_from(const Buffer& source, std::int64_t offset, std::int64_t bytes) const {
-    require_success(
-        clEnqueueCopyBuffer(queue(), source.get(), get(), size(offset), 0, size(bytes), 0, nullptr, nullptr),
-        "copy on the device");
+    require_memory(clEnqueueCopyBuffer(queue(), source.get(), get(), size(offset), 0, size(bytes), 0, nullptr, nullptr),
+                   "clEnqueueCopyBuffer", "copied", bytes);
   }
   void clear() const {
     const cl_uchar zero = 0;
-    require_success(clEnqueueFillBuffer(queue(), get(), &zero, 1, 0, size(bytes_), 0, nullptr, nullptr),
-                    "clear device memory");
+    require_memory(clEnqueueFillBuffer(queue(), get(), &zero, 1, 0, size(bytes_), 0, nullptr, nullptr),
+                   "clEnqueueFillBuffer", "cleared", bytes_);
   }
 
   [[nodiscard]] cl_command_queue queue() const { return context_->queue.get(); }

@@ -37,8 +37,19 @@ inline compute::program build_program(Context& context, const std::string& sourc
   auto [program, status] = context.build(source);
   if (status == CL_SUCCESS) return program;
   const auto log = program.get_build_info<std::string>(CL_PROGRAM_BUILD_LOG, context.device);
-  throw Error(ErrorCode::compilation_failed, fmt::format("the kernels did not build on {} (status {}). {}\n{}",
-                                                         context.name, status, save_source(source), log));
+  throw Error(ErrorCode::compilation_failed,
+              fmt::format("the kernels did not build on {}. {}\n{}", context.name, save_source(source), log),
+              Error("clBuildProgram", OpenClStatus{status}));
+}
+
+inline compute::kernel load_kernel(const compute::program& program, const std::string& name) {
+  cl_int status = CL_SUCCESS;
+  compute::kernel kernel(clCreateKernel(program.get(), name.c_str(), &status), false);
+  if (status == CL_SUCCESS) return kernel;
+  const bool missing = status == CL_INVALID_KERNEL_NAME;
+  throw Error(missing ? ErrorCode::kernel_not_found : ErrorCode::opencl,
+              fmt::format("kernel {} {}", name, missing ? "is not in the plan's source" : "could not be loaded"),
+              Error("clCreateKernel", OpenClStatus{status}));
 }
 
 inline void require_fit(const Context& context, const compute::kernel& kernel, const plan::Launch& launch,
@@ -75,11 +86,15 @@ inline std::vector<compute::kernel> build_kernels(Context& context, const plan::
   }
   std::vector<compute::kernel> kernels;
   if (plan.stages.empty()) return kernels;
+  if (plan.source.empty()) {
+    throw Error(ErrorCode::program_not_found,
+                fmt::format("the plan has {} launches, and no source for their kernels", plan.stages.size()));
+  }
   const compute::program program = checked("build kernels", [&] { return build_program(context, plan.source); });
   for (const plan::Stage& stage : plan.stages) {
     const auto& launch = std::get<plan::Launch>(stage);
-    checked("load kernel " + launch.kernel,
-            [&] { require_fit(context, kernels.emplace_back(program, launch.kernel), launch, plan.target); });
+    kernels.push_back(load_kernel(program, launch.kernel));
+    checked("query kernel " + launch.kernel, [&] { require_fit(context, kernels.back(), launch, plan.target); });
   }
   return kernels;
 }

@@ -51,12 +51,18 @@ namespace fusegrad::inline FUSEGRAD_ABI::detail {
 namespace compute = boost::compute;
 
 [[noreturn]] inline void throw_status(cl_int status, std::string_view doing) {
-  throw Error(ErrorCode::opencl, fmt::format("{}: OpenCL reports \"{}\" (status {})", doing,
-                                             compute::opencl_error::to_string(status), status));
+  throw Error(doing, OpenClStatus{status});
 }
 
 inline void require_success(cl_int status, std::string_view doing) {
   if (status != CL_SUCCESS) throw_status(status, doing);
+}
+
+/// The same for a `call` that works on `bytes` of device memory.
+inline void require_memory(cl_int status, std::string_view call, std::string_view verb, std::integral auto bytes) {
+  if (status == CL_SUCCESS) return;
+  throw Error(ErrorCode::buffer_operation, fmt::format("{} bytes of device memory could not be {}", bytes, verb),
+              Error(call, OpenClStatus{status}));
 }
 
 /// Runs `calls`, and turns Boost.Compute's exceptions into ours.

@@ -36,6 +36,7 @@ class Launcher : Pinned {
   void set(Role role, std::size_t index, const Buffer* buffer) {
     cl_mem memory = buffer == nullptr ? nullptr : buffer->get();
     set(role, index, buffer == nullptr ? 0 : buffer->id(), sizeof(cl_mem), static_cast<const void*>(&memory));
+    if (index < slots_of(role).size()) slots_of(role)[index].buffer = buffer;
   }
 
   void set_batch(std::int64_t batch) {
@@ -51,6 +52,19 @@ class Launcher : Pinned {
 
   void launch(cl_command_queue queue) const {
     for (const Command& command : commands_) enqueue(queue, command, nullptr);
+  }
+
+  void launch(cl_command_queue queue, std::size_t stage) const { enqueue(queue, commands_.at(stage), nullptr); }
+
+  /// Waits for the contents of each argument of a stage, whose buffers must all be alive. The batch has none.
+  [[nodiscard]] std::vector<std::vector<std::byte>> read_arguments(std::size_t stage) const {
+    std::vector<std::vector<std::byte>> contents;
+    for (const auto [role, index] : commands_.at(stage).launch->arguments) {
+      const Buffer* const buffer = slots_.at(static_cast<std::size_t>(role))[index].buffer;
+      contents.emplace_back(static_cast<std::size_t>(buffer == nullptr ? 0 : buffer->bytes()));
+      if (buffer != nullptr) buffer->read(contents.back());
+    }
+    return contents;
   }
 
   /// The event of each launch that was not skipped.
@@ -77,6 +91,7 @@ class Launcher : Pinned {
 
     std::vector<std::pair<cl_kernel, cl_uint>> uses;
     std::uint64_t identity = unset;
+    const Buffer* buffer = nullptr;
   };
 
   std::vector<Slot>& slots_of(Role role) { return slots_.at(static_cast<std::size_t>(role)); }

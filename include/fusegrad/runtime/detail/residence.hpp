@@ -25,7 +25,8 @@ class DeviceResidence final : public Residence {
                                 cell.name, present->context_->name, context->name));
       }
     }
-    auto residence = std::make_unique<DeviceResidence>(context, detail::read(cell));
+    auto residence = within([&] { return fmt::format("state \"{}\" did not reach {}", cell.name, context->name); },
+                            [&] { return std::make_unique<DeviceResidence>(context, detail::read(cell)); });
     DeviceResidence& moved_in = *residence;
     cell.residence = std::move(residence);
     cell.fill.bytes = std::vector<std::byte>();

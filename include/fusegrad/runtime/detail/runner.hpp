@@ -70,8 +70,10 @@ class Runner : Pinned {
     if (batch_ == batch) return;
     const plan::Plan& plan = launcher_->plan();
     if (batch < plan.min_batch) {
-      throw Error(ErrorCode::shape_mismatch,
-                  fmt::format("the step needs a batch of at least {}, and was given {}", plan.min_batch, batch));
+      throw Error(
+          ErrorCode::reduction_failed,
+          fmt::format("a maximum, minimum or median over the batch needs a batch of at least {}, and was given {}",
+                      plan.min_batch, batch));
     }
     if (batch > plan.max_batch) {
       throw Error(ErrorCode::unsupported,
@@ -81,7 +83,9 @@ class Runner : Pinned {
     for (std::size_t i = 0; i < scratch_.size(); ++i) {
       std::int64_t bytes = 0;
       for (const Size tenant : plan.scratch[i].tenant_bytes) bytes = std::max(bytes, tenant.at(batch));
-      launcher_->set(Role::scratch, i, reserve(scratch_[i], bytes));
+      within(
+          [&] { return fmt::format("kernel {} has no memory for its results at a batch of {}", first_user(i), batch); },
+          [&] { launcher_->set(Role::scratch, i, reserve(scratch_[i], bytes)); });
     }
     launcher_->set_batch(batch);
     batch_ = batch;
@@ -91,7 +95,9 @@ class Runner : Pinned {
     std::vector<std::shared_ptr<DeviceTensor>> results(outputs_.size());
     for (std::size_t i = 0; i < results.size(); ++i) {
       results[i] = make_tensor(context_, {at_batch(outputs_[i].type.shape, batch), outputs_[i].type.element});
-      results[i]->buffer = pools_[i]->borrow(results[i]->bytes);
+      results[i]->buffer =
+          within([&] { return fmt::format("result {}, a {}, has no memory", i, to_string(results[i]->type)); },
+                 [&] { return pools_[i]->borrow(results[i]->bytes); });
     }
     return results;
   }
@@ -134,7 +140,7 @@ class Runner : Pinned {
     }
     for (std::size_t i = 0; i < uploads_.size(); ++i) {
       const HostData* host = binder_.host(i);
-      launcher_->set(Role::input, i, host != nullptr ? upload(*host, uploads_[i]) : binder_.tensor(i)->buffer.get());
+      launcher_->set(Role::input, i, host != nullptr ? upload(i, *host) : binder_.tensor(i)->buffer.get());
     }
     if (monitor_) verdicts.add(monitor_->begin_step(borrowed));
     for (std::size_t i = 0; i < results.size(); ++i) {
@@ -170,10 +176,22 @@ class Runner : Pinned {
     return buffer.get();
   }
 
-  const Buffer* upload(const HostData& host, Upload& to) const {
-    const Buffer* buffer = reserve(to.buffer, std::ssize(host.bytes));
-    if (!host.bytes.empty()) to.staging.send(host.bytes, *buffer);
-    return buffer;
+  const Buffer* upload(std::size_t input, const HostData& host) {
+    return within([&] { return fmt::format("input \"{}\" did not reach the device", inputs()[input].name); },
+                  [&] {
+                    const Buffer* buffer = reserve(uploads_[input].buffer, std::ssize(host.bytes));
+                    if (!host.bytes.empty()) uploads_[input].staging.send(host.bytes, *buffer);
+                    return buffer;
+                  });
+  }
+
+  /// The name of the first kernel that takes a scratch buffer.
+  [[nodiscard]] std::string first_user(std::size_t scratch) const {
+    for (const plan::Stage& stage : launcher_->plan().stages) {
+      const auto& launch = std::get<plan::Launch>(stage);
+      if (std::ranges::count(launch.arguments, plan::Argument{Role::scratch, scratch}) != 0) return launch.kernel;
+    }
+    return {};
   }
 
   std::shared_ptr<Context> context_;

@@ -22,17 +22,17 @@ class HostBlock : Pinned {
   void start_read(const Buffer& from, std::size_t bytes) {
     bytes_.resize(bytes);
     done_ = {};
-    require_success(
+    require_memory(
         clEnqueueReadBuffer(from.queue(), from.get(), CL_FALSE, 0, bytes, bytes_.data(), 0, nullptr, &done_.get()),
-        "read from the device");
+        "clEnqueueReadBuffer", "read", bytes);
     require_success(clFlush(from.queue()), "read from the device");
   }
   void start_write(const Buffer& to, std::span<const std::byte> from) {
     bytes_.assign(from.begin(), from.end());
     done_ = {};
-    require_success(
+    require_memory(
         clEnqueueWriteBuffer(to.queue(), to.get(), CL_FALSE, 0, from.size(), bytes_.data(), 0, nullptr, &done_.get()),
-        "write to the device");
+        "clEnqueueWriteBuffer", "written", from.size());
   }
 
   [[nodiscard]] bool idle() const {
