@@ -1,6 +1,8 @@
 // All that describes a step, and nothing that runs one: what a model for the build-time stage includes.
 #pragma once
 
+#include <fusegrad/dsl/custom_derivative.hpp>
+#include <fusegrad/dsl/derivatives.hpp>
 #include <fusegrad/dsl/elementwise.hpp>
 #include <fusegrad/dsl/gradient.hpp>
 #include <fusegrad/dsl/input.hpp>

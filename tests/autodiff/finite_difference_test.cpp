@@ -1,4 +1,4 @@
-// Every rule against central differences in float64, to second order, and every device against the interpreter.
+// Every rule of both modes against central differences in float64, and every device against the interpreter.
 #include <functional>
 #include <support/backends.hpp>
 
@@ -11,7 +11,21 @@ template <fg::Real T>
 std::vector<std::pair<std::string, fg::AnyTensor<T>>> functions_of(const Matrix<T>& x) {
   const auto cube = fg::reshape<Shape<2, 3, 1>>(x) * fg::reshape<Shape<2, 1, 3>>(x);
   const fg::Tensor<Shape<3>, T> row = fg::sum<0>(x);
-  return {{"arithmetic", (x * x - x) / (2 + -x)},
+  namespace ir = fg::ir;
+  using Any = fg::AnyTensor<T>;
+  const ir::Value positions = fg::reshape<Shape<2, 3>>(fg::iota<6>() / 3 + fg::iota<6>() / 5).value();
+  // Its rule takes a derivative itself, so later passes meet a custom node that depends on the seed.
+  const auto cubed = fg::with_derivative<"cubed">(
+      x * x * x,
+      [](const Matrix<T>& seed, const Matrix<T>&, const Matrix<T>& at) {
+        return 3 * at * fg::vjp(at * at / 2, at, seed);
+      },
+      x);
+  return {{"gather and scatter",
+           Any(ir::gather(x.value(), positions, 1)) * Any(ir::scatter(ir::Reduction::sum, positions, x.value(), 1, 3))},
+          {"cumsum and median", Any(ir::cumsum(x.value(), 1)) * Any(ir::reduce(ir::Reduction::median, x.value(), {1}))},
+          {"custom", cubed * x},
+          {"arithmetic", (x * x - x) / (2 + -x)},
           {"exp and log", fg::exp(x) + fg::log(x) + fg::expm1(x) * fg::log1p(x)},
           {"roots and powers", fg::sqrt(x) + fg::pow(x, fg::flip<1>(x))},
           {"waves", fg::sin(x) * fg::cos(x) + fg::tanh(x) + fg::sigmoid(x)},
@@ -54,7 +68,54 @@ Reals differences(const fg::Tensor<Shape<>, double>& y) {
   return slopes;
 }
 
+/// Row i is the gradient of element i of `y`.
+Reals jacobian_by_differences(const fg::AnyTensor<double>& y) {
+  const fg::ir::Value flat = fg::ir::reshape(y.value(), {y.value()->count()});
+  Reals rows;
+  for (std::int64_t i = 0; i < flat->count().factor(); ++i) {
+    std::ranges::copy(differences(fg::sum(fg::AnyTensor<double>(fg::ir::slice(flat, 0, i, 1)))),
+                      std::back_inserter(rows));
+  }
+  return rows;
+}
+
 }  // namespace
+
+TEST_CASE("forward mode, Jacobians and every nesting of the two modes agree with central differences") {
+  using Any = fg::AnyTensor<double>;
+  const fg::Input<"x", Shape<2, 3>, double> x;
+  const Matrix<double> v = fg::reshape<Shape<2, 3>>(fg::cos(fg::iota<6, double>()));
+  const auto along_v = [&](const Reals& rows) {
+    Reals products(rows.size() / 6);
+    for (std::size_t i = 0; i < rows.size(); ++i) products[i / 6] += rows[i] * std::cos(static_cast<double>(i % 6));
+    return products;
+  };
+  const auto agree = [](const Any& y, const Reals& want, std::source_location where = std::source_location::current()) {
+    expect_close(evaluate(y, point), want, {1e-7, 1e-7}, where);
+  };
+  for (const auto& function : functions_of<double>(x)) {
+    INFO(function.first);
+    const Any& y = function.second;
+    agree(fg::jvp(y, x, v), along_v(jacobian_by_differences(y)));
+
+    const Any value = weighed(y);
+    const Reals hessian = jacobian_by_differences(fg::grad(value, x));
+    const Any slope = fg::jvp(value, x, v);
+    agree(fg::hessian(value, x), hessian);
+    agree(fg::hvp(value, x, v), along_v(hessian));
+    agree(fg::grad(slope, x), along_v(hessian));
+    agree(fg::jvp(slope, x, v), along_v(along_v(hessian)));
+
+    // With 6 results or more a Jacobian is found by forward mode, and with fewer by reverse mode.
+    for (const Any& outputs : {y, value}) {
+      const Any jacobian = fg::jacobian(outputs, x);
+      const Any mixed = weighed(jacobian);
+      agree(jacobian, jacobian_by_differences(outputs));
+      agree(fg::grad(mixed, x), differences(mixed));
+      agree(fg::jvp(mixed, x, v), along_v(differences(mixed)));
+    }
+  }
+}
 
 TEST_CASE("first and second derivatives agree with central differences") {
   const fg::Input<"x", Shape<2, 3>, double> x;

@@ -21,37 +21,49 @@ int main() {
 
 #if defined(INNER_SIZES)  // inner sizes differ | 784> | Shape<256, 10>
   fg::graph_of(fg::minimize(fg::cross_entropy(fg::relu(fg::matmul(x, w)) + 1, label), w, fg::SGD{}));
-#elif defined(LAYER_WIDTH)         // inner sizes differ | 784> | Shape<256, 10>
+#elif defined(LAYER_WIDTH)                // inner sizes differ | 784> | Shape<256, 10>
   fg::softmax(layer(layer(x)));
-#elif defined(BROADCAST)           // do not broadcast | 784> | Shape<256, 10>
+#elif defined(BROADCAST)                  // do not broadcast | 784> | Shape<256, 10>
   fg::grad(fg::sum<1>(fg::exp(x + w)), w);
-#elif defined(NAMED_SIZES)         // do not broadcast | Dim<
+#elif defined(NAMED_SIZES)                // do not broadcast | Dim<
   fg::iota<fg::dim<"rows">>(fg::dim<"rows"> = 2) + fg::iota<fg::dim<"columns">>(fg::dim<"columns"> = 2);
-#elif defined(AXIS)                // axis does not exist | Shape<256, 10>
+#elif defined(AXIS)                       // axis does not exist | Shape<256, 10>
   fg::mean(fg::sum<2>(w) * x);
-#elif defined(RESHAPE)             // element counts differ | Shape<256, 10> | Shape<2561>
+#elif defined(RESHAPE)                    // element counts differ | Shape<256, 10> | Shape<2561>
   fg::sum(fg::reshape<Shape<2561>>(w));
-#elif defined(SPLIT)               // points must ascend | Shape<256, 10>
+#elif defined(SPLIT)                      // points must ascend | Shape<256, 10>
   fg::sum(std::get<1>(fg::split<1, 7, 3>(w)));
-#elif defined(CONCAT)              // equal off it | Shape<256, 10> | Shape<10, 256>
+#elif defined(CONCAT)                     // equal off it | Shape<256, 10> | Shape<10, 256>
   fg::sum(fg::concat<0>(w, fg::transpose(w)));
-#elif defined(TARGET_SHAPE)        // different shapes | Shape<3, 1> | Shape<3>
+#elif defined(TARGET_SHAPE)               // different shapes | Shape<3, 1> | Shape<3>
   fg::mse(fg::full<Shape<3, 1>>(0), fg::full<Shape<3>>(0));
-#elif defined(LABEL_SHAPE)         // without its last axis | Shape<256, 10>
+#elif defined(LABEL_SHAPE)                // without its last axis | Shape<256, 10>
   fg::cross_entropy(w, label);
-#elif defined(ELEMENT_TYPES)       // element types differ | float | int
+#elif defined(ELEMENT_TYPES)              // element types differ | float | int
   fg::sum(fg::sum<1>(x) * label);
-#elif defined(REAL_WITH_INTEGERS)  // cast the tensor
+#elif defined(REAL_WITH_INTEGERS)         // cast the tensor
   fg::sum(label * 0.5);
-#elif defined(INTEGER_GRADIENT)    // has a gradient | int
+#elif defined(INTEGER_GRADIENT)           // has a gradient | int
   fg::grad(fg::sum(x), label);
-#elif defined(LOSS_WITH_AXES)      // must be a scalar | Shape<256, 10>
+#elif defined(LOSS_WITH_AXES)             // must be a scalar | Shape<256, 10>
   fg::grad(w * w, w);
-#elif defined(STATE_WITH_BATCH)    // outlives a batch
+#elif defined(GRADIENT_READ_AS_OTHER)     // Shape<256, 10> | Shape<10, 256>
+  const fg::Tensor<Shape<10, 256>> gradient = fg::backward(fg::sum(w)).get(fg::gradient_id(w));
+#elif defined(GRADIENT_OF_OTHER_ELEMENT)  // double | float
+  const std::optional<fg::Tensor<Shape<256, 10>, double>> gradient = fg::backward(fg::sum(w)).read(fg::gradient_id(w));
+#elif defined(GRADIENT_ID_OF_OTHER)       // GradientId | Parameter
+  const fg::GradientId<fg::Input<"w", Shape<256, 10>>> id = fg::gradient_id(w);
+#elif defined(TANGENT_SHAPE)              // tangent must stretch | Shape<256, 10>
+  fg::jvp(fg::sum(x), x, w);
+#elif defined(JACOBIAN_ROWS)              // same first axis | Shape<256, 10>
+  fg::batch_jacobian(x, w);
+#elif defined(TENSOR_WITHOUT_A_VALUE)     // no matching | Tensor
+  const fg::Tensor<Shape<3>> unset;
+#elif defined(STATE_WITH_BATCH)           // outlives a batch
   const fg::State<Shape<fg::dyn>> state;
-#elif defined(COPIED_PARAMETER)    // deleted | use clone or tie
+#elif defined(COPIED_PARAMETER)           // deleted | use clone or tie
   const auto copy = w;
-#elif defined(UNLISTED_STRUCT)     // BOOST_HANA_ADAPT_STRUCT | Unlisted
+#elif defined(UNLISTED_STRUCT)            // BOOST_HANA_ADAPT_STRUCT | Unlisted
   fg::parameters(Outer());
 #endif
 }

@@ -8,10 +8,15 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::autodiff {
 
-/// `seed` times the Jacobian of `output` in each of the `variables`, which may be any real nodes. A variable that no
-/// derivative reaches gets no value. Nodes are made only along paths that lead to a variable.
-FUSEGRAD_FUNC std::vector<ir::Value> pull_back(const ir::Value& output, const ir::Value& seed,
-                                               std::span<const ir::Value> variables);
+/// Where a pass starts: a node, and a derivative of its type.
+struct Seed {
+  ir::Value node;
+  ir::Value derivative;
+};
+
+/// The sum of each seed times the Jacobian of its node, in each of the `variables`, which may be any real nodes. A
+/// variable that no derivative reaches gets no value. Nodes are made only along paths that lead to a variable.
+FUSEGRAD_FUNC std::vector<ir::Value> pull_back(std::span<const Seed> seeds, std::span<const ir::Value> variables);
 
 /// The same for a `loss` without axes, and a seed of 1.
 FUSEGRAD_FUNC std::vector<ir::Value> gradients(const ir::Value& loss, std::span<const ir::Value> variables);

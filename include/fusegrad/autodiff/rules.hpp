@@ -1,12 +1,13 @@
-// The derivative of every primitive, written in primitives. Only the body of reverse mode includes this file.
+// What the two modes have in common. Only library bodies include this file.
 #pragma once
 
-#include <functional>
 #include <fusegrad/core/error.hpp>
 #include <fusegrad/core/format.hpp>
 #include <fusegrad/ir/arithmetic.hpp>
 #include <fusegrad/ir/build.hpp>
+#include <fusegrad/ir/graph.hpp>
 #include <numeric>
+#include <string_view>
 #include <vector>
 
 namespace fusegrad::inline FUSEGRAD_ABI::autodiff::rules {
@@ -14,149 +15,74 @@ namespace fusegrad::inline FUSEGRAD_ABI::autodiff::rules {
 using ir::Value;
 namespace op = ir::op;
 
-/// Whether a derivative can flow from a node to this operand of it.
+/// Whether a derivative can flow between a node and this operand of it.
 inline bool flows(const ir::Node& node, std::size_t operand) {
   if (!is_real(node.element()) || !is_real(node.operands[operand]->element())) return false;
   if (const auto* map = node.as<op::Map>()) return map->function->derivative != nullptr;
   return !node.is<op::Custom>() || operand > 0;
 }
 
-/// Visits a node's operation, and hands `seed` times the node's Jacobian to each operand that wants it.
-class Rule {
- public:
-  using Wants = std::function<bool(std::size_t operand)>;
-  using Receive = std::function<void(std::size_t operand, const Value& gradient)>;
+inline void require_real(const Value& x) {
+  if (is_real(x->element())) return;
+  throw Error(ErrorCode::not_differentiable, fmt::format("grad: {} has no derivative", to_string(x->type)));
+}
 
-  Rule(Value result, Value seed, Wants wants, Receive receive)
-      : result_(std::move(result)), seed_(std::move(seed)), wants_(std::move(wants)), receive_(std::move(receive)) {}
+/// `what` says what `derivative` is to `x`: "gradient", "tangent".
+inline void require_fit(std::string_view what, const Value& derivative, const Value& x) {
+  if (derivative->type == x->type) return;
+  throw Error(derivative->shape() == x->shape() ? ErrorCode::type_mismatch : ErrorCode::shape_mismatch,
+              fmt::format("a {} of {} does not fit {}", what, to_string(derivative->type), to_string(x->type)));
+}
 
-  void operator()(const op::Input&) const {}
-  void operator()(const op::State&) const {}
-  void operator()(const op::Constant&) const {}
-  void operator()(const op::Iota&) const {}
-  void operator()(const op::SizeOf&) const {}
-  void operator()(const op::Check&) const {}
-  void operator()(const op::Bitcast&) const {}
+/// Visits the operation of `node` with `rule`, and names the node in any error.
+decltype(auto) apply(const auto& rule, const Value& node) {
+  return detail::within([&] { return fmt::format("the derivative of {} failed", ir::to_string(node->operation)); },
+                        [&] { return std::visit(rule, node->operation); });
+}
 
-  void operator()(const op::Map& map) const {
-    for (std::size_t i = 0; i < result_->operands.size(); ++i) {
-      give(i, [&] { return map.function->derivative({seed_, result_, result_->operands}, i); });
-    }
-  }
-  void operator()(const op::Select&) const {
-    give(1, [&] { return ir::select(operand(0), seed_, number(0)); });
-    give(2, [&] { return ir::select(operand(0), number(0), seed_); });
-  }
-  void operator()(const op::Cast&) const {
-    give(0, [&] { return ir::cast(seed_, operand(0)->element()); });
-  }
+inline Value number_like(const Value& x, double value) { return ir::constant(value, {{}, x->element()}); }
 
-  void operator()(const op::Reshape&) const {
-    give(0, [&] { return ir::reshape(seed_, operand(0)->shape()); });
-  }
-  void operator()(const op::Transpose& transpose) const {
-    std::vector<std::size_t> inverse(transpose.order.size());
-    for (std::size_t axis = 0; axis < inverse.size(); ++axis) inverse[transpose.order[axis]] = axis;
-    give(0, [&] { return ir::transpose(seed_, inverse); });
-  }
-  void operator()(const op::Broadcast&) const {
-    std::vector<std::size_t> stretched;
-    for (std::size_t axis = 0; axis < result_->rank(); ++axis) {
-      if (operand(0)->shape()[axis] != result_->shape()[axis]) stretched.push_back(axis);
-    }
-    give(0, [&] { return ir::reduce(ir::Reduction::sum, seed_, stretched); });
-  }
-  void operator()(const op::Slice& slice) const {
-    const auto zeros = [&](std::int64_t count) {
-      TensorType type = result_->type;
-      type.shape[slice.axis] = count;
-      return ir::constant(0.0, std::move(type));
-    };
-    const std::int64_t after = length(operand(0), slice.axis) - slice.start - length(result_, slice.axis);
-    std::vector<Value> pieces{seed_};
-    if (slice.start > 0) pieces.insert(pieces.begin(), zeros(slice.start));
-    if (after > 0) pieces.push_back(zeros(after));
-    give(0, [&] { return ir::concat(pieces, slice.axis); });
-  }
-  void operator()(const op::Flip& flip) const {
-    give(0, [&] { return ir::flip(seed_, flip.axis); });
-  }
-  void operator()(const op::Concat& concat) const {
-    std::int64_t start = 0;
-    for (std::size_t i = 0; i < result_->operands.size(); ++i) {
-      const std::int64_t count = length(operand(i), concat.axis);
-      give(i, [&] { return ir::slice(seed_, concat.axis, start, count); });
-      start += count;
-    }
-  }
+inline std::vector<std::size_t> axes_of(const op::Reduce& reduce) {
+  std::vector<std::size_t> axes(reduce.last - reduce.first);
+  std::iota(axes.begin(), axes.end(), reduce.first);
+  return axes;
+}
 
-  void operator()(const op::Reduce& reduce) const {
-    std::vector<std::size_t> axes(reduce.last - reduce.first);
-    std::iota(axes.begin(), axes.end(), reduce.first);
-    give(0, [&] {
-      if (reduce.kind == ir::Reduction::sum) return ir::broadcast(seed_, operand(0)->shape());
-      if (reduce.kind == ir::Reduction::prod) return seed_ * product_of_others(axes);
-      const Value tied = ir::equal(operand(0), result_);
-      return ir::select(tied, seed_ / ir::reduce(ir::Reduction::sum, ir::cast(tied, seed_->element()), axes),
-                        number(0));
-    });
-  }
-  void operator()(const op::Matmul&) const {
-    give(0, [&] { return ir::matmul(seed_, ir::transpose(operand(1))); });
-    give(1, [&] { return ir::matmul(ir::transpose(operand(0)), seed_); });
-  }
+/// For each element, the product of the others. Dividing the whole product fails at a zero, so zeros are set aside.
+/// A single other zero enters as a variable rather than as a constant, which keeps the second derivative right.
+inline Value product_of_others(const Value& x, const std::vector<std::size_t>& axes) {
+  const auto sum_of_others = [&](const Value& y) { return ir::reduce(ir::Reduction::sum, y, axes) - y; };
+  const Value zero = number_like(x, 0);
+  const Value one = number_like(x, 1);
+  const Value is_zero = ir::equal(x, zero);
+  const Value nonzero = ir::select(is_zero, one, x);
+  const Value zero_count = sum_of_others(ir::cast(is_zero, x->element()));
+  const Value lone_zero = sum_of_others(ir::select(is_zero, x, zero));
+  const Value zeros =
+      ir::select(ir::equal(zero_count, zero), one, ir::select(ir::equal(zero_count, one), lone_zero, zero));
+  return ir::reduce(ir::Reduction::prod, nonzero, axes) / nonzero * zeros;
+}
 
-  void operator()(const op::Cumsum& sum) const {
-    give(0, [&] { return ir::flip(ir::cumsum(ir::flip(seed_, sum.axis), sum.axis), sum.axis); });
-  }
+/// `seed` times the partial derivative of a reduction in each of its elements. Reverse mode gives it a seed for each
+/// result; forward mode gives it one for each element, and sums.
+inline Value times_partials(const op::Reduce& reduce, const Value& result, const Value& seed) {
+  const Value& x = result->operands[0];
+  if (reduce.kind == ir::Reduction::sum) return ir::broadcast(seed, x->shape());
+  if (reduce.kind == ir::Reduction::prod) return seed * product_of_others(x, axes_of(reduce));
+  const Value tied = ir::equal(x, result);
+  const Value count = ir::reduce(ir::Reduction::sum, ir::cast(tied, x->element()), axes_of(reduce));
+  return ir::select(tied, seed / count, number_like(x, 0));
+}
 
-  void operator()(const op::Gather& gather) const {
-    give(0, [&] {
-      return ir::scatter(ir::Reduction::sum, operand(1), seed_, gather.axis, operand(0)->shape()[gather.axis]);
-    });
+/// What a custom rule gives the operands of `result` after the first.
+inline std::vector<Value> custom_gradients(const op::Custom& custom, const Value& result, const Value& seed) {
+  const std::span<const Value> arguments = std::span(result->operands).subspan(1);
+  std::vector<Value> gradients = custom.rule({seed, result, arguments});
+  if (gradients.size() != arguments.size()) {
+    throw Error(ErrorCode::not_differentiable,
+                fmt::format("its rule gives {} gradients for {} operands", gradients.size(), arguments.size()));
   }
-  void operator()(const op::Scatter& scatter) const {
-    give(1, [&] { return ir::gather(seed_, operand(0), scatter.axis); });
-  }
-
-  void operator()(const op::Custom& custom) const {
-    const std::span<const Value> arguments = std::span(result_->operands).subspan(1);
-    const std::vector<Value> gradients = custom.rule({seed_, result_, arguments});
-    if (gradients.size() != arguments.size()) {
-      throw Error(ErrorCode::not_differentiable, fmt::format("{}: its derivative gives {} gradients for {} operands",
-                                                             custom.name, gradients.size(), arguments.size()));
-    }
-    for (std::size_t i = 0; i < gradients.size(); ++i) give(i + 1, [&] { return gradients[i]; });
-  }
-
- private:
-  template <std::invocable Gradient>
-  void give(std::size_t i, const Gradient& make) const {
-    if (!wants_(i)) return;
-    if (const Value gradient = make()) receive_(i, gradient);
-  }
-
-  [[nodiscard]] const Value& operand(std::size_t i) const { return result_->operands[i]; }
-  [[nodiscard]] Value number(double value) const { return ir::constant(value, {{}, result_->element()}); }
-  static std::int64_t length(const Value& x, std::size_t axis) { return x->shape()[axis].factor(); }
-
-  /// For each element, the product of the others. Dividing the whole product fails at a zero, so zeros are set aside.
-  /// A single other zero enters as a variable rather than as a constant, which keeps the second derivative right.
-  [[nodiscard]] Value product_of_others(const std::vector<std::size_t>& axes) const {
-    const auto sum_of_others = [&](const Value& x) { return ir::reduce(ir::Reduction::sum, x, axes) - x; };
-    const Value is_zero = ir::equal(operand(0), number(0));
-    const Value nonzero = ir::select(is_zero, number(1), operand(0));
-    const Value zero_count = sum_of_others(ir::cast(is_zero, result_->element()));
-    const Value lone_zero = sum_of_others(ir::select(is_zero, operand(0), number(0)));
-    const Value zeros = ir::select(ir::equal(zero_count, number(0)), number(1),
-                                   ir::select(ir::equal(zero_count, number(1)), lone_zero, number(0)));
-    return ir::reduce(ir::Reduction::prod, nonzero, axes) / nonzero * zeros;
-  }
-
-  Value result_;
-  Value seed_;
-  Wants wants_;
-  Receive receive_;
-};
+  return gradients;
+}
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::autodiff::rules

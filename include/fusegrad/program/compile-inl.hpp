@@ -1,9 +1,7 @@
 #pragma once
 
-#include <algorithm>
-#include <fusegrad/core/format.hpp>
 #include <fusegrad/program/compile.hpp>
-#include <unordered_set>
+#include <fusegrad/program/recipe.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI {
 
@@ -13,27 +11,13 @@ struct AnyProgram::Source {
   Target target;
   CompileOptions options;
 
-  /// Lists the ports as the compiler will, without running it.
+  /// One that keeps `source` up to date.
   static detail::Recipe recipe_of(const std::shared_ptr<Source>& source) {
-    detail::Recipe recipe;
-    std::unordered_set<const detail::Cell*> listed;
-    bool has_batch = false;
-    for (const ir::Value& value : ir::topological_order(source->graph)) {
-      has_batch = has_batch || !std::ranges::all_of(value->shape(), &Size::is_fixed);
-      if (const auto* input = value->as<ir::op::Input>()) recipe.inputs.push_back({input->name, value->type});
-      const auto* state = value->as<ir::op::State>();
-      if (state != nullptr && listed.insert(state->cell.get()).second) recipe.cells.push_back(state->cell);
-    }
-    for (const ir::Value& output : source->graph.outputs) {
-      recipe.outputs.push_back({fmt::format("output{}", recipe.outputs.size()), output->type});
-    }
-    recipe.options = source->options;
-    if (!has_batch) recipe.options.batch = recipe.options.batch.value_or(1);
-    recipe.falls_back = true;
-    recipe.make_plan = [source](const Target& chosen, std::int64_t batch) {
+    detail::Recipe recipe = detail::recipe_of(source->graph, source->options);
+    recipe.make_plan = [source, make_plan = std::move(recipe.make_plan)](const Target& chosen, std::int64_t batch) {
       source->target = chosen;
       source->options.batch = batch;
-      return opencl::generate(source->graph, chosen, source->options).plan;
+      return make_plan(chosen, batch);
     };
     return recipe;
   }

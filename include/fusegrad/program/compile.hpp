@@ -7,14 +7,17 @@
 #include <fusegrad/core/config.hpp>
 #include <fusegrad/opencl/generate.hpp>
 #include <fusegrad/plan/target.hpp>
+#include <fusegrad/program/gradient_arrays.hpp>
 #include <fusegrad/program/graph_of.hpp>
 #include <fusegrad/runtime/array.hpp>
 #include <fusegrad/runtime/device.hpp>
 #include <fusegrad/runtime/executable.hpp>
+#include <fusegrad/runtime/handle.hpp>
 #include <memory>
 #include <string>
 #include <tuple>
 #include <utility>
+#include <vector>
 
 namespace fusegrad::inline FUSEGRAD_ABI {
 
@@ -33,33 +36,79 @@ class AnyProgram : public Executable {
   struct Source;
   FUSEGRAD_FUNC AnyProgram(const Device& device, std::shared_ptr<Source> source);
 
-  std::shared_ptr<Source> source_;
+  detail::Handle<Source, "program"> source_;
 };
 
-/// A program whose outputs have the element types `T`.
-template <Element... T>
+/// What a program gives for one of its outputs: an element type stands for an array, and a store for `GradientArrays`.
+template <class Output>
+concept ProgramOutput = Element<Output> || std::same_as<Output, GradientStore>;
+
+namespace detail {
+
+template <ProgramOutput Output>
+struct ResultFor {
+  using Type = GradientArrays;
+};
+template <ProgramOutput T>
+  requires Element<T>
+struct ResultFor<T> {
+  using Type = Array<T>;
+};
+
+}  // namespace detail
+
+template <ProgramOutput... Outputs>
 class Program : public AnyProgram {
  public:
-  using AnyProgram::AnyProgram;
+  /// `stores` are those whose entries are among the graph's outputs.
+  Program(const Device& device, ir::Graph graph, const CompileOptions& options = {},
+          std::vector<GradientStore> stores = {})
+      : AnyProgram(device, std::move(graph), options), stores_(std::move(stores)) {}
 
   /// Starts a step, with every input bound once, in any order. It does not wait for the results.
   template <std::same_as<Binding>... Bindings>
-  std::tuple<Array<T>...> operator()(Bindings... bindings) const {
-    return run_as<T...>(std::array<Binding, sizeof...(Bindings)>{std::move(bindings)...});
+  std::tuple<typename detail::ResultFor<Outputs>::Type...> operator()(Bindings... bindings) const {
+    [[maybe_unused]] Unread unread{run(std::array<Binding, sizeof...(Bindings)>{std::move(bindings)...})};
+    return {take<Outputs>(unread)...};  // braces evaluate from left to right
   }
+
+ private:
+  struct Unread {
+    std::vector<AnyArray> arrays;
+    std::size_t array = 0;
+    std::size_t store = 0;
+  };
+
+  template <ProgramOutput Output>
+  typename detail::ResultFor<Output>::Type take(Unread& unread) const {
+    const auto next = [&] { return std::move(unread.arrays.at(unread.array++)); };
+    if constexpr (Element<Output>) {
+      return Array<Output>(next());
+    } else {
+      GradientArrays gradients(kind_);
+      for (const auto& entry : stores_.at(unread.store++).entries()) gradients.insert({entry.variable, next()});
+      return gradients;
+    }
+  }
+
+  std::vector<GradientStore> stores_;
+  detail::Arrays kind_;
 };
 
 namespace detail {
 
-template <Element... T>
-Program<T...> program_for(const std::tuple<T...>& output_elements);
+template <ProgramOutput... Outputs>
+Program<Outputs...> program_for(const std::tuple<Outputs...>& outputs);
 
 }  // namespace detail
 
 /// One fused step that computes the outputs among the `parts`, in their order, and then applies the updates.
 template <StepPart... Parts>
 [[nodiscard]] auto compile(const Device& device, const CompileOptions& options, const Parts&... parts) {
-  return decltype(detail::program_for(OutputElements<Parts...>()))(device, graph_of(parts...), options);
+  detail::StepDraft draft;
+  (detail::add_part(draft, parts), ...);
+  return decltype(detail::program_for(OutputsOf<Parts...>()))(device, std::move(draft.graph), options,
+                                                              std::move(draft.stores));
 }
 
 template <StepPart... Parts>

@@ -3,6 +3,7 @@
 
 #include <concepts>
 #include <fusegrad/core/config.hpp>
+#include <fusegrad/dsl/gradient_store.hpp>
 #include <fusegrad/dsl/tensor.hpp>
 #include <fusegrad/ir/graph.hpp>
 #include <fusegrad/nn/minimize.hpp>
@@ -13,28 +14,45 @@
 namespace fusegrad::inline FUSEGRAD_ABI {
 namespace detail {
 
-// Each kind of part adds itself to the graph. The type that it returns lists the element types of the outputs it added.
+struct StepDraft {
+  ir::Graph graph;
+  std::vector<GradientStore> stores;
+};
+
+// Each kind of part adds itself to the draft. The type that it returns lists what a program gives for it.
 
 template <ShapeType S, Element T>
-std::tuple<T> add_part(ir::Graph& graph, const Tensor<S, T>& output) {
-  graph.outputs.push_back(output.value());
+std::tuple<T> add_part(StepDraft& draft, const Tensor<S, T>& output) {
+  draft.graph.outputs.push_back(output.value());
   return {};
 }
 
-inline std::tuple<> add_part(ir::Graph& graph, const ir::Update& update) {
-  graph.updates.push_back(update);
+inline std::tuple<> add_part(StepDraft& draft, const ir::Update& update) {
+  draft.graph.updates.push_back(update);
   return {};
 }
 
-inline std::tuple<> add_part(ir::Graph& graph, const std::vector<ir::Update>& updates) {
-  graph.updates.insert(graph.updates.end(), updates.begin(), updates.end());
+inline std::tuple<> add_part(StepDraft& draft, const std::vector<ir::Update>& updates) {
+  draft.graph.updates.insert(draft.graph.updates.end(), updates.begin(), updates.end());
   return {};
 }
 
 template <Real T>
-std::tuple<T> add_part(ir::Graph& graph, const TrainingStep<T>& step) {
-  add_part(graph, step.updates());
-  return add_part(graph, step.loss());
+std::tuple<T> add_part(StepDraft& draft, const TrainingStep<T>& step) {
+  add_part(draft, step.updates());
+  return add_part(draft, step.loss());
+}
+
+inline std::tuple<GradientStore> add_part(StepDraft& draft, const GradientStore& store) {
+  for (const GradientStore::Entry& entry : store.entries()) draft.graph.outputs.push_back(entry.gradient);
+  draft.stores.push_back(store);
+  return {};
+}
+
+template <Expression Loss, class Gradient>
+auto add_part(StepDraft& draft, const std::pair<Loss, Gradient>& pair) {
+  auto loss = add_part(draft, pair.first);
+  return std::tuple_cat(loss, add_part(draft, pair.second));
 }
 
 /// Makes sure that the graph's inputs and range checks outlast simplification, and that the graph is valid.
@@ -42,21 +60,21 @@ FUSEGRAD_FUNC ir::Graph finish_graph(ir::Graph graph);
 
 }  // namespace detail
 
-/// An expression, which is an output; `state.next(...)` or a vector of those; or what `minimize` returns, whose loss is
-/// an output.
+/// An expression, which is an output; `state.next(...)` or a vector of those; what `minimize` returns, whose loss is
+/// an output; a `GradientStore`, whose entries are outputs; or what `value_and_grad` returns.
 template <class Part>
-concept StepPart = requires(ir::Graph& graph, const Part& part) { detail::add_part(graph, part); };
+concept StepPart = requires(detail::StepDraft& draft, const Part& part) { detail::add_part(draft, part); };
 
-/// A `std::tuple` of the element types of the outputs.
+/// A `std::tuple` with the element type of each output, or `GradientStore` for all those of a store.
 template <StepPart... Parts>
-using OutputElements =
-    decltype(std::tuple_cat(detail::add_part(std::declval<ir::Graph&>(), std::declval<const Parts&>())...));
+using OutputsOf =
+    decltype(std::tuple_cat(detail::add_part(std::declval<detail::StepDraft&>(), std::declval<const Parts&>())...));
 
 template <StepPart... Parts>
 ir::Graph graph_of(const Parts&... parts) {
-  ir::Graph graph;
-  (detail::add_part(graph, parts), ...);
-  return detail::finish_graph(std::move(graph));
+  detail::StepDraft draft;
+  (detail::add_part(draft, parts), ...);
+  return detail::finish_graph(std::move(draft.graph));
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI

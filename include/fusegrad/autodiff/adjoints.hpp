@@ -1,0 +1,124 @@
+// Reverse mode for every primitive, written in primitives. Only library bodies include this file.
+#pragma once
+
+#include <functional>
+#include <fusegrad/autodiff/rules.hpp>
+#include <fusegrad/ir/arithmetic.hpp>
+#include <fusegrad/ir/build.hpp>
+#include <vector>
+
+namespace fusegrad::inline FUSEGRAD_ABI::autodiff::rules {
+
+/// Visits a node's operation, and hands `seed` times the node's Jacobian to each operand that wants it.
+class Adjoint {
+ public:
+  using Wants = std::function<bool(std::size_t operand)>;
+  using Receive = std::function<void(std::size_t operand, const Value& gradient)>;
+
+  Adjoint(Value result, Value seed, Wants wants, Receive receive)
+      : result_(std::move(result)), seed_(std::move(seed)), wants_(std::move(wants)), receive_(std::move(receive)) {}
+
+  void operator()(const op::Input&) const {}
+  void operator()(const op::State&) const {}
+  void operator()(const op::Constant&) const {}
+  void operator()(const op::Iota&) const {}
+  void operator()(const op::SizeOf&) const {}
+  void operator()(const op::Check&) const {}
+  void operator()(const op::Bitcast&) const {}
+
+  void operator()(const op::Map& map) const {
+    for (std::size_t i = 0; i < result_->operands.size(); ++i) {
+      give(i, [&] { return map.function->derivative({seed_, result_, result_->operands}, i); });
+    }
+  }
+  void operator()(const op::Select&) const {
+    give(1, [&] { return ir::select(operand(0), seed_, number(0)); });
+    give(2, [&] { return ir::select(operand(0), number(0), seed_); });
+  }
+  void operator()(const op::Cast&) const {
+    give(0, [&] { return ir::cast(seed_, operand(0)->element()); });
+  }
+
+  void operator()(const op::Reshape&) const {
+    give(0, [&] { return ir::reshape(seed_, operand(0)->shape()); });
+  }
+  void operator()(const op::Transpose& transpose) const {
+    std::vector<std::size_t> inverse(transpose.order.size());
+    for (std::size_t axis = 0; axis < inverse.size(); ++axis) inverse[transpose.order[axis]] = axis;
+    give(0, [&] { return ir::transpose(seed_, inverse); });
+  }
+  void operator()(const op::Broadcast&) const {
+    std::vector<std::size_t> stretched;
+    for (std::size_t axis = 0; axis < result_->rank(); ++axis) {
+      if (operand(0)->shape()[axis] != result_->shape()[axis]) stretched.push_back(axis);
+    }
+    give(0, [&] { return ir::reduce(ir::Reduction::sum, seed_, stretched); });
+  }
+  void operator()(const op::Slice& slice) const {
+    const auto zeros = [&](std::int64_t count) {
+      TensorType type = result_->type;
+      type.shape[slice.axis] = count;
+      return ir::constant(0.0, std::move(type));
+    };
+    const std::int64_t after = length(operand(0), slice.axis) - slice.start - length(result_, slice.axis);
+    std::vector<Value> pieces{seed_};
+    if (slice.start > 0) pieces.insert(pieces.begin(), zeros(slice.start));
+    if (after > 0) pieces.push_back(zeros(after));
+    give(0, [&] { return ir::concat(pieces, slice.axis); });
+  }
+  void operator()(const op::Flip& flip) const {
+    give(0, [&] { return ir::flip(seed_, flip.axis); });
+  }
+  void operator()(const op::Concat& concat) const {
+    std::int64_t start = 0;
+    for (std::size_t i = 0; i < result_->operands.size(); ++i) {
+      const std::int64_t count = length(operand(i), concat.axis);
+      give(i, [&] { return ir::slice(seed_, concat.axis, start, count); });
+      start += count;
+    }
+  }
+
+  void operator()(const op::Reduce& reduce) const {
+    give(0, [&] { return times_partials(reduce, result_, seed_); });
+  }
+  void operator()(const op::Matmul&) const {
+    give(0, [&] { return ir::matmul(seed_, ir::transpose(operand(1))); });
+    give(1, [&] { return ir::matmul(ir::transpose(operand(0)), seed_); });
+  }
+
+  void operator()(const op::Cumsum& sum) const {
+    give(0, [&] { return ir::flip(ir::cumsum(ir::flip(seed_, sum.axis), sum.axis), sum.axis); });
+  }
+
+  void operator()(const op::Gather& gather) const {
+    give(0, [&] {
+      return ir::scatter(ir::Reduction::sum, operand(1), seed_, gather.axis, operand(0)->shape()[gather.axis]);
+    });
+  }
+  void operator()(const op::Scatter& scatter) const {
+    give(1, [&] { return ir::gather(seed_, operand(0), scatter.axis); });
+  }
+
+  void operator()(const op::Custom& custom) const {
+    const std::vector<Value> gradients = custom_gradients(custom, result_, seed_);
+    for (std::size_t i = 0; i < gradients.size(); ++i) give(i + 1, [&] { return gradients[i]; });
+  }
+
+ private:
+  template <std::invocable Gradient>
+  void give(std::size_t i, const Gradient& make) const {
+    if (!wants_(i)) return;
+    if (const Value gradient = make()) receive_(i, gradient);
+  }
+
+  [[nodiscard]] const Value& operand(std::size_t i) const { return result_->operands[i]; }
+  [[nodiscard]] Value number(double value) const { return ir::constant(value, {{}, result_->element()}); }
+  static std::int64_t length(const Value& x, std::size_t axis) { return x->shape()[axis].factor(); }
+
+  Value result_;
+  Value seed_;
+  Wants wants_;
+  Receive receive_;
+};
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::autodiff::rules

@@ -1,0 +1,80 @@
+// Forward mode for every primitive, written in primitives. Only library bodies include this file.
+#pragma once
+
+#include <concepts>
+#include <fusegrad/autodiff/reverse.hpp>
+#include <fusegrad/autodiff/rules.hpp>
+#include <utility>
+#include <vector>
+
+namespace fusegrad::inline FUSEGRAD_ABI::autodiff::rules {
+
+template <class Op, class... Ops>
+concept OneOf = (std::same_as<Op, Ops> || ...);
+
+/// Visits a node's operation, and gives the node's Jacobian times the tangents of its operands, of which at least one
+/// has a value. No value stands for zero.
+class Tangent {
+ public:
+  Tangent(Value result, std::vector<Value> tangents) : result_(std::move(result)), tangents_(std::move(tangents)) {}
+
+  Value operator()(
+      const OneOf<op::Input, op::State, op::Constant, op::Iota, op::SizeOf, op::Check, op::Bitcast> auto&) const {
+    return {};
+  }
+
+  /// What is linear in its real operands is its own derivative. Conditions and positions stay as they are.
+  Value operator()(const OneOf<op::Select, op::Cast, op::Reshape, op::Transpose, op::Broadcast, op::Slice, op::Flip,
+                               op::Concat, op::Cumsum, op::Gather, op::Scatter> auto& linear) const {
+    std::vector<Value> operands = result_->operands;
+    for (std::size_t i = 0; i < operands.size(); ++i) {
+      if (is_real(operands[i]->element()))
+        operands[i] = tangents_[i] ? tangents_[i] : ir::constant_like(operands[i], 0);
+    }
+    return ir::make(linear, std::move(operands), result_->type);
+  }
+
+  Value operator()(const op::Map& map) const {
+    return sum_over_operands(
+        [&](std::size_t i) { return map.function->derivative({tangents_[i], result_, result_->operands}, i); });
+  }
+  Value operator()(const op::Reduce& reduce) const {
+    return ir::reduce(ir::Reduction::sum, times_partials(reduce, result_, tangents_[0]), axes_of(reduce));
+  }
+  Value operator()(const op::Matmul&) const {
+    return sum_over_operands([&](std::size_t i) {
+      return i == 0 ? ir::matmul(tangents_[0], result_->operands[1]) : ir::matmul(result_->operands[0], tangents_[1]);
+    });
+  }
+
+  /// The rule multiplies its seed by the transposed Jacobian, so reverse mode over the rule multiplies by the Jacobian.
+  Value operator()(const op::Custom& custom) const {
+    const Value seed = ir::constant_like(result_, 0);
+    const std::vector<Value> gradients = custom_gradients(custom, result_, seed);
+    std::vector<Seed> seeds;
+    for (std::size_t i = 0; i < gradients.size(); ++i) {
+      if (!gradients[i] || !tangents_[i + 1]) continue;
+      require_fit("gradient", gradients[i], tangents_[i + 1]);
+      seeds.push_back({gradients[i], tangents_[i + 1]});
+    }
+    return pull_back(seeds, std::span(&seed, 1)).front();
+  }
+
+ private:
+  template <std::invocable<std::size_t> Term>
+  [[nodiscard]] Value sum_over_operands(const Term& term_of) const {
+    Value total;
+    for (std::size_t i = 0; i < tangents_.size(); ++i) {
+      const Value term = tangents_[i] ? term_of(i) : Value();
+      if (!term) continue;
+      require_fit("tangent", term, result_);
+      total = total ? total + term : term;
+    }
+    return total;
+  }
+
+  Value result_;
+  std::vector<Value> tangents_;
+};
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::autodiff::rules

@@ -1,0 +1,93 @@
+// One graph for many values of some of its nodes. Only library bodies include this file.
+#pragma once
+
+#include <algorithm>
+#include <fusegrad/autodiff/rules.hpp>
+#include <fusegrad/core/visit.hpp>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+namespace fusegrad::inline FUSEGRAD_ABI::autodiff::rules {
+
+/// Gives a new leading axis, the lanes, to every node that depends on a replaced one. The others are shared by all
+/// lanes, so the graph grows by nothing however many there are.
+class Vectorizer {
+ public:
+  explicit Vectorizer(Size lanes) : lanes_(lanes) {}
+
+  /// `stack` has a value of `node` for each lane.
+  void replace(const Value& node, const Value& stack) { stacks_[node.get()] = {node, stack}; }
+
+  /// The value of `root` in each lane.
+  Value operator()(const Value& root) {
+    for (const Value& value : ir::topological_order(std::span(&root, 1))) {
+      const bool varies = std::ranges::any_of(value->operands, [&](const Value& x) { return is_stacked(x); });
+      if (varies && !is_stacked(value)) replace(value, lift(value));
+    }
+    return stack_of(root);
+  }
+
+ private:
+  struct Stack {
+    Value node;  // keeps the key alive
+    Value lanes;
+  };
+
+  [[nodiscard]] bool is_stacked(const Value& x) const { return stacks_.contains(x.get()); }
+  [[nodiscard]] Dims with_lanes(Dims shape) const {
+    shape.insert(shape.begin(), lanes_);
+    return shape;
+  }
+  [[nodiscard]] Value stack_of(const Value& x) const {
+    return is_stacked(x) ? stacks_.at(x.get()).lanes : ir::broadcast(x, with_lanes(x->shape()));
+  }
+
+  [[nodiscard]] Value lift(const Value& x) const {
+    std::vector<Value> operands = x->operands;
+    // A right factor that the lanes share stays one matrix, and the product one tall product.
+    if (x->is<op::Matmul>() && !is_stacked(operands[1])) return ir::matmul(stack_of(operands[0]), operands[1]);
+    for (Value& operand : operands) operand = stack_of(operand);
+    return ir::make(lift(x->operation), std::move(operands), {with_lanes(x->shape()), x->element()});
+  }
+
+  /// The same operation, one axis further in.
+  [[nodiscard]] ir::Operation lift(ir::Operation operation) const {
+    std::visit(detail::Overloaded{[](op::Transpose& transpose) {
+                                    for (std::size_t& axis : transpose.order) ++axis;
+                                    transpose.order.insert(transpose.order.begin(), 0);
+                                  },
+                                  [](op::Reduce& reduce) { ++reduce.first, ++reduce.last; },
+                                  [&](op::Custom& custom) { custom.rule = lift(std::move(custom.rule)); },
+                                  [](auto& other) {
+                                    if constexpr (requires { other.axis; }) ++other.axis;
+                                  }},
+               operation);
+    return operation;
+  }
+
+  /// A custom rule is written for one lane, so it is run on stand-ins and what it builds is vectorized in turn.
+  using Rule = decltype(op::Custom::rule);
+  [[nodiscard]] Rule lift(Rule rule) const {
+    return [rule = std::move(rule), lanes = lanes_](const ir::Chain& stacked) {
+      Vectorizer vectorize(lanes);
+      const auto stand_in = [&](const Value& stack) {
+        const Value lane = ir::constant(0.0, {{stack->shape().begin() + 1, stack->shape().end()}, stack->element()});
+        vectorize.replace(lane, stack);
+        return lane;
+      };
+      std::vector<Value> operands(stacked.operands.size());
+      std::ranges::transform(stacked.operands, operands.begin(), stand_in);
+      std::vector<Value> gradients = rule({stand_in(stacked.seed), stand_in(stacked.result), operands});
+      for (Value& gradient : gradients) {
+        if (gradient) gradient = vectorize(gradient);
+      }
+      return gradients;
+    };
+  }
+
+  Size lanes_;
+  std::unordered_map<const ir::Node*, Stack> stacks_;
+};
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::autodiff::rules

@@ -1,0 +1,38 @@
+// A graph as the runtime takes it. Only library bodies include this file.
+#pragma once
+
+#include <algorithm>
+#include <fusegrad/core/config.hpp>
+#include <fusegrad/ir/graph.hpp>
+#include <fusegrad/opencl/generate.hpp>
+#include <fusegrad/runtime/executable.hpp>
+#include <string>
+#include <unordered_set>
+
+namespace fusegrad::inline FUSEGRAD_ABI::detail {
+
+/// Lists the ports as the compiler will, without running it.
+inline Recipe recipe_of(const ir::Graph& graph, const CompileOptions& options) {
+  Recipe recipe;
+  std::unordered_set<const Cell*> listed;
+  bool has_batch = false;
+  for (const ir::Value& value : ir::topological_order(graph)) {
+    has_batch = has_batch || !std::ranges::all_of(value->shape(), &Size::is_fixed);
+    if (const auto* input = value->as<ir::op::Input>()) recipe.inputs.push_back({input->name, value->type});
+    const auto* state = value->as<ir::op::State>();
+    if (state != nullptr && listed.insert(state->cell.get()).second) recipe.cells.push_back(state->cell);
+  }
+  for (const ir::Value& output : graph.outputs) {
+    recipe.outputs.push_back({"output" + std::to_string(recipe.outputs.size()), output->type});
+  }
+  recipe.options = options;
+  if (!has_batch) recipe.options.batch = options.batch.value_or(1);
+  recipe.falls_back = true;
+  recipe.make_plan = [graph, tuned = options](const Target& target, std::int64_t batch) mutable {
+    tuned.batch = batch;
+    return opencl::generate(graph, target, tuned).plan;
+  };
+  return recipe;
+}
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::detail
