@@ -1,6 +1,8 @@
 // The whole library, but for the file formats that need a library of their own.
 #pragma once
 
+#include <fusegrad/check/backends.hpp>
+#include <fusegrad/check/gradients.hpp>
 #include <fusegrad/check/interpret.hpp>
 #include <fusegrad/check/to_host.hpp>
 #include <fusegrad/language.hpp>

@@ -14,10 +14,11 @@ inline std::int64_t count_of(const Elements& elements) {
   return std::visit([](const auto& values) { return std::ssize(values); }, elements);
 }
 
-/// The one batch size at which every input holds as many elements as were bound to it.
-inline std::int64_t batch_of(std::span<const ir::Value> order, const HostInputs& inputs) {
+}  // namespace host
+
+FUSEGRAD_FUNC std::int64_t batch_of(const ir::Graph& graph, const HostInputs& inputs) {
   std::map<std::string, TensorType> types;
-  for (const ir::Value& value : order) {
+  for (const ir::Value& value : ir::topological_order(graph)) {
     if (const auto* input = value->as<ir::op::Input>()) types.emplace(input->name, value->type);
   }
   std::int64_t batch = 0;
@@ -26,13 +27,13 @@ inline std::int64_t batch_of(std::span<const ir::Value> order, const HostInputs&
       throw Error(ErrorCode::bad_binding, fmt::format("interpret: there is no input \"{}\"", name));
     }
     const Size count = element_count(types.at(name).shape);
-    while (!count.is_fixed() && count.at(batch + 1) <= count_of(elements)) ++batch;
+    while (!count.is_fixed() && count.at(batch + 1) <= host::count_of(elements)) ++batch;
   }
   for (const auto& [name, type] : types) {
     if (!inputs.contains(name)) {
       throw Error(ErrorCode::bad_binding, fmt::format("interpret: input \"{}\" is not bound", name));
     }
-    if (const std::int64_t given = count_of(inputs.at(name)); given != element_count(type.shape).at(batch)) {
+    if (const std::int64_t given = host::count_of(inputs.at(name)); given != element_count(type.shape).at(batch)) {
       throw Error(ErrorCode::shape_mismatch,
                   fmt::format("interpret: input \"{}\" has {} elements, which do not fill {}", name, given,
                               to_string(at_batch(type.shape, batch))));
@@ -41,12 +42,10 @@ inline std::int64_t batch_of(std::span<const ir::Value> order, const HostInputs&
   return batch;
 }
 
-}  // namespace host
-
-FUSEGRAD_FUNC Evaluation interpret(const ir::Graph& graph, const HostInputs& inputs) {
+FUSEGRAD_FUNC Evaluation interpret(const ir::Graph& graph, const HostInputs& inputs, const Amend& amend) {
   ir::validate(graph);
   const std::vector<ir::Value> order = ir::topological_order(graph);
-  const std::int64_t batch = host::batch_of(order, inputs);
+  const std::int64_t batch = batch_of(graph, inputs);
 
   // A node's elements are freed after their last reader. The step's results have one that never comes.
   struct Slot {
@@ -66,6 +65,7 @@ FUSEGRAD_FUNC Evaluation interpret(const ir::Graph& graph, const HostInputs& inp
     const auto* input = value->as<ir::op::Input>();
     slots[value.get()].elements =
         input != nullptr ? convert(inputs.at(input->name), value->element()) : host::evaluate(*value, operands, batch);
+    if (amend) amend({value.get(), operands, batch}, slots[value.get()].elements);
     for (const ir::Value& operand : value->operands) {
       if (--slots[operand.get()].readers == 0) slots.erase(operand.get());
     }

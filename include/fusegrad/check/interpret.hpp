@@ -2,10 +2,13 @@
 // the primitives' definitions with the compiler, and nothing else.
 #pragma once
 
+#include <cstdint>
+#include <functional>
 #include <fusegrad/check/host_tensor.hpp>
 #include <fusegrad/core/config.hpp>
 #include <fusegrad/ir/graph.hpp>
 #include <map>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -19,9 +22,21 @@ struct Evaluation {
   std::vector<HostTensor> next_states;  ///< One for each of the graph's updates.
 };
 
+/// A node that has just been evaluated.
+struct Visit {
+  const ir::Node* node;
+  std::span<const Elements* const> operands;
+  std::int64_t batch;
+};
+/// May change a node's elements before anything reads them.
+using Amend = std::function<void(const Visit&, Elements&)>;
+
 /// One step. Inputs are first converted to their element types, as a device would hold them. Cells are read wherever
 /// they live, and none is changed. Throws for a wrong binding and for a failed range check.
-FUSEGRAD_FUNC Evaluation interpret(const ir::Graph& graph, const HostInputs& inputs = {});
+FUSEGRAD_FUNC Evaluation interpret(const ir::Graph& graph, const HostInputs& inputs = {}, const Amend& amend = {});
+
+/// The one batch size at which every input holds as many elements as were bound to it. Throws for a wrong binding.
+FUSEGRAD_FUNC std::int64_t batch_of(const ir::Graph& graph, const HostInputs& inputs);
 
 /// Gives the graph's cells the values that `interpret` found for them.
 FUSEGRAD_FUNC void advance(const ir::Graph& graph, const Evaluation& step);

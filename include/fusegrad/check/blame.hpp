@@ -1,0 +1,64 @@
+// Finds the first kernel of a step that is wrong. Each is held against the host's result from the very inputs that it
+// read, so no kernel inherits the faults or the rounding of another. Only library bodies include this file.
+#pragma once
+
+#include <algorithm>
+#include <fusegrad/check/backends.hpp>
+#include <fusegrad/check/reference.hpp>
+#include <fusegrad/compiler/trace_types.hpp>
+#include <fusegrad/runtime/executable.hpp>
+#include <optional>
+#include <span>
+
+namespace fusegrad::inline FUSEGRAD_ABI::check::host {
+
+/// None if the launch wrote nothing.
+inline std::optional<Divergence> check_launch(const compiler::KernelTrace& trace, const LaunchRecord& record,
+                                              std::int64_t batch, const CompareOptions& options) {
+  const auto elements_of = [&](const std::vector<std::byte>& buffer, const TensorType& type) {
+    const auto bytes = static_cast<std::size_t>(byte_count(type).at(batch));
+    return decode(std::span(buffer).first(std::min(bytes, buffer.size())), type.element);
+  };
+
+  // A kernel may use the batch size and yet read nothing that has it, so one more input tells it.
+  ir::Graph graph = trace.graph;
+  HostInputs inputs{{"batch", Integers(static_cast<std::size_t>(batch))}};
+  for (const ir::Value& value : ir::topological_order(graph)) {
+    const auto* input = value->as<ir::op::Input>();
+    if (input == nullptr) continue;
+    const auto argument = std::ranges::find(trace.arguments, input->name, &plan::Port::name) - trace.arguments.begin();
+    inputs[input->name] = elements_of(record.before.at(static_cast<std::size_t>(argument)), value->type);
+  }
+  graph.kept.push_back(ir::input("batch", {{Size::batch()}, ElementType::boolean}));
+
+  std::vector<std::string> names;
+  std::vector<HostTensor> written;
+  for (std::size_t i = 0; i < trace.written.size(); ++i) {
+    const TensorType& type = graph.outputs[i]->type;
+    names.push_back(trace.arguments[trace.written[i]].name);
+    written.push_back(
+        {{at_batch(type.shape, batch), type.element}, elements_of(record.after.at(trace.written[i]), type)});
+  }
+  if (std::ranges::all_of(written, [](const HostTensor& x) { return element_count(x.type.shape) == 0; })) return {};
+  return Reference(std::move(graph), std::move(inputs), options.compile.precision, std::move(names))
+      .compare_with(std::move(written), options.tolerance);
+}
+
+/// Runs one step of `program`, whose launches the `traces` describe.
+inline std::optional<KernelDivergence> blame(const Executable& program, std::span<const compiler::KernelTrace> traces,
+                                             std::span<const Binding> bindings, std::int64_t batch,
+                                             const CompareOptions& options) {
+  std::optional<KernelDivergence> first;
+  if (std::ssize(traces) != program.launches()) return first;  // an edit has made another plan of it
+  program.single_step(bindings, [&](const LaunchRecord& record) {
+    if (first) return;
+    const compiler::KernelTrace& trace = traces[record.stage];
+    const std::optional<Divergence> found = check_launch(trace, record, batch, options);
+    if (!found || found->mismatches == 0) return;
+    const std::string& name = std::get<plan::Launch>(program.plan().stages[record.stage]).kernel;
+    first = KernelDivergence{*found, name, record.stage, trace.operations, trace.formulas};
+  });
+  return first;
+}
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::check::host

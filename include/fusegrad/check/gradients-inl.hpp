@@ -1,0 +1,103 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <fusegrad/autodiff/reverse.hpp>
+#include <fusegrad/check/gradients.hpp>
+#include <fusegrad/check/interpret.hpp>
+#include <fusegrad/check/to_host.hpp>
+#include <fusegrad/core/error.hpp>
+#include <fusegrad/core/format.hpp>
+#include <limits>
+#include <unordered_map>
+
+namespace fusegrad::inline FUSEGRAD_ABI {
+namespace check::host {
+
+/// A loss as a function of any one element of its graph.
+class Probe {
+ public:
+  Probe(ir::Graph graph, HostInputs inputs) : graph_(std::move(graph)), inputs_(std::move(inputs)) {
+    at_rest_ = loss([&](const Visit& visit, const Elements& result) {
+      if (visit.node->is<ir::op::Custom>() && visit.operands.size() == 1) stopped_.emplace(visit.node, result);
+    });
+  }
+
+  struct Slope {
+    double central;
+    double doubt;  ///< The spread of the two sides' slopes, and what the loss's own rounding does to them.
+  };
+
+  [[nodiscard]] Slope slope(const ir::Value& variable, std::size_t index, double step) const {
+    const double above = moved(variable, index, step);
+    const double below = moved(variable, index, -step);
+    const double rounding = 8 * std::numeric_limits<double>::epsilon() * std::abs(at_rest_);
+    const double doubt = ((std::abs(above - (2 * at_rest_) + below) / 2) + rounding) / step;
+    return {(above - below) / (2 * step), std::isfinite(doubt) ? doubt : 0};
+  }
+
+ private:
+  [[nodiscard]] double moved(const ir::Value& variable, std::size_t index, double step) const {
+    return loss([&](const Visit& visit, Elements& result) {
+      if (const auto held = stopped_.find(visit.node); held != stopped_.end()) result = held->second;
+      if (visit.node == variable.get()) std::get<Reals>(result)[index] += step;
+    });
+  }
+  [[nodiscard]] double loss(const Amend& amend) const {
+    return std::get<Reals>(interpret(graph_, inputs_, amend).outputs.front().elements).front();
+  }
+
+  ir::Graph graph_;
+  HostInputs inputs_;
+  std::unordered_map<const ir::Node*, Elements> stopped_;
+  double at_rest_ = 0;
+};
+
+}  // namespace check::host
+
+FUSEGRAD_FUNC Divergence detail::check_gradients(const ir::Value& loss, const std::vector<ir::Value>& variables,
+                                                 const std::vector<Binding>& bindings,
+                                                 const GradientCheckOptions& options) {
+  if (!std::isfinite(options.step) || options.step <= 0 || options.samples < 1) {
+    throw Error(ErrorCode::invalid_option,
+                fmt::format("check_gradients: step is {} and samples {}; both must be positive", options.step,
+                            options.samples));
+  }
+  const check::HostInputs inputs = check::to_host(bindings);
+  ir::Graph graph{.outputs = variables, .kept = {loss}};
+  for (std::size_t i = 0; const ir::Value& gradient : autodiff::gradients(loss, variables)) {
+    graph.outputs.push_back(gradient ? gradient : ir::constant_like(variables[i], 0));
+    ++i;
+  }
+  const std::vector<check::HostTensor> values = check::interpret(graph, inputs).outputs;
+
+  // A rule may read an input that the loss does not, and it must still be bound.
+  ir::Graph forward{{loss}};
+  std::ranges::copy_if(ir::topological_order(graph), std::back_inserter(forward.kept),
+                       [](const ir::Value& value) { return value->is<ir::op::Input>(); });
+  const check::host::Probe probe(std::move(forward), inputs);
+
+  std::vector<check::Comparison> pairs;
+  std::int64_t sampled = 0;
+  for (std::size_t v = 0; v < variables.size(); ++v) {
+    const auto& point = std::get<check::Reals>(values[v].elements);
+    const check::HostTensor& gradient = values[variables.size() + v];
+    check::Comparison& pair =
+        pairs.emplace_back(check::Comparison{"the gradient in " + ir::to_string(variables[v]->operation), gradient,
+                                             gradient, 0, check::Reals(point.size())});
+    const std::size_t samples = std::min(point.size(), static_cast<std::size_t>(options.samples));
+    for (std::size_t k = 0; k < samples; ++k, ++sampled) {
+      // From the first element to the last, so that a matrix is not sampled down one column.
+      const std::size_t i = k * (point.size() - 1) / std::max<std::size_t>(samples - 1, 1);
+      const auto [central, doubt] = probe.slope(variables[v], i, options.step * std::max(std::abs(point[i]), 1.0));
+      std::get<check::Reals>(pair.host.elements)[i] = central;
+      pair.doubt[i] = doubt;
+    }
+  }
+  Divergence found = within([] { return "check_gradients: the gradients cannot be checked"; },
+                            [&] { return check::compare(pairs, options.tolerance); });
+  found.compared = sampled;
+  return found;
+}
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI
