@@ -85,7 +85,8 @@ TEST_CASE("products take views, formulas, epilogues, vectors and every numeric t
     test.output(ir::matmul(test.input({5, 1}), test.input({1, 4})));
     for (const ElementType element :
          {ElementType::float64, ElementType::int32, ElementType::int64, ElementType::uint8}) {
-      test.output(ir::matmul(matrix(test, 21, 40, false, element), matrix(test, 40, 36, true, element)));
+      const Value sums = ir::matmul(matrix(test, 21, 40, false, element), matrix(test, 40, 36, true, element));
+      test.output(ir::cast(sums, ElementType::float64));
     }
     test.check(options);
   }

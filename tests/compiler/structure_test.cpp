@@ -1,4 +1,4 @@
-// What the compiler makes of a graph, without running it.
+// What the compiler makes of a graph.
 #include <fusegrad/fusegrad.hpp>
 
 #include "harness.hpp"
@@ -103,6 +103,13 @@ TEST_CASE("indices are as wide as the batch to tune for needs, and a plan knows 
   CHECK(narrow.max_batch > 1 << 20);
   CHECK(narrow.max_batch < 1 << 21);
   CHECK(plan_of(test.graph, {}, {.batch = 1 << 22}).max_batch >= 1 << 22);
+}
+
+TEST_CASE("a kernel is given the batch if only a check's limit needs it") {
+  Case test;
+  test.graph.kept = {test.input({batch}), ir::check(ir::iota(3, ElementType::int32), batch, "position")};
+  test.output(-test.input({2}));
+  test.check({}, {3});
 }
 
 TEST_CASE("a name cannot become code") {

@@ -80,6 +80,7 @@ TEST_CASE("views compose with each other and with the batch") {
     test.output(ir::slice(padded, 1, 2, 6));
     test.output(sum(padded, {2}));
     std::vector<Value> columns;
+    columns.reserve(20);
     for (std::int64_t i = 0; i < 20; ++i) columns.push_back(ir::slice(x, 2, i * 3 % 7, 1 + i % 2));
     test.output(ir::concat(columns, 2));
     test.output(x);

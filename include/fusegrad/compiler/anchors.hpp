@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <fusegrad/compiler/rewrite.hpp>
+#include <ranges>
 #include <span>
 #include <unordered_set>
 
@@ -44,8 +45,8 @@ inline NodeMap<int> find_light(std::span<const ir::Value> order) {
 inline void anchor_shared(std::span<const ir::Value> order, Anchors& anchors) {
   const NodeMap<int> light = find_light(order);
   NodeMap<const ir::Node*> reader;  // the anchor or view that sets a node's coordinates; null if there are several
-  for (auto value = order.rbegin(); value != order.rend(); ++value) {
-    const ir::Node& node = **value;
+  for (const ir::Value& value : std::views::reverse(order)) {
+    const ir::Node& node = *value;
     const ir::Node* context = reader[&node];
     if (context == nullptr && !is_view(node) && !is_given(node) && !light.contains(&node)) anchors.insert(&node);
     if (anchors.contains(&node) || (context != nullptr && is_view(node))) context = &node;

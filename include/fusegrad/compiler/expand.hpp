@@ -1,4 +1,4 @@
-// Rewrites the two primitives that no schedule computes directly, in time linear in their size.
+// Rewrites what no schedule computes directly: medians and scatters of reals, in linear time, and products of bytes.
 #pragma once
 
 #include <cmath>
@@ -120,6 +120,10 @@ inline ir::Graph expand(const ir::Graph& graph) {
     }
     if (const auto* reduce = old->as<ir::op::Reduce>(); reduce != nullptr && reduce->kind == ir::Reduction::median) {
       return ir::reshape(expansion::median(operands[0], domain_of(*old)), old->shape());
+    }
+    if (old->is<ir::op::Matmul>() && bytes_of(old->element()) == 1) {  // its sums must wrap before anything reads them
+      for (ir::Value& operand : operands) operand = ir::cast(operand, ElementType::uint32);
+      return ir::cast(ir::matmul(operands[0], operands[1]), old->element());
     }
     return with_operands(old, std::move(operands));
   });

@@ -11,6 +11,7 @@
 #include <memory>
 #include <numeric>
 #include <optional>
+#include <ranges>
 #include <span>
 #include <string>
 #include <tuple>
@@ -154,11 +155,11 @@ inline AxisSet axes_of(const Index& index) {
 /// A size that the index stays below.
 inline Size bound_of(const Index& index) {
   Size bound = index.offset + 1;
-  for (auto term = index.terms.rbegin(); term != index.terms.rend(); ++term) {
-    const Size reach = term->scale * term->atom->extent;
+  for (const Term& term : std::views::reverse(index.terms)) {
+    const Size reach = term.scale * term.atom->extent;
     if (bound.is_fixed() && reach.is_fixed()) {
-      bound = bound.factor() + reach.factor() - term->scale.factor();
-    } else if (bound.at_most(term->scale)) {
+      bound = bound.factor() + reach.factor() - term.scale.factor();
+    } else if (bound.at_most(term.scale)) {
       bound = reach;  // the next digit of a mixed-radix number
     } else {
       bound = {bound.factor() + reach.factor(), std::max(bound.power(), reach.power())};

@@ -23,8 +23,10 @@ inline Limits limits_of(std::span<const ir::Value> order, std::int64_t batch) {
   limits.wide_indices = std::ranges::any_of(order, [&](const ir::Value& x) { return x->count().at(batch) > narrow; });
   const std::int64_t most = limits.wide_indices ? wide : narrow;
   for (const ir::Value& value : order) {
-    const auto* size = value->as<ir::op::SizeOf>();
-    if (const Size count = size != nullptr ? Size::batch() : value->count(); !count.is_fixed()) {
+    const auto* check = value->as<ir::op::Check>();
+    const bool names_batch = value->is<ir::op::SizeOf>() || (check != nullptr && !check->limit.is_fixed());
+    if (const Size count = names_batch && value->count().is_fixed() ? Size::batch() : value->count();
+        !count.is_fixed()) {
       const std::int64_t room = most / count.factor();
       const double root = std::pow(static_cast<double>(room), 1.0 / count.power());
       limits.max_batch = std::min(limits.max_batch, static_cast<std::int64_t>(root));

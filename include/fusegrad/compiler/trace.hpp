@@ -6,6 +6,17 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
+inline std::vector<std::string> operations_of(const Kernel& kernel) {
+  std::vector<std::string> names;
+  for (const Task& task : kernel.tasks) {
+    for (const Instruction& value : task.values) {
+      const bool computes = !value.operands.empty() && !value.is<tile::Load, tile::Position, tile::Store>();
+      if (computes && std::ranges::count(names, operation_name(value)) == 0) names.push_back(operation_name(value));
+    }
+  }
+  return names;
+}
+
 inline KernelTrace trace(const Module& module, const Kernel& kernel, const TensorNames& names) {
   NodeMap<ir::Value> handles;
   for (const ir::Value& value : ir::topological_order(module.graph)) handles[value.get()] = value;
@@ -17,6 +28,7 @@ inline KernelTrace trace(const Module& module, const Kernel& kernel, const Tenso
   };
 
   KernelTrace result;
+  result.operations = operations_of(kernel);
   NodeMap<std::size_t> loaded;
   for (const Tensor tensor : kernel.tensors) result.arguments.push_back({names(tensor), tensor->type});
   for (const Task& task : kernel.tasks) {
@@ -29,9 +41,6 @@ inline KernelTrace trace(const Module& module, const Kernel& kernel, const Tenso
             handles.at(store != nullptr ? store->anchor : value.as<tile::Accumulate>()->tensor));
         result.written.push_back(argument_of(value));
       }
-      const std::string name = operation_name(value);
-      const bool computes = !value.operands.empty() && !value.is<tile::Load, tile::Position, tile::Store>();
-      if (computes && std::ranges::count(result.operations, name) == 0) result.operations.push_back(name);
     }
   }
   result.graph = rewrite(result.graph, [&](const ir::Value& old, std::vector<ir::Value> operands) {

@@ -14,9 +14,9 @@ using Integers = std::span<const std::int64_t>;
 
 /// Computes in unsigned, on the device and on the host, because signed overflow is undefined on both.
 template <std::invocable<double, double> Function>
-Elementwise wrapping(std::string name, const std::string& symbol, Function function,
+Elementwise wrapping(const std::string& name, const std::string& symbol, Function function,
                      Value (*derivative)(const Chain&, std::size_t)) {
-  return {.name = std::move(name),
+  return {.name = name,
           .opencl_real = "{0} " + symbol + " {1}",
           .opencl_integer = "as_{T}(as_{U}({0}) " + symbol + " as_{U}({1}))",
           .host_real = [=](Reals x) { return function(x[0], x[1]); },
@@ -76,8 +76,8 @@ inline Elementwise extremum(bool largest) {
 }
 
 template <std::predicate<double, double> Relation>
-Elementwise comparison(std::string name, const std::string& symbol, Relation relation) {
-  return {.name = std::move(name),
+Elementwise comparison(const std::string& name, const std::string& symbol, Relation relation) {
+  return {.name = name,
           .opencl_real = "{0} " + symbol + " {1}",
           .opencl_integer = "{0} " + symbol + " {1}",
           .host_real = [=](Reals x) { return relation(x[0], x[1]) ? 1.0 : 0.0; },

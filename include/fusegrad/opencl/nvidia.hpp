@@ -28,13 +28,11 @@ static inline uint shuffle_xor(uint bits, int lanes) {
   void combine(KernelText& kernel, ir::Reduction kind, const Operand& variable, std::int64_t stride,
                std::int64_t count) const override {
     for (; register_bytes(variable.element) == 4 && stride < warp && count > 1; stride *= 2, count /= 2) {
-      std::vector<std::string> lanes;
-      for (std::int64_t lane = 0; lane < variable.width; ++lane) {
-        lanes.push_back(fmt::format("shuffle_xor(as_uint({}), {})", component(variable, lane), stride));
-      }
+      const std::string bits = from_lanes("uint", variable.width, [&](std::int64_t lane) {
+        return fmt::format("shuffle_xor(as_uint({}), {})", component(variable, lane), stride);
+      });
       const auto round = kernel.out.open("");
-      kernel.out.line("const {0} other = as_{0}(({1})({2}));", type_of(variable.element, variable.width),
-                      vector_of("uint", variable.width), fmt::join(lanes, ", "));
+      kernel.out.line("const {0} other = as_{0}({1});", type_of(variable.element, variable.width), bits);
       kernel.out.line("{} = {};", variable.code, fold(kind, variable, {"other", variable.element, variable.width}));
     }
     GpuBackend::combine(kernel, kind, variable, stride, count);

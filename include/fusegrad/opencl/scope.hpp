@@ -122,7 +122,7 @@ class Scope {
                                                         : widest(operands);
     const std::string code = std::visit(
         detail::Overloaded{
-            [&](const tile::SizeOf& op) { return fmt::format("({}){}", type_of(value.element), wide_code(op.size)); },
+            [&](const tile::SizeOf& op) { return spell_cast({wide_code(op.size), ElementType::int64}, value.element); },
             [&](const tile::Position& op) { return position(op.index, value.element); },
             [&](const tile::Load& op) { return load(op); },
             [&](const tile::Map& op) { return spell_map(*op.function, operands); },
@@ -150,11 +150,8 @@ class Scope {
   /// A vector made lane by lane, where `pattern` turns an index into an element.
   [[nodiscard]] std::string gather(std::string_view type, std::string_view pattern,
                                    const compiler::Index& index) const {
-    std::vector<std::string> lanes;
-    for (std::int64_t lane = 0; lane < width_of(index); ++lane) {
-      lanes.push_back(fmt::format(fmt::runtime(pattern), at_lane(index, lane)));
-    }
-    return lanes.size() == 1 ? lanes[0] : fmt::format("({}{})({})", type, lanes.size(), fmt::join(lanes, ", "));
+    return from_lanes(type, width_of(index),
+                      [&](std::int64_t lane) { return fmt::format(fmt::runtime(pattern), at_lane(index, lane)); });
   }
 
   [[nodiscard]] std::string position(const compiler::Index& index, ElementType element) const {
@@ -162,9 +159,8 @@ class Scope {
     const ElementType counter = kernel_->module->limits.wide_indices ? ElementType::int64 : ElementType::int32;
     std::string code = gather(type_of(counter), "{}", index);
     if (width > 1 && stride_of(index, run_) == compiler::Stride::contiguous) {
-      std::vector<std::int64_t> steps(static_cast<std::size_t>(width));
-      std::iota(steps.begin(), steps.end(), 0);
-      code = fmt::format("{} + ({})({})", to_code(index), type_of(counter, width), fmt::join(steps, ", "));
+      code = to_code(index) + " + " +
+             from_lanes(type_of(counter), width, [](std::int64_t i) { return std::to_string(i); });
     }
     return element == counter ? code : spell_cast({"(" + code + ")", counter, width}, element);
   }

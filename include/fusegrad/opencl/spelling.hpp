@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cmath>
+#include <functional>
 #include <fusegrad/compiler/machine.hpp>
 #include <fusegrad/core/error.hpp>
 #include <fusegrad/core/format.hpp>
@@ -61,6 +62,14 @@ inline std::string widened(const Operand& x, std::int64_t width) {
 
 inline std::string component(const Operand& x, std::int64_t lane) {
   return x.width == 1 ? x.code : fmt::format("{}.s{:x}", x.code, lane);
+}
+
+/// A vector of `scalar`s from the code for each of its lanes.
+inline std::string from_lanes(std::string_view scalar, std::int64_t width,
+                              const std::function<std::string(std::int64_t)>& lane) {
+  std::string lanes = lane(0);
+  for (std::int64_t i = 1; i < width; ++i) lanes += ", " + lane(i);
+  return width == 1 ? lanes : fmt::format("({}{})({})", scalar, width, lanes);
 }
 
 /// 0 or 1 from a comparison of `compared` values, which for vectors gives masks as wide as they are.

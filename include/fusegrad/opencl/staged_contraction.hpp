@@ -166,9 +166,7 @@ class StagedContraction {
 
   /// `width` sums from `sum[s]` on, as one value.
   [[nodiscard]] std::string sums_from_s(std::int64_t width) const {
-    std::vector<std::string> lanes{"sum[s]"};
-    for (std::int64_t lane = 1; lane < width; ++lane) lanes.push_back(fmt::format("sum[s + {}]", lane));
-    return fmt::format("({})({})", type_of(product_.element, width), fmt::join(lanes, ", "));
+    return from_lanes(type_of(product_.element), width, [](std::int64_t i) { return fmt::format("sum[s + {}]", i); });
   }
 
   /// The epilogue for the variable `total`, at `row` and `column`.

@@ -27,7 +27,6 @@ inline Recipe recipe_of(const ir::Graph& graph, const CompileOptions& options) {
   }
   recipe.options = options;
   if (!has_batch) recipe.options.batch = options.batch.value_or(1);
-  recipe.falls_back = true;
   recipe.make_plan = [graph, tuned = options](const Target& target, std::int64_t batch) mutable {
     tuned.batch = batch;
     return opencl::generate(graph, target, tuned).plan;

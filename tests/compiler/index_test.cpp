@@ -1,0 +1,43 @@
+#include <doctest/doctest.h>
+
+#include <fusegrad/compiler/index.hpp>
+
+namespace {
+
+using fusegrad::Dims;
+using fusegrad::Size;
+using fusegrad::compiler::along;
+using fusegrad::compiler::Axis;
+using fusegrad::compiler::Index;
+using fusegrad::compiler::Stride;
+
+}  // namespace
+
+TEST_CASE("splitting a position into coordinates and joining them again gives the position") {
+  for (const Dims& shape : {Dims{5, 3, 7}, Dims{Size::batch(), 1, 4, 6}, Dims{3, Size::batch(), 2}}) {
+    const Index flat = along(Axis::column, element_count(shape));
+    CHECK(to_code(flatten(unflatten(flat, shape), shape)) == "column");
+  }
+}
+
+TEST_CASE("quotients and remainders use what is known of the ranges") {
+  const Index row = along(Axis::row, Size::batch());
+  const Index flat = row * 12 + along(Axis::column, 12);
+  CHECK(to_code(flat / 12) == "row");
+  CHECK(to_code(flat % 12) == "column");
+  CHECK(to_code(flat / 4) == "row * 3 + (column >> 2)");
+  CHECK(to_code(flat / 36) == "(row / 3)");
+  CHECK(to_code(flat % 24) == "(row & 1) * 12 + column");
+  CHECK(to_code(flat / 5) == "((row * 12 + column) / 5)");
+}
+
+TEST_CASE("a run is contiguous only where no division cuts through it") {
+  const Index column = along(Axis::column, 1200);
+  CHECK(stride_of(column % 12, {Axis::column, 4}) == Stride::contiguous);
+  CHECK(stride_of(column / 12, {Axis::column, 4}) == Stride::uniform);
+  CHECK(stride_of(column % 12, {Axis::column, 8}) == Stride::scattered);
+  CHECK(stride_of((column + Index{.offset = 1}) % 12, {Axis::column, 4}) == Stride::scattered);
+  CHECK(stride_of(column * 2, {Axis::column, 4}) == Stride::scattered);
+  CHECK(is_aligned(along(Axis::row, 9) * 12 + column, {Axis::column, 4}));
+  CHECK_FALSE(is_aligned(along(Axis::row, 9) * 10 + column, {Axis::column, 4}));
+}
