@@ -85,7 +85,7 @@ TEST_CASE_FIXTURE(Working, "devices, options and files") {
 TEST_CASE_FIXTURE(Working, "a call that the driver refuses gives its status by name") {
   const fg::Error no_event = error_of([] { device().run_after(static_cast<_cl_event*>(nullptr)); });
   CHECK(codes_of(no_event) == Codes{Code::opencl});
-  CHECK_MESSAGE(status_of(no_event).starts_with("CL_INVALID_EVENT"), no_event.what());
+  CHECK_MESSAGE(status_of(no_event).starts_with("CL_INVALID_EVENT"), std::string(no_event.what()));
 
   const fg::Error unread = error_of([] { return driver::closed_to_the_host(device()).to_vector(); });
   CHECK(codes_of(unread) == Codes{Code::buffer_operation, Code::opencl});
@@ -149,7 +149,7 @@ TEST_CASE("a training step that runs out of memory tells the whole chain, and lo
     const driver::MemoryLimit limit(std::size_t{1} << 20U);
     fg::fit(step, data, {.verbose = false});
   });
-  INFO(error.what());
+  INFO(std::string(error.what()));
   REQUIRE(codes_of(error) ==
           Codes{Code::buffer_operation, Code::buffer_operation, Code::buffer_operation, Code::opencl});
   CHECK(error.message() == "fit: a step of epoch 1 failed");

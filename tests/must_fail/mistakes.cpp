@@ -47,7 +47,7 @@ int main() {
   fg::grad(fg::sum(x), label);
 #elif defined(LOSS_WITH_AXES)             // must be a scalar | Shape<256, 10>
   fg::grad(w * w, w);
-#elif defined(GRADIENT_READ_AS_OTHER)     // Shape<256, 10> | Shape<10, 256>
+#elif defined(GRADIENT_READ_AS_OTHER)     // conversion from | Tensor<
   const fg::Tensor<Shape<10, 256>> gradient = fg::backward(fg::sum(w)).get(fg::gradient_id(w));
 #elif defined(GRADIENT_OF_OTHER_ELEMENT)  // double | float
   const std::optional<fg::Tensor<Shape<256, 10>, double>> gradient = fg::backward(fg::sum(w)).read(fg::gradient_id(w));

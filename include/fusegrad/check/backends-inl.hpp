@@ -120,7 +120,7 @@ FUSEGRAD_FUNC std::vector<BackendDivergence> compare_backends(const ir::Graph& g
 }
 
 FUSEGRAD_FUNC std::string to_string(const BackendDivergence& divergence) {
-  std::string text = divergence.device.name() + ": " + to_string(static_cast<const Divergence&>(divergence));
+  const std::string text = divergence.device.name() + ": " + to_string(static_cast<const Divergence&>(divergence));
   if (divergence.failure) return text + "\n  " + divergence.failure->what();
   if (const auto& kernel = divergence.kernel) {
     return text + fmt::format("\n  the first kernel to diverge is {} (launch {}), with: {}\n    {}\n    {}",

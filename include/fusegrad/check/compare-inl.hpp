@@ -27,7 +27,10 @@ class Judge {
   void add(std::size_t output, const Comparison& pair) {
     const Reals device = to_reals(pair.device.elements);
     const Reals host = to_reals(pair.host.elements);
-    if (pair.device.type != pair.host.type || device.size() != host.size()) return add_misfit(output, pair);
+    if (pair.device.type != pair.host.type || device.size() != host.size()) {
+      add_misfit(output, pair);
+      return;
+    }
 
     const ElementType element = pair.host.type.element;
     const auto [relative, absolute] = limits_for(pair, host);

@@ -33,6 +33,7 @@ class Reference {
 
   Divergence compare_with(std::vector<HostTensor> device, const Tolerance& tolerance) {
     std::vector<Comparison> pairs;
+    pairs.reserve(results_.size());
     for (std::size_t i = 0; i < results_.size(); ++i) {
       pairs.push_back({names_.at(i), std::move(device.at(i)), results_[i], rounding_.at(node_of(i))});
     }

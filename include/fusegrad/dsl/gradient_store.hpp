@@ -73,7 +73,7 @@ class BasicGradientStore {
   };
 
   BasicGradientStore() = default;
-  explicit BasicGradientStore(Kind kind) : kind_(std::move(kind)) {}
+  explicit BasicGradientStore(const Kind& kind) : kind_(kind) {}
 
   /// Empty if there is none, as for a leaf that the loss never reaches.
   template <Expression X>
