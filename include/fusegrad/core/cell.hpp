@@ -43,6 +43,8 @@ struct Cell {
   TensorType type;   ///< Never depends on the batch.
   Fill fill{};       ///< The value until there is a residence.
   std::unique_ptr<Residence> residence{};
+  /// How many random tensors have this cell as their key. If any do, each step that reads it adds 1 to it.
+  std::int64_t streams = 0;
 };
 
 /// The same bytes on every platform for one recipe.

@@ -22,6 +22,13 @@ struct Dyn {};
 /// The batch: one size for each call of a program. It never broadcasts, even when it is 1.
 inline constexpr Dyn dyn{};
 
+/// `dyn * 4`: the batch folded together with other axes.
+struct DynTimes {
+  std::int64_t factor;
+};
+constexpr DynTimes operator*(Dyn, std::int64_t factor) { return {factor}; }
+constexpr DynTimes operator*(std::int64_t factor, Dyn) { return {factor}; }
+
 struct NamedSize {
   std::string_view name;
   std::int64_t value;
@@ -51,6 +58,7 @@ struct Extent {
 
 constexpr Extent extent_of(std::integral auto size) { return {static_cast<std::int64_t>(size)}; }
 constexpr Extent extent_of(Dyn) { return {Size::batch()}; }
+constexpr Extent extent_of(DynTimes size) { return {Size(size.factor, 1)}; }
 template <Name name>
 constexpr Extent extent_of(Dim<name>) {
   return {.name = name.view()};
@@ -88,7 +96,7 @@ inline constexpr Extents unknown_extents = [] {
 
 }  // namespace detail
 
-/// Each size is a number, `dyn` or a `dim`.
+/// Each size is a number, `dyn`, a multiple of `dyn` or a `dim`.
 template <auto... sizes>
 struct Shape {
   static_assert(sizeof...(sizes) <= detail::Extents::max_rank, "Shape: there are more than 10 axes");
@@ -136,8 +144,10 @@ constexpr auto size_argument() {
   constexpr Extent extent = extents[axis];
   if constexpr (!extent.name.empty()) {
     return Dim<Name<extent.name.size() + 1>(extent.name)>{};
-  } else if constexpr (!extent.size.is_fixed()) {
+  } else if constexpr (extent.size == Size::batch()) {
     return Dyn{};
+  } else if constexpr (!extent.size.is_fixed()) {
+    return DynTimes{extent.size.factor()};
   } else if constexpr (extent.size.factor() <= std::numeric_limits<int>::max()) {
     return static_cast<int>(extent.size.factor());
   } else {

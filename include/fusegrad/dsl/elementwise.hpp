@@ -85,8 +85,8 @@ template <ElementwiseDefinition F, Operand... X>
   requires Operands<X...>
 auto elementwise(const X&... x) {
   using T = typename detail::CommonElement<X...>::Type;
-  static_assert(Real<T> || detail::TakesIntegers<F>, "this function takes float or double: cast its operand");
-  return detail::map<F::name, T>(detail::definition<F, T, sizeof...(X)>(), detail::lift<T>(x)...);
+  static_assert(Floating<T> || detail::TakesIntegers<F>, "this function takes float or double: cast its operand");
+  return detail::map<F::name, T>(detail::definition<F, Working<T>, sizeof...(X)>(), detail::lift<T>(x)...);
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI

@@ -23,7 +23,7 @@ constexpr void require_loss() {
 
 template <Element... T>
 constexpr void require_differentiable() {
-  static_assert((Real<T> && ...), "only a tensor of float or double has a gradient");
+  static_assert((Floating<T> && ...), "only a tensor of real numbers has a gradient");
 }
 
 }  // namespace detail

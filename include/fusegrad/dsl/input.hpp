@@ -24,7 +24,7 @@ class NamedInput : public Tensor<detail::Canonical<S>, T> {
   [[nodiscard]] Binding bind(std::initializer_list<T> values) const { return {name(), values}; }
   template <RangeOf<T> Range>
   [[nodiscard]] Binding bind(Range&& values) const {
-    static_assert(std::floating_point<T> || !std::floating_point<std::ranges::range_value_t<Range>>,
+    static_assert(Floating<T> || !Floating<std::ranges::range_value_t<Range>>,
                   "bind: an input of integers cannot take real numbers");
     return {name(), HostData::of<T>(std::forward<Range>(values))};
   }
@@ -42,7 +42,7 @@ class Input : public NamedInput<S, T> {
 /// `value` at every position.
 template <ShapeType S, Element T = float>
 auto full(std::type_identity_t<T> value, const Sizes& sizes = {}) {
-  const ir::Scalar scalar = std::conditional_t<Real<T>, double, std::int64_t>{value};
+  const ir::Scalar scalar = std::conditional_t<Floating<T>, double, std::int64_t>{value};
   return detail::express<"full", detail::Canonical<S>, T>(
       ir::constant(scalar, {sizes.resolve(S::value), element_type_of<T>}));
 }

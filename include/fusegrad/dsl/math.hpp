@@ -6,6 +6,7 @@
 #include <fusegrad/core/config.hpp>
 #include <fusegrad/dsl/elementwise.hpp>
 #include <limits>
+#include <numbers>
 #include <string_view>
 
 namespace fusegrad::inline FUSEGRAD_ABI {
@@ -61,6 +62,16 @@ struct Sqrt {
   }
 };
 
+struct Rsqrt {
+  static constexpr Name name = "rsqrt";
+  static constexpr std::string_view opencl = "rsqrt({0})";
+  static double host(double x) { return 1 / std::sqrt(x); }
+  template <Real T>
+  static AnyTensor<T> derivative(const Partial<T>& d) {
+    return d.seed * (d.result * -0.5) / d[0];
+  }
+};
+
 struct Tanh {
   static constexpr Name name = "tanh";
   static constexpr std::string_view opencl = "tanh({0})";
@@ -93,10 +104,79 @@ struct Cos {
   }
 };
 
+struct Tan {
+  static constexpr Name name = "tan";
+  static constexpr std::string_view opencl = "tan({0})";
+  static double host(double x) { return std::tan(x); }
+  template <Real T>
+  static AnyTensor<T> derivative(const Partial<T>& d) {
+    return d.seed * (1 + (d.result * d.result));
+  }
+};
+
+struct Hypot {
+  static constexpr Name name = "hypot";
+  static constexpr std::string_view opencl = "hypot({0}, {1})";
+  static double host(double x, double y) { return std::hypot(x, y); }
+  template <Real T>
+  static AnyTensor<T> derivative(const Partial<T>& d) {
+    return d.seed * (d[d.operand] / where(d.result == 0, 1, d.result));
+  }
+};
+
+struct Atan2 {
+  static constexpr Name name = "atan2";
+  static constexpr std::string_view opencl = "atan2({0}, {1})";
+  static double host(double y, double x) { return std::atan2(y, x); }
+  template <Real T>
+  static AnyTensor<T> derivative(const Partial<T>& d) {
+    // Dividing by the radius twice needs no square, which could overflow or vanish.
+    const AnyTensor<T> length = elementwise<Hypot>(d[0], d[1]);
+    const AnyTensor<T> radius = where(length == 0, std::numeric_limits<T>::infinity(), length);
+    const AnyTensor<T> scale = d.seed / radius;
+    if (d.operand == 0) return scale * (d[1] / radius);
+    return -scale * (d[0] / radius);
+  }
+};
+
+struct Erf {
+  static constexpr Name name = "erf";
+  static constexpr std::string_view opencl = "erf({0})";
+  static double host(double x) { return std::erf(x); }
+  template <Real T>
+  static AnyTensor<T> derivative(const Partial<T>& d) {
+    return d.seed * (2 * std::numbers::inv_sqrtpi) * elementwise<Exp>(-d[0] * d[0]);
+  }
+};
+
+struct Floor {
+  static constexpr Name name = "floor";
+  static constexpr std::string_view opencl = "floor({0})";
+  static constexpr bool cheap = true;
+  static double host(double x) { return std::floor(x); }
+};
+
+struct Ceil {
+  static constexpr Name name = "ceil";
+  static constexpr std::string_view opencl = "ceil({0})";
+  static constexpr bool cheap = true;
+  static double host(double x) { return std::ceil(x); }
+};
+
+/// OpenCL's own `round` takes halves away from zero.
+struct Round {
+  static constexpr Name name = "round";
+  static constexpr std::string_view opencl = "rint({0})";
+  static constexpr bool cheap = true;
+  static double host(double x) { return std::nearbyint(x); }
+};
+
 struct Sign {
   static constexpr Name name = "sign";
   static constexpr std::string_view opencl = "{0} > ({T})0 ? ({T})1 : {0} < ({T})0 ? ({T})-1 : {0}";
   static constexpr bool cheap = true;
+  static constexpr std::string_view opencl_integer = opencl;
+  static std::int64_t host_integer(std::int64_t x) { return x > 0 ? 1 : x < 0 ? -1 : 0; }
   static double host(double x) { return x > 0 ? 1 : x < 0 ? -1 : x; }
 };
 
@@ -152,6 +232,15 @@ template <Expression X>
 auto sqrt(const X& x) {
   return elementwise<detail::Sqrt>(x);
 }
+/// 1 / sqrt(x).
+template <Expression X>
+auto rsqrt(const X& x) {
+  return elementwise<detail::Rsqrt>(x);
+}
+template <Expression X>
+auto reciprocal(const X& x) {
+  return 1.0 / x;
+}
 template <Expression X>
 auto tanh(const X& x) {
   return elementwise<detail::Tanh>(x);
@@ -163,6 +252,32 @@ auto sin(const X& x) {
 template <Expression X>
 auto cos(const X& x) {
   return elementwise<detail::Cos>(x);
+}
+template <Expression X>
+auto tan(const X& x) {
+  return elementwise<detail::Tan>(x);
+}
+/// The angle of the point (x, y). The gradient at the origin is 0.
+template <Operand Y, Operands<Y> X>
+auto atan2(const Y& y, const X& x) {
+  return elementwise<detail::Atan2>(y, x);
+}
+template <Expression X>
+auto erf(const X& x) {
+  return elementwise<detail::Erf>(x);
+}
+template <Expression X>
+auto floor(const X& x) {
+  return elementwise<detail::Floor>(x);
+}
+template <Expression X>
+auto ceil(const X& x) {
+  return elementwise<detail::Ceil>(x);
+}
+/// Halves go to the even neighbour.
+template <Expression X>
+auto round(const X& x) {
+  return elementwise<detail::Round>(x);
 }
 /// -1, 0 or 1. A NaN passes.
 template <Expression X>

@@ -24,6 +24,18 @@ template <class... X>
 concept Operands = (Operand<X> && ...) && (Expression<X> || ...);
 
 namespace detail {
+namespace untyped {
+
+inline ir::Value converted(const ir::Value& x, ElementType element) {
+  return x->element() == element ? x : ir::cast(x, element);
+}
+
+/// `x` in its working type, so that a composition rounds to 16 bits once, at its end.
+inline ir::Value widened(const ir::Value& x) {
+  return is_short_real(x->element()) ? ir::cast(x, ElementType::float32) : x;
+}
+
+}  // namespace untyped
 
 /// That of the first expression. Numbers alone are `float` if one is real, and `int` otherwise.
 template <Operand... X>
@@ -44,7 +56,7 @@ const X& lift(const X& x) {
 }
 template <Element T, Number X>
 Tensor<Shape<>, T> lift(X number) {
-  static_assert(Real<T> || std::integral<X>, "a real number cannot meet a tensor of integers: cast the tensor");
+  static_assert(Floating<T> || std::integral<X>, "a real number cannot meet a tensor of integers: cast the tensor");
   const auto wide = static_cast<std::conditional_t<std::integral<X>, std::int64_t, double>>(number);
   return Tensor<Shape<>, T>(ir::constant(wide, {{}, element_type_of<T>}));
 }
@@ -55,6 +67,16 @@ inline constexpr bool same_elements = (std::same_as<First, Rest> && ...);
 template <ShapeType... S>
 constexpr void require_broadcast() {
   static_assert(fits<rule::Broadcast, S...>, "the operands' shapes do not broadcast");
+}
+
+template <int axis, ShapeType S>
+constexpr void require_axis() {
+  static_assert(fits<rule::Along, S, At<axis>>, "the axis does not exist in this shape");
+}
+
+template <Element T>
+constexpr void require_floating() {
+  static_assert(Floating<T>, "this function takes real numbers: cast its operand");
 }
 
 template <Element... T>

@@ -59,7 +59,9 @@ constexpr std::size_t numbered_axis(const Extents& x, std::int64_t axis) {
 }
 
 struct Same {
-  static constexpr Extents of(const Extents& a, const Extents& b) { return a == b ? a : unknown_extents; }
+  static constexpr Extents of(const Extents& a, const std::same_as<Extents> auto&... others) {
+    return ((a == others) && ...) ? a : unknown_extents;
+  }
 };
 
 struct Broadcast {
@@ -176,10 +178,30 @@ struct Split {
   }
 };
 
-struct Flip {
+/// For operations that keep the shape, and only need their axis to exist.
+struct Along {
   static constexpr Extents of(const Extents& x, Numbers at) {
-    const std::size_t axis = axis_index(at[0], x.rank);
-    return axis < x.rank && x[axis].size.is_fixed() ? x : unknown_extents;
+    return axis_index(at[0], x.rank) < x.rank ? x : unknown_extents;
+  }
+};
+
+/// The numbers are the axis, and how much it grows at each end.
+struct Pad {
+  static constexpr Extents of(Extents x, Numbers at) {
+    const std::size_t axis = numbered_axis(x, at[0]);
+    if (axis == x.rank || at[1] < 0 || at[2] < 0) return unknown_extents;
+    x[axis].size = at[1] + x[axis].size.factor() + at[2];
+    return x;
+  }
+};
+
+/// The numbers are the axis, and the numerator and denominator of the ratio by which it grows.
+struct Scale {
+  static constexpr Extents of(Extents x, Numbers at) {
+    const std::size_t axis = numbered_axis(x, at[0]);
+    if (axis == x.rank || x[axis].size.factor() * at[1] % at[2] != 0) return unknown_extents;
+    x[axis].size = x[axis].size.factor() * at[1] / at[2];
+    return x;
   }
 };
 
@@ -199,10 +221,44 @@ struct Concat {
   }
 };
 
-/// One label for each row of scores.
-struct Labels {
-  static constexpr Extents of(const Extents& scores, const Extents& labels) {
-    return scores.rank == 0 ? unknown_extents : Same::of(leading(scores, scores.rank - 1), labels);
+/// `x` with `inserted` in place of the axes [first, last).
+constexpr Extents splice(const Extents& x, std::size_t first, std::size_t last, const Extents& inserted) {
+  if (last > x.rank || x.rank - (last - first) + inserted.rank > Extents::max_rank) return unknown_extents;
+  Extents result = leading(x, first);
+  for (const Extent& extent : inserted) result.push_back(extent);
+  for (std::size_t axis = last; axis < x.rank; ++axis) result.push_back(x[axis]);
+  return result;
+}
+
+/// The axis is one of the result's.
+struct Insert {
+  static constexpr Extents of(const Extents& x, Numbers at, const Extents& inserted) {
+    const std::size_t axis = axis_index(at[0], x.rank + 1);
+    return splice(x, axis, axis, inserted);
+  }
+};
+
+/// The axes of the indices take the place of the one that they index.
+struct Gather {
+  static constexpr Extents of(const Extents& x, Numbers at, const Extents& indices) {
+    const std::size_t axis = axis_index(at[0], x.rank);
+    return splice(x, axis, axis + 1, indices);
+  }
+};
+
+/// The indices are shaped like `x` off the axis.
+struct GatherAlong {
+  static constexpr Extents of(Extents x, Numbers at, const Extents& indices) {
+    const std::size_t axis = axis_index(at[0], x.rank);
+    if (axis == x.rank || indices.rank != x.rank) return unknown_extents;
+    x[axis] = indices[axis];
+    return Same::of(x, indices);
+  }
+};
+
+struct Dot {
+  static constexpr Extents of(const Extents& a, const Extents& b) {
+    return a.rank == 1 && a == b ? Extents() : unknown_extents;
   }
 };
 

@@ -17,6 +17,17 @@ namespace fusegrad::inline FUSEGRAD_ABI {
 template <class T>
 concept Real = Element<T> && std::floating_point<T>;
 
+/// A real of any width, including those that are only stored.
+template <class T>
+concept Floating = Real<T> || ShortReal<T>;
+
+template <class T>
+concept Integer = Element<T> && std::integral<T> && !std::same_as<T, bool>;
+
+/// The type that arithmetic on `T` is done in.
+template <Element T>
+using Working = std::conditional_t<ShortReal<T>, float, T>;
+
 /// Any expression of one shape and element type: the type for variables, containers and function signatures.
 template <ShapeType S, Element T = float>
 class Tensor {

@@ -7,13 +7,38 @@
 #include <fusegrad/core/config.hpp>
 #include <fusegrad/dsl/operators.hpp>
 #include <fusegrad/dsl/tensor.hpp>
-#include <fusegrad/dsl/untyped.hpp>
 #include <fusegrad/ir/build.hpp>
 #include <tuple>
 #include <utility>
+#include <vector>
 
 namespace fusegrad::inline FUSEGRAD_ABI {
+
+enum class PadMode : std::uint8_t {
+  constant,  ///< v v | a b c | v v
+  edge,      ///< a a | a b c | c c
+  reflect,   ///< c b | a b c | b a
+  periodic,  ///< b c | a b c | a b
+};
+
+struct PadOptions {
+  PadMode mode = PadMode::constant;
+  double value = 0;  ///< For `constant` only.
+};
+
 namespace detail {
+namespace untyped {
+
+FUSEGRAD_FUNC ir::Value transpose(const ir::Value& x, Numbers order);
+FUSEGRAD_FUNC ir::Value slice(const ir::Value& x, std::int64_t axis, std::int64_t start, std::int64_t stop);
+FUSEGRAD_FUNC ir::Value flip(const ir::Value& x, std::int64_t axis);
+FUSEGRAD_FUNC ir::Value roll(const ir::Value& x, std::int64_t axis, std::int64_t shift);
+FUSEGRAD_FUNC ir::Value pad(const ir::Value& x, std::int64_t axis, std::int64_t before, std::int64_t after,
+                            const PadOptions& options);
+FUSEGRAD_FUNC ir::Value concat(std::vector<ir::Value> pieces, std::int64_t axis);
+FUSEGRAD_FUNC ir::Value stack(std::vector<ir::Value> pieces, std::int64_t axis);
+
+}  // namespace untyped
 
 /// The sizes of `To`, with its names looked up in `sizes` and in the shape of `x`.
 template <ShapeType To, Expression X>
@@ -89,11 +114,45 @@ auto concat(const First& first, const Rest&... rest) {
       detail::untyped::concat({first.value(), rest.value()...}, axis), first, rest...);
 }
 
+/// Joins tensors of one shape along a new axis of the result.
+template <int axis = 0, Expression First, Expression... Rest>
+auto stack(const First& first, const Rest&... rest) {
+  using Axis = detail::At<axis>;
+  using Count = Shape<int{1 + sizeof...(rest)}>;
+  using Each = detail::ShapeBy<detail::rule::Same, ShapeOf<First>, ShapeOf<Rest>...>;
+  static_assert(detail::fits<detail::rule::Same, ShapeOf<First>, ShapeOf<Rest>...>, "stack: the shapes differ");
+  static_assert(detail::fits<detail::rule::Insert, Each, Axis, Count>, "stack: the result has no such axis");
+  detail::require_same_elements<ElementOf<First>, ElementOf<Rest>...>();
+  return detail::express<"stack", detail::ShapeBy<detail::rule::Insert, Each, Axis, Count>, ElementOf<First>, Axis>(
+      detail::untyped::stack({first.value(), rest.value()...}, axis), first, rest...);
+}
+
+/// Adds positions at both ends of an axis. They may outnumber its own, as in NumPy.
+template <int axis, std::int64_t before, std::int64_t after = before, Expression X>
+auto pad(const X& x, const PadOptions& options = {}) {
+  using Widths = detail::At<axis, before, after>;
+  static_assert(detail::fits<detail::rule::Pad, ShapeOf<X>, Widths>,
+                "pad: the axis must have a size that is a number, and no width may be negative");
+  return detail::express<"pad", detail::ShapeBy<detail::rule::Pad, ShapeOf<X>, Widths>, ElementOf<X>, Widths>(
+      detail::untyped::pad(x.value(), axis, before, after, options), x);
+}
+
+/// Moves each element `shift` positions on, and those that leave at one end in at the other.
+template <int axis, Expression X>
+auto roll(const X& x, std::int64_t shift) {
+  detail::require_axis<axis, ShapeOf<X>>();
+  return detail::express<"roll", ShapeOf<X>, ElementOf<X>, detail::At<axis>>(
+      detail::untyped::roll(x.value(), axis, shift), x);
+}
+
 template <int axis, Expression X>
 auto flip(const X& x) {
-  static_assert(detail::fits<detail::rule::Flip, ShapeOf<X>, detail::At<axis>>,
-                "flip: the axis does not exist, or is the batch");
+  detail::require_axis<axis, ShapeOf<X>>();
   return detail::express<"flip", ShapeOf<X>, ElementOf<X>, detail::At<axis>>(detail::untyped::flip(x.value(), axis), x);
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI
+
+#ifndef FUSEGRAD_COMPILED
+#include <fusegrad/dsl/views-inl.hpp>
+#endif

@@ -1,69 +1,198 @@
-// Losses. Each gives its mean unless its template argument says otherwise. Targets never broadcast.
+// Losses that compare tensors of one shape. A target may have any element type.
 #pragma once
 
-#include <concepts>
 #include <cstdint>
 #include <fusegrad/core/config.hpp>
-#include <fusegrad/dsl/math.hpp>
-#include <fusegrad/dsl/reductions.hpp>
-#include <fusegrad/nn/activations.hpp>
-#include <string_view>
+#include <fusegrad/nn/loss.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI {
 
-enum class LossReduction : std::uint8_t { none, sum, mean };
+struct SmoothL1Options {
+  double beta = 1;  ///< Where the parabola ends. With 0 the loss is `mae`.
+};
 
-/// Makes a loss of one value for each sample into what `reduction` asks for.
-template <LossReduction reduction, Expression X>
-auto reduce(const X& each) {
-  if constexpr (reduction == LossReduction::none) {
-    return typename X::Plain(each);
-  } else if constexpr (reduction == LossReduction::sum) {
-    return sum(each);
-  } else {
-    return mean(each);
-  }
+struct HuberOptions {
+  double delta = 1;
+};
+
+struct BinaryCrossEntropyOptions {
+  LossWeights weights{};  ///< They broadcast to the prediction, and leave the mean's divisor as it is.
+};
+
+struct LogitsOptions {
+  LossWeights weights{};           ///< As for `binary_cross_entropy`.
+  LossWeights positive_weights{};  ///< Likewise, but for the term of the positive class alone.
+};
+
+struct KlDivergenceOptions {
+  bool log_target = false;
+};
+
+struct HingeOptions {
+  double margin = 1;
+};
+
+struct GaussianNllOptions {
+  bool full = false;  ///< Adds the constant log(2 * pi) / 2.
+  double eps = 1e-6;  ///< The least variance. The gradient still reaches a smaller one.
+};
+
+struct MarginRankingOptions {
+  double margin = 0;
+};
+
+struct TripletOptions {
+  double margin = 1;
+  double p = 2;       ///< Of the norm that measures distances.
+  double eps = 1e-6;  ///< Added to each difference.
+  bool swap = false;  ///< Measures the negative from the positive instead, if that is nearer.
+};
+
+struct CosineSimilarityOptions {
+  double eps = 1e-8;  ///< The least length of each vector.
+};
+
+namespace detail::untyped {
+
+FUSEGRAD_FUNC ir::Value mse(const ir::Value& prediction, const ir::Value& target);
+FUSEGRAD_FUNC ir::Value mae(const ir::Value& prediction, const ir::Value& target);
+FUSEGRAD_FUNC ir::Value mean_bias(const ir::Value& prediction, const ir::Value& target);
+FUSEGRAD_FUNC ir::Value smooth_l1(const ir::Value& prediction, const ir::Value& target, const SmoothL1Options& options);
+FUSEGRAD_FUNC ir::Value huber(const ir::Value& prediction, const ir::Value& target, const HuberOptions& options);
+FUSEGRAD_FUNC ir::Value log_cosh(const ir::Value& prediction, const ir::Value& target);
+FUSEGRAD_FUNC ir::Value binary_cross_entropy(const ir::Value& prediction, const ir::Value& target,
+                                             const BinaryCrossEntropyOptions& options);
+FUSEGRAD_FUNC ir::Value binary_cross_entropy_with_logits(const ir::Value& prediction, const ir::Value& target,
+                                                         const LogitsOptions& options);
+FUSEGRAD_FUNC ir::Value kl_divergence(const ir::Value& prediction, const ir::Value& target,
+                                      const KlDivergenceOptions& options);
+FUSEGRAD_FUNC ir::Value hinge(const ir::Value& prediction, const ir::Value& target, const HingeOptions& options);
+FUSEGRAD_FUNC ir::Value gaussian_nll(const ir::Value& mean, const ir::Value& target, const ir::Value& variance,
+                                     const GaussianNllOptions& options);
+FUSEGRAD_FUNC ir::Value margin_ranking(const ir::Value& a, const ir::Value& b, const ir::Value& target,
+                                       const MarginRankingOptions& options);
+FUSEGRAD_FUNC ir::Value triplet(const ir::Value& anchor, const ir::Value& positive, const ir::Value& negative,
+                                std::int64_t axis, const TripletOptions& options);
+FUSEGRAD_FUNC ir::Value cosine_similarity(const ir::Value& a, const ir::Value& b, std::int64_t axis,
+                                          const CosineSimilarityOptions& options);
+
+}  // namespace detail::untyped
+
+/// (prediction - target)^2.
+template <LossReduction reduction = LossReduction::mean, Expression P, Expression T>
+auto mse(const P& prediction, const T& target) {
+  detail::require_alike<ShapeOf<P>, ShapeOf<T>>();
+  const ir::Value each = detail::untyped::mse(prediction.value(), target.value());
+  return detail::loss<"mse", reduction, ShapeOf<P>>({each}, prediction, target);
 }
 
-namespace detail {
-
-/// True where the last axis of `scores` is at the label. A label that is no such position fails the step.
-FUSEGRAD_FUNC AnyTensor<bool> at_label(std::string_view loss, const ir::Value& scores, const ir::Value& labels);
-
-/// The label's score is selected and summed rather than gathered, so both sums and the gradient are one pass on a row.
-template <Element T>
-AnyTensor<T> cross_entropy_of_rows(const AnyTensor<T>& logits, const ir::Value& labels) {
-  const AnyTensor<bool> chosen = at_label("cross_entropy", logits.value(), labels);
-  const AnyTensor<T> scores = below_maximum<-1>(logits);
-  return fusegrad::log(sum<-1>(fusegrad::exp(scores))) - sum<-1>(where(chosen, scores, 0));
+/// |prediction - target|.
+template <LossReduction reduction = LossReduction::mean, Expression P, Expression T>
+auto mae(const P& prediction, const T& target) {
+  detail::require_alike<ShapeOf<P>, ShapeOf<T>>();
+  const ir::Value each = detail::untyped::mae(prediction.value(), target.value());
+  return detail::loss<"mae", reduction, ShapeOf<P>>({each}, prediction, target);
 }
 
-template <Name name, LossReduction reduction, Element T, Expression Prediction, Expression Target>
-auto loss(const AnyTensor<T>& each, const Prediction& prediction, const Target& target) {
-  using S = std::conditional_t<reduction == LossReduction::none, ShapeOf<Target>, Shape<>>;
-  return express<name, S, T>(fusegrad::reduce<reduction>(each).value(), prediction, target);
+/// prediction - target.
+template <LossReduction reduction = LossReduction::mean, Expression P, Expression T>
+auto mean_bias(const P& prediction, const T& target) {
+  detail::require_alike<ShapeOf<P>, ShapeOf<T>>();
+  const ir::Value each = detail::untyped::mean_bias(prediction.value(), target.value());
+  return detail::loss<"mean_bias", reduction, ShapeOf<P>>({each}, prediction, target);
 }
 
-}  // namespace detail
-
-/// The classes are the last axis of `logits`. A label outside them throws, no later than the step's results are read.
-template <LossReduction reduction = LossReduction::mean, Expression Logits, Expression Labels>
-auto cross_entropy(const Logits& logits, const Labels& labels) {
-  static_assert(detail::fits<detail::rule::Labels, ShapeOf<Logits>, ShapeOf<Labels>>,
-                "cross_entropy: the labels must have the shape of the logits without its last axis");
-  static_assert(std::integral<ElementOf<Labels>>, "cross_entropy: the labels must be integers");
-  return detail::loss<"cross_entropy", reduction>(detail::cross_entropy_of_rows(detail::erase(logits), labels.value()),
-                                                  logits, labels);
+/// `huber` divided by its threshold, so that its slope far out is 1.
+template <LossReduction reduction = LossReduction::mean, Expression P, Expression T>
+auto smooth_l1(const P& prediction, const T& target, const SmoothL1Options& options = {}) {
+  detail::require_alike<ShapeOf<P>, ShapeOf<T>>();
+  const ir::Value each = detail::untyped::smooth_l1(prediction.value(), target.value(), options);
+  return detail::loss<"smooth_l1", reduction, ShapeOf<P>>({each}, prediction, target);
 }
 
-/// The squared error of each element.
-template <LossReduction reduction = LossReduction::mean, Expression Prediction, Expression Target>
-auto mse(const Prediction& prediction, const Target& target) {
-  static_assert(detail::fits<detail::rule::Same, ShapeOf<Prediction>, ShapeOf<Target>>,
-                "mse: the prediction and the target have different shapes");
-  detail::untyped::require_same_shape("mse", prediction.value(), target.value());
-  const auto error = detail::erase(detail::erase(prediction) - detail::erase(target));
-  return detail::loss<"mse", reduction>(detail::erase(square(error)), prediction, target);
+/// Half the squared error up to `delta`, and a straight line from there on.
+template <LossReduction reduction = LossReduction::mean, Expression P, Expression T>
+auto huber(const P& prediction, const T& target, const HuberOptions& options = {}) {
+  detail::require_alike<ShapeOf<P>, ShapeOf<T>>();
+  const ir::Value each = detail::untyped::huber(prediction.value(), target.value(), options);
+  return detail::loss<"huber", reduction, ShapeOf<P>>({each}, prediction, target);
+}
+
+/// log(cosh(prediction - target)), accurate for any error.
+template <LossReduction reduction = LossReduction::mean, Expression P, Expression T>
+auto log_cosh(const P& prediction, const T& target) {
+  detail::require_alike<ShapeOf<P>, ShapeOf<T>>();
+  const ir::Value each = detail::untyped::log_cosh(prediction.value(), target.value());
+  return detail::loss<"log_cosh", reduction, ShapeOf<P>>({each}, prediction, target);
+}
+
+/// Of probabilities. Each logarithm is at least -100, and the gradient is (p - t) / max(p * (1 - p), 1e-12). A
+/// prediction outside [0, 1] gives NaN.
+template <LossReduction reduction = LossReduction::mean, Expression P, Expression T>
+auto binary_cross_entropy(const P& prediction, const T& target, const BinaryCrossEntropyOptions& options = {}) {
+  detail::require_alike<ShapeOf<P>, ShapeOf<T>>();
+  const ir::Value each = detail::untyped::binary_cross_entropy(prediction.value(), target.value(), options);
+  return detail::loss<"binary_cross_entropy", reduction, ShapeOf<P>>({each}, prediction, target);
+}
+
+/// The same of `sigmoid(prediction)`, with no floor.
+template <LossReduction reduction = LossReduction::mean, Expression P, Expression T>
+auto binary_cross_entropy_with_logits(const P& prediction, const T& target, const LogitsOptions& options = {}) {
+  detail::require_alike<ShapeOf<P>, ShapeOf<T>>();
+  const ir::Value each = detail::untyped::binary_cross_entropy_with_logits(prediction.value(), target.value(), options);
+  return detail::loss<"binary_cross_entropy_with_logits", reduction, ShapeOf<P>>({each}, prediction, target);
+}
+
+/// target * (log(target) - prediction): the prediction is a logarithm already. The mean is over elements, not rows.
+template <LossReduction reduction = LossReduction::mean, Expression P, Expression T>
+auto kl_divergence(const P& prediction, const T& target, const KlDivergenceOptions& options = {}) {
+  detail::require_alike<ShapeOf<P>, ShapeOf<T>>();
+  const ir::Value each = detail::untyped::kl_divergence(prediction.value(), target.value(), options);
+  return detail::loss<"kl_divergence", reduction, ShapeOf<P>>({each}, prediction, target);
+}
+
+/// max(0, margin - prediction * target), for targets of 1 and -1.
+template <LossReduction reduction = LossReduction::mean, Expression P, Expression T>
+auto hinge(const P& prediction, const T& target, const HingeOptions& options = {}) {
+  detail::require_alike<ShapeOf<P>, ShapeOf<T>>();
+  const ir::Value each = detail::untyped::hinge(prediction.value(), target.value(), options);
+  return detail::loss<"hinge", reduction, ShapeOf<P>>({each}, prediction, target);
+}
+
+/// (log(variance) + (mean - target)^2 / variance) / 2. The variance may broadcast, and a negative one gives NaN.
+template <LossReduction reduction = LossReduction::mean, Expression M, Expression T, Expression V>
+auto gaussian_nll(const M& mean, const T& target, const V& variance, const GaussianNllOptions& options = {}) {
+  detail::require_alike<ShapeOf<M>, ShapeOf<T>>();
+  static_assert(detail::fits<detail::rule::Stretch, ShapeOf<V>, ShapeOf<M>>,
+                "gaussian_nll: the variance does not broadcast to the mean");
+  const ir::Value each = detail::untyped::gaussian_nll(mean.value(), target.value(), variance.value(), options);
+  return detail::loss<"gaussian_nll", reduction, ShapeOf<M>>({each}, mean, target, variance);
+}
+
+/// max(0, margin - target * (a - b)): a target of 1 asks for `a` to be the larger, and one of -1 for `b`.
+template <LossReduction reduction = LossReduction::mean, Expression A, Expression B, Expression T>
+auto margin_ranking(const A& a, const B& b, const T& target, const MarginRankingOptions& options = {}) {
+  detail::require_alike<ShapeOf<A>, ShapeOf<B>, ShapeOf<T>>();
+  const ir::Value each = detail::untyped::margin_ranking(a.value(), b.value(), target.value(), options);
+  return detail::loss<"margin_ranking", reduction, ShapeOf<A>>({each}, a, b, target);
+}
+
+/// max(0, margin + |anchor - positive| - |anchor - negative|), for vectors along the axis.
+template <LossReduction reduction = LossReduction::mean, int axis = -1, Expression A, Expression P, Expression N>
+auto triplet(const A& anchor, const P& positive, const N& negative, const TripletOptions& options = {}) {
+  detail::require_alike<ShapeOf<A>, ShapeOf<P>, ShapeOf<N>>();
+  detail::require_axis<axis, ShapeOf<A>>();
+  const ir::Value each = detail::untyped::triplet(anchor.value(), positive.value(), negative.value(), axis, options);
+  return detail::loss<"triplet", reduction, detail::RowsOf<axis, ShapeOf<A>>>({each}, anchor, positive, negative);
+}
+
+/// The cosine of the angle between vectors along the axis. It grows with their likeness, so minimize its negative.
+template <LossReduction reduction = LossReduction::mean, int axis = -1, Expression A, Expression B>
+auto cosine_similarity(const A& a, const B& b, const CosineSimilarityOptions& options = {}) {
+  detail::require_alike<ShapeOf<A>, ShapeOf<B>>();
+  detail::require_axis<axis, ShapeOf<A>>();
+  const ir::Value each = detail::untyped::cosine_similarity(a.value(), b.value(), axis, options);
+  return detail::loss<"cosine_similarity", reduction, detail::RowsOf<axis, ShapeOf<A>>>({each}, a, b);
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI

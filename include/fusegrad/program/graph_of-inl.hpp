@@ -1,14 +1,24 @@
 #pragma once
 
 #include <algorithm>
+#include <fusegrad/ir/arithmetic.hpp>
+#include <fusegrad/ir/build.hpp>
 #include <fusegrad/program/graph_of.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail {
+
+/// Whether this is the key of some random tensor, and nothing moves it on yet.
+inline bool is_idle_key(const ir::Value& value, const ir::Graph& graph) {
+  const auto* state = value->as<ir::op::State>();
+  return state != nullptr && state->cell->streams > 0 &&
+         std::ranges::count(graph.updates, value, &ir::Update::state) == 0;
+}
 
 FUSEGRAD_FUNC ir::Graph finish_graph(ir::Graph graph) {
   const std::vector<ir::Value> given = graph.kept;
   for (const ir::Value& value : ir::topological_order(graph)) {
     if (value->is<ir::op::Input, ir::op::Check>() && std::ranges::count(given, value) == 0) graph.kept.push_back(value);
+    if (is_idle_key(value, graph)) graph.updates.push_back({value, value + ir::constant_like(value, 1)});
   }
   ir::validate(graph);
   return graph;

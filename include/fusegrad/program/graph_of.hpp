@@ -55,7 +55,8 @@ auto add_part(StepDraft& draft, const std::pair<Loss, Gradient>& pair) {
   return std::tuple_cat(loss, add_part(draft, pair.second));
 }
 
-/// Makes sure that the graph's inputs and range checks outlast simplification, and that the graph is valid.
+/// Makes sure that the graph's inputs and range checks outlast simplification, that its random numbers change from step
+/// to step, and that the graph is valid.
 FUSEGRAD_FUNC ir::Graph finish_graph(ir::Graph graph);
 
 }  // namespace detail
