@@ -1,0 +1,139 @@
+// Operands at which plain formulas, and OpenCL's own functions, go wrong.
+#include <numbers>
+#include <support/backends.hpp>
+
+using fg::dyn;
+using fg::ErrorCode;
+
+namespace {
+
+template <int... sizes>
+using Integers = fg::State<Shape<sizes...>, int>;
+
+fg::AnyTensor<float> layer_norm(const fg::AnyTensor<float>& x) {
+  return (x - fg::mean(x)) * fg::rsqrt(fg::var(x, {.correction = 0}) + 1e-5);
+}
+
+}  // namespace
+
+TEST_CASE("statistics survive large means, infinities, zeros and NaN") {
+  constexpr double nan = not_a_number;
+  const Given<3, 2> far{-1000, -1001, -inf, -inf, inf, 0};
+  const Given<4> offset{30000, 30001, 30002, 30005};
+  const Given<2, 2> rows{0, 0, 3, 4};
+  const Given<2, 3> equal{4, 4, 4, 0.1F, 0.1F, 0.1F};
+  const Given<2, 4> even{4, 1, 3, 2, 2, 2, 5, 0};
+  const auto first_two = fg::slice<0, 0, 2>(fg::logsumexp<1>(far));
+  expect({{fg::logsumexp<1>(far), {-999.6867, -double{inf}, double{inf}}},
+          {fg::slice<0, 0, 2>(grad_of_sum(first_two, far)), {0.7310586, 0.2689414, nan, nan}},
+          {fg::logsumexp(Given<0>()), {-double{inf}}},
+          {fg::var(offset), {4.666667}},
+          {fg::std_dev(offset), {2.160247}},
+          {layer_norm(offset), {-1.069043, -0.5345217, 0, 1.603565}},
+          {layer_norm(Given<256>(fg::init::constant(777))), Reals(256, 0)},
+          {layer_norm(Given<1>{7}), {0}},
+          {fg::var(Given<1>{7}), {nan}},
+          {fg::norm<1>(rows), {0, 5}},
+          {grad_of_sum(fg::norm<1>(rows), rows), {0, 0, 0.6, 0.8}},
+          {fg::norm<1>(Given<3, 2>{3e30F, 4e30F, 3e-30F, 4e-30F, inf, 1}), {5e30, 5e-30, double{inf}}, {1e-5, 0}},
+          {fg::std_dev<1>(equal), {0, 0}, exact},
+          {grad_of_sum(fg::std_dev<1>(equal), equal), Reals(6, 0), exact},
+          {fg::median<1>(even), {2, 2}},
+          {grad_of_sum(fg::median<1>(even), even), {0, 0, 0, 1, 0.5, 0.5, 0, 0}},
+          {fg::median<1>(Given<3, 3>{nan, 1, 3, 1, nan, 3, 1, 3, nan}), {nan, nan, nan}}});
+}
+
+TEST_CASE("a normalisation differentiates three times") {
+  const Given<3> x{1, 2, 4};
+  std::vector<fg::AnyTensor<float>> orders{fg::slice<0, 0, 1>(layer_norm(x))};
+  while (orders.size() < 4) orders.emplace_back(fg::slice<0, 0, 1>(grad_of_sum(orders.back(), x)));
+  constexpr support::Tolerance within{1e-4, 0};
+  expect({{orders[0], {-1.069042}, within},
+          {orders[1], {0.2290823}, within},
+          {orders[2], {0.1963550}, within},
+          {orders[3], {0.1823278}, within}});
+}
+
+TEST_CASE("padding, rounding, powers and angles at their edges") {
+  const Given<2> x{1, 2};
+  const Given<2> base{-2, 0};
+  const Given<2> zeros;
+  expect({{fg::exp(fg::pad<0, 1>(x)), {1, std::numbers::e, 7.389056, 1}},
+          {fg::pad<0, 1>(fg::exp(x)), {0, std::numbers::e, 7.389056, 0}},
+          {fg::pad<0, 2>(Given<1>{7}, {.mode = fg::PadMode::reflect}), Reals(5, 7)},
+          {fg::round(Given<5>{-1.5, -0.5, 0.5, 1.5, 2.5}), {-2, 0, 0, 2, 2}},
+          {fg::pow(base, 0), {1, 1}},
+          {grad_of_sum(fg::pow(base, 3), base), {12, 0}},
+          {fg::atan2(zeros, base), {std::numbers::pi, 0}},
+          {grad_of_sum(fg::atan2(zeros, base), zeros), {-0.5, 0}}});
+  expect_error(ErrorCode::shape_mismatch, {"pad", "empty"},
+               [] { fg::pad<0, 1>(Given<0>(), {.mode = fg::PadMode::edge}); });
+}
+
+TEST_CASE("remainders, shifts and bitwise operators are defined for every operand") {
+  constexpr int least = std::numeric_limits<int>::min();
+  const Integers<6> a{-7, 7, least, -7, 7, 1};
+  const Integers<6> b{2, 0, -1, 32, 33, 31};
+  const auto wide = [](const auto& x) { return fg::cast<std::int64_t>(x); };
+  const auto word = [](const auto& x) { return fg::cast<std::uint32_t>(x); };
+  expect({{a % b, {-1, 7, 0, -7, 7, 1}, exact},
+          {a << b, {-28, 7, 0, 0, 0, -0x1p31}, exact},
+          {a >> b, {-2, 7, -1, -1, 0, 0}, exact},
+          {wide(a) << wide(b), {-28, 7, 0, -7 * 0x1p32, 7 * 0x1p33, 0x1p31}, exact},
+          {word(a) >> word(b), {1073741822, 7, 0, 0, 0, 0}, exact},
+          {fg::cast<std::uint8_t>(a) << 6, {64, 192, 0, 64, 192, 64}, exact},
+          {a & 6, {0, 6, 0, 0, 6, 0}, exact},
+          {b | 1, {3, 1, -1, 33, 33, 31}, exact},
+          {~b, {-3, -1, 0, -33, -34, -32}, exact},
+          {~(a < 0) ^ (b > 0), {1, 1, 0, 1, 0, 0}, exact},
+          {fg::sign(b), {1, 0, -1, 1, 1, 1}, exact}});
+}
+
+TEST_CASE("repeated indices add up") {
+  const Given<3> x{10, 20, 30};
+  const auto total = fg::sum(fg::gather(x, Integers<4>{2, 0, 2, 2}) * Given<4>{1, 2, 3, 4});
+  const Integers<10'000> ones(fg::init::constant(1));
+  expect(
+      {{total, {260}}, {fg::grad(total, x), {2, 0, 8}}, {grad_of_sum(fg::gather(x, ones), x), {0, 10'000, 0}, exact}});
+}
+
+TEST_CASE("an index out of range is named, in whichever step it comes") {
+  const Given<3> x{10, 20, 30};
+  const fg::Input<"read", Shape<>, int> read;
+  const fg::Input<"add", Shape<>, int> add;
+  const fg::Input<"label", Shape<>, std::int64_t> label;
+  const support::Step step(support::each_backend(),
+                           fg::graph_of(fg::scatter_add(x, add, fg::gather(x, read)) + fg::one_hot<3>(label)));
+  const auto run = [&](int from, int to, std::int64_t hot) {
+    return step({read.bind({from}), add.bind({to}), label.bind({hot})});
+  };
+  expect_close(run(2, 0, 1)[0], {40, 21, 30});
+  expect_error(ErrorCode::out_of_range, {"gather: index 3", "[0, 3)"}, [&] { run(3, 0, 0); });
+  expect_error(ErrorCode::out_of_range, {"gather: index -1", "[0, 3)"}, [&] { run(-1, 0, 0); });
+  expect_error(ErrorCode::out_of_range, {"scatter_add: index 3"}, [&] { run(0, 3, 0); });
+  expect_error(ErrorCode::out_of_range, {"one_hot: label 4294967296"}, [&] { run(0, 0, std::int64_t{1} << 32); });
+  expect_close(run(0, 0, 0)[0], {21, 20, 30});
+}
+
+TEST_CASE("the batch folds with other axes, rolls and flips") {
+  const fg::Input<"x", Shape<dyn, 2>> x;
+  const auto flat = fg::reshape<Shape<dyn * 2>>(x);
+  static_assert(std::same_as<fg::ShapeOf<decltype(flat + 1)>, Shape<dyn * 2>>);
+  expect({{fg::reshape<Shape<dyn, 2>>(fg::cumsum(flat)), {1, 3, 6, 10, 15, 21}},
+          {fg::roll<0>(x, -4), {3, 4, 5, 6, 1, 2}},
+          {fg::flip<0>(x), {5, 6, 3, 4, 1, 2}},
+          {fg::var<0>(x), {4, 4}}},
+         {x.bind({1, 2, 3, 4, 5, 6})});
+}
+
+TEST_CASE_TEMPLATE("16-bit reals are stored, computed in float and differentiated", T, fg::Float16, fg::BFloat16) {
+  const fg::Input<"x", Shape<dyn, 2>, T> x;
+  const fg::State<Shape<2>, T> scale{0.5, 4};
+  const Given<2> master{1, 3};
+  expect({{fg::transpose(fg::relu(x) * scale + 0.25), {0.75, 1.75, 0.25, 16.25}, exact},
+          {fg::mean(fg::broadcast_to<Shape<4096, 2>>(scale * 1024)), {2304}, exact},
+          {fg::softmax(x - x), {0.5, 0.5, 0.5, 0.5}, exact},
+          {fg::grad(fg::mse(x, fg::full<Shape<dyn, 2>, T>(0.5)), x), {0.25, -1.25, 1.25, 1.75}, exact},
+          {grad_of_sum(fg::cast<float>(fg::relu(fg::cast<T>(master) * x)), master), {4, 4}, exact}},
+         {x.bind(std::vector<float>{1, -2, 3, 4})});
+}
