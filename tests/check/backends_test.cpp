@@ -20,7 +20,7 @@ struct Training {
   fg::Input<"label", Shape<fg::dyn>, int> label;
   fg::Parameter<Shape<24, 784>> hidden;
   fg::Parameter<Shape<24, 5>> out;
-  std::vector<float> pixels = noise(33 * 784, 1);
+  std::vector<float> pixels = noise(fg::Size(33) * 784, 1);
   std::vector<int> labels = std::vector<int>(33, 2);
   support::Bindings bindings{x.bind(pixels), label.bind(labels)};
   fg::ir::Graph graph;

@@ -62,7 +62,7 @@ TEST_CASE("a shape that the type leaves open is checked at run time") {
   expect_shape<Shape<3>>(fg::Tensor<Shape<3>>(fg::sum<0>(any)), "[3]");
   expect_error(ErrorCode::shape_mismatch, {"[2, 3]", "[3, 2]"}, [&] { fg::Tensor<Shape<3, 2>>{any}; });
   expect_error(ErrorCode::shape_mismatch, {"sum: [2, 3] has no axis -3"}, [&] { fg::sum<-3>(any); });
-  expect_error(ErrorCode::shape_mismatch, {"mse", "[2, 3]", "[3]"}, [&] { fg::mse(any, fg::sum<0>(any)); });
-  expect_error(ErrorCode::shape_mismatch, {"cross_entropy", "[2, 3]", "[3]"},
+  expect_error(ErrorCode::target_mismatch, {"mse", "[2, 3]", "[3]"}, [&] { fg::mse(any, fg::sum<0>(any)); });
+  expect_error(ErrorCode::target_mismatch, {"cross_entropy", "[2, 3]", "[3]"},
                [&] { fg::cross_entropy(any, fg::iota<3>()); });
 }

@@ -118,6 +118,7 @@ TEST_CASE_FIXTURE(Working, "samples that are too few, too many, or not the targe
                [] { fg::check::interpret(fg::graph_of(fg::max(x)), {{"x", Reals()}}); });
   expect_error(Code::sample_count_mismatch, {"batch of 2", "one of 1"},
                [] { largest_gap()(x.bind({1, 2}), y.bind({1})); });
+  expect_error(Code::target_mismatch, {"mse", "[3, 1]", "[3]"}, [] { fg::mse(Any(Given<3, 1>()), Any(Given<3>())); });
 
   fg::Dataset data(device());
   data.add("x", fg::Array<float>(device(), {5, 7}));
