@@ -72,9 +72,10 @@ struct Rsqrt {
   }
 };
 
+/// PoCL's own stops an ulp short of 1, which would leave a slope for ever.
 struct Tanh {
   static constexpr Name name = "tanh";
-  static constexpr std::string_view opencl = "tanh({0})";
+  static constexpr std::string_view opencl = "fabs({0}) > ({T})20 ? copysign(({T})1, {0}) : tanh({0})";
   static double host(double x) { return std::tanh(x); }
   template <Real T>
   static AnyTensor<T> derivative(const Partial<T>& d) {
