@@ -21,6 +21,10 @@ void define_kernels(fg::Kernels& kernels) {
   kernels.name_state(layer);
   kernels.add("classify", layer(features), fg::cross_entropy(layer(features), label));
 
+  const fg::Generator generator(7);
+  generator.set_name("generator");
+  kernels.add("noise", x + fg::random_uniform<fg::Shape<fg::dyn>>(generator));
+
   // Names that are keywords, that collide once they are identifiers, or that try to leave their literal.
   const fg::NamedInput<fg::Shape<>> keyword("class");
   const fg::NamedInput<fg::Shape<>> spaced("a b");

@@ -66,6 +66,17 @@ TEST_CASE("a stub checks batches, labels and names") {
   expect_error(Code::shape_mismatch, {"\"bias\"", "2 elements"}, [&] { model.state("bias").set({1, 2}); });
 }
 
+TEST_CASE("a stub draws new numbers in each step, and the same ones in each object") {
+  const fg::Device device = fg::Device::best();
+  const auto draw = [](const SampleKernels& model) {
+    return std::get<0>(model.noise({.x = {0.0F, 0.0F}})).to_vector();
+  };
+  const SampleKernels model(device);
+  const std::vector<float> first = draw(model);
+  CHECK(draw(model) != first);
+  CHECK(draw(SampleKernels(device)) == first);
+}
+
 TEST_CASE("odd names stay text") {
   const SampleKernels model(fg::Device::best());
   CHECK(std::get<0>(model.state_2({.a_b = {2.0F}, .a_b_2 = {3.0F}, .class_ = {1.0F}})).item() == 1321);
