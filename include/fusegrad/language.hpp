@@ -22,4 +22,6 @@
 #include <fusegrad/nn/losses.hpp>
 #include <fusegrad/nn/minimize.hpp>
 #include <fusegrad/nn/optimizers.hpp>
+#include <fusegrad/nn/parameter_groups.hpp>
+#include <fusegrad/nn/schedules.hpp>
 #include <fusegrad/program/graph_of.hpp>

@@ -1,108 +1,78 @@
-// A training step from a loss, a model and an optimizer, and all that an optimizer needs in order to be one.
+// A training step from a loss, a model and an optimizer.
 #pragma once
 
-#include <concepts>
 #include <cstdint>
+#include <functional>
 #include <fusegrad/core/config.hpp>
-#include <fusegrad/dsl/gradient.hpp>
-#include <fusegrad/dsl/model.hpp>
-#include <fusegrad/dsl/operators.hpp>
-#include <fusegrad/dsl/state.hpp>
-#include <fusegrad/ir/graph.hpp>
-#include <limits>
+#include <fusegrad/dsl/input.hpp>
+#include <fusegrad/dsl/math.hpp>
+#include <fusegrad/dsl/reductions.hpp>
+#include <fusegrad/nn/training_step.hpp>
 #include <optional>
-#include <span>
-#include <string>
-#include <string_view>
-#include <utility>
 #include <vector>
 
 namespace fusegrad::inline FUSEGRAD_ABI {
+
+/// What happens between the gradients and the optimizer, in this order.
+template <Real T>
+struct MinimizeOptions {
+  /// Updates on every so many calls, from the mean of their gradients.
+  std::int64_t accumulate = 1;
+  /// Holds each element of a gradient within this of zero.
+  std::optional<double> clip_value{};
+  /// Scales all gradients down together until their Euclidean norm is at most this.
+  std::optional<double> clip_norm{};
+  /// A factor for the learning rate, from the number of updates so far. See schedules.hpp.
+  std::function<Tensor<Shape<>, T>(const Tensor<Shape<>, T>&)> schedule{};
+};
+
 namespace detail {
 
-/// One for each parameter, and no value for those that the loss does not reach. Throws if it reaches none.
-FUSEGRAD_FUNC std::vector<ir::Value> parameter_gradients(const ir::Value& loss, const std::vector<NamedValue>& weights);
-FUSEGRAD_FUNC ir::Value zeroed_state(std::string name, TensorType type);
-/// Returns `value`, or throws unless it lies in [0, limit).
-FUSEGRAD_FUNC double checked_option(std::string_view name, double value,
-                                    double limit = std::numeric_limits<double>::infinity());
+template <Real T>
+void clip(std::vector<Trained<T>>& parameters, const MinimizeOptions<T>& options) {
+  if (options.clip_value) {
+    const double limit = positive_option("clip_value", *options.clip_value);
+    for (Trained<T>& parameter : parameters) parameter.gradient = clamp(parameter.gradient, -limit, limit);
+  }
+  if (options.clip_norm) {
+    Tensor<Shape<>, T> squares = full<Shape<>, T>(0);
+    for (const Trained<T>& parameter : parameters) squares = squares + sum(square(parameter.gradient));
+    const Tensor<Shape<>, T> scale =
+        minimum(positive_option("clip_norm", *options.clip_norm) / (fusegrad::sqrt(squares) + 1e-6), 1);
+    for (Trained<T>& parameter : parameters) parameter.gradient = parameter.gradient * scale;
+  }
+}
+
+template <Real T, Optimizer<T> O>
+void update_from(TrainingStep<T>& step, std::vector<Trained<T>> parameters, const O& optimizer,
+                 const MinimizeOptions<T>& options) {
+  clip(parameters, options);
+  Tensor<Shape<>, T> rate = step.learning_rate();
+  if (options.schedule) rate = rate * options.schedule(step.count() - 1);
+  step.delegate(optimizer, std::move(parameters), rate);
+}
+
+template <Real T, Optimizer<T> O>
+void update_in_rounds(TrainingStep<T>& step, const O& optimizer, const MinimizeOptions<T>& options) {
+  const double calls = positive_option("accumulate", static_cast<double>(options.accumulate));
+  const Tensor<Shape<>, std::int64_t> held(zeroed_state("accumulated", {{}, ElementType::int64}));
+  const Tensor<Shape<>, bool> due = held + 1 == options.accumulate;
+
+  std::vector<Trained<T>> means = step.parameters();
+  std::vector<std::pair<AnyTensor<T>, AnyTensor<T>>> sums;
+  sums.reserve(means.size());
+  for (Trained<T>& parameter : means) {
+    const AnyTensor<T> earlier = step.slot(parameter, "gradient_sum");
+    sums.emplace_back(earlier, earlier + parameter.gradient);
+    parameter.gradient = sums.back().second / calls;
+  }
+  update_from(step, std::move(means), optimizer, options);
+  step.only_if(due);
+  for (const auto& [earlier, total] : sums) step.assign(earlier, where(due, 0, total));
+  step.assign(held, where(due, 0, held + 1));
+}
 
 }  // namespace detail
-
-/// A parameter as an optimizer sees it.
-template <Real T>
-struct Trained {
-  std::string name;
-  AnyTensor<T> value;
-  AnyTensor<T> gradient;
-};
-
-/// A loss and the updates that lower it. `compile` takes it, and returns the loss from before the updates. Copies, and
-/// all programs compiled from them, share the optimizer's state.
-template <Real T>
-class TrainingStep {
- public:
-  using Scalar = Tensor<Shape<>, T>;
-
-  /// A step that updates nothing yet. Parameters that the loss does not reach are left out.
-  TrainingStep(const Scalar& loss, const std::vector<NamedValue>& weights, double learning_rate)
-      : loss_(loss), learning_rate_(detail::zeroed_state("learning_rate", loss.value()->type)) {
-    set_learning_rate(learning_rate);
-    const std::vector<ir::Value> gradients = detail::parameter_gradients(loss.value(), weights);
-    for (std::size_t i = 0; i < weights.size(); ++i) {
-      if (gradients[i])
-        parameters_.push_back({weights[i].name, AnyTensor<T>(weights[i].value), AnyTensor<T>(gradients[i])});
-    }
-  }
-
-  [[nodiscard]] const Scalar& loss() const { return loss_; }
-  [[nodiscard]] const std::vector<Trained<T>>& parameters() const { return parameters_; }
-  [[nodiscard]] const std::vector<ir::Update>& updates() const { return updates_; }
-
-  /// The learning rate is state: a new one applies from the next call on, and rebuilds nothing.
-  [[nodiscard]] const Scalar& learning_rate() const { return learning_rate_; }
-  void set_learning_rate(double rate) const {
-    const auto value = static_cast<T>(detail::checked_option("lr", rate));
-    detail::write(detail::cell_of(learning_rate_.value()), detail::exactly(HostData::of<T>(std::span(&value, 1))));
-  }
-
-  // The rest is for optimizers.
-
-  /// The number of this step, from 1 on. There is one counter, made when it is first asked for.
-  Scalar count() {
-    if (!count_) {
-      const Tensor<Shape<>, std::int64_t> done(detail::zeroed_state("step", {{}, ElementType::int64}));
-      const auto now = done + 1;
-      assign(done, now);
-      count_ = cast<T>(now);
-    }
-    return *count_;
-  }
-
-  /// New state of the parameter's shape that starts at zero, named as in "hidden.weight.exp_avg".
-  static AnyTensor<T> slot(const Trained<T>& parameter, const std::string& name) {
-    return AnyTensor<T>(detail::zeroed_state(parameter.name + "." + name, parameter.value.value()->type));
-  }
-
-  /// Gives a parameter, a slot or any other state its next value.
-  void assign(const Expression auto& state, const Expression auto& next) {
-    updates_.push_back({state.value(), next.value()});
-  }
-
- private:
-  Scalar loss_;
-  Scalar learning_rate_;
-  std::optional<Scalar> count_;
-  std::vector<Trained<T>> parameters_;
-  std::vector<ir::Update> updates_;
-};
-
-/// Options with a first learning rate `lr`, and an `update` that assigns each of the step's parameters its next value.
-template <class O, class T = float>
-concept Optimizer = Real<T> && requires(const O& optimizer, TrainingStep<T>& step) {
-  { optimizer.lr } -> std::convertible_to<double>;
-  optimizer.update(step);
-};
 
 /// Each call makes new optimizer state.
 template <Expression Loss, Model M, Optimizer<ElementOf<Loss>> O>
@@ -114,8 +84,18 @@ TrainingStep<ElementOf<Loss>> minimize(const Loss& loss, const M& model, const O
   return step;
 }
 
-}  // namespace fusegrad::inline FUSEGRAD_ABI
+template <Expression Loss, Model M, Optimizer<ElementOf<Loss>> O>
+TrainingStep<ElementOf<Loss>> minimize(const Loss& loss, const M& model, const O& optimizer,
+                                       const MinimizeOptions<ElementOf<Loss>>& options) {
+  using T = ElementOf<Loss>;
+  detail::require_loss<ShapeOf<Loss>, T>();
+  TrainingStep<T> step(Tensor<Shape<>, T>(loss.value()), parameters(model), optimizer.lr);
+  if (options.accumulate == 1) {
+    detail::update_from(step, step.parameters(), optimizer, options);
+  } else {
+    detail::update_in_rounds(step, optimizer, options);
+  }
+  return step;
+}
 
-#ifndef FUSEGRAD_COMPILED
-#include <fusegrad/nn/minimize-inl.hpp>
-#endif
+}  // namespace fusegrad::inline FUSEGRAD_ABI

@@ -6,7 +6,7 @@
 #include <fusegrad/dsl/gradient_store.hpp>
 #include <fusegrad/dsl/tensor.hpp>
 #include <fusegrad/ir/graph.hpp>
-#include <fusegrad/nn/minimize.hpp>
+#include <fusegrad/nn/training_step.hpp>
 #include <tuple>
 #include <utility>
 #include <vector>

@@ -4,7 +4,7 @@
 #include <fusegrad/autodiff/reverse.hpp>
 #include <fusegrad/core/error.hpp>
 #include <fusegrad/core/format.hpp>
-#include <fusegrad/nn/minimize.hpp>
+#include <fusegrad/nn/training_step.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail {
 
@@ -36,6 +36,11 @@ FUSEGRAD_FUNC double checked_option(std::string_view name, double value, double 
   if (value >= 0 && value < limit) return value;
   throw Error(ErrorCode::invalid_option,
               fmt::format("optimizer: {} is {}, which is outside [0, {})", name, value, limit));
+}
+
+FUSEGRAD_FUNC double positive_option(std::string_view name, double value) {
+  if (value > 0) return value;
+  throw Error(ErrorCode::invalid_option, fmt::format("optimizer: {} is {}, and must be above 0", name, value));
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::detail
