@@ -46,6 +46,17 @@ Workload gemm() {
   return {fg::graph_of(fg::matmul(a, fg::transpose(b)))};
 }
 
+inline constexpr int long_length = 10'000'000;
+
+inline fg::Tensor<fg::Shape<long_length>> long_vector() { return fg::Input<"x", fg::Shape<long_length>>(); }
+
+template <int places>
+Workload scatter_add() {
+  const fg::Input<"at", fg::Shape<long_length>, int> at;
+  return {.step = fg::graph_of(fg::scatter_add<0>(fg::full<fg::Shape<places>>(0), at, long_vector())),
+          .classes = places};
+}
+
 inline std::vector<Entry> workloads() {
   return {
       {"mlp", [](bool) { return mlp<784, 256, 128, 10>(128); }},
@@ -53,6 +64,10 @@ inline std::vector<Entry> workloads() {
       {"mlp-1000", [](bool) { return mlp<784, 256, 128, 10>(1000); }, true},
       {"gemm", [](bool on_gpu) { return on_gpu ? gemm<4096, 4096, 4096>() : gemm<1024, 1024, 1024>(); }},
       {"gemm-odd", [](bool on_gpu) { return on_gpu ? gemm<4093, 4099, 4091>() : gemm<1021, 1031, 1019>(); }, true},
+      {"scatter_add", [](bool) { return scatter_add<1'000'000>(); }, true},
+      {"scatter_add-16", [](bool) { return scatter_add<16>(); }, true},
+      {"cumsum", [](bool) { return Workload{fg::graph_of(fg::cumsum(long_vector()))}; }, true},
+      {"median", [](bool) { return Workload{fg::graph_of(fg::median(long_vector()))}; }, true},
   };
 }
 
