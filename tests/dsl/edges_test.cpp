@@ -17,16 +17,17 @@ fg::AnyTensor<float> layer_norm(const fg::AnyTensor<float>& x) {
 }  // namespace
 
 TEST_CASE("statistics survive large means, infinities, zeros and NaN") {
-  constexpr double nan = not_a_number;
+  constexpr float nan = not_a_number;
+  constexpr double infinity = std::numeric_limits<double>::infinity();
   const Given<3, 2> far{-1000, -1001, -inf, -inf, inf, 0};
   const Given<4> offset{30000, 30001, 30002, 30005};
   const Given<2, 2> rows{0, 0, 3, 4};
   const Given<2, 3> equal{4, 4, 4, 0.1F, 0.1F, 0.1F};
   const Given<2, 4> even{4, 1, 3, 2, 2, 2, 5, 0};
   const auto first_two = fg::slice<0, 0, 2>(fg::logsumexp<1>(far));
-  expect({{fg::logsumexp<1>(far), {-999.6867, -double{inf}, double{inf}}},
+  expect({{fg::logsumexp<1>(far), {-999.6867, -infinity, infinity}},
           {fg::slice<0, 0, 2>(grad_of_sum(first_two, far)), {0.7310586, 0.2689414, nan, nan}},
-          {fg::logsumexp(Given<0>()), {-double{inf}}},
+          {fg::logsumexp(Given<0>()), {-infinity}},
           {fg::var(offset), {4.666667}},
           {fg::std_dev(offset), {2.160247}},
           {layer_norm(offset), {-1.069043, -0.5345217, 0, 1.603565}},
@@ -35,7 +36,7 @@ TEST_CASE("statistics survive large means, infinities, zeros and NaN") {
           {fg::var(Given<1>{7}), {nan}},
           {fg::norm<1>(rows), {0, 5}},
           {grad_of_sum(fg::norm<1>(rows), rows), {0, 0, 0.6, 0.8}},
-          {fg::norm<1>(Given<3, 2>{3e30F, 4e30F, 3e-30F, 4e-30F, inf, 1}), {5e30, 5e-30, double{inf}}, {1e-5, 0}},
+          {fg::norm<1>(Given<3, 2>{3e30F, 4e30F, 3e-30F, 4e-30F, inf, 1}), {5e30, 5e-30, infinity}, {1e-5, 0}},
           {fg::std_dev<1>(equal), {0, 0}, exact},
           {grad_of_sum(fg::std_dev<1>(equal), equal), Reals(6, 0), exact},
           {fg::median<1>(even), {2, 2}},
@@ -132,7 +133,7 @@ TEST_CASE_TEMPLATE("16-bit reals are stored, computed in float and differentiate
   const Given<2> master{1, 3};
   expect({{fg::transpose(fg::relu(x) * scale + 0.25), {0.75, 1.75, 0.25, 16.25}, exact},
           {fg::mean(fg::broadcast_to<Shape<4096, 2>>(scale * 1024)), {2304}, exact},
-          {fg::softmax(x - x), {0.5, 0.5, 0.5, 0.5}, exact},
+          {fg::softmax(x * 0), {0.5, 0.5, 0.5, 0.5}, exact},
           {fg::grad(fg::mse(x, fg::full<Shape<dyn, 2>, T>(0.5)), x), {0.25, -1.25, 1.25, 1.75}, exact},
           {grad_of_sum(fg::cast<float>(fg::relu(fg::cast<T>(master) * x)), master), {4, 4}, exact}},
          {x.bind(std::vector<float>{1, -2, 3, 4})});

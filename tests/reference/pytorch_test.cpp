@@ -79,7 +79,7 @@ TEST_CASE_FIXTURE(Recorded, "reductions and products agree with PyTorch") {
   add("norm", fg::norm<1>(x));
   add("norm_1", fg::norm<1>(x, {.p = 1}));
   add("norm_3", fg::norm<1>(x, {.p = 3}));
-  add("norm_infinity", fg::norm<1>(x, {.p = inf}));
+  add("norm_infinity", fg::norm<1>(x, {.p = std::numeric_limits<double>::infinity()}));
   add("dot", fg::dot(row, weights));
   add("matmul_vector", fg::matmul(x, row));
   add("matmul_broadcast", fg::matmul(fg::transpose(x), cube));
