@@ -37,7 +37,7 @@ int main() {
   fg::sum(fg::concat<0>(w, fg::transpose(w)));
 #elif defined(TARGET_SHAPE)               // different shapes | Shape<3, 1> | Shape<3>
   fg::mse(fg::full<Shape<3, 1>>(0), fg::full<Shape<3>>(0));
-#elif defined(LABEL_SHAPE)                // without its last axis | Shape<256, 10>
+#elif defined(LABEL_SHAPE)                // without the axis of the classes | Shape<256, 10>
   fg::cross_entropy(w, label);
 #elif defined(ELEMENT_TYPES)              // element types differ | float | int
   fg::sum(fg::sum<1>(x) * label);

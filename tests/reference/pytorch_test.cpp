@@ -152,7 +152,7 @@ TEST_CASE_FIXTURE(Recorded, "losses over classes agree with PyTorch") {
   add("cross_entropy", fg::cross_entropy(x, labels));
   add("cross_entropy_options",
       fg::cross_entropy(x, labels, {.class_weights = fixed, .label_smoothing = 0.1, .ignore_index = 0}));
-  add("cross_entropy_axis", fg::cross_entropy<none, 1>(cube, grid));
+  add("cross_entropy_axis", fg::cross_entropy<none>(cube, grid));
   add("cross_entropy_samples", fg::cross_entropy(x, labels, {.sample_weights = labels + 1}));
   add("cross_entropy_shares", fg::cross_entropy(x, shares, {.class_weights = fixed, .label_smoothing = 0.1}));
   add("nll", fg::nll(x, labels, {.class_weights = fixed}));

@@ -1,4 +1,4 @@
-// Losses over classes along one axis, the last by default.
+// Losses over classes along one axis, axis 1 by default.
 //
 // Targets of integers are labels, shaped like the scores without that axis. One outside the classes throws, no later
 // than the step's results are read. Targets of reals are probabilities, shaped like the scores.
@@ -42,7 +42,7 @@ constexpr void require_class_targets() {
     require_alike<Scores, Targets>();
   } else {
     static_assert(fits<rule::Same, RowsOf<axis, Scores>, Targets>,
-                  "labels must have the shape of the scores without its last axis, or without the axis that is named");
+                  "labels must have the shape of the scores without the axis of the classes, which is 1 unless named");
   }
 }
 
@@ -56,23 +56,24 @@ auto class_loss(ClassScores kind, const S& scores, const T& targets, const Class
 }  // namespace detail
 
 /// Of scores that `softmax` would turn into probabilities.
-template <LossReduction reduction = LossReduction::mean, int axis = -1, Expression S, Expression T>
+template <LossReduction reduction = LossReduction::mean, int axis = feature_axis, Expression S, Expression T>
 auto cross_entropy(const S& logits, const T& targets, const ClassLossOptions& options = {}) {
-  return detail::class_loss<"cross_entropy", reduction, axis>(detail::ClassScores::logits, logits, targets, options);
+  return detail::class_loss<"cross_entropy", reduction, detail::axis_in<S>(axis)>(detail::ClassScores::logits, logits,
+                                                                                  targets, options);
 }
 
 /// The negative log-likelihood, of what `log_softmax` returns.
-template <LossReduction reduction = LossReduction::mean, int axis = -1, Expression S, Expression T>
+template <LossReduction reduction = LossReduction::mean, int axis = feature_axis, Expression S, Expression T>
 auto nll(const S& log_probabilities, const T& targets, const ClassLossOptions& options = {}) {
-  return detail::class_loss<"nll", reduction, axis>(detail::ClassScores::log_probabilities, log_probabilities, targets,
-                                                    options);
+  return detail::class_loss<"nll", reduction, detail::axis_in<S>(axis)>(detail::ClassScores::log_probabilities,
+                                                                        log_probabilities, targets, options);
 }
 
 /// Of probabilities, taken as they are. Each logarithm is at least -100, and has the slope 1 / max(p, 1e-12).
-template <LossReduction reduction = LossReduction::mean, int axis = -1, Expression S, Expression T>
+template <LossReduction reduction = LossReduction::mean, int axis = feature_axis, Expression S, Expression T>
 auto categorical_cross_entropy(const S& probabilities, const T& targets, const ClassLossOptions& options = {}) {
-  return detail::class_loss<"categorical_cross_entropy", reduction, axis>(detail::ClassScores::probabilities,
-                                                                          probabilities, targets, options);
+  return detail::class_loss<"categorical_cross_entropy", reduction, detail::axis_in<S>(axis)>(
+      detail::ClassScores::probabilities, probabilities, targets, options);
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI

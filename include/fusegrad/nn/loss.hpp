@@ -6,6 +6,7 @@
 #include <fusegrad/core/config.hpp>
 #include <fusegrad/dsl/operators.hpp>
 #include <fusegrad/dsl/reductions.hpp>
+#include <limits>
 #include <type_traits>
 
 namespace fusegrad::inline FUSEGRAD_ABI {
@@ -32,7 +33,15 @@ struct LossWeights {
   ir::Value value;
 };
 
+/// The default axis of classes and features, as in PyTorch: axis 1, or a vector's only one.
+inline constexpr int feature_axis = std::numeric_limits<int>::max();
+
 namespace detail {
+
+template <Expression X>
+constexpr int axis_in(int axis) {
+  return axis != feature_axis ? axis : ShapeOf<X>::value.rank == 1 ? 0 : 1;
+}
 
 /// A loss before its reduction.
 struct Unreduced {

@@ -187,9 +187,10 @@ auto triplet(const A& anchor, const P& positive, const N& negative, const Triple
 }
 
 /// The cosine of the angle between vectors along the axis. It grows with their likeness, so minimize its negative.
-template <LossReduction reduction = LossReduction::mean, int axis = -1, Expression A, Expression B>
+template <LossReduction reduction = LossReduction::mean, int named_axis = feature_axis, Expression A, Expression B>
 auto cosine_similarity(const A& a, const B& b, const CosineSimilarityOptions& options = {}) {
   detail::require_alike<ShapeOf<A>, ShapeOf<B>>();
+  constexpr int axis = detail::axis_in<A>(named_axis);
   detail::require_axis<axis, ShapeOf<A>>();
   const ir::Value each = detail::untyped::cosine_similarity(a.value(), b.value(), axis, options);
   return detail::loss<"cosine_similarity", reduction, detail::RowsOf<axis, ShapeOf<A>>>({each}, a, b);
