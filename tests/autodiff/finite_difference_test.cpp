@@ -24,6 +24,8 @@ std::vector<std::pair<std::string, fg::AnyTensor<T>>> functions_of(const Matrix<
   return {{"gather and scatter",
            Any(ir::gather(x.value(), positions, 1)) * Any(ir::scatter(ir::Reduction::sum, positions, x.value(), 1, 3))},
           {"cumsum and median", Any(ir::cumsum(x.value(), 1)) * Any(ir::reduce(ir::Reduction::median, x.value(), {1}))},
+          {"windows", Any(ir::window(ir::merge_axes(x.value(), 0), {0, 2, 2}, 2)) *
+                          Any(ir::window(ir::merge_axes(x.value(), 0), {0, 3, 1}, 2))},
           {"custom", cubed * x},
           {"arithmetic", (x * x - x) / (2 + -x)},
           {"exp and log", fg::exp(x) + fg::log(x) + fg::expm1(x) * fg::log1p(x)},

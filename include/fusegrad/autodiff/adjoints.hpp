@@ -55,19 +55,14 @@ class Adjoint {
     give(0, [&] { return ir::reduce(ir::Reduction::sum, seed_, stretched); });
   }
   void operator()(const op::Slice& slice) const {
-    const auto zeros = [&](std::int64_t count) {
-      TensorType type = result_->type;
-      type.shape[slice.axis] = count;
-      return ir::constant(0.0, std::move(type));
-    };
     const std::int64_t after = length(operand(0), slice.axis) - slice.start - length(result_, slice.axis);
-    std::vector<Value> pieces{seed_};
-    if (slice.start > 0) pieces.insert(pieces.begin(), zeros(slice.start));
-    if (after > 0) pieces.push_back(zeros(after));
-    give(0, [&] { return ir::concat(pieces, slice.axis); });
+    give(0, [&] { return ir::pad(seed_, slice.axis, slice.start, after); });
   }
   void operator()(const op::Flip& flip) const {
     give(0, [&] { return ir::flip(seed_, flip.axis); });
+  }
+  void operator()(const op::Window& window) const {
+    give(0, [&] { return overlap_and_add(window); });
   }
   void operator()(const op::Concat& concat) const {
     std::int64_t start = 0;
@@ -103,8 +98,26 @@ class Adjoint {
     const std::vector<Value> gradients = custom_gradients(custom, result_, seed_);
     for (std::size_t i = 0; i < gradients.size(); ++i) give(i + 1, [&] { return gradients[i]; });
   }
+  void operator()(const op::Track&) const {
+    give(0, [&] { return seed_; });
+  }
 
  private:
+  /// Puts each window of the seed back where it came from. It reads and never scatters.
+  [[nodiscard]] Value overlap_and_add(const op::Window& window) const {
+    const auto [axis, stride, dilation] = window;
+    const std::int64_t taps = length(result_, axis + 1);
+    const std::int64_t left_over = length(operand(0), axis) - (length(result_, axis) * stride);
+    if (dilation == 1 && taps <= stride) {
+      return ir::pad(ir::merge_axes(ir::pad(seed_, axis + 1, 0, stride - taps), axis), axis, 0, left_over);
+    }
+    // With a row for each place where a window might start, the taps that met one element lie on a diagonal.
+    const Value rows = ir::pad(ir::spread(seed_, axis, stride), axis, (taps - 1) * dilation, left_over);
+    const Value flat = ir::merge_axes(ir::flip(rows, axis + 1), axis);
+    const Value diagonals = ir::window(flat, {axis, taps, (dilation * taps) + 1}, taps);
+    return ir::reshape(ir::reduce(ir::Reduction::sum, diagonals, {axis + 1}), operand(0)->shape());
+  }
+
   template <std::invocable Gradient>
   void give(std::size_t i, const Gradient& make) const {
     if (!wants_(i)) return;

@@ -19,6 +19,7 @@ namespace op = ir::op;
 inline bool flows(const ir::Node& node, std::size_t operand) {
   if (!is_real(node.element()) || !is_real(node.operands[operand]->element())) return false;
   if (const auto* map = node.as<op::Map>()) return map->function->derivative != nullptr;
+  if (node.is<op::Track>()) return operand == 0;
   return !node.is<op::Custom>() || operand > 0;
 }
 

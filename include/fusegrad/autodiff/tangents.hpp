@@ -25,7 +25,7 @@ class Tangent {
 
   /// What is linear in its real operands is its own derivative. Conditions and positions stay as they are.
   Value operator()(const OneOf<op::Select, op::Cast, op::Reshape, op::Transpose, op::Broadcast, op::Slice, op::Flip,
-                               op::Concat, op::Cumsum, op::Gather, op::Scatter> auto& linear) const {
+                               op::Window, op::Concat, op::Cumsum, op::Gather, op::Scatter> auto& linear) const {
     std::vector<Value> operands = result_->operands;
     for (std::size_t i = 0; i < operands.size(); ++i) {
       if (is_real(operands[i]->element()))
@@ -59,6 +59,7 @@ class Tangent {
     }
     return pull_back(seeds, std::span(&seed, 1)).front();
   }
+  Value operator()(const op::Track&) const { return tangents_[0]; }
 
  private:
   template <std::invocable<std::size_t> Term>

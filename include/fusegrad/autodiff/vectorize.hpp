@@ -45,6 +45,7 @@ class Vectorizer {
 
   [[nodiscard]] Value lift(const Value& x) const {
     std::vector<Value> operands = x->operands;
+    if (x->is<op::Track>()) return stack_of(operands[0]);  // state has no lanes
     // A right factor that the lanes share stays one matrix, and the product one tall product.
     if (x->is<op::Matmul>() && !is_stacked(operands[1])) return ir::matmul(stack_of(operands[0]), operands[1]);
     for (Value& operand : operands) operand = stack_of(operand);

@@ -89,6 +89,7 @@ class Evaluator {
   }
   Vector operator()(const ir::op::Reshape&) const { return operand(0); }
   Vector operator()(const ir::op::Custom&) const { return operand(0); }
+  Vector operator()(const ir::op::Track&) const { return operand(0); }
 
   Vector operator()(const ir::op::Transpose& transpose) const {
     const Integers from = operand_strides();
@@ -111,6 +112,12 @@ class Evaluator {
     Integers strides = operand_strides();
     const std::int64_t stride = std::exchange(strides[flip.axis], -strides[flip.axis]);
     return strided((node_->shape()[flip.axis].at(batch_) - 1) * stride, strides);
+  }
+  Vector operator()(const ir::op::Window& window) const {
+    Integers strides = operand_strides();
+    const std::int64_t stride = std::exchange(strides[window.axis], strides[window.axis] * window.dilation);
+    strides.insert(strides.begin() + static_cast<std::ptrdiff_t>(window.axis), stride * window.stride);
+    return strided(0, strides);
   }
   Vector operator()(const ir::op::Concat& concat) const {
     const std::size_t outer = extent(node_->shape(), 0, concat.axis);
@@ -214,7 +221,7 @@ class Evaluator {
   }
 
   [[nodiscard]] Integers operand_strides() const {
-    Integers strides(node_->rank());
+    Integers strides(operand_shape(0).size());
     for (std::size_t axis = 0; axis < strides.size(); ++axis) {
       strides[axis] = static_cast<std::int64_t>(extent(operand_shape(0), axis + 1, strides.size()));
     }

@@ -50,7 +50,7 @@ inline void anchor_shared(std::span<const ir::Value> order, Anchors& anchors) {
     const ir::Node* context = reader[&node];
     if (context == nullptr && !is_view(node) && !is_given(node) && !light.contains(&node)) anchors.insert(&node);
     if (anchors.contains(&node) || (context != nullptr && is_view(node))) context = &node;
-    if (node.is<ir::op::Broadcast, ir::op::Concat, ir::op::Matmul>()) context = nullptr;
+    if (node.is<ir::op::Broadcast, ir::op::Concat, ir::op::Matmul>() || overlaps(node)) context = nullptr;
     for (const ir::Value& operand : node.operands) {
       const ir::Node* const own = node.is<ir::op::Gather>() && operand == node.operands[0] ? nullptr : context;
       const auto [known, first] = reader.try_emplace(operand.get(), own);
@@ -72,10 +72,12 @@ inline void anchor_large(std::span<const ir::Value> order, std::int64_t most_nod
   for (const ir::Value& value : order) {
     std::vector<ir::Value> operands = value->operands;
     std::ranges::sort(operands, {}, [&](const ir::Value& x) { return weight_of(x).nodes; });
+    // Windows are cut from their operand rather than after the reshape that follows, which would store them unfolded.
+    const int reshapes = overlaps(*value) ? most_reshapes - 1 : most_reshapes;
     Weight weight;
     for (const ir::Value& operand : operands) {
       const Weight own = weight_of(operand);
-      if ((own.nodes > 1 && weight.nodes + own.nodes > most_nodes) || own.reshapes == most_reshapes) {
+      if ((own.nodes > 1 && weight.nodes + own.nodes > most_nodes) || own.reshapes >= reshapes) {
         anchors.insert(operand.get());
       }
       weight = {weight.nodes + weight_of(operand).nodes, std::max(weight.reshapes, weight_of(operand).reshapes)};

@@ -35,7 +35,13 @@ inline ir::Value with_operands(const ir::Value& old, std::vector<ir::Value> oper
 inline bool is_sum(const ir::Node& node) { return node.is<ir::op::Reduce, ir::op::Matmul, ir::op::Cumsum>(); }
 
 inline bool is_view(const ir::Node& node) {
-  return node.is<ir::op::Reshape, ir::op::Transpose, ir::op::Broadcast, ir::op::Slice, ir::op::Flip>();
+  return node.is<ir::op::Reshape, ir::op::Transpose, ir::op::Broadcast, ir::op::Slice, ir::op::Flip, ir::op::Window>();
+}
+
+/// Whether the node is a view of windows that overlap.
+inline bool overlaps(const ir::Node& node) {
+  const auto* window = node.as<ir::op::Window>();
+  return window != nullptr && (node.shape()[window->axis + 1].factor() - 1) * window->dilation >= window->stride;
 }
 
 /// Whether the value is in a buffer when the step begins.

@@ -1,5 +1,5 @@
 // Merges equal nodes, folds constants and cancels views. No rule changes a NaN, an infinity or the sign of a zero.
-// Afterwards no Custom node is left, nothing is empty but constants and leaves, and checks have no users.
+// Afterwards no Custom or Track node is left, nothing is empty but constants and leaves, and checks have no users.
 #pragma once
 
 #include <algorithm>
@@ -64,6 +64,7 @@ class Simplifier {
 
   static Value reduce(const std::convertible_to<ir::Operation> auto& /*op*/, const ir::Node& /*node*/) { return {}; }
   static Value reduce(const ir::op::Custom& /*op*/, const ir::Node& node) { return node.operands[0]; }
+  static Value reduce(const ir::op::Track& /*op*/, const ir::Node& node) { return node.operands[0]; }
 
   Value reduce(const ir::op::SizeOf& op, const ir::Node& node) {
     return op.size.is_fixed() ? constant(op.size.factor(), node.type) : Value();

@@ -127,6 +127,11 @@ class Translator {
               at[op.axis] = mirrored(at[op.axis], node.shape()[op.axis]);
               return read(source(), at);
             },
+            [&](const ir::op::Window& op) {
+              at[op.axis] = at[op.axis] * op.stride + at[op.axis + 1] * op.dilation;
+              at.erase(at.begin() + static_cast<std::ptrdiff_t>(op.axis) + 1);
+              return read(source(), at);
+            },
             [&](const ir::op::Gather& op) {
               at[op.axis] = as_index(read(*node.operands[1], at), source().shape()[op.axis]);
               return read(source(), at);

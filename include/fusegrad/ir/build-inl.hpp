@@ -225,6 +225,50 @@ FUSEGRAD_FUNC Value concat(std::vector<Value> pieces, std::size_t axis) {
   return make(op::Concat{axis}, std::move(pieces), std::move(type));
 }
 
+FUSEGRAD_FUNC Value window(const Value& x, op::Window how, std::int64_t taps) {
+  const std::int64_t size = rules::fixed_axis_size("window", x, how.axis);
+  if (std::min({taps, how.stride, how.dilation, size}) < 1 || taps - 1 > (size - 1) / how.dilation) {
+    rules::wrong_shape(fmt::format("window: {} taps, {} apart and with stride {}, do not fit axis {} of {}", taps,
+                                   how.dilation, how.stride, how.axis, to_string(x->shape())));
+  }
+  TensorType type = x->type;
+  type.shape[how.axis] = ((size - 1 - ((taps - 1) * how.dilation)) / how.stride) + 1;
+  type.shape.insert(type.shape.begin() + static_cast<std::ptrdiff_t>(how.axis) + 1, taps);
+  return make(how, {x}, std::move(type));
+}
+
+FUSEGRAD_FUNC Value pad(const Value& x, std::size_t axis, std::int64_t before, std::int64_t after, double value) {
+  const std::int64_t size = rules::fixed_axis_size("pad", x, axis);
+  const auto margin = [&](std::int64_t count) {
+    TensorType type = x->type;
+    type.shape[axis] = count;
+    return constant(value, std::move(type));
+  };
+  const std::int64_t start = std::max<std::int64_t>(-before, 0);
+  const std::int64_t kept = size - start + std::min<std::int64_t>(after, 0);
+  if (kept <= 0) return margin(before + size + after);
+  std::vector<Value> pieces{kept == size ? x : slice(x, axis, start, kept)};
+  if (before > 0) pieces.insert(pieces.begin(), margin(before));
+  if (after > 0) pieces.push_back(margin(after));
+  return pieces.size() == 1 ? pieces[0] : concat(std::move(pieces), axis);
+}
+
+FUSEGRAD_FUNC Value spread(const Value& x, std::size_t axis, std::int64_t step) {
+  rules::axis_size("spread", x, axis);
+  if (step == 1) return x;
+  Dims shape = x->shape();
+  shape.insert(shape.begin() + static_cast<std::ptrdiff_t>(axis) + 1, 1);
+  return merge_axes(pad(reshape(x, std::move(shape)), axis + 1, 0, step - 1), axis);
+}
+
+FUSEGRAD_FUNC Value merge_axes(const Value& x, std::size_t axis) {
+  const Size inner = rules::axis_size("merge_axes", x, axis + 1);
+  Dims shape = x->shape();
+  shape[axis] = shape[axis] * inner;
+  shape.erase(shape.begin() + static_cast<std::ptrdiff_t>(axis) + 1);
+  return reshape(x, std::move(shape));
+}
+
 FUSEGRAD_FUNC Value reduce(Reduction kind, const Value& x, std::vector<std::size_t> axes) {
   if (is_short_real(x->element())) return cast(reduce(kind, rules::as_float(x), std::move(axes)), x->element());
   std::ranges::sort(axes);
@@ -329,6 +373,10 @@ FUSEGRAD_FUNC Value custom(op::Custom derivative, const Value& result, std::vect
 
 FUSEGRAD_FUNC Value stop_gradient(const Value& x) {
   return custom({"stop_gradient", [](const Chain&) { return std::vector<Value>{}; }}, x, {});
+}
+
+FUSEGRAD_FUNC Value track(op::Track statistic, const Value& x, const Value& seen) {
+  return make(std::move(statistic), {x, seen}, x->type);
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::ir

@@ -28,9 +28,17 @@ FUSEGRAD_FUNC Value transpose(const Value& x);
 /// Adds leading axes as needed. Returns `x` itself if it has the shape.
 FUSEGRAD_FUNC Value broadcast(const Value& x, const Dims& shape);
 FUSEGRAD_FUNC Value flip(const Value& x, std::size_t axis);
-/// The axis of these two must not depend on the batch.
+/// The axis of these must not depend on the batch.
 FUSEGRAD_FUNC Value slice(const Value& x, std::size_t axis, std::int64_t start, std::int64_t count);
 FUSEGRAD_FUNC Value concat(std::vector<Value> pieces, std::size_t axis);
+/// As many windows as fit, each of `taps` elements. There must be room for one.
+FUSEGRAD_FUNC Value window(const Value& x, op::Window how, std::int64_t taps);
+/// Made of slices and a concatenation. A negative width cuts positions off.
+FUSEGRAD_FUNC Value pad(const Value& x, std::size_t axis, std::int64_t before, std::int64_t after, double value = 0);
+/// Each element along the axis, followed by `step - 1` zeros.
+FUSEGRAD_FUNC Value spread(const Value& x, std::size_t axis, std::int64_t step);
+/// Makes one axis of this one and the next.
+FUSEGRAD_FUNC Value merge_axes(const Value& x, std::size_t axis);
 
 /// Any set of axes. They stay in the result with size 1.
 FUSEGRAD_FUNC Value reduce(Reduction kind, const Value& x, std::vector<std::size_t> axes);
@@ -47,6 +55,7 @@ FUSEGRAD_FUNC Value scatter(Reduction kind, const Value& indices, const Value& v
 FUSEGRAD_FUNC Value check(const Value& x, Size limit, std::string what);
 FUSEGRAD_FUNC Value custom(op::Custom derivative, const Value& result, std::vector<Value> operands);
 FUSEGRAD_FUNC Value stop_gradient(const Value& x);
+FUSEGRAD_FUNC Value track(op::Track statistic, const Value& x, const Value& seen);
 
 /// What `cast` does to one element.
 FUSEGRAD_FUNC Scalar convert(Scalar value, ElementType to);

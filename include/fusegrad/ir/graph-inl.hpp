@@ -103,6 +103,9 @@ FUSEGRAD_FUNC std::string to_string(const Operation& operation) {
           [](const op::Broadcast&) { return Text("broadcast"); },
           [](const op::Slice& slice) { return fmt::format("slice<axis {} from {}>", slice.axis, slice.start); },
           [](const op::Flip& flip) { return fmt::format("flip<axis {}>", flip.axis); },
+          [](const op::Window& window) {
+            return fmt::format("window<axis {} stride {} dilation {}>", window.axis, window.stride, window.dilation);
+          },
           [](const op::Concat& concat) { return fmt::format("concat<axis {}>", concat.axis); },
           [&](const op::Reduce& reduce) {
             return fmt::format("{}<axes {}:{}>{}", name_of(reduce.kind), reduce.first, reduce.last,
@@ -116,6 +119,7 @@ FUSEGRAD_FUNC std::string to_string(const Operation& operation) {
           },
           [](const op::Check& check) { return fmt::format("check<{} below {}>", check.what, to_string(check.limit)); },
           [](const op::Custom& custom) { return fmt::format("custom<{}>", custom.name); },
+          [](const op::Track& track) { return fmt::format("track<{}>", to_string(track.state->operation)); },
       },
       operation);
 }

@@ -124,6 +124,12 @@ struct Slice {
 struct Flip {
   std::size_t axis;
 };
+/// Sliding windows. The axis becomes two, and element [i, j] of those is element `i * stride + j * dilation` of it.
+struct Window {
+  std::size_t axis;
+  std::int64_t stride;
+  std::int64_t dilation;
+};
 struct Concat {
   std::size_t axis;
 };
@@ -170,12 +176,18 @@ struct Custom {
   std::string name;
   std::function<std::vector<Value>(const Chain&)> rule;
 };
+/// Its first operand. A step that holds the node also folds the second into `state`, as a running statistic is kept.
+struct Track {
+  Value state;
+  std::function<Value(const Value& old, const Value& seen)> fold;
+};
 
 }  // namespace op
 
-using Operation = std::variant<op::Input, op::State, op::Constant, op::Iota, op::SizeOf, op::Map, op::Select, op::Cast,
-                               op::Bitcast, op::Reshape, op::Transpose, op::Broadcast, op::Slice, op::Flip, op::Concat,
-                               op::Reduce, op::Matmul, op::Cumsum, op::Gather, op::Scatter, op::Check, op::Custom>;
+using Operation =
+    std::variant<op::Input, op::State, op::Constant, op::Iota, op::SizeOf, op::Map, op::Select, op::Cast, op::Bitcast,
+                 op::Reshape, op::Transpose, op::Broadcast, op::Slice, op::Flip, op::Window, op::Concat, op::Reduce,
+                 op::Matmul, op::Cumsum, op::Gather, op::Scatter, op::Check, op::Custom, op::Track>;
 
 struct Node {
   FUSEGRAD_FUNC Node(Operation what, std::vector<Value> from, TensorType result);

@@ -56,7 +56,7 @@ auto add_part(StepDraft& draft, const std::pair<Loss, Gradient>& pair) {
 }
 
 /// Makes sure that the graph's inputs and range checks outlast simplification, that its random numbers change from step
-/// to step, and that the graph is valid.
+/// to step, that its running statistics are kept, and that the graph is valid.
 FUSEGRAD_FUNC ir::Graph finish_graph(ir::Graph graph);
 
 }  // namespace detail

@@ -1,0 +1,21 @@
+#include <fusegrad/autodiff/reverse.hpp>
+
+#include "harness.hpp"
+
+using namespace harness;
+
+TEST_CASE("windows are views, as operands of sums and products and in their own adjoint") {
+  for (const fg::CompileOptions& options : targets()) {
+    Case test;
+    const Value x = test.input({batch, 11, 4});
+    for (const ir::op::Window how : {ir::op::Window{1, 1, 1}, {1, 2, 3}, {1, 4, 1}}) {
+      const Value windows = ir::window(relu(x), how, 3);
+      const fg::autodiff::Seed seed{windows, test.input(windows->shape())};
+      test.output(max(windows, {2}));
+      test.output(fg::autodiff::pull_back(std::span(&seed, 1), windows->operands).front());
+    }
+    const Value patches = ir::window(ir::pad(x, 1, 2, -1), {1, 2, 1}, 3);
+    test.output(ir::matmul(ir::merge_axes(patches, 2), test.input({12, 5})));
+    test.check(options, {9, 1});
+  }
+}
