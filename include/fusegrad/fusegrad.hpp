@@ -7,4 +7,5 @@
 #include <fusegrad/check/to_host.hpp>
 #include <fusegrad/language.hpp>
 #include <fusegrad/program/compile.hpp>
+#include <fusegrad/program/summary.hpp>
 #include <fusegrad/train/fit.hpp>

@@ -9,7 +9,7 @@ using fg::ErrorCode;
 
 std::vector<float> noise(fg::Size count, std::uint64_t seed) {
   const auto bytes =
-      fg::detail::generate({.kind = fg::Initializer::Kind::normal, .second = 1, .seed = seed}, {{count}});
+      fg::detail::generate({.kind = fg::detail::Fill::Kind::normal, .second = 1, .seed = seed}, {{count}});
   const Reals values = fg::check::to_reals(fg::check::decode(bytes, fg::ElementType::float32));
   return {values.begin(), values.end()};
 }

@@ -1,33 +1,17 @@
 // Compares values and their first and second derivatives with those that record.py wrote.
 #pragma once
 
-#include <fstream>
-#include <iterator>
 #include <map>
-#include <sstream>
 #include <string>
-#include <support/backends.hpp>
+#include <support/records.hpp>
 #include <vector>
 
 namespace reference {
 
 using Any = fg::AnyTensor<float>;
 
-inline std::map<std::string, Reals> read_records() {
-  std::map<std::string, Reals> records;
-  std::ifstream file(RECORDS);
-  REQUIRE(file.is_open());
-  for (std::string line; std::getline(file, line);) {
-    std::istringstream words(line);
-    std::string name;
-    words >> name;
-    records[name].assign(std::istream_iterator<double>(words), {});
-  }
-  return records;
-}
-
 class Recorded {
-  std::map<std::string, Reals> records_ = read_records();
+  std::map<std::string, Reals> records_ = support::read_records(RECORDS);
   std::map<std::string, Any> variables_;
   std::map<fg::Dims, Any> weights_;
   std::vector<std::string> names_;

@@ -12,9 +12,11 @@
 #include <boost/hana/unpack.hpp>
 #include <concepts>
 #include <cstdint>
+#include <functional>
 #include <fusegrad/core/config.hpp>
 #include <fusegrad/dsl/state.hpp>
 #include <iterator>
+#include <optional>
 #include <ranges>
 #include <string>
 #include <tuple>
@@ -23,6 +25,19 @@
 #include <vector>
 
 namespace fusegrad::inline FUSEGRAD_ABI {
+
+class Generator;
+
+/// What a layer such as dropout or batch norm does in the expressions that it builds. A member of this type is set by
+/// `evaluating`.
+enum class Mode : std::uint8_t { training, evaluation };
+
+/// A member of a model, or a gradient in one, under its path: "hidden.weight", "blocks.0.bias".
+struct NamedValue {
+  std::string name;
+  ir::Value value;
+};
+
 namespace detail {
 
 template <ShapeType S, Element T>
@@ -51,7 +66,8 @@ constexpr bool may_hold_state() {
 struct Member {
   std::string path;
   Variable variable;
-  bool trained;
+  bool trained;    ///< It is a parameter, though it may be frozen.
+  bool generator;  ///< It is a random key, which is no part of what the model has learned.
 };
 
 inline std::string child_path(const std::string& parent, const std::string& name) {
@@ -61,7 +77,7 @@ inline std::string child_path(const std::string& parent, const std::string& name
 template <class M>
 void collect(const M& model, const std::string& path, std::vector<Member>& members) {
   if constexpr (StateLeaf<M>) {
-    members.push_back({path, model.variable(), decltype(detail::is_trained(model))::value});
+    members.push_back({path, model.variable(), decltype(detail::is_trained(model))::value, std::same_as<M, Generator>});
   } else if constexpr (WalkableStruct<M>) {
     boost::hana::unpack(boost::hana::accessors<M>(), [&](const auto&... member) {
       (collect(boost::hana::second(member)(model), child_path(path, boost::hana::first(member).c_str()), members), ...);
@@ -73,33 +89,48 @@ void collect(const M& model, const std::string& path, std::vector<Member>& membe
   }
 }
 
-/// Keeps the first of tied members, and names those that have no name.
-FUSEGRAD_FUNC std::vector<Member> distinct(std::vector<Member> members);
+/// Keeps the first of tied members, and names those that have no name, as parts of `parent`.
+FUSEGRAD_FUNC std::vector<Member> distinct(std::vector<Member> members, const std::string& parent = "");
 FUSEGRAD_FUNC void redraw(const std::vector<Member>& members, std::uint64_t seed);
+FUSEGRAD_FUNC void initialize(const std::vector<Member>& members, const Initializer& initial,
+                              const std::function<bool(const NamedValue&)>& chosen);
+/// Throws unless two models have the same members in the same shapes.
+FUSEGRAD_FUNC void require_same_members(std::string_view operation, const std::vector<Member>& a,
+                                        const std::vector<Member>& b);
+FUSEGRAD_FUNC void copy_state(const std::vector<Member>& from, const std::vector<Member>& to);
+
+/// With tied members repeated. It names nothing, so it suits a part of a model, whose paths are cut short.
+template <class M>
+std::vector<Member> all_members_of(const M& model) {
+  std::vector<Member> members;
+  collect(model, "", members);
+  return members;
+}
 
 template <class M>
 std::vector<Member> members_of(const M& model) {
-  std::vector<Member> members;
-  collect(model, "", members);
-  return distinct(std::move(members));
+  return distinct(all_members_of(model));
 }
 
-/// A model like `model`, with each variable replaced.
+/// A model like `model`, with each variable replaced, and each mode too if one is given.
 template <class M, std::invocable<Variable> Replace>
-M rebuild(const M& model, const Replace& replace) {
+M rebuild(const M& model, const Replace& replace, std::optional<Mode> mode = {}) {
   if constexpr (StateLeaf<M>) {
     return M(replace(model.variable()));
+  } else if constexpr (std::same_as<M, Mode>) {
+    return mode.value_or(model);
   } else if constexpr (WalkableStruct<M>) {
     return boost::hana::unpack(boost::hana::accessors<M>(), [&](const auto&... member) {
-      return M{rebuild(boost::hana::second(member)(model), replace)...};
+      return M{rebuild(boost::hana::second(member)(model), replace, mode)...};
     });
   } else if constexpr (!may_hold_state<M>()) {
     return model;
   } else if constexpr (requires { std::tuple_size<M>::value; }) {
-    return std::apply([&](const auto&... item) { return M{rebuild(item, replace)...}; }, model);
+    return std::apply([&](const auto&... item) { return M{rebuild(item, replace, mode)...}; }, model);
   } else {
     M items;
-    std::ranges::transform(model, std::back_inserter(items), [&](const auto& item) { return rebuild(item, replace); });
+    std::ranges::transform(model, std::back_inserter(items),
+                           [&](const auto& item) { return rebuild(item, replace, mode); });
     return items;
   }
 }
@@ -110,18 +141,12 @@ M rebuild(const M& model, const Replace& replace) {
 template <class M>
 concept Model = detail::may_hold_state<M>();
 
-/// A member of a model, or a gradient in one, under its path: "hidden.weight", "blocks.0.bias".
-struct NamedValue {
-  std::string name;
-  ir::Value value;
-};
-
-/// In the order of the members. Tied ones appear once.
+/// Those that are not frozen, in the order of the members. Tied ones appear once.
 template <Model M>
 std::vector<NamedValue> parameters(const M& model) {
   std::vector<NamedValue> found;
   for (const detail::Member& member : detail::members_of(model)) {
-    if (member.trained) found.push_back({member.path, member.variable.node});
+    if (member.trained && !member.variable.settings->frozen) found.push_back({member.path, member.variable.node});
   }
   return found;
 }
@@ -130,6 +155,37 @@ std::vector<NamedValue> parameters(const M& model) {
 template <Model M>
 void reseed(const M& model, std::uint64_t seed) {
   detail::redraw(detail::members_of(model), seed);
+}
+
+namespace init {
+
+/// Choices for `initialize`: parameters with two axes or more, and those whose name ends in "bias".
+inline bool weights(const NamedValue& parameter) { return parameter.value->rank() >= 2; }
+inline bool biases(const NamedValue& parameter) { return parameter.name.ends_with("bias"); }
+
+}  // namespace init
+
+/// Fills a parameter, or the `chosen` ones of a layer or a model. `reseed` goes by this recipe from then on.
+template <Model M>
+void initialize(const M& model, const Initializer& initial, const std::function<bool(const NamedValue&)>& chosen = {}) {
+  detail::initialize(detail::all_members_of(model), initial, chosen);
+}
+
+/// Keeps parameters out of the training steps and gradient stores that are made from then on. Gradients still pass
+/// through them to earlier layers.
+template <Model M>
+void freeze(const M& model) {
+  for (const detail::Member& member : detail::all_members_of(model)) member.variable.settings->frozen = true;
+}
+template <Model M>
+void unfreeze(const M& model) {
+  for (const detail::Member& member : detail::all_members_of(model)) member.variable.settings->frozen = false;
+}
+
+/// Gives `to` the present parameters and statistics of `from`, by way of the host. Generators stay as they are.
+template <Model M>
+void copy_state(const M& from, const M& to) {
+  detail::copy_state(detail::all_members_of(from), detail::all_members_of(to));
 }
 
 /// Another model with the same present values. What is tied within `model` is tied within the clone. As for `tie`,
@@ -147,7 +203,13 @@ template <Model M>
 /// before such an assignment keep the old parameter.
 template <Model M>
 [[nodiscard]] M tie(const M& model) {
-  return detail::rebuild(model, [](detail::Variable variable) { return variable; });
+  return detail::rebuild(model, std::identity());
+}
+
+/// The model tied, with all its layers in evaluation mode: `fg::evaluating(net)(x)`.
+template <Model M>
+[[nodiscard]] M evaluating(const M& model) {
+  return detail::rebuild(model, std::identity(), Mode::evaluation);
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI

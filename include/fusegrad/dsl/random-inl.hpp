@@ -12,7 +12,7 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail {
 
-FUSEGRAD_FUNC Initializer seeded_key(std::uint64_t seed) {
+FUSEGRAD_FUNC Fill seeded_key(std::uint64_t seed) {
   // Keys count the steps, so without the hash the next seed would be this one a step later.
   const auto key = static_cast<std::int64_t>(mix(seed, 0));
   return exactly(HostData::of<std::int64_t>(std::span(&key, 1)));

@@ -25,7 +25,7 @@ struct NormalOptions {
 namespace detail {
 
 /// The first key for a seed.
-FUSEGRAD_FUNC Initializer seeded_key(std::uint64_t seed);
+FUSEGRAD_FUNC Fill seeded_key(std::uint64_t seed);
 
 namespace untyped {
 

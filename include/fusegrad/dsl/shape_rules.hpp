@@ -230,6 +230,19 @@ constexpr Extents splice(const Extents& x, std::size_t first, std::size_t last, 
   return result;
 }
 
+/// All axes after the first become one.
+struct Flatten {
+  static constexpr Extents of(const Extents& x) {
+    if (x.rank == 2) return x;
+    std::int64_t count = 1;
+    for (std::size_t axis = 1; axis < x.rank; ++axis) {
+      if (!x[axis].is_number()) return unknown_extents;
+      count *= x[axis].size.factor();
+    }
+    return x.rank == 0 ? unknown_extents : Extents{x[0], {count}};
+  }
+};
+
 /// The axis is one of the result's.
 struct Insert {
   static constexpr Extents of(const Extents& x, Numbers at, const Extents& inserted) {

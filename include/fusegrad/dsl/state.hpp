@@ -6,9 +6,11 @@
 #include <fusegrad/core/binding.hpp>
 #include <fusegrad/core/cell.hpp>
 #include <fusegrad/core/config.hpp>
+#include <fusegrad/dsl/initializers.hpp>
 #include <fusegrad/dsl/tensor.hpp>
 #include <fusegrad/ir/graph.hpp>
 #include <initializer_list>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -17,33 +19,24 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI {
 
-/// A recipe for first values. A random one draws other numbers for each tensor that it fills, and the same ones in
-/// every run that makes its tensors in the same order.
-using Initializer = detail::Fill;
-
-namespace init {
-
-FUSEGRAD_FUNC Initializer constant(double value);
-FUSEGRAD_FUNC Initializer uniform(double low, double high);
-FUSEGRAD_FUNC Initializer normal(double mean, double deviation);
-/// Uniform within 1 / sqrt(inputs) of zero: PyTorch's default for a layer with so many inputs to each output.
-FUSEGRAD_FUNC Initializer fan_in(std::int64_t inputs);
-
-}  // namespace init
-
 namespace detail {
 
 /// What a `State` is, apart from its type.
 struct Variable {
+  struct Settings {
+    Initializer initial;
+    bool frozen = false;
+  };
+
   ir::Value node;
-  Initializer initial;
+  std::shared_ptr<Settings> settings;  ///< Shared by what is tied.
 };
 
 FUSEGRAD_FUNC Variable make_variable(TensorType type, Initializer initial);
 /// Another cell with the value that this one has now.
 FUSEGRAD_FUNC Variable duplicate(const Variable& variable);
 FUSEGRAD_FUNC Cell& cell_of(const ir::Value& state);
-FUSEGRAD_FUNC Initializer exactly(const HostData& values);
+FUSEGRAD_FUNC Fill exactly(const HostData& values);
 /// The default for a parameter of this shape, whose first axis counts its outputs.
 FUSEGRAD_FUNC Initializer default_weights(const Dims& shape);
 
@@ -66,7 +59,7 @@ class State : public Tensor<detail::Canonical<S>, T> {
   State(std::initializer_list<T> values, const Sizes& sizes = {})
       : State(detail::exactly(HostData::of<T>(values)), sizes) {}
   explicit State(detail::Variable variable)
-      : Tensor<detail::Canonical<S>, T>(variable.node), initial_(std::move(variable.initial)) {}
+      : Tensor<detail::Canonical<S>, T>(variable.node), settings_(std::move(variable.settings)) {}
 
   State(const State&) = delete;  // use clone or tie
   State(State&&) noexcept = default;
@@ -110,12 +103,12 @@ class State : public Tensor<detail::Canonical<S>, T> {
   [[nodiscard]] const std::string& name() const { return cell().name; }
   void set_name(std::string name) const { cell().name = std::move(name); }
 
-  [[nodiscard]] detail::Variable variable() const { return {this->value(), initial_}; }
+  [[nodiscard]] detail::Variable variable() const { return {this->value(), settings_}; }
 
  private:
   [[nodiscard]] detail::Cell& cell() const { return detail::cell_of(this->value()); }
 
-  Initializer initial_;
+  std::shared_ptr<detail::Variable::Settings> settings_;
 };
 
 /// State that optimizers train. Unless told otherwise it starts as `init::fan_in` of all axes but the first.

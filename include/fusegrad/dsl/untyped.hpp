@@ -74,6 +74,25 @@ inline Value log(const Value& x) { return untyped::apply<Log>(x); }
 inline Value sqrt(const Value& x) { return untyped::apply<Sqrt>(x); }
 inline Value pow(const Value& x, double power) { return untyped::apply<Pow>(x, scalar(power, x->element())); }
 
+inline std::int64_t length_of(const Value& x, std::size_t axis) { return x->shape()[axis].factor(); }
+
+/// `x` with these sizes in place of one axis.
+inline Value split_axis(const Value& x, std::size_t axis, const Dims& sizes) {
+  Dims shape = x->shape();
+  shape.insert(shape.erase(shape.begin() + static_cast<std::ptrdiff_t>(axis)), sizes.begin(), sizes.end());
+  return ir::reshape(x, std::move(shape));
+}
+
+/// The other axes keep their order.
+inline Value move_axis(const Value& x, std::size_t from, std::size_t to) {
+  std::vector<std::size_t> order;
+  for (std::size_t axis = 0; axis < x->rank(); ++axis) {
+    if (axis != from) order.push_back(axis);
+  }
+  order.insert(order.begin() + static_cast<std::ptrdiff_t>(to), from);
+  return ir::transpose(x, std::move(order));
+}
+
 /// `x` with a new axis of size 1.
 inline Value with_axis(const Value& x, std::size_t axis) {
   Dims shape = x->shape();
@@ -158,6 +177,13 @@ inline void require_shape(std::string_view what, const Value& x, const Dims& sha
                           ErrorCode code = ErrorCode::shape_mismatch) {
   if (x->shape() == shape) return;
   throw Error(code, fmt::format("{} must be {}, not {}", what, to_string(shape), to_string(x->shape())));
+}
+
+/// `layout` names the axes that `x` should have, as in "[batch, channels, ...]".
+inline void require_layout(bool holds, std::string_view operation, const Value& x, std::string_view layout) {
+  if (holds) return;
+  throw Error(ErrorCode::shape_mismatch,
+              fmt::format("{}: the input must be {}, not {}", operation, layout, to_string(x->shape())));
 }
 
 inline Value stretched(std::string_view what, const Value& x, const Dims& shape) {

@@ -6,8 +6,6 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail::untyped {
 
-inline std::int64_t length_of(const Value& x, std::size_t axis) { return x->shape()[axis].factor(); }
-
 /// The positions [start, start + count) of `x` repeated for ever along the axis.
 inline Value cycle(const Value& x, std::size_t axis, std::int64_t start, std::int64_t count) {
   const std::int64_t period = length_of(x, axis);
@@ -65,6 +63,11 @@ FUSEGRAD_FUNC Value roll(const Value& x, std::int64_t axis, std::int64_t shift) 
   const std::int64_t length = length_of(x, index);
   const std::int64_t moved = length == 0 ? 0 : ((shift % length) + length) % length;
   return ir::concat({ir::slice(x, index, length - moved, moved), ir::slice(x, index, 0, length - moved)}, index);
+}
+
+FUSEGRAD_FUNC Value flatten(const Value& x) {
+  const Size rows = x->shape()[index_of("flatten", x, 0)];
+  return ir::reshape(x, {rows, element_count(std::span(x->shape()).subspan(1))});
 }
 
 FUSEGRAD_FUNC Value transpose(const Value& x, Numbers order) {

@@ -29,6 +29,7 @@ struct PadOptions {
 namespace detail {
 namespace untyped {
 
+FUSEGRAD_FUNC ir::Value flatten(const ir::Value& x);
 FUSEGRAD_FUNC ir::Value transpose(const ir::Value& x, Numbers order);
 FUSEGRAD_FUNC ir::Value slice(const ir::Value& x, std::int64_t axis, std::int64_t start, std::int64_t stop);
 FUSEGRAD_FUNC ir::Value flip(const ir::Value& x, std::int64_t axis);
@@ -67,6 +68,15 @@ auto reshape(const X& x, const Sizes& sizes = {}) {
   static_assert(detail::fits<detail::rule::Reshape, ShapeOf<X>, To>, "reshape: the element counts differ");
   return detail::express<"reshape", detail::Canonical<To>, ElementOf<X>>(
       ir::reshape(x.value(), detail::resolve_beside<To>(x, sizes)), x);
+}
+
+/// Keeps the first axis, and makes one of all the others.
+template <Expression X>
+auto flatten(const X& x) {
+  static_assert(detail::fits<detail::rule::Flatten, ShapeOf<X>>,
+                "flatten: there must be a first axis, and the sizes after it must be numbers");
+  return detail::express<"flatten", detail::ShapeBy<detail::rule::Flatten, ShapeOf<X>>, ElementOf<X>>(
+      detail::untyped::flatten(x.value()), x);
 }
 
 template <ShapeType To, Expression X>

@@ -47,8 +47,7 @@ Grouped<Rest, Own> with_group(const Rest& rest, Holds holds, const Own& own) {
 /// The same for a parameter, a layer or any other part of the model.
 template <AnyOptimizer Rest, Model Part, AnyOptimizer Own>
 Grouped<Rest, Own> with_group(const Rest& rest, const Part& part, const Own& own) {
-  std::vector<detail::Member> members;
-  detail::collect(part, "", members);  // which, unlike `parameters`, does not name them after this part
+  const std::vector<detail::Member> members = detail::all_members_of(part);
   const auto holds = [=](const NamedValue& parameter) {
     return std::ranges::any_of(members,
                                [&](const detail::Member& member) { return member.variable.node == parameter.value; });

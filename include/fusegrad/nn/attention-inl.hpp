@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cmath>
+#include <fusegrad/dsl/untyped.hpp>
+#include <fusegrad/nn/attention.hpp>
+#include <vector>
+
+namespace fusegrad::inline FUSEGRAD_ABI::detail::untyped {
+
+inline Value masked_scores(const Value& query, const Value& key, const AttentionOptions& options) {
+  const Value products = ir::matmul(query, ir::transpose(key));
+  const double scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(query->shape().back().factor())));
+  require_option(std::isfinite(scale), "attention: scale", scale, "finite");
+  Value scores = products * scale;
+  if (options.mask.value) {
+    const Value mask = stretched("attention: the mask", options.mask.value, scores->shape());
+    if (mask->element() != ElementType::boolean && !is_real(mask->element())) {
+      throw Error(ErrorCode::type_mismatch,
+                  "attention: the mask must hold booleans or reals, not " + to_string(options.mask.value->type));
+    }
+    scores = is_real(mask->element()) ? scores + converted(mask, scores->element()) : where(mask, scores, -infinity);
+  }
+  if (!options.causal) return scores;
+  return where(Lines("attention", scores, -2).positions() < Lines("attention", scores, -1).positions(), -infinity,
+               scores);
+}
+
+/// A softmax along the keys. Its derivative is written in its result, so the backward pass needs no scores.
+inline Value attention_weights(const Value& scores, bool may_be_blind) {
+  const Lines keys("attention", scores, -1);
+  const Value peak = keys.peak(scores);
+  const Value blind = equal(peak, -infinity);
+  const Value powers = exp(scores - (may_be_blind ? where(blind, 0, peak) : peak));
+  const Value total = may_be_blind ? where(blind, 1, keys.sum(powers)) : keys.sum(powers);
+  const auto rule = [keys](const ir::Chain& c) {
+    return std::vector{c.result * (c.seed - keys.sum(c.seed * c.result))};
+  };
+  return ir::custom({"attention_weights", rule}, powers / total, {scores});
+}
+
+FUSEGRAD_FUNC Value attention(const AttentionInputs& inputs, const AttentionOptions& options,
+                              const nn::Dropout* dropout) {
+  const auto& [query, key, value] = inputs;
+  if (std::min({query->rank(), key->rank(), value->rank()}) < 2 || query->shape().back() != key->shape().back() ||
+      key->shape()[key->rank() - 2] != value->shape()[value->rank() - 2]) {
+    throw Error(ErrorCode::shape_mismatch,
+                fmt::format("attention: the queries {}, the keys {} and the values {} do not go together",
+                            to_string(query->shape()), to_string(key->shape()), to_string(value->shape())));
+  }
+  Value weights =
+      attention_weights(masked_scores(widened(query), widened(key), options), static_cast<bool>(options.mask.value));
+  if (dropout != nullptr) weights = untyped::dropout(weights, dropout->generator.value(), dropout->p, dropout->mode);
+  return converted(ir::matmul(weights, widened(value)), query->element());
+}
+
+FUSEGRAD_FUNC Value attend_in_heads(const AttentionInputs& inputs, const Value& weight, const Value& bias,
+                                    std::int64_t heads, const AttentionOptions& options, const nn::Dropout& dropout) {
+  const std::int64_t width = length_of(weight, 1);
+  const std::size_t rank = inputs.query->rank();
+  const auto project = [&](const Value& x, std::int64_t first, std::int64_t count) {
+    require_layout(rank >= 2 && x->rank() == rank && x->shape().back() == width, "MultiheadAttention", x,
+                   fmt::format("[..., length, {}]", width));
+    return ir::matmul(x, ir::transpose(ir::slice(weight, 0, first, count))) + ir::slice(bias, 0, first, count);
+  };
+  // Self-attention projects once for all three.
+  const Value joint =
+      inputs.query == inputs.key && inputs.key == inputs.value ? project(inputs.query, 0, 3 * width) : Value();
+  const auto in_heads = [&](const Value& x, std::int64_t part) {
+    const Value own = joint ? ir::slice(joint, rank - 1, part * width, width) : project(x, part * width, width);
+    return move_axis(split_axis(own, rank - 1, {heads, width / heads}), rank - 1, rank - 2);
+  };
+  const Value mixed =
+      attention({in_heads(inputs.query, 0), in_heads(inputs.key, 1), in_heads(inputs.value, 2)}, options, &dropout);
+  return ir::merge_axes(move_axis(mixed, rank - 2, rank - 1), rank - 1);
+}
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::detail::untyped

@@ -1,0 +1,108 @@
+#pragma once
+
+#include <fusegrad/dsl/untyped.hpp>
+#include <fusegrad/nn/normalization.hpp>
+#include <numeric>
+#include <vector>
+
+namespace fusegrad::inline FUSEGRAD_ABI::detail::untyped {
+
+/// Two passes, of which the second also finds what rounding did to the mean of the first. A constant line is centred
+/// to exactly zero, however large it is.
+struct Moments {
+  Moments(const Lines& lines, const Value& x) {
+    const Value rough = ir::stop_gradient(lines.mean(x));
+    const Value shifted = x - rough;
+    const Value rest = lines.mean(shifted);
+    const Value spread = lines.mean(shifted * shifted) - (rest * rest);
+    mean = rough + rest;
+    centred = shifted - rest;
+    variance = where(spread < 0, 0, spread);
+  }
+
+  Value mean;
+  Value centred;
+  Value variance;
+};
+
+inline Value over_root(std::string_view operation, const Value& x, const Value& square, double eps) {
+  require_option(eps >= 0 && eps < infinity, fmt::format("{}: eps", operation), eps, "finite and at least 0");
+  return x * untyped::apply<Rsqrt>(square + eps);
+}
+
+/// `shape` is the one that the gain and the shift must have, and `laid` the one in which they meet `x`.
+inline Value apply_affine(std::string_view operation, Value x, const Affine& affine, const Dims& shape,
+                          const Dims& laid) {
+  const auto operand = [&](std::string_view what, const Value& value) {
+    require_shape(fmt::format("{}: the {}", operation, what), value, shape);
+    return ir::reshape(widened(value), laid);
+  };
+  if (affine.weight) x = x * operand("weight", affine.weight);
+  return affine.bias ? x + operand("bias", affine.bias) : x;
+}
+
+inline Value normalize_last(std::string_view operation, const Value& x, const Affine& affine, double eps, bool centre) {
+  std::vector<std::int64_t> axes(affine.weight ? std::max<std::size_t>(affine.weight->rank(), 1) : 1);
+  std::iota(axes.begin(), axes.end(), -std::ssize(axes));
+  const Lines lines(operation, x, axes);
+  Value y = widened(x);
+  if (centre) {
+    const Moments moments(lines, y);
+    y = over_root(operation, moments.centred, moments.variance, eps);
+  } else {
+    y = over_root(operation, y, lines.mean(y * y), eps);
+  }
+  const Dims last(x->shape().end() - std::ssize(axes), x->shape().end());
+  return converted(apply_affine(operation, y, affine, last, lines.shape()), x->element());
+}
+
+FUSEGRAD_FUNC Value layer_norm(const Value& x, const Affine& affine, double eps) {
+  return normalize_last("layer_norm", x, affine, eps, true);
+}
+
+FUSEGRAD_FUNC Value rms_norm(const Value& x, const Value& weight, double eps) {
+  return normalize_last("rms_norm", x, {weight, {}}, eps, false);
+}
+
+/// `y`, which makes a step move the running statistics towards these moments of `count` values.
+inline Value tracking(Value y, const Statistics& running, const Moments& moments, Size count, double momentum) {
+  require_option(momentum >= 0 && momentum <= 1, "batch_norm: momentum", momentum, "in [0, 1]");
+  require_layout(!count.is_fixed() || count.factor() > 1, "batch_norm", y, "two values a channel or more in training");
+  const Value one = scalar(std::int64_t{1}, ElementType::int64);
+  // Only a call can tell whether the batch has a second value.
+  const Value second =
+      count.is_fixed() ? one : ir::check(one, count, "batch_norm: training needs two values a channel, and value");
+  const Value values = ir::size_of(count, y->element());
+  const Value unbiased = moments.variance * (values / (values - ir::cast(second, y->element())));
+
+  const auto blend = [momentum](const Value& old, const Value& seen) {
+    return ((1 - momentum) * old) + (momentum * ir::reshape(seen, old->shape()));
+  };
+  y = ir::track({running.mean, blend}, y, moments.mean);
+  y = ir::track({running.variance, blend}, y, unbiased);
+  return running.count ? ir::track({running.count, std::plus<Value>()}, y, one) : y;
+}
+
+FUSEGRAD_FUNC Value batch_norm(const Value& x, const Statistics& running, const Affine& affine,
+                               const BatchNormOptions& options) {
+  const Dims& channels = running.mean->shape();
+  require_layout(x->rank() >= 2 && channels == Dims{x->shape()[1]}, "batch_norm", x,
+                 fmt::format("[batch, {}, ...]", to_string(element_count(channels))));
+  require_same_shape("batch_norm", running.mean, running.variance);
+  Dims laid(x->rank(), 1);
+  laid[1] = channels[0];
+  if (options.mode == Mode::evaluation) {
+    const Value centred = x - ir::reshape(running.mean, laid);
+    const Value y = over_root("batch_norm", centred, ir::reshape(running.variance, laid), options.eps);
+    return apply_affine("batch_norm", y, affine, channels, laid);
+  }
+  std::vector<std::int64_t> axes(x->rank() - 1);
+  std::iota(axes.begin() + 1, axes.end(), 2);
+  const Lines lines("batch_norm", x, axes);
+  const Moments moments(lines, x);
+  const Value y = over_root("batch_norm", moments.centred, moments.variance, options.eps);
+  return tracking(apply_affine("batch_norm", y, affine, channels, laid), running, moments, lines.length(),
+                  options.momentum);
+}
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::detail::untyped

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <fusegrad/dsl/untyped.hpp>
+#include <fusegrad/nn/sliding.hpp>
+
+namespace fusegrad::inline FUSEGRAD_ABI::detail::untyped {
+
+FUSEGRAD_FUNC void require_positions(std::string_view operation, const Value& x, std::size_t axes) {
+  require_layout(x->rank() == 2 + axes && std::ranges::all_of(std::span(x->shape()).subspan(1), &Size::is_fixed),
+                 operation, x, axes == 1 ? "[batch, channels, length]" : "[batch, channels, height, width]");
+}
+
+FUSEGRAD_FUNC Value windows(Value x, std::size_t first, std::span<const Slide> slides, double padding) {
+  // All padding comes first, so that nothing but views lies between the windows and what reads them.
+  for (std::size_t i = 0; i < slides.size(); ++i) x = ir::pad(x, first + i, slides[i].before, slides[i].after, padding);
+  for (std::size_t i = 0; i < slides.size(); ++i) {
+    const Value cut = ir::window(x, {first + i, slides[i].stride, slides[i].dilation}, slides[i].taps);
+    x = move_axis(cut, first + i + 1, first + slides.size() + i);
+  }
+  return x;
+}
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::detail::untyped

@@ -1,0 +1,75 @@
+// Windows that slide over the positions of a sequence or an image: the geometry of convolutions and pools.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <fusegrad/core/config.hpp>
+#include <fusegrad/dsl/shape_rules.hpp>
+#include <fusegrad/ir/node.hpp>
+#include <span>
+#include <string_view>
+
+namespace fusegrad::inline FUSEGRAD_ABI {
+
+/// One number for all axes of positions, or `{height, width}`.
+struct PerAxis {
+  constexpr PerAxis(std::int64_t both) : numbers{both, both} {}  // NOLINT(*-explicit-*)
+  constexpr PerAxis(std::int64_t height, std::int64_t width) : numbers{height, width} {}
+
+  constexpr std::int64_t operator[](std::size_t axis) const { return numbers.at(axis); }
+  /// Whether it suits so many axes, and no number is below `least`.
+  [[nodiscard]] constexpr bool suits(std::size_t axes, std::int64_t least) const {
+    return numbers[0] >= least && numbers[1] >= least && (axes == 2 || numbers[0] == numbers[1]);
+  }
+
+  std::array<std::int64_t, 2> numbers;
+};
+
+namespace detail {
+
+/// How windows slide along one axis.
+struct Slide {
+  std::int64_t taps = 1;
+  std::int64_t stride = 1;
+  std::int64_t dilation = 1;
+  std::int64_t before = 0;  ///< Padding. A negative width cuts positions off.
+  std::int64_t after = 0;
+
+  [[nodiscard]] constexpr std::int64_t span() const { return ((taps - 1) * dilation) + 1; }
+  /// How many windows there are, and the least length that has so many.
+  [[nodiscard]] constexpr std::int64_t count(std::int64_t length) const {
+    const std::int64_t room = before + length + after - span();
+    return room < 0 ? 0 : (room / stride) + 1;
+  }
+  [[nodiscard]] constexpr std::int64_t length(std::int64_t count) const {
+    return ((count - 1) * stride) + span() - before - after;
+  }
+};
+
+namespace rule {
+
+/// Turns an axis of positions into one of windows, or back. A named size must stay what it is.
+constexpr bool slide(Extent& axis, const Slide& how, bool back = false) {
+  if (!axis.is_number()) return !axis.name.empty() && how.stride == 1 && how.length(1) == 1;
+  axis.size = back ? how.length(axis.size.factor()) : how.count(axis.size.factor());
+  return axis.size.factor() > 0;
+}
+
+}  // namespace rule
+
+namespace untyped {
+
+/// Throws unless `x` is [batch, channels] and so many axes of positions.
+FUSEGRAD_FUNC void require_positions(std::string_view operation, const ir::Value& x, std::size_t axes);
+/// A view of the windows over the axes from `first` on. Those axes count the windows, and are followed by one for the
+/// taps along each.
+FUSEGRAD_FUNC ir::Value windows(ir::Value x, std::size_t first, std::span<const Slide> slides, double padding = 0);
+
+}  // namespace untyped
+}  // namespace detail
+}  // namespace fusegrad::inline FUSEGRAD_ABI
+
+#ifndef FUSEGRAD_COMPILED
+#include <fusegrad/nn/sliding-inl.hpp>
+#endif
