@@ -37,7 +37,7 @@ void generate(const fs::path& folder, const std::string& name, fg::Precision pre
   fg::Kernels kernels;
   kernels.options.precision = precision;
   define_kernels(kernels);
-  const fg::detail::Module module = fg::codegen::compile_module(kernels.entries());
+  const fg::detail::Module module = fg::codegen::compile_module(kernels);
 
   fs::create_directories(folder / "kernels");
   for (const fs::path& old : std::vector<fs::path>(fs::directory_iterator(folder / "kernels"), {})) {

@@ -118,7 +118,7 @@ std::string label_of(const Target& target) {
 
 std::string stub_header(const Module& module, std::string_view name) {
   const std::string class_name = Scope().camel_case(name);
-  Scope members{class_name, "entry_point", "state", "states"};
+  Scope members{class_name, "cells", "entry_point", "state", "states", "weights"};
   std::string entries;
   for (std::size_t i = 0; i < module.entries.size(); ++i) entries += entry_point(module.entries[i], i, members);
   std::string states;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <fusegrad/core/format.hpp>
 #include <fusegrad/opencl/generate.hpp>
+#include <iterator>
 #include <map>
 #include <memory>
 
@@ -67,31 +68,41 @@ Cells compile_variants(const Kernels::Entry& entry, std::vector<Module::Variant>
   return cells;
 }
 
-/// State is found by name, so a name that is taken gets a number: "learning_rate", "learning_rate.2".
-Module::State describe(const detail::Cell& cell, const std::vector<Module::State>& earlier) {
-  std::string name = cell.name;
-  for (int count = 2; std::ranges::count(earlier, name, &Module::State::name) != 0; ++count) {
-    name = fmt::format("{}.{}", cell.name, count);
-  }
-  return {name, cell.type,
+Module::State describe(const detail::NamedCell& state) {
+  const detail::Cell& cell = *state.cell;
+  return {state.name, cell.type,
           cell.residence ? detail::Fill{.kind = detail::Fill::Kind::bytes, .bytes = read(cell)} : cell.fill};
 }
 
 }  // namespace
 
-Module compile_module(std::span<const Kernels::Entry> entries) {
-  if (entries.empty()) throw Error(ErrorCode::invalid_option, "define_kernels adds no entry point");
+Module compile_module(const Kernels& kernels) {
+  if (kernels.entries().empty()) throw Error(ErrorCode::invalid_option, "define_kernels adds no entry point");
   Module module;
-  std::map<const detail::Cell*, std::size_t> places;
-  for (const Kernels::Entry& entry : entries) {
+  std::vector<Cells> cells_by_entry;
+  Cells all;
+  for (const Kernels::Entry& entry : kernels.entries()) {
     validate(entry, module);
-    Module::Entry compiled{entry.name, {}, {}};
-    for (const auto& cell : compile_variants(entry, compiled.variants)) {
-      const auto [place, is_new] = places.emplace(cell.get(), module.states.size());
-      if (is_new) module.states.push_back(describe(*cell, module.states));
-      compiled.states.push_back(place->second);
+    module.entries.push_back({entry.name, {}, {}});
+    cells_by_entry.push_back(compile_variants(entry, module.entries.back().variants));
+    std::ranges::copy(cells_by_entry.back(), std::back_inserter(all));
+  }
+  std::ranges::transform(kernels.weights().members, std::back_inserter(all), &detail::NamedCell::cell);
+
+  std::map<std::shared_ptr<detail::Cell>, std::size_t> places;
+  for (const detail::NamedCell& state : detail::named_apart(std::move(all))) {
+    places.emplace(state.cell, module.states.size());
+    module.states.push_back(describe(state));
+  }
+  for (std::size_t i = 0; i < module.entries.size(); ++i) {
+    for (const auto& cell : cells_by_entry[i]) module.entries[i].states.push_back(places.at(cell));
+  }
+  for (const auto& [path, cell] : kernels.weights().members) {
+    if (std::ranges::count(module.weights, path, &Module::Weight::path) != 0) {
+      throw Error(ErrorCode::invalid_option,
+                  fmt::format("add_model: two models have a member \"{}\". Add one struct that holds both", path));
     }
-    module.entries.push_back(std::move(compiled));
+    module.weights.push_back({path, places.at(cell)});
   }
   return module;
 }

@@ -3,10 +3,9 @@
 
 #include <fusegrad/kernels.hpp>
 #include <fusegrad/runtime/detail/module.hpp>
-#include <span>
 
 namespace fusegrad::codegen {
 
-detail::Module compile_module(std::span<const Kernels::Entry> entries);
+detail::Module compile_module(const Kernels& kernels);
 
 }  // namespace fusegrad::codegen

@@ -38,16 +38,21 @@ class Kernels {
     entries_.push_back({std::move(name), detail::finish_graph(std::move(graph)), options});
   }
 
-  /// Names a model's state by its member paths, as `minimize` does. For a model that no entry point trains.
-  void name_state(const Model auto& model) { static_cast<void>(detail::members_of(model)); }
+  /// Makes a model's members the stub's `weights()`, and names its state by their paths, as `minimize` does.
+  void add_model(const Model auto& model) {
+    static_cast<void>(detail::members_of(model));
+    for (detail::NamedCell& member : weights_of(model).members) weights_.members.push_back(std::move(member));
+  }
 
   [[nodiscard]] const std::vector<Entry>& entries() const { return entries_; }
+  [[nodiscard]] const Weights& weights() const { return weights_; }
 
   /// Apply to the entry points that are added from then on.
   KernelOptions options;
 
  private:
   std::vector<Entry> entries_;
+  Weights weights_;
 };
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI

@@ -1,7 +1,9 @@
 // Trains the network of model.cpp on Fashion-MNIST. Neither the DSL nor the compiler is part of this program.
 #include <fashion_kernels.hpp>
 #include <fusegrad/io/idx.hpp>
+#include <fusegrad/train/checkpoint.hpp>
 #include <fusegrad/train/fit.hpp>
+#include <fusegrad/train/weights.hpp>
 #include <iomanip>
 #include <iostream>
 
@@ -36,7 +38,17 @@ int main(int argc, char** argv) try {
   const fg::Dataset test = load(device, options.data + "/t10k");
 
   const FashionKernels model(device);
-  fg::fit(model.train, train, {.epochs = options.epochs, .batch = 128});
+  const auto checkpoint =
+      fg::checkpoint_file(options.checkpoint, {.resume = options.resume, .only_on_interrupt = true});
+  const fg::History history = fg::fit(
+      model.train, train, {.epochs = options.epochs, .batch = 128, .checkpoint = checkpoint, .interruptible = true});
+  if (history.ending == fg::Ending::interrupted) {
+    std::cout << "run it again with --resume to go on\n";
+    return 130;
+  }
+  if (!options.weights.empty()) fg::save_weights(options.weights, model.weights());
+  if (!options.plot.empty()) fg::write_svg(options.plot, history, {.title = "Fashion-MNIST"});
+
   const double accuracy = fg::evaluate(model.evaluate, test).means[1];
   std::cout << "test accuracy: " << std::fixed << std::setprecision(1) << 100 * accuracy << "%\n";
 } catch (const std::exception& error) {

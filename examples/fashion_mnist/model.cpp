@@ -19,12 +19,12 @@ void define_kernels(fg::Kernels& kernels) {
 
   const auto logits = net(image * (1.0F / 255));
   const auto loss = fg::cross_entropy(logits, label);
-  const auto guess = fg::argmax<1>(logits);
   auto step = fg::minimize(loss, net, fg::Adam{.lr = 2e-3});
   step.assign(step.learning_rate(), step.learning_rate() * 0.9995F);  // a tenth after ten epochs
 
   kernels.options.max_batch = 4096;
+  kernels.add_model(net);
   kernels.add("train", step);
-  kernels.add("evaluate", loss, fg::mean(fg::cast<float>(guess == label)));
-  kernels.add("predict", guess);
+  kernels.add("evaluate", loss, fg::accuracy(logits, label));
+  kernels.add("predict", fg::argmax<1>(logits));
 }

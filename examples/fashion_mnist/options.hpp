@@ -6,6 +6,10 @@
 struct Options {
   std::string data = "/usr/share/datasets/fashion-mnist";
   int epochs = 10;
+  std::string checkpoint = "fashion_mnist.checkpoint.safetensors";
+  bool resume = false;
+  std::string weights;
+  std::string plot;
 };
 
 /// Ends the program after --help or a mistake.

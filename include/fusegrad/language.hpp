@@ -25,6 +25,7 @@
 #include <fusegrad/nn/ensemble.hpp>
 #include <fusegrad/nn/linear.hpp>
 #include <fusegrad/nn/losses.hpp>
+#include <fusegrad/nn/metrics.hpp>
 #include <fusegrad/nn/minimize.hpp>
 #include <fusegrad/nn/moving_average.hpp>
 #include <fusegrad/nn/normalization.hpp>
@@ -34,4 +35,5 @@
 #include <fusegrad/nn/schedules.hpp>
 #include <fusegrad/nn/sequential.hpp>
 #include <fusegrad/nn/upsampling.hpp>
+#include <fusegrad/nn/weights.hpp>
 #include <fusegrad/program/graph_of.hpp>

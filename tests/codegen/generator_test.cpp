@@ -26,14 +26,14 @@ TEST_CASE("a module survives as text, and cut text is refused") {
   const fg::State<fg::Shape<2>> first{0.1F, -1};
   const fg::State<fg::Shape<2>> second(fg::init::normal(0.1, 2));
   kernels.add("step", (x * first) + second);
-  const Module module = fg::codegen::compile_module(kernels.entries());
+  const Module module = fg::codegen::compile_module(kernels);
   const std::string text = Archive::write(module);
 
   const auto copy = Archive::read<Module>(text);
   CHECK(Archive::write(copy) == text);
   REQUIRE(copy.states.size() == 2);
   CHECK(copy.states[0].name == "state");
-  CHECK(copy.states[1].name == "state.2");
+  CHECK(copy.states[1].name == "state#2");
   CHECK(generate(copy.states[1].fill, copy.states[1].type) == generate(module.states[1].fill, module.states[1].type));
   CHECK(copy.entries.at(0).variants.at(0).plan.inputs.at(0).type == x.value()->type);
   support::expect_error(fg::ErrorCode::bad_file, {"damaged"},
@@ -50,15 +50,14 @@ TEST_CASE("the precision reaches the kernels") {
   const fg::Input<"x", fg::Shape<256, 256>> x;
   kernels.options.precision = fg::Precision::bf16;
   kernels.add("square", fg::matmul(x, x));
-  const auto files = fg::codegen::kernel_files(fg::codegen::compile_module(kernels.entries()));
+  const auto files = fg::codegen::kernel_files(fg::codegen::compile_module(kernels));
   CHECK(files.at("square.nvidia_group1024_local48k_units132.cl").find(".bf16.bf16") != std::string::npos);
 }
 
 TEST_CASE("bad entry points are refused") {
   fg::Kernels kernels;
   const auto refuses = [&](std::string_view why) {
-    support::expect_error(fg::ErrorCode::invalid_option, {why},
-                          [&] { fg::codegen::compile_module(kernels.entries()); });
+    support::expect_error(fg::ErrorCode::invalid_option, {why}, [&] { fg::codegen::compile_module(kernels); });
   };
   refuses("no entry point");
   const fg::Input<"x", fg::Shape<>> x;

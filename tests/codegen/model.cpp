@@ -18,7 +18,7 @@ void define_kernels(fg::Kernels& kernels) {
   const fg::Input<"features", fg::Shape<fg::dyn, 33>> features;
   const fg::Input<"label", fg::Shape<fg::dyn>, int> label;
   const fg::nn::Linear<33, 3> layer;
-  kernels.name_state(layer);
+  kernels.add_model(layer);
   kernels.add("classify", layer(features), fg::cross_entropy(layer(features), label));
 
   const fg::Generator generator(7);

@@ -1,4 +1,8 @@
 #include <algorithm>
+#include <fusegrad/io/safetensors.hpp>
+#include <fusegrad/train/checkpoint.hpp>
+#include <fusegrad/train/weights.hpp>
+#include <io/files.hpp>
 #include <sample_kernels.hpp>
 #include <support/expect.hpp>
 
@@ -75,6 +79,24 @@ TEST_CASE("a stub draws new numbers in each step, and the same ones in each obje
   const std::vector<float> first = draw(model);
   CHECK(draw(model) != first);
   CHECK(draw(SampleKernels(device)) == first);
+}
+
+TEST_CASE_FIXTURE(support::Files, "a stub saves and loads its model's weights, and all of its state") {
+  const fg::Device device = fg::Device::best();
+  const SampleKernels model(device);
+  model.state("bias").set({1, 2, 3});
+  model.noise({.x = {0.0F}});
+  fg::save_weights(folder / "weights", model.weights());
+  fg::save_checkpoint(path, model);
+  CHECK(fg::read_safetensors(folder / "weights").tensors.size() == 2);
+
+  const SampleKernels other(device);
+  const auto key = [](const SampleKernels& stub) { return stub.state<std::int64_t>("generator").to_vector(); };
+  fg::load_weights(folder / "weights", other.weights());
+  CHECK(other.state("bias").to_vector() == std::vector{1.0F, 2.0F, 3.0F});
+  CHECK(key(other) != key(model));
+  fg::load_checkpoint(path, other);
+  CHECK(key(other) == key(model));
 }
 
 TEST_CASE("odd names stay text") {

@@ -148,7 +148,7 @@ TEST_CASE("a training step that runs out of memory tells the whole chain, and lo
 
   const fg::Error error = error_of([&] {
     const driver::MemoryLimit limit(std::size_t{1} << 20U);
-    fg::fit(step, data, {.verbose = false});
+    fg::fit(step, data, {.verbosity = fg::Verbosity::silent});
   });
   INFO(std::string(error.what()));
   REQUIRE(codes_of(error) ==
@@ -158,6 +158,6 @@ TEST_CASE("a training step that runs out of memory tells the whole chain, and lo
   CHECK(error.cause()->cause()->message() == "1048576 bytes of device memory could not be allocated");
   CHECK(status_of(error) == "CL_MEM_OBJECT_ALLOCATION_FAILURE");
 
-  CHECK(fg::fit(step, data, {.verbose = false}).front().loss() == 3);
+  CHECK(fg::fit(step, data, {.verbosity = fg::Verbosity::silent}).series("loss").at(0) == 3);
   CHECK(values_of(w) == Reals(4096, -2));
 }

@@ -46,7 +46,8 @@ int main() try {
   std::array<double, 7> epochs{};
   std::array<double, 7> steps{};
   for (std::size_t i = 0; i < epochs.size(); ++i) {
-    epochs[i] = timed([&](const fg::Executable& step) { fg::fit(step, data, {.batch = batch, .verbose = false}); });
+    epochs[i] = timed(
+        [&](const fg::Executable& step) { fg::fit(step, data, {.batch = batch, .verbosity = fg::Verbosity::silent}); });
     steps[i] = timed([&](const fg::Executable& step) {
       for (std::int64_t done = 0; done < rows; done += batch) step.run(one_batch);
       device.finish();

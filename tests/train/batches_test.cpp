@@ -7,21 +7,21 @@
 namespace {
 
 /// Rows (i, -i) with the label i % 256, as a byte.
-fg::Dataset labelled_pairs(int rows) {
+fg::Dataset labelled_pairs(int rows, const fg::DatasetOptions& options = {}) {
   std::vector<int> pairs;
   std::vector<std::uint8_t> labels;
   for (int i = 0; i < rows; ++i) {
     pairs.insert(pairs.end(), {i, -i});
     labels.push_back(static_cast<std::uint8_t>(i));
   }
-  const fg::Device device = fg::Device::best();
-  return fg::Dataset(device)
-      .add("pair", fg::Array(device, pairs, fg::Dims{rows, 2}))
-      .add("label", fg::Array(device, labels));
+  return fg::Dataset(fg::Device::best(), options)
+      .add("pair", fg::HostArray::of(pairs, {rows, 2}))
+      .add("label", fg::HostArray::of(labels, {rows}));
 }
 
 /// The rows in the order that one epoch visits them. Checks that each arrives whole.
-std::vector<int> order_of(const fg::Dataset& data, std::int64_t batch, std::optional<std::uint64_t> key) {
+std::vector<int> order_of(const fg::Dataset& data, std::int64_t batch, std::optional<std::uint64_t> key,
+                          std::int64_t first = 0) {
   const std::vector<fg::plan::Port> inputs{{"label", {{fg::Size::batch()}, fg::ElementType::int32}},
                                            {"pair", {{fg::Size::batch(), 2}, fg::ElementType::int32}}};
   const auto values = [](const fg::Binding& binding) {
@@ -29,7 +29,7 @@ std::vector<int> order_of(const fg::Dataset& data, std::int64_t batch, std::opti
   };
   std::vector<int> order;
   bool whole = true;
-  data.batches(inputs, batch).for_each(key, [&](std::span<const fg::Binding> bindings, std::int64_t rows) {
+  data.batches(inputs, batch)->for_each(key, first, [&](std::span<const fg::Binding> bindings, std::int64_t rows) {
     const std::vector<int> labels = values(bindings[0]);
     const std::vector<int> pairs = values(bindings[1]);
     whole = whole && std::ssize(labels) == rows;
@@ -37,6 +37,7 @@ std::vector<int> order_of(const fg::Dataset& data, std::int64_t batch, std::opti
       order.push_back(pairs[2 * i]);
       whole = whole && pairs[2 * i + 1] == -order.back() && labels[i] == order.back() % 256;
     }
+    return true;
   });
   CHECK(whole);
   return order;
@@ -58,8 +59,9 @@ TEST_CASE("16-bit reals are copied, and never converted") {
   const auto data = fg::Dataset(device).add("x", fg::Array<fg::Float16>(device, std::vector{1.5F, -2.0F}));
   std::vector<fg::plan::Port> inputs{{"x", {{fg::Size::batch()}, fg::ElementType::float16}}};
   std::vector<float> seen;
-  data.batches(inputs, 1).for_each({}, [&](std::span<const fg::Binding> bindings, std::int64_t) {
+  data.batches(inputs, 1)->for_each({}, 0, [&](std::span<const fg::Binding> bindings, std::int64_t) {
     seen.push_back(fg::Array<fg::Float16>(fg::AnyArray(std::get<1>(bindings[0].value))).item());
+    return true;
   });
   CHECK(seen == std::vector{1.5F, -2.0F});
   inputs[0].type.element = fg::ElementType::float32;
@@ -78,4 +80,34 @@ TEST_CASE("the key alone picks the order, and the order is well mixed") {
   const auto stayed_low = std::count_if(order.begin(), order.begin() + 504, [](int row) { return row < 504; });
   CHECK(std::abs(ascents - 504) < 40);
   CHECK(std::abs(stayed_low - 252) < 40);
+}
+
+TEST_CASE("the order is the one that checkpoints count on, from any batch on and wherever the columns live") {
+  const std::uint64_t key = fg::detail::shuffle_key(0, 1);
+  const std::vector<int> order = order_of(labelled_pairs(1009), 7, key);
+  CHECK(std::vector(order.begin(), order.begin() + 6) == std::vector{831, 232, 115, 237, 63, 245});
+
+  const fg::Dataset mixed = labelled_pairs(1009, {.device_bytes = 2000});
+  CHECK((mixed.columns()[0].host && mixed.columns()[1].array));
+  CHECK(order_of(mixed, 7, key) == order);
+  for (const int first : {7, 448, 455, 1008}) {
+    CHECK(order_of(mixed, 7, key, first) == std::vector(order.begin() + first, order.end()));
+  }
+}
+
+TEST_CASE("a split puts each row in one part") {
+  const fg::Dataset data = labelled_pairs(50);
+  const auto [kept, held] = data.split(0.2, {.seed = 3});
+  std::vector<int> both = order_of(held, 4, {});
+  CHECK(both.size() == 10);
+  CHECK(both != order_of(data.split(0.2).second, 4, {}));
+  std::ranges::copy(order_of(kept, 4, {}), std::back_inserter(both));
+  CHECK(std::ranges::is_permutation(both, std::views::iota(0, 50)));
+  CHECK(order_of(data.split(0.05, {.shuffle = false}).second, 4, {}) == std::vector{47, 48, 49});
+
+  for (const double share : {0.0, 0.001, 0.999, 20.0, double{support::not_a_number}}) {
+    support::expect_error(fg::ErrorCode::invalid_option, {"of 50 rows"}, [&] { return data.split(share); });
+  }
+  support::expect_error(fg::ErrorCode::out_of_range, {"row 50"},
+                        [&] { return data.subset(std::vector<std::int64_t>{50}); });
 }

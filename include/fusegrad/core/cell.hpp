@@ -1,6 +1,7 @@
 // State: a tensor that outlives a step. Graphs name a cell, the runtime houses it, and neither knows the other.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <fusegrad/core/config.hpp>
@@ -39,12 +40,15 @@ class Residence {
 };
 
 struct Cell {
-  std::string name;  ///< For people only. A parameter learns its member path when its model is first walked.
+  std::string name;  ///< Need not be unique. A parameter learns its member path when its model is first walked.
   TensorType type;   ///< Never depends on the batch.
   Fill fill{};       ///< The value until there is a residence.
   std::unique_ptr<Residence> residence{};
   /// How many random tensors have this cell as their key. If any do, each step that reads it adds 1 to it.
   std::int64_t streams = 0;
+  std::uint64_t serial = ++made;  ///< Tells cells of one name apart, by the order in which they were made.
+
+  static inline std::atomic<std::uint64_t> made = 0;
 };
 
 /// The same bytes on every platform for one recipe.

@@ -13,11 +13,12 @@ inline constexpr std::string_view before_cause = "\n  because ";
 }  // namespace detail
 
 FUSEGRAD_FUNC std::string_view name_of(ErrorCode code) {
-  constexpr std::array names{"not_initialized",    "no_device",          "no_command_queue",  "opencl",
-                             "buffer_operation",   "compilation_failed", "program_not_found", "kernel_not_found",
-                             "unsupported",        "shape_mismatch",     "target_mismatch",   "sample_count_mismatch",
-                             "reduction_failed",   "type_mismatch",      "bad_binding",       "out_of_range",
-                             "not_differentiable", "invalid_option",     "bad_file",          "internal"};
+  constexpr std::array names{"not_initialized",  "no_device",          "no_command_queue",  "opencl",
+                             "buffer_operation", "compilation_failed", "program_not_found", "kernel_not_found",
+                             "unsupported",      "shape_mismatch",     "target_mismatch",   "sample_count_mismatch",
+                             "reduction_failed", "type_mismatch",      "bad_binding",       "out_of_range",
+                             "not_finite",       "not_differentiable", "invalid_option",    "bad_file",
+                             "internal"};
   static_assert(names.size() == static_cast<std::size_t>(ErrorCode::internal) + 1);
   return names.at(static_cast<std::size_t>(code));
 }

@@ -30,6 +30,7 @@ enum class ErrorCode : std::uint8_t {
   type_mismatch,          ///< Element types disagree, or an operation does not take this one.
   bad_binding,            ///< An input is unbound, bound twice, unknown, or lives on another device.
   out_of_range,           ///< A label or an index lies outside its range.
+  not_finite,             ///< Training has led to a NaN or an infinity.
   not_differentiable,     ///< A derivative was asked for that does not exist.
   invalid_option,         ///< An argument or option has a value that makes no sense.
   bad_file,               ///< A file is missing, cut short or not what it should be.

@@ -125,6 +125,16 @@ FUSEGRAD_FUNC std::vector<std::string> Table::columns_except(const std::vector<s
   return rest;
 }
 
+FUSEGRAD_FUNC bool Table::is_numeric(std::string_view name) const {
+  const std::size_t column = find(std::vector{std::string(name)}).front();
+  std::int64_t lead = 0;
+  for (std::size_t row = 0; row < lines_.size(); ++row) {
+    const std::string_view text = field(row, column);
+    if (!detail::csv::is_missing(text)) lead += detail::csv::is_number(text) ? 1 : -1;
+  }
+  return lead > 0;
+}
+
 FUSEGRAD_FUNC HostArray Table::numbers_of(ElementType element, const std::vector<std::string>& names) const {
   const std::vector<std::size_t> columns = find(names);
   const char decimal = decimal_for(columns);

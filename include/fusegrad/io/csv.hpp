@@ -45,6 +45,9 @@ class Table {
   [[nodiscard]] FUSEGRAD_FUNC std::vector<std::string> columns_except(const std::vector<std::string>& names) const;
   [[nodiscard]] std::int64_t rows() const { return std::ssize(lines_); }
 
+  /// Whether most of a column's fields, but for the missing ones, are numbers. A slip in one does not make it text.
+  [[nodiscard]] FUSEGRAD_FUNC bool is_numeric(std::string_view name) const;
+
   /// `[rows, names.size()]`, in the order of `names`.
   template <Element T = float>
   [[nodiscard]] HostArray numbers(const std::vector<std::string>& names) const {

@@ -17,6 +17,8 @@ struct Graph {
   std::vector<Update> updates{};
   /// Nodes that belong to the step even if no result needs them: checks, and inputs that a call must still bind.
   std::vector<Value> kept{};
+  /// Scalars that must all be true, or the step updates nothing. `finish_graph` works them into the updates.
+  std::vector<Value> guards{};
 };
 
 /// Every node that the roots depend on, once, after its operands.

@@ -16,6 +16,9 @@ namespace fusegrad::inline FUSEGRAD_ABI {
 /// What happens between the gradients and the optimizer, in this order.
 template <Real T>
 struct MinimizeOptions {
+  /// A step with a NaN or an infinity in a gradient changes no state at all, running statistics and generators
+  /// included.
+  bool skip_non_finite = false;
   /// Updates on every so many calls, from the mean of their gradients.
   std::int64_t accumulate = 1;
   /// Holds each element of a gradient within this of zero.
@@ -27,6 +30,13 @@ struct MinimizeOptions {
 };
 
 namespace detail {
+
+template <Real T>
+Tensor<Shape<>, bool> all_finite(const std::vector<Trained<T>>& parameters) {
+  Tensor<Shape<>, T> zero_or_nan = full<Shape<>, T>(0);
+  for (const Trained<T>& parameter : parameters) zero_or_nan = zero_or_nan + sum(parameter.gradient * 0);
+  return zero_or_nan == 0;
+}
 
 template <Real T>
 void clip(std::vector<Trained<T>>& parameters, const MinimizeOptions<T>& options) {
@@ -90,6 +100,7 @@ TrainingStep<ElementOf<Loss>> minimize(const Loss& loss, const M& model, const O
   using T = ElementOf<Loss>;
   detail::require_loss<ShapeOf<Loss>, T>();
   TrainingStep<T> step(Tensor<Shape<>, T>(loss.value()), parameters(model), optimizer.lr);
+  if (options.skip_non_finite) step.skip_unless(detail::all_finite(step.parameters()));
   if (options.accumulate == 1) {
     detail::update_from(step, step.parameters(), optimizer, options);
   } else {

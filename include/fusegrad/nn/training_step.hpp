@@ -60,6 +60,7 @@ class TrainingStep {
   [[nodiscard]] const Scalar& loss() const { return loss_; }
   [[nodiscard]] const std::vector<Trained<T>>& parameters() const { return parameters_; }
   [[nodiscard]] const std::vector<ir::Update>& updates() const { return updates_; }
+  [[nodiscard]] const std::vector<ir::Value>& guards() const { return guards_; }
 
   /// The learning rate is state: a new one applies from the next call on, and rebuilds nothing. An optimizer sees it
   /// after its schedule and its group have scaled it.
@@ -112,6 +113,9 @@ class TrainingStep {
     for (ir::Update& update : updates_) update.next = ir::select(condition.value(), update.next, update.state);
   }
 
+  /// In the steps where `condition` is false, no state of the whole program changes: not even what is no optimizer's.
+  void skip_unless(const Tensor<Shape<>, bool>& condition) { guards_.push_back(condition.value()); }
+
  private:
   Scalar loss_;
   Scalar learning_rate_;
@@ -119,6 +123,7 @@ class TrainingStep {
   std::optional<Scalar> count_;
   std::vector<Trained<T>> parameters_;
   std::vector<ir::Update> updates_;
+  std::vector<ir::Value> guards_;
 };
 
 /// Options with a first learning rate `lr`, and an `update` that assigns each of the step's parameters its next value.

@@ -34,6 +34,9 @@ FUSEGRAD_FUNC ir::Graph finish_graph(ir::Graph graph) {
     if (value->is<ir::op::Input, ir::op::Check>() && std::ranges::count(given, value) == 0) graph.kept.push_back(value);
     if (is_idle_key(value, graph)) graph.updates.push_back({value, value + ir::constant_like(value, 1)});
   }
+  for (const ir::Value& guard : std::exchange(graph.guards, {})) {
+    for (ir::Update& update : graph.updates) update.next = ir::select(guard, update.next, update.state);
+  }
   ir::validate(graph);
   return graph;
 }

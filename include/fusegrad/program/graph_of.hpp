@@ -40,6 +40,7 @@ inline std::tuple<> add_part(StepDraft& draft, const std::vector<ir::Update>& up
 template <Real T>
 std::tuple<T> add_part(StepDraft& draft, const TrainingStep<T>& step) {
   add_part(draft, step.updates());
+  draft.graph.guards.insert(draft.graph.guards.end(), step.guards().begin(), step.guards().end());
   return add_part(draft, step.loss());
 }
 

@@ -52,7 +52,15 @@ FUSEGRAD_FUNC Device Device::adopt(Native<_cl_command_queue*> queue) {
 FUSEGRAD_FUNC std::string Device::name() const { return context_->name; }
 FUSEGRAD_FUNC bool Device::supports_double() const { return context_->supports_double; }
 FUSEGRAD_FUNC std::int64_t Device::alignment() const { return context_->alignment; }
+FUSEGRAD_FUNC DeviceMemory Device::memory() const { return {context_->memory, context_->largest_buffer}; }
 FUSEGRAD_FUNC DeviceUsage Device::usage() const { return {context_->allocations, context_->builds, context_->bytes}; }
+
+FUSEGRAD_FUNC std::string Device::driver() const {
+  return detail::checked("query the device", [&] {
+    const detail::compute::device& device = context_->device;
+    return fmt::format("{}, {}, driver {}", device.platform().name(), device.version(), device.driver_version());
+  });
+}
 
 FUSEGRAD_FUNC Target Device::target(const CompileOptions& options) const {
   return detail::checked("query the device", [&] { return detail::choose_target(*context_, options); });

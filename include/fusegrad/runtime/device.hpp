@@ -38,6 +38,12 @@ struct DeviceUsage {
   std::int64_t bytes = 0;  ///< Held now.
 };
 
+/// In bytes.
+struct DeviceMemory {
+  std::int64_t total = 0;
+  std::int64_t largest_array = 0;
+};
+
 /// An OpenCL device with a context and one in-order queue. Copies share them, and arrays and programs keep them alive.
 /// Asking for the same device again gives the same context for as long as that is so.
 class Device {
@@ -56,9 +62,12 @@ class Device {
   explicit Device(std::shared_ptr<detail::Context> context) : context_(std::move(context)) {}
 
   [[nodiscard]] FUSEGRAD_FUNC std::string name() const;
+  /// The platform and the versions of its OpenCL and its driver, for a bug report.
+  [[nodiscard]] FUSEGRAD_FUNC std::string driver() const;
   [[nodiscard]] FUSEGRAD_FUNC bool supports_double() const;
   /// The bytes to which a view of an array must be aligned.
   [[nodiscard]] FUSEGRAD_FUNC std::int64_t alignment() const;
+  [[nodiscard]] FUSEGRAD_FUNC DeviceMemory memory() const;
   [[nodiscard]] FUSEGRAD_FUNC DeviceUsage usage() const;
   /// What to compile for. The kind is that of `options`, else that of the environment variable FUSEGRAD_TARGET, else
   /// the best that the device has.

@@ -78,6 +78,15 @@ FUSEGRAD_FUNC std::vector<plan::Port> Stub::states() const {
   return ports;
 }
 
+FUSEGRAD_FUNC Weights Stub::weights() const {
+  if (module_->weights.empty()) {
+    throw Error(ErrorCode::bad_binding, "the stub knows no model: call kernels.add_model(model) in define_kernels");
+  }
+  Weights weights;
+  for (const auto& [path, state] : module_->weights) weights.members.push_back({path, cells_.at(state)});
+  return weights;
+}
+
 FUSEGRAD_FUNC std::shared_ptr<detail::Cell> Stub::find_cell(std::string_view name, ElementType element) const {
   std::vector<std::string_view> names;
   for (const auto& cell : cells_) {

@@ -8,6 +8,7 @@
 #include <fusegrad/core/binding.hpp>
 #include <fusegrad/core/cell.hpp>
 #include <fusegrad/core/config.hpp>
+#include <fusegrad/core/states.hpp>
 #include <fusegrad/runtime/executable.hpp>
 #include <fusegrad/runtime/handle.hpp>
 #include <fusegrad/runtime/state.hpp>
@@ -88,6 +89,9 @@ class Stub {
 
   /// The names and types of all state.
   [[nodiscard]] FUSEGRAD_FUNC std::vector<plan::Port> states() const;
+  [[nodiscard]] const std::vector<std::shared_ptr<detail::Cell>>& cells() const { return cells_; }
+  /// Those of the models that were given to `Kernels::add_model`. Throws if there was none.
+  [[nodiscard]] FUSEGRAD_FUNC Weights weights() const;
 
   /// Such as "hidden.weight" or "learning_rate".
   template <Element T = float>

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <fusegrad/core/error.hpp>
 #include <fusegrad/core/format.hpp>
 #include <fusegrad/train/dataset.hpp>
@@ -16,7 +17,7 @@ constexpr bool widens(ElementType from, ElementType to) {
 }
 
 /// The column that feeds an input.
-inline AnyArray column_for(const plan::Port& input, std::span<const Dataset::Column> columns) {
+inline Dataset::Column column_for(const plan::Port& input, std::span<const Dataset::Column> columns) {
   const auto column = std::ranges::find(columns, input.name, &Dataset::Column::name);
   if (column == columns.end()) {
     std::vector<std::string> names;
@@ -24,7 +25,7 @@ inline AnyArray column_for(const plan::Port& input, std::span<const Dataset::Col
     throw Error(ErrorCode::bad_binding, fmt::format("the data have no column for input \"{}\"; the columns are [{}]",
                                                     input.name, fmt::join(names, ", ")));
   }
-  const TensorType& type = column->values.type();
+  const TensorType& type = column->type();
   const auto refuse = [&](ErrorCode code, std::string_view why) {
     throw Error(code, fmt::format("column \"{}\" is {} and its input {}: {}", input.name, to_string(type),
                                   to_string(input.type), why));
@@ -35,38 +36,99 @@ inline AnyArray column_for(const plan::Port& input, std::span<const Dataset::Col
   if (row_size(type.shape) != row_size(input.type.shape))
     refuse(ErrorCode::shape_mismatch, "their rows differ in size");
   if (!widens(type.element, input.type.element)) refuse(ErrorCode::type_mismatch, "convert the column first");
-  return column->values;
+  return *column;
+}
+
+inline std::shared_ptr<const HostArray> on_host(const Dataset::Column& column) {
+  if (!column.array) return column.host;
+  HostArray copy{column.type(), std::vector<std::byte>(static_cast<std::size_t>(byte_count(column.type()).factor()))};
+  column.array->read(copy.bytes);
+  return std::make_shared<const HostArray>(std::move(copy));
 }
 
 }  // namespace detail
 
-FUSEGRAD_FUNC Dataset& Dataset::add(std::string name, const AnyArray& values) {
+FUSEGRAD_FUNC void Dataset::require_addable(const std::string& name, const TensorType& type) const {
   const auto refuse = [&](ErrorCode code, std::string_view why) {
     throw Error(code, fmt::format("column \"{}\" {}", name, why));
   };
   if (std::ranges::count(columns_, name, &Column::name) != 0) refuse(ErrorCode::bad_binding, "is added twice");
-  if (values.device() != device_) refuse(ErrorCode::bad_binding, "lives in another context than the data set");
-  if (values.shape().empty()) refuse(ErrorCode::shape_mismatch, "is a scalar, which has no rows");
-  if (const std::int64_t count = values.shape()[0].factor(); !columns_.empty() && count != rows()) {
+  if (type.shape.empty()) refuse(ErrorCode::shape_mismatch, "is a scalar, which has no rows");
+  if (const std::int64_t count = type.shape[0].factor(); !columns_.empty() && count != rows()) {
     refuse(ErrorCode::sample_count_mismatch,
            fmt::format("has {} rows, and column \"{}\" has {}", count, columns_[0].name, rows()));
   }
-  columns_.push_back({std::move(name), values});
+}
+
+FUSEGRAD_FUNC bool Dataset::has_room_for(std::int64_t bytes) const {
+  const DeviceMemory memory = device_.memory();
+  if (bytes > memory.largest_array) return false;
+  if (!options_.device_bytes) return device_.usage().bytes + bytes <= memory.total / 2;
+  for (const Column& column : columns_) bytes += column.array ? byte_count(column.type()).factor() : 0;
+  return bytes <= *options_.device_bytes;
+}
+
+FUSEGRAD_FUNC Dataset& Dataset::add(std::string name, const AnyArray& values) {
+  require_addable(name, values.type());
+  if (values.device() != device_) {
+    throw Error(ErrorCode::bad_binding, fmt::format("column \"{}\" lives in another context than the data set", name));
+  }
+  columns_.push_back({.name = std::move(name), .array = values});
   return *this;
 }
 
-FUSEGRAD_FUNC Dataset& Dataset::add(std::string name, const HostArray& values) {
-  return add(std::move(name), AnyArray(device_, {values.type.element, values.bytes}, values.type.shape));
+FUSEGRAD_FUNC Dataset& Dataset::add(std::string name, HostArray values) {
+  require_addable(name, values.type);
+  if (byte_count(values.type) != std::ssize(values.bytes)) {
+    throw Error(ErrorCode::shape_mismatch, fmt::format("column \"{}\" has {} bytes, which make no {}", name,
+                                                       values.bytes.size(), to_string(values.type)));
+  }
+  if (has_room_for(std::ssize(values.bytes))) {
+    return add(std::move(name), AnyArray(device_, {values.type.element, values.bytes}, values.type.shape));
+  }
+  columns_.push_back({.name = std::move(name), .host = std::make_shared<const HostArray>(std::move(values))});
+  return *this;
 }
 
-FUSEGRAD_FUNC detail::Batches& Dataset::batches(std::span<const plan::Port> inputs, std::int64_t batch) const {
-  std::vector<detail::Feed> feeds;
-  for (const plan::Port& input : inputs) feeds.push_back({input, detail::column_for(input, columns_)});
-  if (!batches_ || !batches_->serves(feeds, batch)) {
-    batches_.reset();
+FUSEGRAD_FUNC Dataset Dataset::subset(std::span<const std::int64_t> rows) const {
+  for (const std::int64_t row : rows) {
+    if (row >= 0 && row < this->rows()) continue;
+    throw Error(ErrorCode::out_of_range, fmt::format("subset: row {} is outside the range [0, {})", row, this->rows()));
+  }
+  Dataset part(device_, options_);
+  for (const Column& column : columns_) {
+    HostArray picked{column.type(), {}};
+    picked.type.shape.front() = std::ssize(rows);
+    const auto row_at = [&](std::int64_t i) { return rows[static_cast<std::size_t>(i)]; };
+    detail::pick_rows(*detail::on_host(column), std::ssize(rows), row_at, picked.bytes);
+    part.add(column.name, std::move(picked));
+  }
+  return part;
+}
+
+FUSEGRAD_FUNC std::pair<Dataset, Dataset> Dataset::split(double share, const SplitOptions& options) const {
+  const std::int64_t held = share > 0 && share < 1 ? std::llround(share * static_cast<double>(rows())) : 0;
+  if (held == 0 || held == rows()) {
+    throw Error(ErrorCode::invalid_option,
+                fmt::format("split: a share of {} of {} rows leaves one part without any", share, rows()));
+  }
+  const detail::Shuffle order(rows(),
+                              options.shuffle ? std::optional(detail::shuffle_key(options.seed, 0)) : std::nullopt);
+  std::vector<std::int64_t> kept;
+  std::vector<std::int64_t> held_out;
+  for (std::int64_t row = 0; row < rows(); ++row) (order(row) < rows() - held ? kept : held_out).push_back(row);
+  return {subset(kept), subset(held_out)};
+}
+
+FUSEGRAD_FUNC std::shared_ptr<detail::Batches> Dataset::batches(std::span<const plan::Port> inputs,
+                                                                std::int64_t batch) const {
+  if (!batches_ || !batches_->serves(inputs, batch)) {
+    std::vector<detail::Feed> feeds;
+    for (const plan::Port& input : inputs) feeds.push_back({input, detail::column_for(input, columns_)});
+    batches_.reset();  // first, so that both need not fit
     batches_ = std::make_shared<detail::Batches>(device_, std::move(feeds), rows(), batch);
   }
-  return *batches_;
+  return batches_;
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI

@@ -7,6 +7,7 @@
 #include <fusegrad/runtime/array.hpp>
 #include <fusegrad/runtime/device.hpp>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -18,7 +19,18 @@ namespace detail {
 class Batches;
 }  // namespace detail
 
-/// Samples on a device: named columns, whose first axes count the rows. One thread at a time may use it.
+struct DatasetOptions {
+  /// The device memory that the columns may take. Left out, they may fill the device up to a half.
+  std::optional<std::int64_t> device_bytes{};
+};
+
+struct SplitOptions {
+  std::uint64_t seed = 0;
+  bool shuffle = true;  ///< Off, the last rows are held out, as a time series needs.
+};
+
+/// Samples for a device: named columns, whose first axes count the rows. Copies share the columns, and one thread at a
+/// time may use them.
 ///
 /// A column feeds the step's input of its name. A row must have as many elements as a row of that input, and a type
 /// that widens to the input's without loss, so that bytes can stay bytes until their batch is drawn.
@@ -26,25 +38,38 @@ class Dataset {
  public:
   struct Column {
     std::string name;
-    AnyArray values;
+    std::optional<AnyArray> array{};          ///< Unset for a column that is streamed.
+    std::shared_ptr<const HostArray> host{};  ///< Null for one that is not.
+
+    [[nodiscard]] const TensorType& type() const { return array ? array->type() : host->type; }
   };
 
-  explicit Dataset(Device device) : device_(std::move(device)) {}
+  explicit Dataset(Device device, const DatasetOptions& options = {}) : device_(std::move(device)), options_(options) {}
 
   /// Shares the array.
   FUSEGRAD_FUNC Dataset& add(std::string name, const AnyArray& values);
-  /// Copies a file's contents to the device.
-  FUSEGRAD_FUNC Dataset& add(std::string name, const HostArray& values);
+  /// The values go to the device if they fit. Otherwise they stay on the host, and are streamed with the same results.
+  FUSEGRAD_FUNC Dataset& add(std::string name, HostArray values);
 
   [[nodiscard]] const Device& device() const { return device_; }
   [[nodiscard]] std::span<const Column> columns() const { return columns_; }
-  [[nodiscard]] std::int64_t rows() const { return columns_.empty() ? 0 : columns_[0].values.shape()[0].factor(); }
+  [[nodiscard]] std::int64_t rows() const { return columns_.empty() ? 0 : columns_[0].type().shape[0].factor(); }
+
+  /// A copy of these rows, in this order.
+  [[nodiscard]] FUSEGRAD_FUNC Dataset subset(std::span<const std::int64_t> rows) const;
+  /// Copies of the rows to train on, and of the `share` that is held out. The same on every device.
+  [[nodiscard]] FUSEGRAD_FUNC std::pair<Dataset, Dataset> split(double share, const SplitOptions& options = {}) const;
 
   /// Kept from call to call, so that a second pass with these inputs builds and allocates nothing.
-  [[nodiscard]] FUSEGRAD_FUNC detail::Batches& batches(std::span<const plan::Port> inputs, std::int64_t batch) const;
+  [[nodiscard]] FUSEGRAD_FUNC std::shared_ptr<detail::Batches> batches(std::span<const plan::Port> inputs,
+                                                                       std::int64_t batch) const;
 
  private:
+  FUSEGRAD_FUNC void require_addable(const std::string& name, const TensorType& type) const;
+  [[nodiscard]] FUSEGRAD_FUNC bool has_room_for(std::int64_t bytes) const;
+
   Device device_;
+  DatasetOptions options_;
   std::vector<Column> columns_;
   mutable std::shared_ptr<detail::Batches> batches_;
 };

@@ -1,85 +1,213 @@
 #pragma once
 
 #include <algorithm>
-#include <chrono>
 #include <fusegrad/core/error.hpp>
 #include <fusegrad/core/format.hpp>
-#include <fusegrad/core/hash.hpp>
-#include <fusegrad/train/detail/batches.hpp>
+#include <fusegrad/train/detail/pass.hpp>
 #include <fusegrad/train/detail/progress.hpp>
-#include <fusegrad/train/detail/scoreboard.hpp>
 #include <fusegrad/train/fit.hpp>
 #include <iostream>
 #include <optional>
+#include <set>
 
 namespace fusegrad::inline FUSEGRAD_ABI {
 namespace detail {
 
-/// `caller` opens the message.
-inline void require_runnable(std::string_view caller, const Executable& step, const Dataset& data,
-                             const FitOptions& options) {
-  const auto require = [&](bool holds, ErrorCode code, std::string_view why) {
-    if (!holds) throw Error(code, fmt::format("{}: {}", caller, why));
+/// Checks the options, and names the scores.
+inline Run new_run(const Executable& step, const Dataset& data, const FitOptions& options) {
+  const auto require = [](bool holds, std::string_view why) {
+    if (!holds) throw Error(ErrorCode::invalid_option, fmt::format("fit: {}", why));
   };
-  require(options.epochs >= 0, ErrorCode::invalid_option,
-          fmt::format("epochs is {}, and must not be negative", options.epochs));
-  require(options.batch >= 1, ErrorCode::invalid_option,
-          fmt::format("batch is {}, and must be at least 1", options.batch));
-  require(data.rows() > 0, ErrorCode::shape_mismatch, "the data have no rows");
-  require(data.device() == step.device(), ErrorCode::bad_binding, "the data live in another context than the step");
-  require(!step.inputs().empty(), ErrorCode::bad_binding, "the step has no inputs to give the data to");
-  require(std::ranges::any_of(step.outputs(), is_score), ErrorCode::reduction_failed,
-          "none of the step's results is a real scalar, such as a mean loss");
-}
+  const auto at_least = [&]<class T>(std::string_view name, T value, std::type_identity_t<T> least) {
+    require(value >= least, fmt::format("{} is {}, and must be at least {}", name, value, least));
+  };
+  at_least("epochs", options.epochs, 0);
+  at_least("stop.steps", options.stop.steps.value_or(0), 0);
+  at_least("stop.patience", options.stop.patience.value_or(1), 1);
+  at_least("stop.margin", options.stop.margin, 0);
+  require_scorable("fit", step, data, options.batch);
 
-/// Adds the scores of each epoch to `history`.
-inline void run_epochs(const Executable& step, const Dataset& data, const FitOptions& options,
-                       std::vector<Scores>& history) {
-  const std::int64_t batch = std::min(options.batch, data.rows());
-  Batches& batches = data.batches(step.inputs(), batch);
-  step.prepare(batch);
-  Scoreboard scoreboard(step);
-  Progress progress(std::cout, stdout_is_terminal(), options.epochs, data.rows());
-
-  for (std::int64_t epoch = 1; epoch <= options.epochs; ++epoch) {
-    const auto seconds = [start = std::chrono::steady_clock::now()] {
-      return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-    };
-    std::int64_t shown = 0;
-    const auto show = [&] {
-      if (!options.verbose || std::exchange(shown, scoreboard.counted()) == scoreboard.counted()) return;
-      progress.show({epoch, shown, scoreboard.means().front(), seconds()});
-    };
-    const std::uint64_t key = mix(mix(options.seed, 0), static_cast<std::uint64_t>(epoch));
-    scoreboard.reset();
-    batches.for_each(options.shuffle ? std::optional(key) : std::nullopt,
-                     [&](std::span<const Binding> bindings, std::int64_t rows) {
-                       step.run(bindings, scoreboard.next(rows));
-                       show();
-                     });
-    scoreboard.settle();
-    history.push_back({scoreboard.means(), seconds()});
-    show();
+  Run run{.batching = {data.rows(), std::min(options.batch, data.rows()), options.seed, options.shuffle},
+          .tally = empty_tally(step)};
+  if (const std::optional<Validation>& validation = options.validation) {
+    require_scorable("fit, validation", validation->step, validation->data, options.batch);
+    run.validation_scores = score_count(validation->step);
   }
+
+  const std::size_t scores = std::max(score_count(step), run.validation_scores);
+  require(options.metrics.size() < scores,
+          fmt::format("there are {} metrics, and the steps return {} real scalars after their loss",
+                      options.metrics.size(), scores - 1));
+  std::vector<std::string>& names = run.history.names = {"loss"};
+  names.insert(names.end(), options.metrics.begin(), options.metrics.end());
+  while (names.size() < scores) names.push_back(fmt::format("metric{}", names.size()));
+  require(std::set(names.begin(), names.end()).size() == scores,
+          fmt::format("the scores need names that differ: {}", fmt::join(names, ", ")));
+
+  if (const std::optional<double> goal = options.stop.accuracy) {
+    require(*goal >= 0 && *goal <= 1, fmt::format("stop.accuracy is {}, and must be a share from 0 to 1", *goal));
+    const std::span judged(names.data(), options.validation ? run.validation_scores : score_count(step));
+    require(std::ranges::count(judged, accuracy_name) != 0,
+            "stop.accuracy needs a step that returns the accuracy, and .metrics = {\"accuracy\"}");
+  }
+  return run;
 }
 
-inline std::vector<Scores> run(std::string_view caller, const Executable& step, const Dataset& data,
-                               const FitOptions& options) {
-  require_runnable(caller, step, data, options);
-  std::vector<Scores> history;
-  within([&] { return fmt::format("{}: a step of epoch {} failed", caller, history.size() + 1); },
-         [&] { run_epochs(step, data, options, history); });
-  return history;
+/// Which rule the epochs so far meet, if any. It looks at the history alone, so a resumed run stops where it would
+/// have.
+inline std::optional<Ending> goal_met(const History& history, const StopOptions& stop) {
+  if (history.epochs.empty()) return std::nullopt;
+  const Scores& last = history.epochs.back().judged();
+  const auto accuracy = std::ranges::find(history.names, accuracy_name) - history.names.begin();
+  if (stop.loss && last.loss() <= *stop.loss) return Ending::loss;
+  if (stop.accuracy && last.means.at(static_cast<std::size_t>(accuracy)) >= *stop.accuracy) return Ending::accuracy;
+  if (stop.patience && std::cmp_greater(history.epochs.size() - history.best(stop.margin), *stop.patience)) {
+    return Ending::patience;
+  }
+  if (stop.when && stop.when(history)) return Ending::when;
+  return std::nullopt;
 }
+
+/// Training is a series of stretches, each from one whole `Run` to the next. One ends with its epoch, or earlier to
+/// save or stop, so going on after a checkpoint is the same path whether or not the process has ended in between.
+class Trainer {
+ public:
+  Trainer(const Executable& step, const Dataset& data, const FitOptions& options)
+      : options_(options),
+        run_(new_run(step, data, options)),
+        blank_(run_.tally),
+        states_(options.validation ? States(step, options.validation->step) : States(step)),
+        resumed_(options.checkpoint && options.checkpoint->resume(states_, run_)),
+        training_(in_epoch([&] { return Pass(step, data, options.batch, true); })),
+        progress_(std::cout, options.verbosity == Verbosity::progress ? terminal_width() : 0, options.epochs,
+                  data.rows()) {
+    if (const std::optional<Validation>& validation = options.validation) {
+      in_validation([&] { validation_.emplace(validation->step, validation->data, options.batch); });
+    }
+    if (options.interruptible) interrupt_.emplace();
+  }
+
+  History run() && {
+    const std::optional<Checkpointer>& checkpoint = options_.checkpoint;
+    if (checkpoint && resumed_)
+      say(fmt::format("resuming after step {} from {}", run_.history.steps, checkpoint->place));
+    std::optional<Ending> ending = reason_to_end();
+    while (!ending) {
+      advance();
+      if (run_.tally.rows == run_.batching.rows) finish_epoch();
+      ending = reason_to_end();
+      if (checkpoint && (ending ? !checkpoint->only_on_interrupt || ending == Ending::interrupted : is_save_due())) {
+        checkpoint->save(states_, run_);
+        since_save_ = {};
+        if (ending == Ending::interrupted) say("saved a checkpoint to " + checkpoint->place);
+      }
+    }
+    run_.history.ending = *ending;
+    if (ending != Ending::epochs) say(fmt::format("stopped after step {}: {}", run_.history.steps, why(*ending)));
+    return std::move(run_.history);
+  }
+
+ private:
+  static std::string_view why(Ending ending) {
+    constexpr std::array reasons{"all epochs are done",
+                                 "all steps are done",
+                                 "the loss is low enough",
+                                 "the accuracy is high enough",
+                                 "the loss has ceased to fall",
+                                 "the condition is met",
+                                 "interrupted"};
+    return reasons.at(static_cast<std::size_t>(ending));
+  }
+
+  [[nodiscard]] std::int64_t epoch() const { return std::ssize(run_.history.epochs) + 1; }
+
+  template <std::invocable Action>
+  std::invoke_result_t<Action> in_epoch(const Action& action) const {
+    return within([&] { return fmt::format("fit: a step of epoch {} failed", epoch()); }, action);
+  }
+  template <std::invocable Action>
+  std::invoke_result_t<Action> in_validation(const Action& action) const {
+    return within([&] { return fmt::format("fit: the validation of epoch {} failed", epoch()); }, action);
+  }
+
+  [[nodiscard]] std::optional<Ending> reason_to_break_off() const {
+    if (options_.stop.steps && run_.history.steps >= *options_.stop.steps) return Ending::steps;
+    if (interrupt_ && interrupt_->requested()) return Ending::interrupted;
+    return std::nullopt;
+  }
+  [[nodiscard]] std::optional<Ending> reason_to_end() const {
+    if (const auto goal = run_.tally.rows == 0 ? goal_met(run_.history, options_.stop) : std::nullopt) return goal;
+    return epoch() > options_.epochs ? Ending::epochs : reason_to_break_off();
+  }
+  [[nodiscard]] bool is_save_due() const {
+    const std::optional<Checkpointer>& checkpoint = options_.checkpoint;
+    return checkpoint && !checkpoint->only_on_interrupt && since_save_.seconds() >= checkpoint->every_seconds;
+  }
+  [[nodiscard]] std::optional<Scoreboard::Fault> fault() const {
+    return options_.stop.non_finite ? training_.scoreboard().first_fault() : std::nullopt;
+  }
+
+  void advance() {
+    const auto [rows, batch, seed, shuffle] = run_.batching;
+    const std::int64_t earlier_steps = run_.history.steps - (run_.tally.rows / batch);
+    const Stopwatch watch;
+    const auto after_step = [&] {
+      ++run_.history.steps;
+      if (options_.on_step) options_.on_step(run_.history.steps);
+      if (options_.verbosity == Verbosity::progress) show_bar(run_.seconds + watch.seconds());
+      return !fault() && !reason_to_break_off() && !is_save_due();
+    };
+    const auto key = shuffle ? std::optional(shuffle_key(seed, epoch())) : std::nullopt;
+    run_.tally = in_epoch([&] { return training_.advance(key, run_.tally, after_step); });
+    run_.seconds += watch.seconds();
+    if (const auto found = fault()) {
+      const std::int64_t step = (found->row / batch) + 1;
+      throw Error(ErrorCode::not_finite,
+                  fmt::format("fit: the loss is {} at step {} (batch {} of epoch {})",
+                              std::isnan(found->loss) ? "NaN" : "infinite", earlier_steps + step, step, epoch()));
+    }
+  }
+
+  void show_bar(double seconds) {
+    const Tally& tally = training_.scoreboard().tally();
+    if (!progress_.is_due(seconds) || tally.summed_rows == 0) return;
+    progress_.show({epoch(), tally.rows, list_scores(run_.history.names, tally.means()), seconds});
+  }
+
+  void finish_epoch() {
+    Epoch done{{std::exchange(run_.tally, blank_).means(), std::exchange(run_.seconds, 0)}};
+    if (validation_) done.validation = in_validation([&] { return validation_->score(); });
+    if (options_.verbosity != Verbosity::silent) {
+      const std::vector<std::string>& names = run_.history.names;
+      progress_.show(
+          {epoch(), run_.batching.rows,
+           list_scores(names, done.training.means) + list_scores(names, done.validation.means, validation_prefix),
+           done.training.seconds});
+    }
+    run_.history.epochs.push_back(std::move(done));
+    if (options_.on_epoch) options_.on_epoch(run_.history);
+  }
+
+  void say(std::string_view text) {
+    if (options_.verbosity != Verbosity::silent) progress_.say(text);
+  }
+
+  const FitOptions& options_;
+  Run run_;
+  Tally blank_;
+  States states_;
+  bool resumed_;
+  Pass training_;
+  std::optional<Pass> validation_;
+  Progress progress_;
+  std::optional<Interrupt> interrupt_;
+  Stopwatch since_save_;
+};
 
 }  // namespace detail
 
-FUSEGRAD_FUNC std::vector<Scores> fit(const Executable& step, const Dataset& data, const FitOptions& options) {
-  return detail::run("fit", step, data, options);
-}
-
-FUSEGRAD_FUNC Scores evaluate(const Executable& step, const Dataset& data, const EvaluateOptions& options) {
-  return detail::run("evaluate", step, data, {.batch = options.batch, .shuffle = false, .verbose = false}).front();
+FUSEGRAD_FUNC History fit(const Executable& step, const Dataset& data, const FitOptions& options) {
+  return detail::Trainer(step, data, options).run();
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI

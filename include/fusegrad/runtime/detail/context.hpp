@@ -25,7 +25,8 @@ class Context : Pinned {
         supports_double(device.supports_extension("cl_khr_fp64")),
         compute_units(device.compute_units()),
         alignment(std::max<std::int64_t>(device.get_info<cl_uint>(CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8, 8)),
-        largest_buffer(static_cast<std::int64_t>(device.max_memory_alloc_size())) {}
+        largest_buffer(static_cast<std::int64_t>(device.max_memory_alloc_size())),
+        memory(static_cast<std::int64_t>(device.global_memory_size())) {}
 
   /// Drivers do not expect to lose a context while kernels run. The application's queue is its own affair.
   ~Context() {
@@ -65,6 +66,7 @@ class Context : Pinned {
   const std::int64_t compute_units;
   const std::int64_t alignment;
   const std::int64_t largest_buffer;
+  const std::int64_t memory;
 
   std::atomic<std::int64_t> allocations = 0;
   std::atomic<std::int64_t> builds = 0;

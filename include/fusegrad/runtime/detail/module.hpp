@@ -39,8 +39,14 @@ struct Module {
     std::vector<std::size_t> states;  ///< For each of the plans' states, its place in the module.
     std::vector<Variant> variants;    ///< Never empty. All have the same inputs, outputs and states.
   };
+  /// A member of the model. A state that is tied has several.
+  struct Weight {
+    std::string path;
+    std::size_t state = 0;
+  };
 
   std::vector<State> states;
+  std::vector<Weight> weights;
   std::vector<Entry> entries;
 };
 
@@ -66,7 +72,8 @@ FUSEGRAD_FIELDS(plan::Plan, target, source, needs_double, min_batch, max_batch, 
 FUSEGRAD_FIELDS(Module::State, name, type, fill)
 FUSEGRAD_FIELDS(Module::Variant, targets, plan)
 FUSEGRAD_FIELDS(Module::Entry, name, states, variants)
-FUSEGRAD_FIELDS(Module, states, entries)
+FUSEGRAD_FIELDS(Module::Weight, path, state)
+FUSEGRAD_FIELDS(Module, states, weights, entries)
 // NOLINTEND(bugprone-macro-parentheses)
 #undef FUSEGRAD_FIELDS
 

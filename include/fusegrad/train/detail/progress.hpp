@@ -1,30 +1,50 @@
 // What `fit` prints: on a terminal a bar that moves, and elsewhere plain lines.
 #pragma once
 
-#include <chrono>
+#include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <cstdlib>
 #include <fusegrad/core/config.hpp>
 #include <fusegrad/core/format.hpp>
 #include <ostream>
+#include <span>
 #include <string>
 #include <string_view>
 
 #ifdef _WIN32
 #include <io.h>
 #else
+#include <sys/ioctl.h>
 #include <unistd.h>
 #endif
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail {
 
-inline bool stdout_is_terminal() {
+/// The columns of standard output, or 0 if it is no terminal.
+inline std::int64_t terminal_width() {
+  constexpr std::int64_t usual = 80;
 #ifdef _WIN32
-  return _isatty(1) != 0;
+  return _isatty(1) != 0 ? usual : 0;
 #else
   const char* kind = std::getenv("TERM");  // NOLINT(concurrency-mt-unsafe): the library never changes the environment
-  return isatty(STDOUT_FILENO) != 0 && (kind == nullptr || std::string_view(kind) != "dumb");
+  if (isatty(STDOUT_FILENO) == 0 || (kind != nullptr && std::string_view(kind) == "dumb")) return 0;
+  winsize size{};
+  return ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col != 0 ? size.ws_col : usual;
 #endif
+}
+
+inline constexpr std::string_view accuracy_name = "accuracy";
+
+/// As in "  loss 0.4125  accuracy 85.2%".
+inline std::string list_scores(std::span<const std::string> names, std::span<const double> means,
+                               std::string_view prefix = "") {
+  std::string text;
+  for (std::size_t i = 0; i < means.size(); ++i) {
+    text += names[i] == accuracy_name ? fmt::format("  {}{} {:.1f}%", prefix, names[i], 100 * means[i])
+                                      : fmt::format("  {}{} {:#.4g}", prefix, names[i], means[i]);
+  }
+  return text;
 }
 
 class Progress {
@@ -33,42 +53,55 @@ class Progress {
   struct Point {
     std::int64_t epoch;
     std::int64_t rows;
-    double loss;
+    std::string scores;
     double seconds;
   };
 
-  Progress(std::ostream& out, bool terminal, std::int64_t epochs, std::int64_t rows)
-      : out_(&out), terminal_(terminal), epochs_(epochs), rows_(rows) {}
+  /// `width` is that of the terminal, or 0.
+  Progress(std::ostream& out, std::int64_t width, std::int64_t epochs, std::int64_t rows)
+      : out_(&out), width_(width), epochs_(epochs), rows_(rows) {}
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
   /// Leaves an error message a line of its own.
-  ~Progress() {
-    if (line_open_) *out_ << '\n' << std::flush;
-  }
+  ~Progress() { end_line(); }
 
-  /// Prints the end of each epoch, and other points only as often as is pleasant.
+  /// Whether a point so far into its epoch would be pleasant to see.
+  [[nodiscard]] bool is_due(double seconds) const { return seconds - shown_at_ >= (width_ > 0 ? 0.05 : 30); }
+
   void show(const Point& point) {
     const bool done = point.rows == rows_;
-    if (!done && point.seconds - shown_at_ < (terminal_ ? 0.05 : 30)) return;
     shown_at_ = done ? 0 : point.seconds;
-    line_open_ = terminal_ && !done;
-    // Wrapping is off while the line is written, or a narrow window would fill with old bars.
-    *out_ << (terminal_ ? "\r\x1b[K\x1b[?7l" + line(point) + "\x1b[?7h" : line(point)) << (line_open_ ? "" : "\n")
-          << std::flush;
+    line_open_ = width_ > 0 && !done;
+    if (width_ > 0) *out_ << "\r\x1b[K";
+    // Wrapping is off for a line that will be redrawn, or a narrow window would fill with old bars.
+    *out_ << (line_open_ ? "\x1b[?7l" + line(point) + "\x1b[?7h" : line(point) + '\n') << std::flush;
+  }
+
+  void say(std::string_view text) {
+    end_line();
+    *out_ << text << '\n' << std::flush;
   }
 
  private:
+  void end_line() {
+    if (line_open_) *out_ << '\n' << std::flush;
+    line_open_ = false;
+  }
+
+  /// The bar takes the room that the rest leaves, in steps that keep it from twitching as the numbers change.
   [[nodiscard]] std::string line(const Point& point) const {
-    constexpr std::size_t width = 20;
     const std::string total = std::to_string(epochs_);
-    const std::string filled(static_cast<std::size_t>(point.rows) * width / static_cast<std::size_t>(rows_), '=');
-    return fmt::format("epoch {:>{}}/{} {}{:3}%  loss {:#.4g}  {:.0f} samples/s", point.epoch, total.size(), total,
-                       terminal_ ? fmt::format("[{:<{}}] ", filled, width) : "", 100 * point.rows / rows_, point.loss,
-                       static_cast<double>(point.rows) / point.seconds);
+    const std::string head = fmt::format("epoch {:>{}}/{} ", point.epoch, total.size(), total);
+    const std::string tail = fmt::format("{:3}%{}  {:.0f} samples/s", 100 * point.rows / rows_, point.scores,
+                                         static_cast<double>(point.rows) / point.seconds);
+    const std::int64_t bar = std::min<std::int64_t>((width_ - std::ssize(head) - std::ssize(tail) - 4) / 10 * 10, 20);
+    if (bar <= 0) return head + tail;
+    return fmt::format("{}[{:<{}}] {}", head, std::string(static_cast<std::size_t>(point.rows * bar / rows_), '='), bar,
+                       tail);
   }
 
   std::ostream* out_;
-  bool terminal_;
+  std::int64_t width_;
   std::int64_t epochs_;
   std::int64_t rows_;
   double shown_at_ = 0;

@@ -4,10 +4,12 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <cstdint>
 #include <cstring>
 #include <fusegrad/core/visit.hpp>
 #include <fusegrad/runtime/executable.hpp>
+#include <fusegrad/train/detail/run.hpp>
 #include <optional>
 #include <span>
 #include <utility>
@@ -16,13 +18,26 @@
 namespace fusegrad::inline FUSEGRAD_ABI::detail {
 
 inline bool is_score(const plan::Port& output) { return output.type.shape.empty() && is_real(output.type.element); }
+inline std::size_t score_count(const Executable& step) {
+  return static_cast<std::size_t>(std::ranges::count_if(step.outputs(), is_score));
+}
+inline Tally empty_tally(const Executable& step) { return {.sums = std::vector<double>(score_count(step))}; }
 
 class Scoreboard {
  public:
-  explicit Scoreboard(const Executable& step)
+  /// A loss that is NaN or infinite, and how many rows came before its step.
+  struct Fault {
+    double loss;
+    std::int64_t row;
+  };
+
+  /// With `finite_only`, steps whose loss is NaN or infinite are left out of the sums.
+  Scoreboard(const Executable& step, bool finite_only)
       : device_(step.device()),
         outputs_(step.outputs()),
-        sums_(static_cast<std::size_t>(std::ranges::count_if(outputs_, is_score))),
+        finite_only_(finite_only),
+        scores_(score_count(step)),
+        tally_(empty_tally(step)),
         alignment_(device_.alignment()),
         board_(AnyArray::zeros(device_, {{offset(max_slots, 0)}, ElementType::uint8})) {}
 
@@ -43,18 +58,12 @@ class Scoreboard {
     fetch();
     add_up(std::exchange(pending_, {}));
   }
-  void reset() {
-    std::ranges::fill(sums_, 0);
-    counted_ = 0;
-  }
+  /// Needs the board to be settled.
+  void resume(Tally tally) { tally_ = std::move(tally); }
 
-  /// The rows that have been added up, and the means over them, in which each step weighs as much as it has rows.
-  [[nodiscard]] std::int64_t counted() const { return counted_; }
-  [[nodiscard]] std::vector<double> means() const {
-    std::vector<double> means = sums_;
-    for (double& mean : means) mean /= static_cast<double>(counted_);
-    return means;
-  }
+  /// Of the steps that have been added up.
+  [[nodiscard]] const Tally& tally() const { return tally_; }
+  [[nodiscard]] const std::optional<Fault>& first_fault() const { return fault_; }
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -66,7 +75,7 @@ class Scoreboard {
   };
 
   [[nodiscard]] std::int64_t offset(std::size_t slot, std::size_t score) const {
-    return static_cast<std::int64_t>((slot * sums_.size()) + score) * alignment_;
+    return static_cast<std::int64_t>((slot * scores_.size()) + score) * alignment_;
   }
 
   /// Results that are no scores get their arrays in `next`.
@@ -105,20 +114,31 @@ class Scoreboard {
         if (!is_score(output)) continue;
         visit_element(output.type.element, [&](Element auto value) {
           std::memcpy(&value, &bytes[static_cast<std::size_t>(offset(slot, score))], sizeof(value));
-          sums_[score++] += static_cast<double>(value) * static_cast<double>(rows);
+          scores_[score++] = static_cast<double>(value);
         });
       }
-      counted_ += rows;
+      count(rows);
       ++slot;
     }
+  }
+
+  void count(std::int64_t rows) {
+    const bool finite = std::isfinite(scores_.front());
+    if (!finite && !fault_) fault_ = {scores_.front(), tally_.rows};
+    tally_.rows += rows;
+    if (!finite && finite_only_) return;
+    for (std::size_t i = 0; i < scores_.size(); ++i) tally_.sums[i] += scores_[i] * static_cast<double>(rows);
+    tally_.summed_rows += rows;
   }
 
   using Discarded = std::pair<std::pair<std::size_t, std::int64_t>, AnyArray>;
 
   Device device_;
   std::vector<plan::Port> outputs_;
-  std::vector<double> sums_;
-  std::int64_t counted_ = 0;
+  bool finite_only_;
+  std::vector<double> scores_;  // of the step that is being added up
+  Tally tally_;
+  std::optional<Fault> fault_;
   std::int64_t alignment_;
   AnyArray board_;
   std::vector<std::vector<AnyArray>> slots_;

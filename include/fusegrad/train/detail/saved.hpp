@@ -1,0 +1,132 @@
+// State in a safetensors file: what weights and checkpoints share.
+#pragma once
+
+#include <algorithm>
+#include <charconv>
+#include <concepts>
+#include <cstdint>
+#include <filesystem>
+#include <fusegrad/core/error.hpp>
+#include <fusegrad/core/format.hpp>
+#include <fusegrad/core/states.hpp>
+#include <fusegrad/io/file.hpp>
+#include <fusegrad/io/safetensors.hpp>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace fusegrad::inline FUSEGRAD_ABI::detail {
+
+/// Names of tensors and metadata that start with this are the format's own.
+inline constexpr std::string_view reserved_prefix = "fusegrad.";
+inline constexpr const char* checkpoint_key = "fusegrad.checkpoint";
+inline constexpr std::int64_t checkpoint_version = 1;
+
+inline std::string in_quotes(const std::filesystem::path& path) {
+  const std::u8string name = path.u8string();
+  return fmt::format("\"{}\"", std::string(name.begin(), name.end()));
+}
+
+/// As in "a, b, c and 4 more".
+inline std::string some_of(std::span<const std::string> names) {
+  const std::size_t shown = std::min<std::size_t>(names.size(), 5);
+  return fmt::format("{}{}", fmt::join(names.first(shown), ", "),
+                     shown < names.size() ? fmt::format(" and {} more", names.size() - shown) : "");
+}
+
+/// A file on its way into cells. Nothing changes before `commit`, so a file that does not fit is refused as a whole.
+class SavedState {
+ public:
+  explicit SavedState(const std::filesystem::path& path) : path_(path), contents_(read_safetensors(path)) {
+    if (!is_checkpoint() || number<std::int64_t>(checkpoint_key) == checkpoint_version) return;
+    fail(ErrorCode::unsupported,
+         fmt::format("it is a checkpoint of format {}, and this version of fusegrad reads format {}",
+                     number<std::int64_t>(checkpoint_key), checkpoint_version));
+  }
+
+  [[noreturn]] void fail(ErrorCode code, std::string_view why) const {
+    throw Error(code, fmt::format("load {}: {}", in_quotes(path_), why));
+  }
+
+  [[nodiscard]] const Safetensors& contents() const { return contents_; }
+  [[nodiscard]] bool is_checkpoint() const { return contents_.metadata.contains(checkpoint_key); }
+
+  template <std::integral T>
+  [[nodiscard]] T number(const std::string& key) const {
+    const auto found = contents_.metadata.find(key);
+    const std::string text = found == contents_.metadata.end() ? "" : found->second;
+    T value = 0;
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+    if (error == std::errc() && end == text.data() + text.size() && !text.starts_with('-')) return value;
+    fail(ErrorCode::bad_file, fmt::format("its metadata have {} for {}, which is no count", excerpt(text), key));
+  }
+
+  /// Removes the tensor for this cell from the contents, if they have one. It has the cell's shape.
+  std::optional<HostArray> take(const NamedCell& wanted) {
+    auto node = contents_.tensors.extract(wanted.name);
+    if (node.empty()) return std::nullopt;
+    if (const Dims& shape = node.mapped().type.shape; shape != wanted.cell->type.shape) {
+      fail(ErrorCode::shape_mismatch, fmt::format("{} is {} in the file and {} in the model", wanted.name,
+                                                  to_string(shape), to_string(wanted.cell->type.shape)));
+    }
+    return std::move(node.mapped());
+  }
+
+  /// The tensors that have not been taken, but for the format's own.
+  [[nodiscard]] std::vector<std::string> left_over() const {
+    std::vector<std::string> names;
+    for (const auto& [name, tensor] : contents_.tensors) {
+      if (!name.starts_with(reserved_prefix)) names.push_back(name);
+    }
+    return names;
+  }
+
+  void require_none(std::span<const std::string> missing, std::span<const std::string> unexpected) const {
+    std::vector<std::string> faults;
+    if (!missing.empty()) faults.push_back("the file lacks " + some_of(missing));
+    if (!unexpected.empty()) faults.push_back("the model lacks " + some_of(unexpected));
+    if (!faults.empty()) fail(ErrorCode::bad_binding, fmt::format("{}", fmt::join(faults, "; ")));
+  }
+
+  void stage(const NamedCell& to, HostArray value) {
+    if (value.type.element != to.cell->type.element) {
+      fail(ErrorCode::type_mismatch, fmt::format("{} is {} in the file and {} in the model", to.name,
+                                                 to_string(value.type), to_string(to.cell->type)));
+    }
+    const auto [place, is_new] = staged_.try_emplace(to.cell, to.name, std::move(value));
+    // NOLINTNEXTLINE(bugprone-use-after-move): try_emplace moves only what it inserts
+    if (is_new || place->second.second == value) return;
+    fail(ErrorCode::bad_binding,
+         fmt::format("{} and {} are tied in the model, and differ in the file", place->second.first, to.name));
+  }
+  [[nodiscard]] bool is_staged(const NamedCell& state) const { return staged_.contains(state.cell); }
+
+  void commit() {
+    for (auto& [cell, named] : staged_)
+      write(*cell, {.kind = Fill::Kind::bytes, .bytes = std::move(named.second.bytes)});
+  }
+
+ private:
+  std::filesystem::path path_;
+  Safetensors contents_;
+  std::map<std::shared_ptr<Cell>, std::pair<std::string, HostArray>> staged_;
+};
+
+/// Waits for the present values.
+inline Safetensors present_values(std::span<const NamedCell> states) {
+  Safetensors contents;
+  for (const auto& [name, cell] : states) {
+    const bool reserved = name.starts_with(reserved_prefix);
+    if (!reserved && contents.tensors.emplace(name, HostArray{cell->type, read(*cell)}).second) continue;
+    throw Error(ErrorCode::invalid_option, fmt::format("save: the name {} is {}", excerpt(name),
+                                                       reserved ? "reserved for the format" : "used twice"));
+  }
+  return contents;
+}
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::detail

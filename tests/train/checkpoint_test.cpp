@@ -1,0 +1,244 @@
+#include <csignal>
+#include <cstdlib>
+#include <fusegrad/core/format.hpp>
+#include <fusegrad/io/safetensors.hpp>
+#include <fusegrad/train/checkpoint.hpp>
+#include <fusegrad/train/weights.hpp>
+#include <io/files.hpp>
+#include <set>
+
+#include "toy.hpp"
+
+using support::expect_error;
+using support::Files;
+using namespace toy;
+
+namespace {
+
+/// Each kind of state in one step.
+struct Regularized {
+  struct Net {
+    BOOST_HANA_DEFINE_STRUCT(Net, (fg::nn::Linear<2, 3, double>, hidden), (fg::nn::BatchNorm<3, double>, norm),
+                             (fg::nn::Dropout, dropout));
+  };
+
+  fg::Input<"x", fg::Shape<fg::dyn, 2>, double> x;
+  fg::Input<"label", Rows, int> label;
+  Net net;
+  fg::Executable step = compiled();
+
+  [[nodiscard]] fg::Executable compiled() const {
+    fg::reseed(net, 1);
+    const auto loss = fg::cross_entropy(net.dropout(net.norm(net.hidden(x))), label);
+    const fg::MinimizeOptions<double> options{.skip_non_finite = true, .schedule = fg::schedule::cosine(40)};
+    return fg::compile(fg::Device::best(), {.batch = 4}, fg::minimize(loss, net, fg::Adam{.lr = 0.1}, options));
+  }
+
+  static fg::Dataset data(const fg::DatasetOptions& options = {}, int last_label = 1) {
+    std::vector<double> points;
+    std::vector<int> labels;
+    for (int i = 0; i < 22; ++i) {
+      points.insert(points.end(), {i % 3 - 1.0, i / 8.0});
+      labels.push_back(i == 21 ? last_label : i % 3);
+    }
+    return fg::Dataset(fg::Device::best(), options)
+        .add("x", fg::HostArray::of(points, {22, 2}))
+        .add("label", fg::HostArray::of(labels, {22}));
+  }
+
+  [[nodiscard]] fg::History fit(const fg::Dataset& rows, const std::filesystem::path& path,
+                                fg::FitOptions options = {}) const {
+    options.epochs = 4;
+    options.batch = 4;
+    options.verbosity = silent;
+    options.checkpoint = fg::checkpoint_file(path);
+    return fg::fit(step, rows, options);
+  }
+};
+
+/// The bytes of all state.
+std::map<std::string, std::vector<std::byte>> snapshot(const fg::States& states) {
+  std::map<std::string, std::vector<std::byte>> values;
+  for (const auto& [name, cell] : fg::detail::named_apart(states.cells())) values[name] = read(*cell);
+  return values;
+}
+
+/// Adam on the square of one weight.
+template <int size = 1>
+struct Square {
+  struct Net {
+    BOOST_HANA_DEFINE_STRUCT(Net, (fg::Parameter<fg::Shape<size>>, w));
+  };
+  Net net{fg::Parameter<fg::Shape<size>>(fg::init::constant(1))};
+  fg::Input<"unused", Rows> unused;  // with a batch, nothing is built before the first call
+  fg::Program<float, float> step =
+      fg::compile(fg::Device::best(), fg::minimize(fg::sum(net.w* net.w), net, fg::Adam{.lr = 0.1}), unused);
+
+  [[nodiscard]] double descend() const {
+    step(unused.bind({0}));
+    return net.w.to_vector()[0];
+  }
+};
+
+constexpr const char* folder_variable = "FUSEGRAD_TEST_CHECKPOINTS";
+
+}  // namespace
+
+TEST_CASE("the second process" * doctest::skip()) {
+  const char* const named = std::getenv(folder_variable);  // NOLINT(concurrency-mt-unsafe): nothing changes it
+  if (named == nullptr) return;
+  const std::filesystem::path folder = named;
+  const Square square;
+  CHECK(fg::load_checkpoint(folder / "square", square.step).step == 2);
+  support::expect_close({square.descend(), square.descend()}, {0.7015863, 0.6039391});
+  CHECK(Regularized().fit(Regularized::data({.device_bytes = 0}), folder / "broken").steps == 24);
+}
+
+TEST_CASE_FIXTURE(Files, "a run that is interrupted and resumed in a new process equals the unbroken one") {
+  const Square square;
+  support::expect_close({square.descend(), square.descend()}, {0.9, 0.8004122});
+  fg::save_checkpoint(folder / "square", square.step, {.step = 2});
+
+  const Regularized run;
+  const fg::Dataset data = Regularized::data();
+  fg::save_checkpoint(folder / "broken", run.step);
+  const fg::History unbroken = run.fit(data, folder / "unbroken");
+  const auto state = snapshot(run.step);
+  const auto press_ctrl_c = [](std::int64_t steps) {
+    if (steps == 9) CHECK(std::raise(SIGINT) == 0);
+  };
+  CHECK(run.fit(data, folder / "broken", {.on_step = press_ctrl_c, .interruptible = true}).steps == 9);
+  CHECK(snapshot(run.step) != state);
+
+  expect_error(Code::invalid_option, {"middle of an epoch", "the seed 0", "the seed 5"},
+               [&] { return run.fit(data, folder / "broken", {.seed = 5}); });
+
+  const std::string command =
+      fmt::format("{}='{}' '{}' --no-skip --minimal '--test-case=the second process'", folder_variable, folder.string(),
+                  doctest::getContextOptions()->binary_name.c_str());
+  REQUIRE(std::system(command.c_str()) == 0);  // NOLINT(concurrency-mt-unsafe)
+
+  const auto no_step = [](std::int64_t) { FAIL("the run was finished"); };
+  const fg::History resumed = run.fit(data, folder / "broken", {.on_step = no_step});
+  CHECK(snapshot(run.step) == state);
+  CHECK(resumed.series("loss") == unbroken.series("loss"));
+
+  // The names are the format: a change here leaves users' checkpoints behind.
+  std::set<std::string> names{
+      "fusegrad.fit.sums", "fusegrad.fit.training", "fusegrad.fit.validation", "learning_rate",           "step",
+      "dropout.generator", "norm.running_mean",     "norm.running_var",        "norm.num_batches_tracked"};
+  for (const std::string parameter : {"hidden.weight", "hidden.bias", "norm.weight", "norm.bias"}) {
+    names.insert({parameter, parameter + ".exp_avg", parameter + ".exp_avg_sq"});
+  }
+  const auto [tensors, metadata] = fg::read_safetensors(folder / "broken");
+  CHECK(std::ranges::equal(tensors, names, {}, [](const auto& tensor) { return tensor.first; }));
+  CHECK(metadata == decltype(metadata){{"fusegrad.checkpoint", "1"},
+                                       {"fusegrad.step", "24"},
+                                       {"fusegrad.fit.epochs", "4"},
+                                       {"fusegrad.fit.row", "0"},
+                                       {"fusegrad.fit.summed_rows", "0"},
+                                       {"fusegrad.fit.rows", "22"},
+                                       {"fusegrad.fit.batch", "4"},
+                                       {"fusegrad.fit.seed", "0"},
+                                       {"fusegrad.fit.shuffle", "1"}});
+}
+
+TEST_CASE("a step with a bad label or a gradient that is not finite changes no state") {
+  const Regularized run;
+  const auto step = [&](double x, int label) {
+    return fg::Array<double>(
+               run.step.run(std::array{run.x.bind({x, 1, 2, 0, 5, 3, -1, 7}), run.label.bind({label, 0, 1, 2})}).at(0))
+        .item();
+  };
+  CHECK(std::isfinite(step(1, 2)));
+  const auto before = snapshot(run.step);
+  expect_error(Code::out_of_range, {"label 3"}, [&] { step(1, 3); });
+  CHECK(snapshot(run.step) == before);
+  for (const double x : {support::inf, support::not_a_number}) CHECK_FALSE(std::isfinite(step(x, 2)));
+  CHECK(snapshot(run.step) == before);
+
+  CHECK(std::isfinite(step(1, 2)));
+  for (const auto& [name, value] : snapshot(run.step))
+    CHECK_MESSAGE((value == before.at(name)) == (name == "learning_rate"), name);
+
+  fg::FitOptions options{.epochs = 2, .batch = 4, .shuffle = false, .verbosity = silent};
+  expect_error(Code::out_of_range, {"epoch 1", "label 200", "[0, 3)"},
+               [&] { fg::fit(run.step, Regularized::data({}, 200), options); });
+  CHECK(snapshot(run.step).at("step") == fg::HostArray::of(std::vector<std::int64_t>{2 + 5}, {}).bytes);
+}
+
+TEST_CASE_FIXTURE(Files, "fit saves as it goes, but never a NaN") {
+  const Centring& model = centring(0.25);
+  const fg::FitOptions options{
+      .batch = 2, .shuffle = false, .verbosity = silent, .checkpoint = fg::checkpoint_file(path, {.every_seconds = 0})};
+  const fg::Dataset data = column_of({8, 8, 8, 8, support::not_a_number});
+  expect_error(Code::not_finite, {"step 3"}, [&] { fg::fit(model.step, data, options); });
+  CHECK(fg::load_checkpoint(path, model.step).step == 2);
+  CHECK(model.centre.item() == 6);
+
+  fg::FitOptions careless = options;
+  careless.stop.non_finite = false;
+  expect_error(Code::not_finite, {"holds NaN after step 3"}, [&] { fg::fit(model.step, data, careless); });
+  CHECK(fg::load_checkpoint(path, model.step).step == 2);
+
+  careless.checkpoint = fg::checkpoint_file(folder / "quiet", {.only_on_interrupt = true});
+  fg::fit(model.step, data, careless);
+  CHECK(file_count() == 1);
+  careless.checkpoint = fg::checkpoint_file(folder / "nowhere" / "run");
+  careless.on_step = [](std::int64_t) { FAIL("the path is tried first"); };
+  expect_bad_file("No such file", [&] { fg::fit(model.step, data, careless); });
+}
+
+TEST_CASE_FIXTURE(Files, "state of one name is told apart by the order in which it was made") {
+  const Square first;
+  const Square second;
+  second.net.w.set({5});
+  fg::save_checkpoint(path, {second.step, first.step, second.step}, {.notes = {{"why", "a \"test\""}}});
+  const auto tensors = fg::read_safetensors(path).tensors;
+  CHECK(tensors.size() == 10);
+  CHECK(tensors.at("w#2").to_vector<float>() == std::vector{5.0F});
+  CHECK((tensors.contains("w.exp_avg#2") && tensors.contains("step#2") && tensors.contains("learning_rate#2")));
+
+  const Square third;
+  const Square fourth;
+  CHECK(fg::load_checkpoint(path, {third.step, fourth.step}).notes ==
+        decltype(fg::Bookmark::notes){{"why", "a \"test\""}});
+  CHECK(third.net.w.to_vector() == std::vector{1.0F});
+  CHECK(fourth.net.w.to_vector() == std::vector{5.0F});
+  expect_error(Code::bad_binding, {"several models", "w"}, [&] { fg::load_weights(path, fg::weights_of(third.net)); });
+}
+
+TEST_CASE_FIXTURE(Files, "a checkpoint that does not fit is refused by name, and changes nothing") {
+  const Square saved;
+  saved.net.w.set({5});
+  fg::save_checkpoint(path, saved.step);
+  const fg::Safetensors good = fg::read_safetensors(path);
+
+  const Square<2> wider;
+  expect_error(Code::shape_mismatch, {"w is [1] in the file and [2] in the model"},
+               [&] { fg::load_checkpoint(path, wider.step); });
+
+  const Square square;
+  const auto before = snapshot(square.step);
+  const auto refuses = [&](Code code, std::string_view why, const std::function<void(fg::Safetensors&)>& spoil) {
+    fg::Safetensors file = good;
+    spoil(file);
+    fg::write_safetensors(path, file);
+    expect_error(code, {path.string(), why}, [&] { fg::load_checkpoint(path, square.step); });
+    CHECK(snapshot(square.step) == before);
+  };
+  using File = fg::Safetensors;
+  refuses(Code::bad_binding, "the file lacks w.exp_avg", [](File& file) { file.tensors.erase("w.exp_avg"); });
+  refuses(Code::bad_binding, "the model lacks v", [](File& file) { file.tensors["v"] = file.tensors["w"]; });
+  refuses(Code::type_mismatch, "step is int32[]",
+          [](File& file) { file.tensors["step"] = file.tensors["step"].as<int>(); });
+  refuses(Code::unsupported, "format 2", [](File& file) { file.metadata["fusegrad.checkpoint"] = "2"; });
+  refuses(Code::bad_file, "no count", [](File& file) { file.metadata["fusegrad.step"] = "-1"; });
+  refuses(Code::bad_file, "no checkpoint", [](File& file) { file.metadata.clear(); });
+
+  fg::write_safetensors(path, good);
+  fg::load_weights(path, fg::weights_of(square.net));
+  CHECK(square.net.w.to_vector() == std::vector{5.0F});
+  expect_error(Code::invalid_option, {"reserved"},
+               [&] { fg::save_checkpoint(path, square.step, {.notes = {{"fusegrad.step", "1"}}}); });
+}
