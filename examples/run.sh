@@ -17,7 +17,7 @@ if [[ -z $name || $name == *[./]* || ! -f $root/examples/$name/CMakeLists.txt ]]
 fi
 
 packages=("${library_packages[@]}")
-[[ " $*" == *" --data"* ]] || packages+=(dataset-fashion-mnist)
+if [[ $name =~ ^(fashion_mnist|cnn)$ && " $*" != *" --data"* ]]; then packages+=(dataset-fashion-mnist); fi
 install_packages "${packages[@]}"
 
 folder=${FUSEGRAD_BUILD_DIR:-$root/build-examples}

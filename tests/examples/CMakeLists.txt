@@ -10,6 +10,23 @@ add_test(NAME examples.fashion_mnist_without_data COMMAND fashion_mnist --data n
 set_tests_properties(examples.fashion_mnist_without_data PROPERTIES
   PASS_REGULAR_EXPRESSION "nowhere/train-images-idx3-ubyte.gz\": No such file")
 
+add_test(NAME examples.xor COMMAND xor)
+set_tests_properties(examples.xor PROPERTIES
+  PASS_REGULAR_EXPRESSION "^0 xor 0 = 0\n0 xor 1 = 1\n1 xor 0 = 1\n1 xor 1 = 0\nloss: [0-9.]+e-")
+
+add_test(NAME examples.check_devices COMMAND check_devices dense)
+set_tests_properties(examples.check_devices PROPERTIES
+  PASS_REGULAR_EXPRESSION "dense \\(gpu kernels\\): agrees.*\nall devices agree with the host\n$")
+
+# A made-up table with semicolons, decimal commas, text, and gaps in the weights.
+set(fruit ${CMAKE_CURRENT_SOURCE_DIR}/fruit.csv)
+add_test(NAME examples.tabular COMMAND tabular ${fruit} --target kind --steps 400)
+set_tests_properties(examples.tabular PROPERTIES PASS_REGULAR_EXPRESSION
+  "too rare to learn from in .order.*60 rows, 6 features, 3 classes.*majority vote.*\nvalidation accuracy: (9[0-9]|100)\\.[0-9]%\n$")
+
+add_test(NAME examples.tabular_with_a_gap COMMAND tabular ${fruit} --target weight)
+set_tests_properties(examples.tabular_with_a_gap PROPERTIES PASS_REGULAR_EXPRESSION "line 7 has no .weight")
+
 # A measurement, not a test.
 add_executable(epoch_overhead epoch_overhead.cpp)
 target_link_libraries(epoch_overhead PRIVATE fashion_kernels)

@@ -30,9 +30,10 @@ double milliseconds(const std::invocable auto& work) {
 
 int main() try {
   const fg::Device device = fg::Device::best();
-  fg::Dataset data(device);
-  data.add("image", fg::Array(device, random_bytes(rows * 784, 256), fg::Dims{rows, 784}));
-  data.add("label", fg::Array(device, random_bytes(rows, 10)));
+  const auto images = fg::HostArray::of(random_bytes(rows * 784, 256), {rows, 784});
+  const auto labels = fg::HostArray::of(random_bytes(rows, 10), {rows});
+  const auto resident = fg::Dataset(device).add("image", images).add("label", labels);
+  const auto streamed = fg::Dataset(device, {.device_bytes = 0}).add("image", images).add("label", labels);
   const std::array<fg::Binding, 2> one_batch{{{"image", fg::Array<float>(device, random_bytes(batch * 784, 256))},
                                               {"label", fg::Array<int>(device, random_bytes(batch, 10))}}};
 
@@ -43,20 +44,25 @@ int main() try {
     device.finish();
     return milliseconds([&] { work(model.train); });
   };
+  const auto epoch = [&](const fg::Dataset& data) {
+    return timed(
+        [&](const fg::Executable& step) { fg::fit(step, data, {.batch = batch, .verbosity = fg::Verbosity::silent}); });
+  };
   std::array<double, 7> epochs{};
+  std::array<double, 7> streams{};
   std::array<double, 7> steps{};
   for (std::size_t i = 0; i < epochs.size(); ++i) {
-    epochs[i] = timed(
-        [&](const fg::Executable& step) { fg::fit(step, data, {.batch = batch, .verbosity = fg::Verbosity::silent}); });
+    epochs[i] = epoch(resident);
+    streams[i] = epoch(streamed);
     steps[i] = timed([&](const fg::Executable& step) {
       for (std::int64_t done = 0; done < rows; done += batch) step.run(one_batch);
       device.finish();
     });
   }
-  std::ranges::sort(epochs);
-  std::ranges::sort(steps);
+  for (auto* times : {&epochs, &streams, &steps}) std::ranges::sort(*times);
   std::cout << device.name() << ": an epoch takes " << epochs[3] << " ms and its bare steps " << steps[3]
-            << " ms (medians): " << epochs[3] / steps[3] << " times\n";
+            << " ms (medians): " << epochs[3] / steps[3] << " times\nstreamed from the host it takes " << streams[3]
+            << " ms: " << streams[3] / steps[3] << " times\n";
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

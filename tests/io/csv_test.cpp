@@ -116,6 +116,13 @@ TEST_CASE_FIXTURE(CsvFiles, "what is no table is refused") {
   support::expect_error(fg::ErrorCode::invalid_option, {"decimal"}, [&] { return read("1", {.decimal = ';'}); });
 }
 
+TEST_CASE_FIXTURE(CsvFiles, "a column is numeric if most of what it holds is") {
+  const fg::Table table = fg::read_csv(holding("a,b,c\n1,x,\n\n2,y,NA\noops,3,4\n"), {.header = true});
+  CHECK((table.is_numeric("a") && !table.is_numeric("b") && table.is_numeric("c")));
+  CHECK(table.texts("c") == std::vector<std::string_view>{"", "NA", "4"});
+  CHECK(table.line(1) == 4);
+}
+
 TEST_CASE_FIXTURE(CsvFiles, "labels are numbered in sorted order, or as given") {
   const fg::Table table = read(
       "day,x,kind,grade,gap\n1 May,1,dog,10,\n2 May,2,\xc2\xa0"

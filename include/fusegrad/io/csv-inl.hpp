@@ -125,11 +125,16 @@ FUSEGRAD_FUNC std::vector<std::string> Table::columns_except(const std::vector<s
   return rest;
 }
 
-FUSEGRAD_FUNC bool Table::is_numeric(std::string_view name) const {
+FUSEGRAD_FUNC std::vector<std::string_view> Table::texts(std::string_view name) const {
   const std::size_t column = find(std::vector{std::string(name)}).front();
+  std::vector<std::string_view> fields(lines_.size());
+  for (std::size_t row = 0; row < fields.size(); ++row) fields[row] = field(row, column);
+  return fields;
+}
+
+FUSEGRAD_FUNC bool Table::is_numeric(std::string_view name) const {
   std::int64_t lead = 0;
-  for (std::size_t row = 0; row < lines_.size(); ++row) {
-    const std::string_view text = field(row, column);
+  for (const std::string_view text : texts(name)) {
     if (!detail::csv::is_missing(text)) lead += detail::csv::is_number(text) ? 1 : -1;
   }
   return lead > 0;

@@ -44,7 +44,11 @@ class Table {
   [[nodiscard]] const std::vector<std::string>& columns() const { return columns_; }
   [[nodiscard]] FUSEGRAD_FUNC std::vector<std::string> columns_except(const std::vector<std::string>& names) const;
   [[nodiscard]] std::int64_t rows() const { return std::ssize(lines_); }
+  /// The line of the file on which a row starts, for messages.
+  [[nodiscard]] std::int64_t line(std::int64_t row) const { return lines_.at(static_cast<std::size_t>(row)); }
 
+  /// A column's fields as they are, valid while this lives.
+  [[nodiscard]] FUSEGRAD_FUNC std::vector<std::string_view> texts(std::string_view name) const;
   /// Whether most of a column's fields, but for the missing ones, are numbers. A slip in one does not make it text.
   [[nodiscard]] FUSEGRAD_FUNC bool is_numeric(std::string_view name) const;
 
