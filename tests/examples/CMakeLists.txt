@@ -27,6 +27,24 @@ set_tests_properties(examples.tabular PROPERTIES PASS_REGULAR_EXPRESSION
 add_test(NAME examples.tabular_with_a_gap COMMAND tabular ${fruit} --target weight)
 set_tests_properties(examples.tabular_with_a_gap PROPERTIES PASS_REGULAR_EXPRESSION "line 7 has no .weight")
 
+# learns(EXAMPLE PATTERN ARGUMENT...): a tiny run. Its time goes into building kernels, so PoCL need not optimize them.
+function(learns example pattern)
+  add_test(NAME examples.${example} COMMAND ${example} ${ARGN})
+  set_tests_properties(examples.${example} PROPERTIES PASS_REGULAR_EXPRESSION "^device: .*${pattern}\n$"
+    ENVIRONMENT POCL_EXTRA_BUILD_FLAGS=-cl-opt-disable)
+endfunction()
+
+learns(cnn "test accuracy: [4-9][0-9]\\.[0-9]%" --rows 128 --epochs 2 --batch 8)
+learns(pinn "relative L2 error: [12]?[0-9]\\.[0-9][0-9]%" --points 16384 --epochs 1 --batch 32)
+
+string(REPEAT "fusegrad " 115 text)
+file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/words.txt "${text}")
+learns(gpt "\nfusegrad fusegrad" words.txt --blocks 1 --epochs 1 --batch 1 --prompt f --length 16 --temperature 0.1)
+
+string(REPEAT "!!~~!!a0A" 100 pixels)
+file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/stripes.ppm "P6 20 15 255\n${pixels}")
+learns(image_fit "PSNR: ([3-9][0-9]\\.[0-9]|inf) dB" stripes.ppm --epochs 30 --batch 50)
+
 # A measurement, not a test.
 add_executable(epoch_overhead epoch_overhead.cpp)
 target_link_libraries(epoch_overhead PRIVATE fashion_kernels)
