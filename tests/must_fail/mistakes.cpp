@@ -65,5 +65,11 @@ int main() {
   const auto copy = w;
 #elif defined(UNLISTED_STRUCT)            // BOOST_HANA_ADAPT_STRUCT | Unlisted
   fg::parameters(Outer());
+#elif defined(CONV_CHANNELS)              // weight's channels | 1, 28, 28> | Shape<8, 3, 5, 5>
+  fg::max_pool2d<2>(fg::nn::Conv2d<3, 8, 5>()(fg::reshape<Shape<fg::dyn, 1, 28, 28>>(x)));
+#elif defined(NORM_WIDTH)                 // input's last axes | 784> | Shape<10>
+  fg::relu(fg::nn::LayerNorm<10>()(x));
+#elif defined(ATTENTION_WIDTH)            // [..., length, width] | Shape<256, 10>
+  fg::relu(fg::nn::MultiheadAttention<8, 2>()(w));
 #endif
 }

@@ -7,8 +7,8 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail::untyped {
 
-/// Two passes, of which the second also finds what rounding did to the mean of the first. A constant line is centred
-/// to exactly zero, however large it is.
+/// Two passes, of which the second also finds what rounding did to the mean of the first. Left in, that would pass for
+/// a spread in a line of large and equal values.
 struct Moments {
   Moments(const Lines& lines, const Value& x) {
     const Value rough = ir::stop_gradient(lines.mean(x));

@@ -50,6 +50,20 @@ FUSEGRAD_FUNC std::string summarize(const std::vector<Member>& members) {
                             in_binary_units(bytes));
 }
 
+/// Of state, inputs, outputs and scratch space.
+inline std::int64_t bytes_needed(const plan::Plan& plan, std::int64_t batch) {
+  std::int64_t bytes = 0;
+  for (const auto* ports : {&plan.states, &plan.inputs, &plan.outputs}) {
+    for (const plan::Port& port : *ports) bytes += byte_count(port.type).at(batch);
+  }
+  for (const plan::Scratch& scratch : plan.scratch) {
+    std::int64_t largest = 0;
+    for (const Size tenant : scratch.tenant_bytes) largest = std::max(largest, tenant.at(batch));
+    bytes += largest;
+  }
+  return bytes;
+}
+
 FUSEGRAD_FUNC std::string summarize(const Executable& step, std::int64_t batch) {
   step.prepare(batch);
   std::string text;
@@ -59,7 +73,7 @@ FUSEGRAD_FUNC std::string summarize(const Executable& step, std::int64_t batch) 
     if (const auto* launch = std::get_if<plan::Launch>(&stage)) text += fmt::format("kernel  {}\n", launch->kernel);
   }
   return text + fmt::format("{} kernel{}, and {} on the device for a batch of {}\n", step.launches(),
-                            step.launches() == 1 ? "" : "s", in_binary_units(step.device_bytes()), batch);
+                            step.launches() == 1 ? "" : "s", in_binary_units(bytes_needed(step.plan(), batch)), batch);
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::detail
