@@ -189,6 +189,32 @@ TEST_CASE_FIXTURE(Files, "fit saves as it goes, but never a NaN") {
   expect_bad_file("No such file", [&] { fg::fit(model.step, data, careless); });
 }
 
+TEST_CASE_FIXTURE(Files, "a resumed run keeps its validation scores and its patience, whatever the locale") {
+  const support::CommaLocale locale;
+  const Square bystander;
+  const fg::Dataset data = column_of({8, 8});
+  fg::FitOptions options{.epochs = 3,
+                         .seed = 1234567,
+                         .verbosity = silent,
+                         .validation = fg::Validation{centring(0).score, column_of({6.25F, 6.25F})},
+                         .stop = {.patience = 2},
+                         .checkpoint = fg::checkpoint_file(path, {.also = bystander.step})};
+  CHECK(fg::fit(centring(0.25).step, data, options).ending == fg::Ending::epochs);
+  CHECK(fg::read_safetensors(path).metadata.at("fusegrad.fit.seed") == "1234567");
+
+  bystander.net.w.set({5});
+  options.epochs = 9;
+  const fg::History history = fg::fit(centring(0).step, data, options);
+  CHECK(history.ending == fg::Ending::patience);
+  CHECK(history.series("val_loss") == support::Reals{5.0625, 0.0625, 0.5625, 1.5625});
+  CHECK(bystander.net.w.to_vector() == std::vector{1.0F});
+
+  options.validation.reset();
+  const Centring& model = centring(0);
+  expect_error(Code::invalid_option, {"had 2 validation scores"}, [&] { fg::fit(model.step, data, options); });
+  CHECK(model.centre.item() == 0);
+}
+
 TEST_CASE_FIXTURE(Files, "state of one name is told apart by the order in which it was made") {
   const Square first;
   const Square second;

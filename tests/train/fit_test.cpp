@@ -58,6 +58,14 @@ TEST_CASE("the seed alone decides a run, wherever the data live") {
   CHECK(outcome(2, {}) != first);
 }
 
+TEST_CASE("a callback may make a pass of its own over the same data") {
+  const Centring& model = centring(0);
+  const fg::Dataset data = numbers(1, 5);
+  const auto look = [&](std::int64_t) { expect_close({fg::evaluate(model.score, data, {.batch = 2}).loss()}, {11}); };
+  const fg::FitOptions options{.epochs = 4, .batch = 2, .verbosity = silent, .on_step = look};
+  expect_close(fg::fit(model.step, data, options).series("loss"), {11, 11, 11, 11});
+}
+
 TEST_CASE("predict gives a row for each row of the data") {
   const Centring& model = centring(0);
   model.centre.set({1});

@@ -39,7 +39,7 @@ TEST_CASE_FIXTURE(Files, "a plot is the same in every locale, and text in it sta
 
 TEST_CASE_FIXTURE(Files, "any history can be plotted") {
   for (const support::Reals& losses : std::vector<support::Reals>{
-           {}, {0}, {5, 5}, {-1e308, 1e308}, {1e-320, 1}, {0, 1e-320}, {1, support::not_a_number, support::inf, 2}}) {
+           {}, {0}, {5, 5}, {-1e308, 1e308}, {1e-320, 1}, {0, 1e-320}, {1, std::nan(""), HUGE_VAL, 2}}) {
     fg::History history{{"loss"}, {}};
     for (const double loss : losses) history.epochs.push_back({{{loss}}});
     fg::write_svg(path, history);

@@ -82,7 +82,7 @@ class Trainer {
         progress_(std::cout, options.verbosity == Verbosity::progress ? terminal_width() : 0, options.epochs,
                   data.rows()) {
     if (const std::optional<Validation>& validation = options.validation) {
-      in_validation([&] { validation_.emplace(validation->step, validation->data, options.batch); });
+      validation_ = in_validation([&] { return Pass(validation->step, validation->data, options.batch); });
     }
     if (options.interruptible) interrupt_.emplace();
   }
@@ -122,11 +122,11 @@ class Trainer {
   [[nodiscard]] std::int64_t epoch() const { return std::ssize(run_.history.epochs) + 1; }
 
   template <std::invocable Action>
-  std::invoke_result_t<Action> in_epoch(const Action& action) const {
+  [[nodiscard]] std::invoke_result_t<Action> in_epoch(const Action& action) const {
     return within([&] { return fmt::format("fit: a step of epoch {} failed", epoch()); }, action);
   }
   template <std::invocable Action>
-  std::invoke_result_t<Action> in_validation(const Action& action) const {
+  [[nodiscard]] std::invoke_result_t<Action> in_validation(const Action& action) const {
     return within([&] { return fmt::format("fit: the validation of epoch {} failed", epoch()); }, action);
   }
 

@@ -10,6 +10,7 @@
 #include <fusegrad/train/detail/gather.hpp>
 #include <fusegrad/train/detail/stream.hpp>
 #include <future>
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
@@ -38,9 +39,11 @@ class Batches {
   Batches(const Batches&) = delete;  // a binding views window_
   Batches& operator=(const Batches&) = delete;
 
-  /// Columns are never replaced, so their names stand for them.
+  /// Columns are never replaced, so their names stand for them. A pass that a callback starts within another gets
+  /// batches of its own, or it would overwrite the rows that are staged.
   [[nodiscard]] bool serves(std::span<const plan::Port> inputs, std::int64_t batch) const {
-    return batch == batch_ && std::ranges::equal(inputs, feeds_, [](const plan::Port& input, const Feed& feed) {
+    return walk_.expired() && batch == batch_ &&
+           std::ranges::equal(inputs, feeds_, [](const plan::Port& input, const Feed& feed) {
              return input.name == feed.input.name && input.type == feed.input.type;
            });
   }
@@ -49,6 +52,8 @@ class Batches {
   /// that `key` picks, or else as stored, from the place `first` on, which is where a batch starts.
   template <std::predicate<std::span<const Binding>, std::int64_t> Visit>
   void for_each(std::optional<std::uint64_t> key, std::int64_t first, const Visit& visit) {
+    const auto walk = std::make_shared<Walk>();
+    walk_ = walk;
     const std::int64_t span = slots_ * batch_;
     const auto window_at = [&](std::int64_t place) {
       const std::int64_t start = place / span * span;
@@ -70,6 +75,9 @@ class Batches {
   }
 
  private:
+  /// Lives for as long as `for_each` runs.
+  struct Walk {};
+
   /// Enough to make the launch negligible, and few enough to stay in a large cache.
   static std::int64_t batches_to_stage(std::span<const Feed> feeds, std::int64_t batch) {
     std::int64_t bytes = 1;
@@ -80,8 +88,8 @@ class Batches {
   /// Gives each feed an array on the device to gather from.
   std::span<const GatherColumn> connect(const Device& device) {
     for (const auto& [input, column] : feeds_) {
-      if (column.host && !stream_) stream_.emplace(device);
-      const AnyArray source = column.array ? *column.array : stream_.value().add(column.host, slots_ * batch_);
+      if (column.host && !stream_) stream_ = std::make_unique<Stream>(device);
+      const AnyArray source = column.array ? *column.array : stream_->add(column.host, slots_ * batch_);
       sources_.emplace_back(std::to_string(columns_.size()), source);
       columns_.push_back({source.type(), input.type.element, row_size(source.shape()).factor(),
                           device.alignment() / bytes_of(input.type.element), !column.array});
@@ -102,8 +110,8 @@ class Batches {
   std::vector<Feed> feeds_;
   std::int64_t rows_;
   std::int64_t batch_;
-  std::int64_t slots_;  // batches in one window
-  std::optional<Stream> stream_;
+  std::int64_t slots_;              // batches in one window
+  std::unique_ptr<Stream> stream_;  // null unless a column lives on the host
   std::vector<GatherColumn> columns_;
   std::vector<Binding> sources_;
   Executable gather_;
@@ -111,6 +119,7 @@ class Batches {
   std::vector<AnyArray> staged_;
   std::vector<std::vector<Binding>> whole_;  // for each slot
   std::vector<Binding> partial_;             // for the last batch, if it is smaller
+  std::weak_ptr<Walk> walk_;
 };
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::detail

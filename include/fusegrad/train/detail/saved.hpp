@@ -98,23 +98,28 @@ class SavedState {
       fail(ErrorCode::type_mismatch, fmt::format("{} is {} in the file and {} in the model", to.name,
                                                  to_string(value.type), to_string(to.cell->type)));
     }
-    const auto [place, is_new] = staged_.try_emplace(to.cell, to.name, std::move(value));
-    // NOLINTNEXTLINE(bugprone-use-after-move): try_emplace moves only what it inserts
-    if (is_new || place->second.second == value) return;
-    fail(ErrorCode::bad_binding,
-         fmt::format("{} and {} are tied in the model, and differ in the file", place->second.first, to.name));
+    if (const auto tied = staged_.find(to.cell); tied != staged_.end() && tied->second.value != value) {
+      fail(ErrorCode::bad_binding,
+           fmt::format("{} and {} are tied in the model, and differ in the file", tied->second.name, to.name));
+    }
+    staged_[to.cell] = {to.name, std::move(value)};
   }
   [[nodiscard]] bool is_staged(const NamedCell& state) const { return staged_.contains(state.cell); }
 
   void commit() {
-    for (auto& [cell, named] : staged_)
-      write(*cell, {.kind = Fill::Kind::bytes, .bytes = std::move(named.second.bytes)});
+    for (auto& [cell, staged] : staged_)
+      write(*cell, {.kind = Fill::Kind::bytes, .bytes = std::move(staged.value.bytes)});
   }
 
  private:
+  struct Staged {
+    std::string name;
+    HostArray value;
+  };
+
   std::filesystem::path path_;
   Safetensors contents_;
-  std::map<std::shared_ptr<Cell>, std::pair<std::string, HostArray>> staged_;
+  std::map<std::shared_ptr<Cell>, Staged> staged_;
 };
 
 /// Waits for the present values.
