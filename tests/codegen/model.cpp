@@ -25,6 +25,12 @@ void define_kernels(fg::Kernels& kernels) {
   generator.set_name("generator");
   kernels.add("noise", x + fg::random_uniform<fg::Shape<fg::dyn>>(generator));
 
+  const fg::Input<"x", fg::Shape<fg::dyn>, double> wide;
+  const fg::Parameter<fg::Shape<>, double> centre{0};
+  centre.set_name("centre");
+  kernels.add("centre",
+              fg::minimize(fg::mean(fg::square(wide - centre)), centre, fg::SGD{.lr = 0.25, .momentum = 0.5}));
+
   // Names that are keywords, that collide once they are identifiers, or that try to leave their literal.
   const fg::NamedInput<fg::Shape<>> keyword("class");
   const fg::NamedInput<fg::Shape<>> spaced("a b");

@@ -99,6 +99,20 @@ TEST_CASE_FIXTURE(support::Files, "a stub saves and loads its model's weights, a
   CHECK(key(other) == key(model));
 }
 
+TEST_CASE_FIXTURE(support::Files, "a stub trains in double, and another object resumes its run") {
+  const fg::Device device = fg::Device::best();
+  constexpr double x = 1 + 0x1p-40;
+  const auto data = fg::Dataset(device).add("x", fg::HostArray::of(std::vector{x, x}, {2}));
+  for (const auto& [steps, centre] :
+       {std::pair(1, x / 2), {2, x}}) {  // without its momentum, step 2 would end at 0.75 x
+    const SampleKernels model(device);
+    const auto checkpoint = fg::checkpoint_file(path);
+    fg::fit(model.centre, data,
+            {.batch = 1, .verbosity = fg::Verbosity::silent, .stop = {.steps = steps}, .checkpoint = checkpoint});
+    CHECK(model.state<double>("centre").to_vector() == std::vector{centre});
+  }
+}
+
 TEST_CASE("odd names stay text") {
   const SampleKernels model(fg::Device::best());
   CHECK(std::get<0>(model.state_2({.a_b = {2.0F}, .a_b_2 = {3.0F}, .class_ = {1.0F}})).item() == 1321);
