@@ -11,7 +11,7 @@ namespace {
 namespace nn = fg::nn;
 
 constexpr int levels = 8;
-constexpr double coarsest = 8;
+constexpr int coarsest = 8;
 using Grid = nn::HashGrid<levels, 1 << 15, 2>;
 using Field =
     nn::Sequential<Grid, nn::Linear<2 * levels, 64>, nn::ReLU, nn::Linear<64, 64>, nn::ReLU, nn::Linear<64, 3>>;
@@ -52,7 +52,7 @@ int main(int argc, char** argv) try {
   const fg::Dataset pixels = pixels_of(device, picture);
 
   Field field;
-  const double finest = std::max<double>(std::max(picture.width, picture.height), coarsest);
+  const double finest = std::max({picture.width, picture.height, coarsest});
   field.at<0>().options = {.resolution = coarsest, .growth = std::pow(finest / coarsest, 1.0 / (levels - 1))};
 
   const fg::Input<"place", fg::Shape<fg::dyn, 2>> place;

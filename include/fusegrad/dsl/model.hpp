@@ -80,6 +80,7 @@ void collect(const M& model, const std::string& path, std::vector<Member>& membe
     members.push_back({path, model.variable(), decltype(detail::is_trained(model))::value, std::same_as<M, Generator>});
   } else if constexpr (WalkableStruct<M>) {
     boost::hana::unpack(boost::hana::accessors<M>(), [&](const auto&... member) {
+      // NOLINTNEXTLINE(readability-redundant-string-cstr): most names are Hana's strings
       (collect(boost::hana::second(member)(model), child_path(path, boost::hana::first(member).c_str()), members), ...);
     });
   } else if constexpr (std::ranges::range<M> && may_hold_state<M>()) {

@@ -48,7 +48,7 @@ struct HashGrid {
 /// For each coordinate c, and each k below `octaves`: sin(2^k pi c), then cos(2^k pi c).
 template <int octaves, Expression X>
 auto frequency_encoding(const X& x) {
-  using Times = detail::At<-1, 2 * octaves, 1>;
+  using Times = detail::At<-1, std::int64_t{2} * octaves, 1>;
   static_assert(octaves >= 1 && octaves <= detail::most_octaves, "frequency_encoding: there are 1 to 30 octaves");
   static_assert(detail::fits<detail::rule::Scale, ShapeOf<X>, Times>,
                 "frequency_encoding: the last axis must have a size that is a number");

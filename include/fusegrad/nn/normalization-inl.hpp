@@ -80,7 +80,7 @@ inline Value tracking(Value y, const Statistics& running, const Moments& moments
   };
   y = ir::track({running.mean, blend}, y, moments.mean);
   y = ir::track({running.variance, blend}, y, unbiased);
-  return running.count ? ir::track({running.count, std::plus<Value>()}, y, one) : y;
+  return running.count ? ir::track({running.count, std::plus()}, y, one) : y;
 }
 
 FUSEGRAD_FUNC Value batch_norm(const Value& x, const Statistics& running, const Affine& affine,
