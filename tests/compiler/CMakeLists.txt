@@ -2,7 +2,7 @@
 find_program(OCLGRIND oclgrind)
 if(OCLGRIND)
   add_test(NAME compiler.simulated COMMAND ${OCLGRIND} --data-races $<TARGET_FILE:compiler_test>
-    "--test-case=every read*,work before*,products are right in every layout*")
+    "--test-case=every read*,work before*,products are right in every layout*,a narrow network*,a few rows*")
   set_tests_properties(compiler.simulated PROPERTIES
     FAIL_REGULAR_EXPRESSION "data race|Invalid (read|write)|divergence| 0 passed" ENVIRONMENT_MODIFICATION
     "FUSEGRAD_DEVICE=unset:;FUSEGRAD_TARGET=unset:")

@@ -30,16 +30,17 @@ ir::Graph training_step() {
 
 }  // namespace
 
-TEST_CASE("three layers train in seven launches, with no gradient of a weight in memory") {
-  for (const fg::Target& target : all_targets) {
+TEST_CASE("three layers train in three launches on a GPU, with no gradient of a weight in memory") {
+  for (const fg::Target& target : std::span(all_targets).subspan(1)) {
     const fg::plan::Plan plan = plan_of(training_step(), target);
-    CHECK(plan.stages.size() == 7);
+    CHECK(plan.stages.size() == 3);
     for (const fg::plan::Scratch& buffer : plan.scratch) {
       for (const fg::Size bytes : buffer.tenant_bytes) CHECK((!bytes.is_fixed() || bytes.factor() == 4));
     }
     CHECK(plan.source.find("void hidden_matmul_add_relu") != std::string::npos);
     CHECK(plan.source.find("restrict state_hidden_weight") != std::string::npos);
   }
+  CHECK(plan_of(training_step(), all_targets[0]).stages.size() == 5);
   CHECK(plan_of(training_step(), {}, {.fuse = false}).stages.size() > 100);
 }
 
@@ -62,10 +63,10 @@ TEST_CASE("a softmax and its gradient are one launch without scratch") {
   CHECK(plan.scratch.empty());
 }
 
-TEST_CASE("a chain of products takes turns in two buffers") {
+TEST_CASE("a chain of large products takes turns in two buffers") {
   Case test;
-  Value x = test.input({batch, 64});
-  for (int layer = 0; layer < 10; ++layer) x = relu(ir::matmul(x, test.input({64, 64})));
+  Value x = test.input({batch, 512});
+  for (int layer = 0; layer < 10; ++layer) x = relu(ir::matmul(x, test.input({512, 512})));
   test.output(x);
   const fg::plan::Plan plan = plan_of(test.graph);
   CHECK(plan.stages.size() == 10);

@@ -113,3 +113,17 @@ TEST_CASE("every read in a step sees the old state") {
     }
   }
 }
+
+TEST_CASE("rows that several passes read are right at every length, held in registers or not") {
+  Case c;
+  for (const std::int64_t length : {7, 1000, 8200, 50257, 70001}) {
+    const Value x = c.input({batch, length});
+    const Value centred = x - max(x, {1});
+    c.output(centred * sum(centred, {1}));
+  }
+  for (const fg::CompileOptions& options : targets()) {
+    fg::CompileOptions many_rows = options;
+    many_rows.batch = 4096;
+    c.check(many_rows, {3});
+  }
+}

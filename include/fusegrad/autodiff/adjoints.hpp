@@ -87,11 +87,12 @@ class Adjoint {
 
   void operator()(const op::Gather& gather) const {
     give(0, [&] {
-      return ir::scatter(ir::Reduction::sum, operand(1), seed_, gather.axis, operand(0)->shape()[gather.axis]);
+      return ir::scatter(ir::Reduction::sum, operand(1), seed_, gather.axis, operand(0)->shape()[gather.axis],
+                         gather.grain);
     });
   }
   void operator()(const op::Scatter& scatter) const {
-    give(1, [&] { return ir::gather(seed_, operand(0), scatter.axis); });
+    give(1, [&] { return ir::gather(seed_, operand(0), scatter.axis, scatter.grain); });
   }
 
   void operator()(const op::Custom& custom) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <fusegrad/autodiff/adjoints.hpp>
 #include <fusegrad/autodiff/reverse.hpp>
 #include <unordered_map>
@@ -7,18 +8,41 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::autodiff {
 
-FUSEGRAD_FUNC std::vector<ir::Value> pull_back(std::span<const Seed> seeds, std::span<const ir::Value> variables) {
+namespace rules {
+
+/// For each node that has an earlier twin, the first of them.
+inline std::unordered_map<const ir::Node*, const ir::Node*> first_twins(std::span<const Value> order) {
+  std::unordered_map<const ir::Node*, const ir::Node*> twins;
+  std::unordered_map<std::string, const ir::Node*> known;
+  for (const Value& value : order) {
+    if (value->is<op::Input, op::State, op::Custom, op::Track>()) continue;
+    std::string key = ir::key_of(value->operation) + to_string(value->type);
+    for (const Value& operand : value->operands) {
+      key += fmt::format(" {}", fmt::ptr(twins.contains(operand.get()) ? twins[operand.get()] : operand.get()));
+    }
+    if (const auto [first, fresh] = known.try_emplace(key, value.get()); !fresh) twins[value.get()] = first->second;
+  }
+  return twins;
+}
+
+}  // namespace rules
+
+FUSEGRAD_FUNC std::vector<ir::Value> pull_back(std::span<const Seed> seeds, std::span<const ir::Value> variables,
+                                               Twins twins) {
+  std::vector<ir::Value> outputs(seeds.size());
+  std::ranges::transform(seeds, outputs.begin(), &Seed::node);
+  const std::vector<ir::Value> order = ir::topological_order(outputs);
+  const auto firsts = rules::first_twins(twins == Twins::merged ? order : std::span<const ir::Value>());
+
   std::unordered_map<const ir::Node*, ir::Value> adjoints;
   const auto add = [&](const ir::Value& node, const ir::Value& gradient) {
     rules::require_fit("gradient", gradient, node);
-    ir::Value& total = adjoints[node.get()];
+    ir::Value& total = adjoints[firsts.contains(node.get()) ? firsts.at(node.get()) : node.get()];
     total = total ? total + gradient : gradient;
   };
-  std::vector<ir::Value> outputs;
   for (const auto& [output, seed] : seeds) {
     rules::require_real(output);
     add(output, seed);
-    outputs.push_back(output);
   }
 
   std::unordered_set<const ir::Node*> varying;
@@ -30,7 +54,7 @@ FUSEGRAD_FUNC std::vector<ir::Value> pull_back(std::span<const Seed> seeds, std:
     return varying.contains(value->operands[operand].get()) && rules::flows(*value, operand);
   };
   std::vector<ir::Value> on_the_way;
-  for (const ir::Value& value : ir::topological_order(outputs)) {
+  for (const ir::Value& value : order) {
     bool leads = false;
     for (std::size_t i = 0; i < value->operands.size(); ++i) leads = leads || leads_to_variable(value, i);
     if (leads) varying.insert(on_the_way.emplace_back(value).get());
@@ -50,12 +74,13 @@ FUSEGRAD_FUNC std::vector<ir::Value> pull_back(std::span<const Seed> seeds, std:
   return found;
 }
 
-FUSEGRAD_FUNC std::vector<ir::Value> gradients(const ir::Value& loss, std::span<const ir::Value> variables) {
+FUSEGRAD_FUNC std::vector<ir::Value> gradients(const ir::Value& loss, std::span<const ir::Value> variables,
+                                               Twins twins) {
   if (loss->rank() != 0) {
     throw Error(ErrorCode::shape_mismatch, "grad: the loss must be a scalar, not " + to_string(loss->type));
   }
   const Seed one{loss, ir::constant_like(loss, 1)};
-  return pull_back(std::span(&one, 1), variables);
+  return pull_back(std::span(&one, 1), variables, twins);
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::autodiff

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <fusegrad/compiler/rewrite.hpp>
 #include <ranges>
+#include <set>
 #include <span>
 #include <unordered_set>
 
@@ -19,12 +20,25 @@ inline bool widens_leaf(const ir::Node& node) {
          bytes_of(node.operands[0]->element()) < bytes_of(node.element());
 }
 
+/// The positions of gathers and scatters, the terms of scatters, and the elementwise work that leads to those.
+inline Anchors find_addressing(std::span<const ir::Value> order) {
+  Anchors found;
+  for (const ir::Value& value : std::views::reverse(order)) {
+    if (value->is<ir::op::Gather>()) found.insert(value->operands[1].get());
+    const bool leads = found.contains(value.get()) && !is_sum(*value) && !value->is<ir::op::Gather>();
+    if (!leads && !value->is<ir::op::Scatter>()) continue;
+    for (const ir::Value& operand : value->operands) found.insert(operand.get());
+  }
+  return found;
+}
+
 /// The nodes that cost less to compute again than to load, with their counts of operations: cheap functions of scalars,
 /// positions and stretched tensors. Nothing inexact is among them, so a value is the same wherever it is used.
 inline NodeMap<int> find_light(std::span<const ir::Value> order) {
-  constexpr int most_operations = 8;
+  const Anchors addressing = find_addressing(order);
   NodeMap<int> light;
   for (const ir::Value& value : order) {
+    const int most_operations = addressing.contains(value.get()) ? 128 : 8;  // scattered accesses leave time to spare
     const auto* map = value->as<ir::op::Map>();
     const bool cheap = map != nullptr ? map->function->cheap : value->is<ir::op::Select, ir::op::Cast>();
     if (value->is<ir::op::Constant, ir::op::Iota, ir::op::SizeOf, ir::op::Broadcast>() ||
@@ -59,45 +73,52 @@ inline void anchor_shared(std::span<const ir::Value> order, Anchors& anchors) {
   }
 }
 
-/// Bounds each anchor's expression: its loads must fit a kernel's arguments, its depth the stack, and its indices,
-/// which can grow manyfold with each reshape, a line.
-inline void anchor_large(std::span<const ir::Value> order, std::int64_t most_nodes, Anchors& anchors) {
+/// Bounds each anchor's expression: its tensors must fit a kernel's arguments, its operations a kernel and the stack,
+/// and its indices, which can grow manyfold with each reshape, a line.
+inline void anchor_large(std::span<const ir::Value> order, std::size_t most_tensors, Anchors& anchors) {
   constexpr int most_reshapes = 4;
+  constexpr std::int64_t most_operations = 256;
   struct Weight {
-    std::int64_t nodes = 1;
+    std::set<const ir::Node*> tensors{};
+    std::int64_t operations = 0;
     int reshapes = 0;
   };
   NodeMap<Weight> weights;
-  const auto weight_of = [&](const ir::Value& x) { return anchors.contains(x.get()) ? Weight{} : weights[x.get()]; };
+  const auto weight_of = [&](const ir::Value& x) {
+    return anchors.contains(x.get()) || is_given(*x) ? Weight{{x.get()}} : weights[x.get()];
+  };
   for (const ir::Value& value : order) {
     std::vector<ir::Value> operands = value->operands;
-    std::ranges::sort(operands, {}, [&](const ir::Value& x) { return weight_of(x).nodes; });
+    std::ranges::sort(operands, {}, [&](const ir::Value& x) { return weight_of(x).operations; });
     // Windows are cut from their operand rather than after the reshape that follows, which would store them unfolded.
     const int reshapes = overlaps(*value) ? most_reshapes - 1 : most_reshapes;
-    Weight weight;
+    Weight weight{.operations = operands.empty() || value->is<ir::op::Broadcast, ir::op::Reshape>() ? 0 : 1};
     for (const ir::Value& operand : operands) {
-      const Weight own = weight_of(operand);
-      if ((own.nodes > 1 && weight.nodes + own.nodes > most_nodes) || own.reshapes >= reshapes) {
-        anchors.insert(operand.get());
-      }
-      weight = {weight.nodes + weight_of(operand).nodes, std::max(weight.reshapes, weight_of(operand).reshapes)};
+      Weight own = weight_of(operand);
+      own.tensors.insert(weight.tensors.begin(), weight.tensors.end());
+      const bool heavy = own.tensors.size() > most_tensors || weight.operations + own.operations > most_operations;
+      if ((own.operations > 0 && heavy) || own.reshapes >= reshapes) anchors.insert(operand.get());
+      own = weight_of(operand);
+      weight.tensors.merge(own.tensors);
+      weight.operations += own.operations;
+      weight.reshapes = std::max(weight.reshapes, own.reshapes);
     }
     weight.reshapes += value->is<ir::op::Reshape>() ? 1 : 0;
-    weights[value.get()] = weight;
+    weights[value.get()] = std::move(weight);
   }
 }
 
 }  // namespace anchoring
 
 /// `order` is topological, and `anchors` holds the nodes that the step must deliver.
-inline Anchors choose_anchors(std::span<const ir::Value> order, Anchors anchors, std::int64_t most_nodes, bool fuse) {
+inline Anchors choose_anchors(std::span<const ir::Value> order, Anchors anchors, std::int64_t most_tensors, bool fuse) {
   for (const ir::Value& value : order) {
     const bool computes = !value->operands.empty() && !is_view(*value);
     if (is_sum(*value) || (computes && !fuse)) anchors.insert(value.get());
     if (value->is<ir::op::Scatter>()) anchors.insert({value.get(), value->operands[2].get()});
   }
   anchoring::anchor_shared(order, anchors);
-  anchoring::anchor_large(order, most_nodes, anchors);
+  anchoring::anchor_large(order, static_cast<std::size_t>(most_tensors), anchors);
   return anchors;
 }
 

@@ -7,6 +7,7 @@
 #include <fusegrad/ir/arithmetic.hpp>
 #include <fusegrad/ir/build.hpp>
 #include <limits>
+#include <numeric>
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 namespace expansion {
@@ -70,9 +71,27 @@ inline Value scatter_reals(const Value& indices, const Value& x, std::size_t axi
   return ir::select(is_finite(largest), shifted(total, ir::cast(largest, real) - bits), verdict);
 }
 
-/// Atomics take integers of 32 bits or more.
-inline Value scatter(const ir::op::Scatter& op, const Value& indices, const Value& x, Size size) {
-  if (is_real(x->element())) return scatter_reals(indices, x, op.axis, size);
+/// The same with one scale for many destinations, which saves two of the three visits to scattered places.
+inline Value scatter_coarsely(const Value& indices, const Value& x, std::size_t axis, Size size) {
+  const auto r = [](double value) { return number(value, ElementType::float32); };
+  std::vector<std::size_t> inner(x->rank() - axis);
+  std::iota(inner.begin(), inner.end(), axis);
+  const Value largest = ir::reduce(ir::Reduction::max, ir::map(ir::Arithmetic::maximum, {x, -x}), inner);
+  const Value bits = r(60) - exponent_of(ir::size_of(x->shape()[axis], ElementType::float32) + r(1));
+  const Value power = ir::map(ir::Arithmetic::minimum, {bits - exponent_of(largest), r(126)});
+  const Value terms = ir::cast(x * shifted(r(1), power), ElementType::int64);
+  const Value sums = ir::cast(ir::scatter(ir::Reduction::sum, indices, terms, axis, size), ElementType::float32);
+  return sums * (shifted(r(1), -power) + (largest - largest));  // NOLINT(*-redundant-*): NaN unless it is finite
+}
+
+/// Atomics take integers of 32 bits or more. A machine that needs none adds floats up as doubles.
+inline Value scatter(const ir::op::Scatter& op, const Value& indices, const Value& x, Size size, bool in_order) {
+  if (is_real(x->element())) {
+    if (in_order && x->element() == ElementType::float32)
+      return ir::cast(ir::scatter(op.kind, indices, ir::cast(x, ElementType::float64), op.axis, size), x->element());
+    const bool coarse = op.grain == ir::Grain::coarse && x->element() == ElementType::float32;
+    return (coarse ? scatter_coarsely : scatter_reals)(indices, x, op.axis, size);
+  }
   const Value terms = bytes_of(x->element()) < 4 ? ir::cast(x, ElementType::int32) : x;
   return ir::cast(ir::scatter(op.kind, indices, terms, op.axis, size), x->element());
 }
@@ -113,10 +132,11 @@ inline Value median(const Value& source, const Domain& domain) {
 
 }  // namespace expansion
 
-inline ir::Graph expand(const ir::Graph& graph) {
-  return rewrite(graph, [](const ir::Value& old, std::vector<ir::Value> operands) {
+inline ir::Graph expand(const ir::Graph& graph, const Machine& machine) {
+  return rewrite(graph, [&](const ir::Value& old, std::vector<ir::Value> operands) {
     if (const auto* scatter = old->as<ir::op::Scatter>()) {
-      return expansion::scatter(*scatter, operands[0], operands[1], old->shape()[scatter->axis]);
+      return expansion::scatter(*scatter, operands[0], operands[1], old->shape()[scatter->axis],
+                                machine.scatters_in_order());
     }
     if (const auto* reduce = old->as<ir::op::Reduce>(); reduce != nullptr && reduce->kind == ir::Reduction::median) {
       return ir::reshape(expansion::median(operands[0], domain_of(*old)), old->shape());

@@ -3,10 +3,18 @@
 // where they hold them. Those share a level, so none depends on another, and merging them cannot make a cycle.
 #pragma once
 
+#include <fusegrad/compiler/kernel.hpp>
 #include <fusegrad/compiler/translate.hpp>
+#include <limits>
 #include <set>
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
+
+struct Settings {
+  std::int64_t batch = 1;         ///< To tune for.
+  std::int64_t most_buffers = 0;  ///< Among one kernel's arguments.
+  bool fuse = true;
+};
 
 struct Group {
   Domain domain;
@@ -14,32 +22,57 @@ struct Group {
   std::set<Tensor> reads{};                ///< Members too.
   std::vector<ir::Update> updates{};       ///< Those that it writes straight into the state.
   int level = 0;
+  std::string_view cut{};            ///< Why it has not joined the latest groups that it reads from.
+  bool closed = false;               ///< It neither joins nor is joined.
+  std::optional<Kernel> resident{};  ///< A resident region comes with its kernel.
 };
 
 class Fuser {
  public:
-  Fuser(const Anchors& anchors, std::int64_t most_buffers, bool fuse)
-      : anchors_(&anchors), most_buffers_(most_buffers), fuse_(fuse) {}
+  Fuser(const Anchors& anchors, const Machine& machine, const Settings& settings, std::span<const ir::Value> nodes)
+      : anchors_(&anchors), settings_(settings), in_order_(machine.scatters_in_order()) {
+    for (const ir::Value& value : nodes) largest_ = std::max(largest_, value->count().at(settings.batch));
+  }
 
   void add(const ir::Node& anchor) {
     Group group{.domain = domain_of(anchor), .members = {&anchor}};
+    if (const auto* scatter = anchor.as<ir::op::Scatter>(); scatter != nullptr && in_order_) {
+      const std::span shape(visited_shape(anchor));
+      group.domain = {.schedule = Schedule::row,
+                      .rows = element_count(shape.first(scatter->axis)),
+                      .depth = element_count(shape.subspan(scatter->axis))};
+      group.closed = true;
+    }
+    if (is_slight(group.domain)) group.level = std::numeric_limits<int>::min();
     for (const tile::Load& load : loads_of(anchor, group.domain, *anchors_)) group.reads.insert(load.tensor);
 
-    std::set<std::size_t> latest;
-    for (const Tensor source : group.reads) {
-      const auto producer = group_of_.find(source);
-      if (producer == group_of_.end()) continue;
-      const int level = groups_[producer->second].level + 1;
-      if (level > group.level) latest.clear();
-      if (level >= group.level) latest.insert(producer->second);
-      group.level = std::max(group.level, level);
+    const std::set<std::size_t> latest = follow_producers(group);
+    if (!latest.empty()) {
+      Group all = merged(group, latest);
+      group.cut = objection(group, latest, all);
+      if (group.cut.empty()) {
+        group = std::move(all);
+        for (const std::size_t old : latest) groups_[old] = {};
+      }
     }
-    if (std::optional<Group> joined = join(group, latest)) {
-      group = std::move(*joined);
-      for (const std::size_t old : latest) groups_[old] = {};
+    enter(std::move(group));
+  }
+
+  /// All that the kernel reads must have been added.
+  void add(Kernel resident) {
+    Group group{.domain = {.schedule = Schedule::stage, .rows = resident.tasks[0].domain.rows}, .closed = true};
+    std::ranges::copy_if(resident.tensors, std::back_inserter(group.members),
+                         [&](Tensor tensor) { return resident.writes(tensor); });
+    for (const Task& stage : resident.tasks) {
+      for (const Instruction& value : stage.values) {
+        if (const auto* load = value.as<tile::Load>()) group.reads.insert(load->tensor);
+        if (const auto* apply = value.as<tile::Apply>()) group.reads.insert(apply->tensor);
+      }
     }
-    for (const ir::Node* member : group.members) group_of_[member] = groups_.size();
-    groups_.push_back(std::move(group));
+    group.resident = std::move(resident);
+    if (!follow_producers(group).empty())
+      group.cut = "it needs large products, or sums over the whole batch, to be finished";
+    enter(std::move(group));
   }
 
   [[nodiscard]] std::vector<Group> groups() && {
@@ -51,9 +84,34 @@ class Fuser {
   /// A later pass over a row computes again what it needs of the earlier ones.
   static constexpr std::int64_t most_reductions = 12;
 
-  [[nodiscard]] std::optional<Group> join(const Group& newcomer, const std::set<std::size_t>& producers) const {
-    if (!fuse_ || producers.empty() || newcomer.domain.schedule == Schedule::contraction) return std::nullopt;
-    const ir::Node& anchor = *newcomer.members[0];
+  /// Slight work that depends on no other is counted as done long before the rest. Otherwise a sum over labels, say,
+  /// could put the backward pass over a row into a later level than its forward pass.
+  [[nodiscard]] bool is_slight(const Domain& domain) const {
+    constexpr double ratio = 64;
+    const auto results = static_cast<double>((domain.results() / domain.parts).at(settings_.batch));
+    return ratio * results * static_cast<double>(domain.depth.at(settings_.batch)) <= static_cast<double>(largest_);
+  }
+
+  /// Sets the group's level, and returns the groups just before it.
+  std::set<std::size_t> follow_producers(Group& group) const {
+    std::set<std::size_t> latest;
+    for (const Tensor source : group.reads) {
+      const auto producer = group_of_.find(source);
+      if (producer == group_of_.end()) continue;
+      const int level = groups_[producer->second].level + 1;
+      if (level > group.level) latest.clear();
+      if (level >= group.level) latest.insert(producer->second);
+      group.level = std::max(group.level, level);
+    }
+    return latest;
+  }
+
+  void enter(Group group) {
+    for (const ir::Node* member : group.members) group_of_[member] = groups_.size();
+    groups_.push_back(std::move(group));
+  }
+
+  [[nodiscard]] Group merged(const Group& newcomer, const std::set<std::size_t>& producers) const {
     Group all{.domain = newcomer.domain, .reads = newcomer.reads, .level = newcomer.level - 1};
     for (const std::size_t index : producers) {
       const Group& producer = groups_[index];
@@ -62,40 +120,48 @@ class Fuser {
       }
       all.members.insert(all.members.end(), producer.members.begin(), producer.members.end());
       all.reads.insert(producer.reads.begin(), producer.reads.end());
+      if (!producer.cut.empty()) all.cut = producer.cut;
     }
-    all.members.push_back(&anchor);
-
-    const auto fits = [&](const ir::Node* member) { return place_of(*member, all.domain).has_value(); };
-    if (!is_small_enough(all) || !std::ranges::all_of(all.members, fits)) return std::nullopt;
-    for (const tile::Load& load : loads_of(anchor, all.domain, *anchors_)) {
-      const bool inside = std::ranges::find(all.members, load.tensor) != all.members.end();
-      if (inside && (load.tensor->is<ir::op::Scatter>() || load.index != place_of(*load.tensor, all.domain)))
-        return std::nullopt;
-    }
+    all.members.push_back(newcomer.members[0]);
     return all;
+  }
+
+  /// What keeps the newcomer and its producers from being `all`, if anything.
+  [[nodiscard]] std::string_view objection(const Group& newcomer, const std::set<std::size_t>& producers,
+                                           const Group& all) const {
+    constexpr std::string_view scatter = "a scatter starts and ends with a whole tensor";
+    if (!settings_.fuse) return "fusion is switched off";
+    for (const std::size_t index : producers) {
+      if (groups_[index].resident) return "it needs results from all the work-groups of a resident kernel";
+      if (groups_[index].closed) return scatter;
+    }
+    if (newcomer.closed) return scatter;
+    if (newcomer.domain.schedule == Schedule::contraction)
+      return "a product this large reads each element of its factors many times";
+    if (!is_small_enough(all)) return "one kernel would have too many buffers or sums";
+    const auto fits = [&](const ir::Node* member) { return place_of(*member, all.domain).has_value(); };
+    if (!std::ranges::all_of(all.members, fits)) return "it is laid over other positions than the work before it";
+    for (const tile::Load& load : loads_of(*newcomer.members[0], all.domain, *anchors_)) {
+      if (std::ranges::find(all.members, load.tensor) == all.members.end()) continue;
+      if (load.tensor->is<ir::op::Scatter>()) return scatter;
+      if (load.index != place_of(*load.tensor, all.domain)) return "it reads elements that other work-items compute";
+    }
+    return {};
   }
 
   [[nodiscard]] bool is_small_enough(const Group& group) const {
     const auto sums = std::ranges::count_if(group.members, [](const ir::Node* member) { return is_sum(*member); });
     // A member may be stored twice: as a state's next value, and for other tasks.
     return sums <= (group.domain.schedule == Schedule::row ? most_reductions : 1) &&
-           std::ssize(group.reads) + (2 * std::ssize(group.members)) <= most_buffers_;
+           std::ssize(group.reads) + (2 * std::ssize(group.members)) <= settings_.most_buffers;
   }
 
   const Anchors* anchors_;
-  std::int64_t most_buffers_;
-  bool fuse_;
+  Settings settings_;
+  bool in_order_;
+  std::int64_t largest_ = 0;  ///< The elements of a node.
   std::vector<Group> groups_;
   NodeMap<std::size_t> group_of_;
 };
-
-inline std::vector<Group> fuse(std::span<const ir::Value> order, const Anchors& anchors, std::int64_t most_buffers,
-                               bool enabled) {
-  Fuser fuser(anchors, most_buffers, enabled);
-  for (const ir::Value& value : order) {
-    if (anchors.contains(value.get())) fuser.add(*value);
-  }
-  return std::move(fuser).groups();
-}
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::compiler

@@ -80,6 +80,8 @@ struct Atom {
 struct Run {
   Axis axis = Axis::column;
   std::int64_t width = 1;
+  /// Such a run may hang over the end of its axis. Its lanes there repeat the position in the variable `last_row`.
+  bool ragged = false;
 };
 
 /// What an index does over a run.
@@ -89,8 +91,7 @@ inline Stride stride_of(const Atom& atom, Run run);
 
 /// One position of a run. The axis's variable stands for the first.
 struct Lane {
-  Axis axis = Axis::row;
-  std::int64_t width = 1;
+  Run run{};
   std::int64_t number = 0;
 };
 
@@ -111,7 +112,8 @@ inline std::string to_code(const Atom& atom, Lane lane) {
   const bool shifts = atom.size.is_fixed() && std::has_single_bit(divisor);
   switch (atom.kind) {
     case Atom::Kind::axis:
-      if (lane.axis != atom.axis || lane.number == 0) return std::string(name_of(atom.axis));
+      if (lane.run.axis != atom.axis || lane.number == 0) return std::string(name_of(atom.axis));
+      if (lane.run.ragged) return fmt::format("least({0} + {1}, last_{0})", name_of(atom.axis), lane.number);
       return fmt::format("({} + {})", name_of(atom.axis), lane.number);
     case Atom::Kind::one: return "1";
     case Atom::Kind::quotient:
@@ -122,7 +124,7 @@ inline std::string to_code(const Atom& atom, Lane lane) {
                     : fmt::format("({} % {})", operand, to_code(atom.size));
     case Atom::Kind::mirror: return fmt::format("({} - 1 - {})", to_code(atom.size), operand);
     case Atom::Kind::data:
-      return lane.number == 0 || stride_of(atom, {lane.axis, lane.width}) == Stride::uniform
+      return lane.number == 0 || stride_of(atom, lane.run) == Stride::uniform
                  ? fmt::format("at{}", atom.start)
                  : fmt::format("at{}_{}", atom.start, lane.number);
     case Atom::Kind::clamp: break;
@@ -332,7 +334,9 @@ inline bool is_aligned(const Index& index, Run run) {
 inline Stride stride_of(const Index& index, Run run);
 
 inline Stride stride_of(const Atom& atom, Run run) {
-  if (atom.kind == Atom::Kind::axis) return atom.axis == run.axis ? Stride::contiguous : Stride::uniform;
+  if (atom.kind == Atom::Kind::axis) {
+    return atom.axis != run.axis ? Stride::uniform : run.ragged ? Stride::scattered : Stride::contiguous;
+  }
   for (const Index& source : atom.sources) {
     if (stride_of(source, run) != Stride::uniform) return Stride::scattered;
   }

@@ -20,13 +20,13 @@ enum class Schedule : std::uint8_t {
   row,          ///< Reductions of [rows, depth, columns] along the depth, with the work before and after them.
   scan,         ///< Running sums of [rows, depth, columns] along the depth, likewise.
   contraction,  ///< Products of [slices, rows, depth] and [slices, depth, columns], with the work after them.
+  stage,        ///< In a resident kernel: products, reductions and elementwise work of one width, for a tile of rows.
+  outer,        ///< In a resident kernel: a product of [rows, depth] and [depth, columns] whose depth is the batch.
 };
 
 constexpr std::string_view name_of(Schedule schedule) {
-  return schedule == Schedule::map    ? "map"
-         : schedule == Schedule::row  ? "row"
-         : schedule == Schedule::scan ? "scan"
-                                      : "contraction";
+  constexpr std::array<std::string_view, 6> names{"map", "row", "scan", "contraction", "stage", "outer"};
+  return names.at(static_cast<std::size_t>(schedule));
 }
 
 /// The positions that a task visits.
@@ -98,7 +98,29 @@ struct Tiling {
   Block tile{};             ///< A work-group's rows and columns, and the depth that it takes in one step.
   Block workers{};          ///< How its work-items, or teams of them, share that out.
   std::int64_t vector = 1;  ///< The neighbouring elements that one of them handles at once.
+  std::int64_t held = 0;    ///< The steps along the depth for which it keeps in registers what several passes read.
 };
+
+/// What matters about a task, beside its domain, for tiling it.
+struct Habits {
+  ElementType element = ElementType::float32;  ///< Of its sums.
+  std::int64_t reread = 0;                     ///< The bytes at each position that more than one pass loads.
+  bool scatters = false;
+};
+
+/// On what terms a target keeps the rows of a batch on chip.
+struct Residency {
+  std::int64_t largest_weights = 0;  ///< Elements in one matrix. Larger ones are better off in a contraction.
+  /// The work-groups that share out the rows. With 1, each tile has its own instead, and sums along the rows stay out.
+  std::int64_t parts = 1;
+  std::int64_t most_sums = 0;  ///< Elements of gradients that a work-group can hold.
+  bool rounds = false;         ///< Whether products take their operands at a lower precision.
+
+  [[nodiscard]] bool keeps_sums() const { return parts > 1; }
+};
+
+struct Floor;
+struct Kernel;
 
 class Machine {
  public:
@@ -111,12 +133,19 @@ class Machine {
 
   /// Into how many parts to cut a sum whose results alone would not keep the device busy.
   [[nodiscard]] virtual std::int64_t parts(const Domain& domain, ElementType element) const = 0;
-  /// `element` is that of the sums.
-  [[nodiscard]] virtual Tiling tiling(const Domain& domain, ElementType element) const = 0;
+  [[nodiscard]] virtual Tiling tiling(const Domain& domain, const Habits& habits) const = 0;
+  /// Whether one worker should take all the terms that a scatter can add to the same place, and so need no atomics.
+  [[nodiscard]] virtual bool scatters_in_order() const = 0;
   /// Whether such a task can be one branch of a kernel.
   [[nodiscard]] virtual bool can_share(const Domain& domain, const Tiling& tiling) const = 0;
+  /// Whether a resident kernel can have such tasks as further branches.
+  [[nodiscard]] virtual bool can_host(const Floor& floor) const = 0;
   /// The shortest run of columns for which a map is worth a loop of its own; none if maps should stay flat.
   [[nodiscard]] virtual std::optional<std::int64_t> shortest_row() const = 0;
+  /// `element` is that of the products.
+  [[nodiscard]] virtual Residency residency(Size rows, ElementType element) const = 0;
+  /// Completes a resident kernel's floor and tiles its stages, or declines.
+  [[nodiscard]] virtual bool arrange(Kernel& kernel, Floor& floor) const = 0;
 };
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::compiler

@@ -6,17 +6,13 @@
 #include <fusegrad/compiler/limits.hpp>
 #include <fusegrad/compiler/memory.hpp>
 #include <fusegrad/compiler/order.hpp>
+#include <fusegrad/compiler/resident/slots.hpp>
+#include <fusegrad/compiler/resident/stages.hpp>
 #include <fusegrad/compiler/schedule.hpp>
 #include <fusegrad/compiler/simplify.hpp>
 #include <fusegrad/compiler/split_sums.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
-
-struct Settings {
-  std::int64_t batch = 1;         ///< To tune for.
-  std::int64_t most_buffers = 0;  ///< Among one kernel's arguments.
-  bool fuse = true;
-};
 
 struct Module {
   std::vector<ir::Value> inputs{};  ///< These two as in the source graph, where some may be unused.
@@ -62,25 +58,83 @@ inline Anchors stored_anchors(const Module& module) {
   return stored;
 }
 
+/// The kernel for one wave, if the machine has room for it.
+inline std::optional<Kernel> resident_kernel(std::span<const ir::Value> members, const Regions& regions,
+                                             const Anchors& anchors, const Anchors& earlier, const Machine& machine,
+                                             const Settings& settings) {
+  constexpr std::size_t most_stages = 128;  // longer kernels build slowly
+  std::optional<Kernel> best;
+  std::int64_t tallest = 0;
+  for (const bool thrifty : {false, true}) {  // computing more is only worth a taller tile
+    std::optional<Kernel> kernel = stages_of(members, regions, anchors, earlier, thrifty);
+    if (!kernel || !kernel->floor || kernel->tasks.size() > most_stages ||
+        std::ssize(kernel->tensors) > settings.most_buffers)
+      break;
+    Floor& floor = *kernel->floor;
+    trace_lives(kernel->tasks, floor.slots);
+    if (!machine.arrange(*kernel, floor) || floor.tile_rows <= tallest) continue;
+    tallest = floor.tile_rows;
+    best = std::move(kernel);
+  }
+  return best;
+}
+
+/// Gives the module its graph and its groups, unless there are waves that the machine declines: those are returned.
+inline std::vector<int> form_groups(const ir::Graph& graph, Regions regions, const Machine& machine,
+                                    const Settings& settings, Module& module, Anchors& anchors) {
+  module.graph = split_sums(graph, machine, regions);
+  Anchors results = claim_results(module.graph);
+  results.merge(weights_of(regions));
+  const std::vector<ir::Value> nodes = ir::topological_order(module.graph);
+  anchors = choose_anchors(nodes, results, settings.most_buffers / 4, settings.fuse);
+  anchor_borders(nodes, regions, results, anchors);
+
+  Fuser fuser(anchors, machine, settings, nodes);
+  Anchors earlier;
+  std::vector<int> declined;
+  for (const auto& [turn, run] : sort_by_wave(nodes, regions)) {
+    const Member* wave = regions.find(*run[0]);
+    if (wave != nullptr) {
+      std::optional<Kernel> kernel = resident_kernel(run, regions, anchors, earlier, machine, settings);
+      kernel ? fuser.add(std::move(*kernel)) : declined.push_back(wave->wave);
+    }
+    for (const ir::Value& value : run) {
+      if (!anchors.contains(value.get())) continue;
+      earlier.insert(value.get());
+      if (wave == nullptr) fuser.add(*value);
+    }
+  }
+  if (declined.empty()) module.groups = order(std::move(fuser).groups(), module.graph.updates, anchors);
+  return declined;
+}
+
 inline Module compile(const ir::Graph& source, const Machine& machine, const Settings& settings) {
   ir::validate(source);
   const ir::Graph simple = simplify(source);
-  Module module{.graph = start_scatters(split_sums(simplify(expand(simple)), machine))};
-  Anchors results = claim_results(module.graph);
-  const std::vector<ir::Value> nodes = ir::topological_order(module.graph);
+  const ir::Graph expanded = start_scatters(simplify(expand(simple, machine)));
+  Regions regions = settings.fuse ? find_regions(expanded, machine) : Regions{};
+  Module module;
+  Anchors anchors;
+  for (std::vector<int> declined;
+       !(declined = form_groups(expanded, regions, machine, settings, module, anchors)).empty();) {
+    for (const int wave : declined) regions.dissolve(wave);
+  }
   house_ports(source, module);
-  module.limits = limits_of(nodes, settings.batch);
+  module.limits = limits_of(ir::topological_order(module.graph), settings.batch);
   module.limits.min_batch = limits_of(ir::topological_order(simple), settings.batch).min_batch;
-
-  Anchors anchors = choose_anchors(nodes, std::move(results), settings.most_buffers / 2, settings.fuse);
-  module.groups = order(fuse(nodes, anchors, settings.most_buffers, settings.fuse), module.graph.updates, anchors);
 
   const Anchors stored = stored_anchors(module);
   std::vector<Task> level;
+  std::vector<Kernel> residents;
   for (auto group = module.groups.begin(); group != module.groups.end(); ++group) {
-    if (std::optional<Task> task = schedule(*group, anchors, stored, machine)) level.push_back(std::move(*task));
+    if (const std::optional<Kernel>& resident = group->resident) {
+      residents.emplace_back(*resident).tasks[0].cut = group->cut;
+    } else if (std::optional<Task> task = schedule(*group, anchors, stored, machine)) {
+      level.push_back(std::move(*task));
+    }
     if (!settings.fuse || group + 1 == module.groups.end() || group[1].level != group->level) {
-      pack(std::exchange(level, {}), machine, settings.most_buffers, settings.batch, module.kernels);
+      pack(std::exchange(level, {}), std::exchange(residents, {}), machine, settings.most_buffers, settings.batch,
+           module.kernels);
     }
   }
   module.scratch = assign_scratch(module.kernels, settings.batch, module.homes);

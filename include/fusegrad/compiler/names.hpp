@@ -76,7 +76,7 @@ inline std::string name_of(const Task& task) {
     const auto* state = value.tensor() != nullptr ? value.tensor()->as<ir::op::State>() : nullptr;
     if (state != nullptr && owner.empty()) owner = as_word(state->cell->name.substr(0, state->cell->name.rfind('.')));
     updates = updates || value.updates_state();
-    const bool notable = value.is<tile::Dot, tile::Reduce, tile::Scan, tile::Accumulate, tile::Check>() ||
+    const bool notable = value.is<tile::Dot, tile::Apply, tile::Reduce, tile::Scan, tile::Accumulate, tile::Check>() ||
                          (value.is<tile::Map>() && !updates);
     if (notable && std::ranges::find(words, operation_name(value)) == words.end())
       words.push_back(operation_name(value));
@@ -85,6 +85,16 @@ inline std::string name_of(const Task& task) {
   if (updates || words.empty()) words.emplace_back(updates ? "update" : "copy");
   if (!owner.empty()) words.insert(words.begin(), owner);
   return fmt::format("{}", fmt::join(words, "_"));
+}
+
+/// A resident kernel is named for its first product.
+inline std::string name_of(const Kernel& kernel) {
+  const std::vector<Task>& tasks = kernel.tasks;
+  if (kernel.floor) {
+    const auto first = std::ranges::find_if(tasks, [](const Task& stage) { return !stage.passes.empty(); });
+    return name_of(first == tasks.end() ? tasks[0] : *first) + "_resident";
+  }
+  return name_of(tasks[0]) + (tasks.size() > 1 ? fmt::format("_and_{}_more", tasks.size() - 1) : "");
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::compiler

@@ -25,6 +25,7 @@ class Ordering {
   }
 
   void place(const ir::Update& update) {
+    constexpr std::string_view waits = "an update waits for every check and every other reader of its state";
     const std::size_t producer = group_of_.at(update.next.get());
     std::set<std::size_t> earlier = readers_[update.state.get()];
     earlier.insert(checkers_.begin(), checkers_.end());
@@ -35,10 +36,13 @@ class Ordering {
       anchors_->insert(copy.get());
       writer = groups_.size();
       groups_.push_back({domain_of(*copy), {copy.get()}, {update.next.get()}, {{update.state, copy}}});
+      groups_.back().cut = waits;
       successors_.emplace_back();
       earlier.insert(producer);
     } else {
       groups_[producer].updates.push_back(update);
+      earlier.erase(producer);
+      if (groups_[producer].cut.empty() && !earlier.empty()) groups_[producer].cut = waits;
     }
     for (const std::size_t group : earlier) follow(group, writer);
   }
@@ -86,6 +90,7 @@ class Ordering {
 
   /// Whether the group reads each element of the state only where it will write it.
   [[nodiscard]] bool reads_in_place(const Group& group, const ir::Update& update) const {
+    if (group.closed) return false;
     const std::optional<Index> place = place_of(*update.next, group.domain);
     return std::ranges::all_of(group.members, [&](const ir::Node* member) {
       return std::ranges::all_of(loads_of(*member, group.domain, *anchors_), [&](const tile::Load& load) {

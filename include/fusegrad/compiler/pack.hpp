@@ -2,28 +2,10 @@
 // taking a range of its work-groups.
 #pragma once
 
-#include <fusegrad/compiler/tile.hpp>
+#include <fusegrad/compiler/kernel.hpp>
 #include <map>
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
-
-struct Kernel {
-  std::vector<Task> tasks{};
-  std::vector<Tensor> tensors{};  ///< All that the tasks load and store, in order of first use.
-
-  template <std::predicate<const Instruction&> Test>
-  [[nodiscard]] bool any_value(Test test) const {
-    return std::ranges::any_of(tasks, [&](const Task& task) { return std::ranges::any_of(task.values, test); });
-  }
-
-  void add(Task task) {
-    for (const Instruction& value : task.values) {
-      const Tensor tensor = value.tensor();
-      if (tensor != nullptr && std::ranges::find(tensors, tensor) == tensors.end()) tensors.push_back(tensor);
-    }
-    tasks.push_back(std::move(task));
-  }
-};
 
 /// A rough measure of time, in elements moved through memory.
 inline double weight_of(const Task& task, std::int64_t batch) {
@@ -34,9 +16,28 @@ inline double weight_of(const Task& task, std::int64_t batch) {
   return domain.schedule == Schedule::contraction ? positions / products_per_element : positions;
 }
 
+/// Lets a resident kernel take in the tasks of its level, if all are so small that their launch would be all they cost.
+inline bool take_in(Kernel& resident, std::span<const Task> tasks, const Machine& machine, std::int64_t most_buffers,
+                    std::int64_t batch) {
+  constexpr double tiny_task = 1 << 12;
+  constexpr std::size_t most_guests = 4;
+  Kernel host = resident;
+  for (const Task& task : tasks) {
+    const bool welcome = host.floor && machine.can_host(*host.floor) && machine.can_share(task.domain, task.tiling);
+    if (!welcome || weight_of(task, batch) > tiny_task || tasks.size() > most_guests) return false;
+    host.add(task);
+  }
+  if (std::ssize(host.tensors) > most_buffers) return false;
+  resident = std::move(host);
+  return true;
+}
+
 /// Appends the kernels for one level.
-inline void pack(std::vector<Task> tasks, const Machine& machine, std::int64_t most_buffers, std::int64_t batch,
-                 std::vector<Kernel>& kernels) {
+inline void pack(std::vector<Task> tasks, std::vector<Kernel> residents, const Machine& machine,
+                 std::int64_t most_buffers, std::int64_t batch, std::vector<Kernel>& kernels) {
+  if (!residents.empty() && take_in(residents[0], tasks, machine, most_buffers, batch)) tasks.clear();
+  std::ranges::move(residents, std::back_inserter(kernels));
+
   // A long task gains nothing by company, which would cost it registers and local memory. Many tasks build slowly.
   constexpr double long_task = 1 << 22;
   constexpr std::size_t most_tasks = 16;

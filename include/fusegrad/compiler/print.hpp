@@ -22,6 +22,7 @@ inline std::string formula(const Task& task, ValueId id, const TensorNames& name
     return std::visit([](auto number) { return fmt::format("{:g}", static_cast<double>(number)); }, constant->value);
   }
   if (const auto* size = value.as<tile::SizeOf>()) return to_string(size->size);
+  if (value.is<tile::Recall, tile::Apply, tile::Outer>()) return to_string(value.operation, names);
   if (value.operands.empty()) return operation_name(value);
   if (depth == 0) return "...";
   std::vector<std::string> operands;
@@ -36,12 +37,13 @@ inline std::vector<std::string> describe(const Task& task, const TensorNames& na
   std::vector<std::string> lines;
   for (ValueId id = 0; id < task.values.size(); ++id) {
     const Instruction& value = task.values[id];
-    if (!value.writes() && !value.is<tile::Check>()) continue;
+    if (!value.writes() && !value.is<tile::Check, tile::Keep>()) continue;
     std::string text;
     for (int depth = 6; text.empty() || (text.size() > longest && depth > 0); --depth) {
-      text = formula(task, value.is<tile::Store>() ? value.operands[0] : id, names, depth);
+      text = formula(task, value.is<tile::Store, tile::Keep>() ? value.operands[0] : id, names, depth);
     }
     if (const Tensor to = value.tensor()) text = fmt::format("{}: {} = {}", names(to), to_string(to->type), text);
+    if (const auto* keep = value.as<tile::Keep>()) text = fmt::format("slot{} = {}", keep->slot, text);
     lines.push_back(std::move(text));
   }
   return lines;
@@ -64,7 +66,7 @@ inline std::string print_groups(const Module& module) {
 }
 
 inline std::string print_task(const Task& task, const TensorNames& names) {
-  const auto& [tile, workers, vector] = task.tiling;
+  const auto& [tile, workers, vector, held] = task.tiling;
   std::string text = fmt::format("  task {}, {}\n    tile {} x {} x {}, workers {} x {} x {}, vector {}\n",
                                  name_of(task), to_string(task.domain), tile.rows, tile.columns, tile.depth,
                                  workers.rows, workers.columns, workers.depth, vector);
@@ -77,11 +79,26 @@ inline std::string print_task(const Task& task, const TensorNames& names) {
   return task.finish.empty() ? text : fmt::format("{}    then: v{}\n", text, fmt::join(task.finish, " v"));
 }
 
+inline std::string print_floor(const Floor& floor, const TensorNames& names) {
+  std::string text = fmt::format("  resident: {} rows in tiles of {}, {} parts, {} work-items\n", to_string(floor.rows),
+                                 floor.tile_rows, floor.residency.parts, floor.items);
+  const auto line = [&](const std::string& name, const Sheet& sheet) {
+    text += fmt::format("    {}: {} x {} {} at byte {}\n", name, sheet.lines, sheet.pitch, name_of(sheet.storage),
+                        sheet.offset);
+  };
+  for (const Copy& copy : floor.copies) line("copy of " + names(copy.tensor), copy.sheet);
+  for (SlotId id = 0; const Slot& slot : floor.slots) {
+    line(fmt::format("slot{}, stages {} to {}", id++, slot.first, slot.last), slot.sheet);
+  }
+  return text;
+}
+
 inline std::string print_tiles(const Module& module) {
   const TensorNames names(module);
   std::string text;
   for (std::size_t number = 0; number < module.kernels.size(); ++number) {
     text += fmt::format("kernel {}\n", number);
+    if (const std::optional<Floor>& floor = module.kernels[number].floor) text += print_floor(*floor, names);
     for (const Task& task : module.kernels[number].tasks) text += print_task(task, names);
   }
   return text;

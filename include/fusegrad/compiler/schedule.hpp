@@ -64,6 +64,13 @@ inline void form_passes(Task& task) {
   for (const ValueId id : last) task.passes.back().push_back(id);
 }
 
+inline Habits habits_of(const Task& task) {
+  Habits habits{.element = task.values[(task.passes.empty() ? task.finish : task.passes[0])[0]].element,
+                .scatters = std::ranges::any_of(task.values, &Instruction::is<tile::Accumulate>)};
+  for (const ValueId id : task.reread()) habits.reread += std::max<std::int64_t>(bytes_of(task.values[id].element), 4);
+  return habits;
+}
+
 }  // namespace scheduling
 
 /// `stored` holds the anchors that must reach memory. There is no task if views have cut all of them off.
@@ -73,8 +80,8 @@ inline std::optional<Task> schedule(const Group& group, const Anchors& anchors, 
                                                      : scheduling::translate(group, group.domain, anchors, stored);
   scheduling::form_passes(task);
   if (task.passes.empty() && task.finish.empty()) return std::nullopt;
-  task.tiling =
-      machine.tiling(task.domain, task.values[(task.passes.empty() ? task.finish : task.passes[0])[0]].element);
+  task.cut = group.cut;
+  task.tiling = machine.tiling(task.domain, scheduling::habits_of(task));
   return task;
 }
 

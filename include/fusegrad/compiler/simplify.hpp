@@ -32,7 +32,13 @@ class Simplifier {
     return simpler ? simpler : known_.try_emplace(key_of(*node), node).first->second;
   }
 
-  Value transpose(const Value& x) { return remake(ir::transpose(x)); }
+  /// The transpose of a product, or of a sum of products, as such.
+  Value turn_product(const Value& x) {
+    if (x->is<ir::op::Matmul>())
+      return make(ir::op::Matmul{}, {transpose(x->operands[1]), transpose(x->operands[0])}, ir::transpose(x)->type);
+    if (!ir::applies(*x, ir::Arithmetic::add)) return transpose(x);
+    return remake(turn_product(x->operands[0]) + turn_product(x->operands[1]));
+  }
 
  private:
   /// A kernel picks among this many pieces at most.
@@ -45,16 +51,12 @@ class Simplifier {
   }
 
   static std::string key_of(const ir::Node& node) {
-    std::string key = std::visit(
-        detail::Overloaded{[](const ir::op::State& op) { return fmt::format("{}", fmt::ptr(op.cell.get())); },
-                           [](const ir::op::Map& op) { return fmt::format("{}", fmt::ptr(op.function.get())); },
-                           [](const ir::op::Constant& op) { return std::to_string(bits_of(op.value)); },
-                           [&](const auto&) { return ir::to_string(node.operation); }},
-        node.operation);
+    std::string key = ir::key_of(node.operation);
     for (const Value& operand : node.operands) key += fmt::format(" {}", fmt::ptr(operand.get()));
     return key + to_string(node.type);
   }
 
+  Value transpose(const Value& x) { return remake(ir::transpose(x)); }
   Value remake(const Value& x) { return make(x->operation, x->operands, x->type); }
   Value constant(ir::Scalar value, const TensorType& type) { return remake(ir::constant(value, type)); }
   Value reshape(const Value& x, const Dims& shape) { return make(ir::op::Reshape{}, {x}, {shape, x->element()}); }
@@ -81,6 +83,13 @@ class Simplifier {
     if ((ir::applies(node, multiply) || ir::applies(node, divide)) && holds(x[1], 1)) return x[0];
     if (ir::applies(node, subtract) && holds(x[1], 0)) return x[0];
     if (ir::applies(node, negate) && ir::applies(*x[0], negate)) return x[0]->operands[0];
+    if (node.element() == ElementType::boolean && (ir::applies(node, minimum) || ir::applies(node, maximum))) {
+      const bool decisive = ir::applies(node, maximum);  // true settles an "or", and false an "and"
+      if (is_constant(x[0]) || is_constant(x[1])) {
+        const std::size_t known = is_constant(x[0]) ? 0 : 1;
+        return holds(x[known], decisive ? 1 : 0) ? x[known] : x[1 - known];
+      }
+    }
     return before_broadcast(node);
   }
 
@@ -166,7 +175,14 @@ class Simplifier {
   Value reduce(const ir::op::Reduce& op, const ir::Node& node) {
     const Value& x = node.operands[0];
     if (x->count() == 0) return constant(ir::identity_of(op.kind, node.element()), node.type);
-    return x->shape() == node.shape() ? x : Value();
+    if (x->shape() == node.shape()) return x;
+    // A sum of copies is a product.
+    const Size copies = x->count() / node.count();
+    if (op.kind != ir::Reduction::sum || !is_real(node.element()) || !copies.is_fixed()) return {};
+    const bool stretched = x->is<ir::op::Broadcast>() && x->operands[0]->shape() == node.shape();
+    if (!stretched && !is_constant(x)) return {};
+    return remake((stretched ? x->operands[0] : constant(value_of(x), node.type)) *
+                  constant(copies.factor(), node.type));
   }
 
   static Value reduce(const ir::op::Cumsum& op, const ir::Node& node) {
@@ -195,14 +211,26 @@ class Simplifier {
       return remake(ir::reduce(ir::Reduction::sum, products, {axis}));
     };
     if (a->shape()[last] == 1) return remake(broadcast(a, node.shape()) * broadcast(b, node.shape()));
-    if (node.shape()[last] == 1) return sum_of_products(a, b, last);
+    // Either way the sum runs over the matrix as it lies in memory.
+    if (node.shape()[last] == 1) {
+      return a->is<ir::op::Transpose>() ? reshape(sum_of_products(transpose(a), transpose(b), last - 1), node.shape())
+                                        : sum_of_products(a, b, last);
+    }
     if (node.shape()[last - 1] != 1) return {};
     if (!b->is<ir::op::Transpose>()) return sum_of_products(b, a, last - 1);
-    return reshape(sum_of_products(transpose(b), transpose(a), last), node.shape());  // along the rows in memory
+    return reshape(sum_of_products(transpose(b), transpose(a), last), node.shape());
   }
 
   std::unordered_map<std::string, Value> known_;
 };
+
+/// Whether `x` is a product or a short sum of products, none of which has another use.
+inline bool is_lone_product(const ir::Value& x, NodeMap<int>& uses, int most_terms = 32) {
+  const auto is_term = [&](const ir::Value& term) { return is_lone_product(term, uses, most_terms - 1); };
+  return uses[x.get()] == 1 && most_terms > 0 &&
+         (x->is<ir::op::Matmul>() ||
+          (ir::applies(*x, ir::Arithmetic::add) && std::ranges::all_of(x->operands, is_term)));
+}
 
 inline ir::Graph simplify(const ir::Graph& graph) {
   NodeMap<int> uses;
@@ -221,11 +249,9 @@ inline ir::Graph simplify(const ir::Graph& graph) {
     }
     // A product that is only wanted transposed, as a weight's gradient is, can be computed that way round.
     const auto* transpose = old->as<ir::op::Transpose>();
-    if (transpose != nullptr && operands[0]->is<ir::op::Matmul>() && uses[old->operands[0].get()] == 1 &&
+    if (transpose != nullptr && old->rank() >= 2 && is_lone_product(old->operands[0], uses) &&
         transpose->order == ir::transpose(old)->as<ir::op::Transpose>()->order) {
-      const std::vector<ir::Value>& factors = operands[0]->operands;
-      operands = {simplifier.transpose(factors[1]), simplifier.transpose(factors[0])};
-      return simplifier.make(ir::op::Matmul{}, std::move(operands), old->type);
+      return simplifier.turn_product(operands[0]);
     }
     return simplifier.make(old->operation, std::move(operands), old->type);
   });

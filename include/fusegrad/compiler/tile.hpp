@@ -15,6 +15,7 @@
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
 using ValueId = std::size_t;
+using SlotId = std::size_t;
 
 /// A tensor in global memory: a leaf, or a node that one task computes for others.
 using Tensor = const ir::Node*;
@@ -46,6 +47,7 @@ struct Load {
 /// Folds its operand along the depth.
 struct Reduce {
   ir::Reduction kind;
+  Size depth;
 };
 /// Sums along the depth the products of a tile of rows and a tile of columns.
 struct Dot {};
@@ -68,8 +70,37 @@ struct Check {
   Size limit;
 };
 
+// The stages of a resident kernel have five more.
+
+/// A column of the row at hand, from a slot.
+struct Recall {
+  SlotId slot;
+  Index index;
+};
+/// Leaves its operand in a slot.
+struct Keep {
+  SlotId slot;
+};
+/// The row in a slot times a matrix of weights.
+struct Apply {
+  SlotId slot;
+  Tensor tensor;
+  std::int64_t depth;
+  bool along_depth;  ///< Whether the weights' lines run along the depth, rather than along the columns.
+};
+/// Sums its operand along all of a work-group's rows, into that group's part of the tensor.
+struct Total {
+  Tensor tensor;
+};
+/// Likewise for the outer products of two slots' rows. Several may share a tensor.
+struct Outer {
+  SlotId left;
+  SlotId right;
+  Tensor tensor;
+};
+
 using Operation = std::variant<Constant, SizeOf, Position, Offset, Load, Map, Select, Cast, Bitcast, Reduce, Dot, Scan,
-                               Store, Accumulate, Check>;
+                               Store, Accumulate, Check, Recall, Keep, Apply, Total, Outer>;
 
 }  // namespace tile
 
@@ -106,7 +137,7 @@ struct Instruction {
         },
         operation);
   }
-  [[nodiscard]] bool writes() const { return is<tile::Store, tile::Accumulate>(); }
+  [[nodiscard]] bool writes() const { return is<tile::Store, tile::Accumulate, tile::Total, tile::Outer>(); }
   [[nodiscard]] bool updates_state() const { return is<tile::Store>() && tensor()->is<ir::op::State>(); }
 };
 
@@ -119,6 +150,7 @@ struct Task {
   std::vector<Instruction> values{};  ///< Each after its operands.
   std::vector<Pass> passes{};
   std::vector<ValueId> finish{};  ///< The effects that happen once for each result, after the passes.
+  std::string_view cut{};         ///< Why it is not part of the work just before it, if there is any.
 
   /// Which values `roots` need, not looking behind those that `known` holds for.
   template <std::predicate<ValueId> Known>
@@ -133,6 +165,24 @@ struct Task {
     }
     std::ranges::reverse(found);
     return found;
+  }
+
+  /// The loads of a row's own elements that more than one pass needs.
+  [[nodiscard]] std::vector<ValueId> reread() const {
+    std::vector<int> readers(values.size());
+    for (const Pass& pass : passes) {
+      std::vector<ValueId> roots;
+      for (const ValueId id : pass) roots.insert(roots.end(), values[id].operands.begin(), values[id].operands.end());
+      for (const ValueId id : needs(roots, [&](ValueId known) { return values[known].is<tile::Reduce>(); }))
+        ++readers[id];
+    }
+    std::vector<ValueId> loads;
+    for (ValueId id = 0; id < values.size(); ++id) {
+      const Instruction& value = values[id];
+      const bool own = value.axes.contains(Axis::depth) && (domain.rows == 1 || value.axes.contains(Axis::row));
+      if (readers[id] > 1 && own && value.is<tile::Load>() && value.operands.empty()) loads.push_back(id);
+    }
+    return loads;
   }
 
   /// Outermost first; a work-group's number counts through them.
@@ -158,6 +208,15 @@ std::string to_string(const tile::Operation& operation, const Namer& name) {
           [](const tile::Dot&) { return std::string("dot"); },
           [&](const tile::Store& op) { return fmt::format("store<{}[{}]>", name(op.tensor), to_code(op.index)); },
           [](const tile::Check& op) { return fmt::format("check<below {}>", to_code(op.limit)); },
+          [](const tile::Recall& op) { return fmt::format("recall<slot{}[{}]>", op.slot, to_code(op.index)); },
+          [](const tile::Keep& op) { return fmt::format("keep<slot{}>", op.slot); },
+          [&](const tile::Apply& op) {
+            return fmt::format("matmul<slot{}, {}{}>", op.slot, name(op.tensor), op.along_depth ? " transposed" : "");
+          },
+          [&](const tile::Total& op) { return fmt::format("total<{}>", name(op.tensor)); },
+          [&](const tile::Outer& op) {
+            return fmt::format("outer<slot{}, slot{} into {}>", op.left, op.right, name(op.tensor));
+          },
           [](const auto& op) { return ir::to_string(ir::Operation(op)); },
       },
       operation);

@@ -10,11 +10,35 @@ inline std::vector<std::string> operations_of(const Kernel& kernel) {
   std::vector<std::string> names;
   for (const Task& task : kernel.tasks) {
     for (const Instruction& value : task.values) {
-      const bool computes = !value.operands.empty() && !value.is<tile::Load, tile::Position, tile::Store>();
+      const bool computes =
+          value.is<tile::Apply, tile::Outer>() ||
+          (!value.operands.empty() && !value.is<tile::Load, tile::Position, tile::Store, tile::Recall, tile::Keep>());
       if (computes && std::ranges::count(names, operation_name(value)) == 0) names.push_back(operation_name(value));
     }
   }
   return names;
+}
+
+/// The parts of a trace that say how the work is arranged, and how much of it there is.
+inline void account_for(const Kernel& kernel, KernelTrace& trace) {
+  const auto add_once = [](std::vector<std::string>& list, std::string_view text) {
+    if (!text.empty() && std::ranges::count(list, text) == 0) list.emplace_back(text);
+  };
+  if (kernel.floor) add_once(trace.schedules, "resident");
+  for (const Task& task : kernel.independent()) add_once(trace.schedules, name_of(task.domain.schedule));
+  for (const Task& task : kernel.tasks) {
+    add_once(trace.cuts, task.cut);
+    const Size results = task.domain.results() / task.domain.parts;
+    for (const Instruction& value : task.values) {
+      if (value.is<tile::Dot, tile::Outer>()) trace.multiply_adds.push_back(results * task.domain.depth);
+      if (const auto* apply = value.as<tile::Apply>()) trace.multiply_adds.push_back(results * apply->depth);
+    }
+  }
+  for (const Tensor tensor : kernel.tensors) {
+    const auto reads = [&](const Instruction& x) { return x.tensor() == tensor && x.is<tile::Load, tile::Apply>(); };
+    if (kernel.any_value(reads)) trace.bytes.push_back(byte_count(tensor->type));
+    if (kernel.writes(tensor)) trace.bytes.push_back(byte_count(tensor->type));
+  }
 }
 
 inline KernelTrace trace(const Module& module, const Kernel& kernel, const TensorNames& names) {
@@ -29,16 +53,20 @@ inline KernelTrace trace(const Module& module, const Kernel& kernel, const Tenso
 
   KernelTrace result;
   result.operations = operations_of(kernel);
+  account_for(kernel, result);
   NodeMap<std::size_t> loaded;
   for (const Tensor tensor : kernel.tensors) result.arguments.push_back({names(tensor), tensor->type});
   for (const Task& task : kernel.tasks) {
     std::ranges::copy(describe(task, names), std::back_inserter(result.formulas));
     for (const Instruction& value : task.values) {
       if (const auto* load = value.as<tile::Load>()) loaded[load->tensor] = argument_of(value);
+      if (const auto* apply = value.as<tile::Apply>()) loaded[apply->tensor] = argument_of(value);
       if (value.writes()) {
         const auto* store = value.as<tile::Store>();
-        result.graph.outputs.push_back(
-            handles.at(store != nullptr ? store->anchor : value.as<tile::Accumulate>()->tensor));
+        const auto* scatter = value.as<tile::Accumulate>();
+        result.graph.outputs.push_back(handles.at(store != nullptr     ? store->anchor
+                                                  : scatter != nullptr ? scatter->tensor
+                                                                       : value.tensor()));
         result.written.push_back(argument_of(value));
       }
     }

@@ -32,11 +32,8 @@ class Translator {
   Translator(const Anchors& anchors, const Domain& domain) : anchors_(&anchors), task_{.domain = domain} {}
 
   /// The anchor must have a place in the domain.
-  ValueId define(const ir::Node& anchor) {
-    const ValueId id = compute(anchor);
-    defined_[&anchor] = id;
-    return id;
-  }
+  ValueId define(const ir::Node& anchor) { return bind(anchor, compute(anchor)); }
+  ValueId bind(const ir::Node& anchor, ValueId id) { return defined_[&anchor] = id; }
 
   void store(const ir::Node& anchor, Tensor to) {
     if (anchor.is<ir::op::Scatter>()) return;
@@ -44,6 +41,45 @@ class Translator {
   }
 
   [[nodiscard]] const Task& task() const { return task_; }
+
+  [[nodiscard]] std::vector<tile::Load> loads() const {
+    std::vector<tile::Load> found;
+    for (const Instruction& value : task_.values) {
+      if (const auto* load = value.as<tile::Load>()) found.push_back(*load);
+      if (value.is<tile::Accumulate>()) found.push_back({value.tensor(), *value.index()});
+    }
+    return found;
+  }
+
+  /// Equal instructions are one value.
+  ValueId add(Instruction instruction) {
+    if (const Index* index = instruction.index()) add_offsets(*index, instruction.operands);
+    std::string key = to_string(instruction.operation, [](Tensor tensor) { return fmt::ptr(tensor); });
+    if (const auto* map = instruction.as<tile::Map>()) key += fmt::format("{}", fmt::ptr(map->function.get()));
+    if (const auto* check = instruction.as<tile::Check>()) key += fmt::format("{}", fmt::ptr(check->check));
+    if (const auto* reduce = instruction.as<tile::Reduce>()) key += to_code(reduce->depth);
+    if (const auto* constant = instruction.as<tile::Constant>()) key += std::to_string(bits_of(constant->value));
+    key += fmt::format("{}{}", instruction.operands, name_of(instruction.element));
+    const auto [known, fresh] = numbers_.try_emplace(std::move(key), task_.values.size());
+    if (!fresh) return known->second;
+
+    for (const ValueId operand : instruction.operands) instruction.axes.insert(task_.values[operand].axes);
+    if (const Index* index = instruction.index()) instruction.axes.insert(axes_of(*index));
+    if (instruction.is<tile::Reduce, tile::Dot>()) instruction.axes.erase(Axis::depth);
+    task_.values.push_back(std::move(instruction));
+    return known->second;
+  }
+
+ protected:
+  ValueId read(const ir::Node& node, const Coordinates& at) {
+    if (const auto member = defined_.find(&node); member != defined_.end()) return member->second;
+    const Index flat = flatten(at, node.shape());
+    const std::pair key(&node, to_code(flat));
+    if (const auto known = seen_.find(key); known != seen_.end()) return known->second;
+    const bool in_memory = is_given(node) || anchors_->contains(&node);
+    const ValueId id = in_memory ? add({tile::Load{&node, flat}, {}, node.element()}) : expand(node, at);
+    return seen_[key] = id;
+  }
 
  private:
   [[nodiscard]] Index place(const ir::Node& anchor) const {
@@ -59,7 +95,8 @@ class Translator {
       return read(node, unflatten(task_.domain.position(axes), node.shape()));
     };
     if (const auto* reduce = anchor.as<ir::op::Reduce>()) {
-      return add({tile::Reduce{reduce->kind}, {operand(0, {row, depth, column})}, anchor.element()});
+      return add(
+          {tile::Reduce{reduce->kind, task_.domain.depth}, {operand(0, {row, depth, column})}, anchor.element()});
     }
     if (anchor.is<ir::op::Matmul>()) {
       return add(
@@ -79,16 +116,6 @@ class Translator {
       return add({tile::Accumulate{&anchor, flatten(at, anchor.shape()), scatter->kind}, {term}, anchor.element()});
     }
     return expand(anchor, unflatten(place(anchor), anchor.shape()));
-  }
-
-  ValueId read(const ir::Node& node, const Coordinates& at) {
-    if (const auto member = defined_.find(&node); member != defined_.end()) return member->second;
-    const Index flat = flatten(at, node.shape());
-    const std::pair key(&node, to_code(flat));
-    if (const auto known = seen_.find(key); known != seen_.end()) return known->second;
-    const bool in_memory = is_given(node) || anchors_->contains(&node);
-    const ValueId id = in_memory ? add({tile::Load{&node, flat}, {}, node.element()}) : expand(node, at);
-    return seen_[key] = id;
   }
 
   ValueId expand(const ir::Node& node, Coordinates at) {
@@ -174,7 +201,7 @@ class Translator {
     Atom atom{.kind = Atom::Kind::data, .size = size, .start = std::ssize(task_.values), .extent = size};
     for (const ValueId id : task_.needs(std::array{value}, [](ValueId) { return false; })) {
       const Instruction& source = task_.values[id];
-      if (source.is<tile::Reduce, tile::Dot, tile::Scan>()) {
+      if (source.is<tile::Reduce, tile::Dot, tile::Scan, tile::Apply>()) {
         atom.sources = {task_.domain[Axis::row], task_.domain[Axis::column]};
         if (task_.values[value].axes.contains(Axis::depth)) atom.sources.push_back(task_.domain[Axis::depth]);
         break;
@@ -193,24 +220,6 @@ class Translator {
     }
   }
 
-  /// Equal instructions are one value.
-  ValueId add(Instruction instruction) {
-    if (const Index* index = instruction.index()) add_offsets(*index, instruction.operands);
-    std::string key = to_string(instruction.operation, [](Tensor tensor) { return fmt::ptr(tensor); });
-    if (const auto* map = instruction.as<tile::Map>()) key += fmt::format("{}", fmt::ptr(map->function.get()));
-    if (const auto* check = instruction.as<tile::Check>()) key += fmt::format("{}", fmt::ptr(check->check));
-    if (const auto* constant = instruction.as<tile::Constant>()) key += std::to_string(bits_of(constant->value));
-    key += fmt::format("{}{}", instruction.operands, name_of(instruction.element));
-    const auto [known, fresh] = numbers_.try_emplace(std::move(key), task_.values.size());
-    if (!fresh) return known->second;
-
-    for (const ValueId operand : instruction.operands) instruction.axes.insert(task_.values[operand].axes);
-    if (const Index* index = instruction.index()) instruction.axes.insert(axes_of(*index));
-    if (instruction.is<tile::Reduce, tile::Dot>()) instruction.axes.erase(Axis::depth);
-    task_.values.push_back(std::move(instruction));
-    return known->second;
-  }
-
   const Anchors* anchors_;
   Task task_;
   NodeMap<ValueId> defined_;
@@ -223,12 +232,7 @@ class Translator {
 inline std::vector<tile::Load> loads_of(const ir::Node& anchor, const Domain& domain, const Anchors& anchors) {
   Translator translator(anchors, domain);
   translator.define(anchor);
-  std::vector<tile::Load> loads;
-  for (const Instruction& value : translator.task().values) {
-    if (const auto* load = value.as<tile::Load>()) loads.push_back(*load);
-    if (value.is<tile::Accumulate>()) loads.push_back({value.tensor(), *value.index()});
-  }
-  return loads;
+  return translator.loads();
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::compiler

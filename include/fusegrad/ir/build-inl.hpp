@@ -329,7 +329,7 @@ FUSEGRAD_FUNC Value cumsum(const Value& x, std::size_t axis) {
   return make(op::Cumsum{axis}, {x}, x->type);
 }
 
-FUSEGRAD_FUNC Value gather(const Value& x, const Value& indices, std::size_t axis) {
+FUSEGRAD_FUNC Value gather(const Value& x, const Value& indices, std::size_t axis, Grain grain) {
   rules::require_indices("gather: the indices", indices);
   rules::axis_size("gather", x, axis);
   Dims shape = x->shape();
@@ -338,10 +338,11 @@ FUSEGRAD_FUNC Value gather(const Value& x, const Value& indices, std::size_t axi
     rules::wrong_shape(fmt::format("gather: {} and the indices {} differ off axis {}", to_string(x->shape()),
                                    to_string(indices->shape()), axis));
   }
-  return make(op::Gather{axis}, {x, indices}, {std::move(shape), x->element()});
+  return make(op::Gather{axis, grain}, {x, indices}, {std::move(shape), x->element()});
 }
 
-FUSEGRAD_FUNC Value scatter(Reduction kind, const Value& indices, const Value& values, std::size_t axis, Size size) {
+FUSEGRAD_FUNC Value scatter(Reduction kind, const Value& indices, const Value& values, std::size_t axis, Size size,
+                            Grain grain) {
   rules::require_indices("scatter: the indices", indices);
   rules::axis_size("scatter", values, axis);
   if (indices->shape() != values->shape()) {
@@ -352,11 +353,11 @@ FUSEGRAD_FUNC Value scatter(Reduction kind, const Value& indices, const Value& v
     throw Error(ErrorCode::unsupported, fmt::format("scatter: no {} of {}", name_of(kind), name_of(values->element())));
   }
   if (is_short_real(values->element())) {
-    return cast(scatter(kind, indices, rules::as_float(values), axis, size), values->element());
+    return cast(scatter(kind, indices, rules::as_float(values), axis, size, grain), values->element());
   }
   TensorType type = values->type;
   type.shape[axis] = size;
-  return make(op::Scatter{kind, axis}, {indices, values}, std::move(type));
+  return make(op::Scatter{kind, axis, grain}, {indices, values}, std::move(type));
 }
 
 FUSEGRAD_FUNC Value check(const Value& x, Size limit, std::string what) {

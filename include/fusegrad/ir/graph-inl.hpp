@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <fusegrad/core/error.hpp>
 #include <fusegrad/core/format.hpp>
 #include <fusegrad/core/visit.hpp>
@@ -113,9 +114,12 @@ FUSEGRAD_FUNC std::string to_string(const Operation& operation) {
           },
           [&](const op::Matmul& matmul) { return "matmul" + in_parts(matmul.parts); },
           [&](const op::Cumsum& sum) { return fmt::format("cumsum<axis {}>{}", sum.axis, in_parts(sum.parts)); },
-          [](const op::Gather& gather) { return fmt::format("gather<axis {}>", gather.axis); },
+          [](const op::Gather& gather) {
+            return fmt::format("gather<axis {}{}>", gather.axis, gather.grain == Grain::coarse ? ", coarse" : "");
+          },
           [](const op::Scatter& scatter) {
-            return fmt::format("scatter<{} along axis {}>", name_of(scatter.kind), scatter.axis);
+            return fmt::format("scatter<{} along axis {}{}>", name_of(scatter.kind), scatter.axis,
+                               scatter.grain == Grain::coarse ? ", coarse" : "");
           },
           [](const op::Check& check) { return fmt::format("check<{} below {}>", check.what, to_string(check.limit)); },
           [](const op::Custom& custom) { return fmt::format("custom<{}>", custom.name); },
@@ -126,6 +130,14 @@ FUSEGRAD_FUNC std::string to_string(const Operation& operation) {
 
 FUSEGRAD_FUNC std::string to_string(Scalar value) {
   return std::visit([](auto number) { return fmt::format("{}", number); }, value);
+}
+
+FUSEGRAD_FUNC std::string key_of(const Operation& operation) {
+  if (const auto* state = std::get_if<op::State>(&operation)) return fmt::format("{}", fmt::ptr(state->cell.get()));
+  if (const auto* map = std::get_if<op::Map>(&operation)) return fmt::format("{}", fmt::ptr(map->function.get()));
+  const auto* constant = std::get_if<op::Constant>(&operation);
+  if (constant == nullptr) return to_string(operation);
+  return std::to_string(std::visit([](auto number) { return std::bit_cast<std::uint64_t>(number); }, constant->value));
 }
 
 FUSEGRAD_FUNC std::string to_string(const Graph& graph) {

@@ -34,6 +34,8 @@ FUSEGRAD_FUNC std::string_view name_of(Reduction kind);
 FUSEGRAD_FUNC std::string name_of(const Operation& operation);
 /// The name and all attributes.
 FUSEGRAD_FUNC std::string to_string(const Operation& operation);
+/// Equal for operations that do the same, but for Custom and Track. Constants are compared by their bits.
+FUSEGRAD_FUNC std::string key_of(const Operation& operation);
 FUSEGRAD_FUNC std::string to_string(Scalar value);
 /// A line for each node, numbered in topological order.
 FUSEGRAD_FUNC std::string to_string(const Graph& graph);

@@ -77,6 +77,14 @@ enum class Reduction : std::uint8_t {
 
 constexpr bool needs_an_element(Reduction kind) { return kind != Reduction::sum && kind != Reduction::prod; }
 
+/// How finely a scatter must add up floats.
+enum class Grain : std::uint8_t {
+  fine,  ///< Each result is as good as a running sum of its own terms.
+  /// Quicker on a GPU: with n terms along the axis, a result may lose what lies 60 - log2 n bits below the largest term
+  /// that has the same position on the axes before it. A term that is not finite may make NaN of all those results.
+  coarse,
+};
+
 /// A sum in parts is shared out in stretches of a multiple of this length, as short as will cover it.
 inline constexpr std::int64_t share_unit = 32;
 
@@ -158,11 +166,13 @@ struct Cumsum {
 /// taken as some position inside it, here and in Scatter: a Check reports them.
 struct Gather {
   std::size_t axis;
+  Grain grain = Grain::fine;  ///< For its gradient.
 };
 /// Operands: positions along the result's axis, and values of the same shape, which are reduced at those positions.
 struct Scatter {
   Reduction kind;
   std::size_t axis;
+  Grain grain = Grain::fine;
 };
 
 /// Its operand, whose elements must lie in [0, limit) or the step fails. Never simplified away.

@@ -78,8 +78,10 @@ class ClassLoss {
   /// The loss of each row against a distribution over the classes.
   [[nodiscard]] Value surprise(const Value& distribution, const Logarithms& logarithms) const {
     const auto& [scores, offset] = logarithms;
-    return -rows_.sum(
-        weighted_log(class_weights_ ? distribution * class_weights_ : distribution, offset ? scores - offset : scores));
+    const Value weights = class_weights_ ? distribution * class_weights_ : distribution;
+    const Value each = -rows_.sum(weighted_log(weights, scores));
+    // Outside the sum, the offset needs no pass over the row of its own.
+    return offset ? each + (offset * rows_.sum(ir::broadcast(weights, scores->shape()))) : each;
   }
 
   [[nodiscard]] Value even_share() const {

@@ -30,18 +30,19 @@ FUSEGRAD_FUNC Value frequency_encoding(const Value& x, std::int64_t octaves) {
   return for_points(x, waves, x->shape().back() * (2 * octaves));
 }
 
-/// [levels, 1, 1]
+/// [levels, 1, 1, 1]
 inline Value grid_resolutions(std::int64_t levels, ElementType real, const HashGridOptions& options) {
   const auto at = [&](std::int64_t level) { return std::floor(options.resolution * std::pow(options.growth, level)); };
   require_option(options.resolution >= 1, "hash_grid: resolution", options.resolution, "at least 1");
   require_option(options.growth >= 1, "hash_grid: growth", options.growth, "at least 1");
   require_option(at(levels - 1) <= 0x1p24, "hash_grid: the finest resolution", at(levels - 1), "at most 2^24");
   std::vector<Value> each(static_cast<std::size_t>(levels));
-  for (std::int64_t level = 0; Value & resolution : each) resolution = ir::constant(at(level++), {{1, 1, 1}, real});
+  for (std::int64_t level = 0; Value & resolution : each) resolution = ir::constant(at(level++), {{1, 1, 1, 1}, real});
   return ir::concat(std::move(each), 0);
 }
 
-/// All that follows has the axes [point, level, corner, feature], or some of them.
+/// All that follows has the axes [level, point, corner, feature], or some of them. With the levels outermost, a device
+/// works on one level's table at a time, which fits its cache.
 FUSEGRAD_FUNC Value hash_grid(const Value& x, const Value& table, const HashGridOptions& options) {
   constexpr std::array<double, most_grid_axes> primes{1, 2654435761, 805459861, 3674653429};
   constexpr ElementType word = ElementType::uint32;
@@ -57,7 +58,7 @@ FUSEGRAD_FUNC Value hash_grid(const Value& x, const Value& table, const HashGrid
   const Size levels = table->shape()[0];
   const Size features = table->shape()[2];
   const auto entries = static_cast<double>(length_of(table, 1));
-  const Value points = ir::reshape(widened(x), {x->count() / axes, 1, 1, axes});
+  const Value points = ir::reshape(widened(x), {1, x->count() / axes, 1, axes});
   const Value resolutions = grid_resolutions(levels.factor(), points->element(), options);
   const Value corners = laid_along(ir::iota(std::int64_t{1} << axes.factor(), word), 0, 2);
 
@@ -75,13 +76,14 @@ FUSEGRAD_FUNC Value hash_grid(const Value& x, const Value& table, const HashGrid
     hash = hash ? bit_xor(hash, term) : term;
     share = share ? share * factor : factor;
   }
-  const Value rows = bit_and(hash, scalar(entries - 1, word)) + (laid_along(ir::iota(levels, word), 0, 3) * entries);
+  const Value rows = bit_and(hash, scalar(entries - 1, word));
 
   Dims shape = rows->shape();
   shape.back() = features;
-  const Value indices = ir::broadcast(laid_along(rows, 0, 2), {rows->count(), features});
-  const Value found = ir::reshape(ir::gather(ir::merge_axes(table, 0), indices, 0), std::move(shape));
-  return for_points(x, ir::reduce(ir::Reduction::sum, widened(found) * share, {2}), levels * features);
+  const Value indices = ir::reshape(ir::broadcast(rows, shape), {levels, rows->count() / levels, features});
+  const Value found = ir::reshape(ir::gather(table, indices, 1, ir::Grain::coarse), std::move(shape));
+  const Value blended = ir::reduce(ir::Reduction::sum, widened(found) * share, {2});
+  return for_points(x, ir::transpose(blended, {1, 0, 2, 3}), levels * features);
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::detail::untyped

@@ -18,7 +18,7 @@ FUSEGRAD_FUNC std::vector<ir::Value> parameter_gradients(const ir::Value& loss,
     }
     variables.push_back(value);
   }
-  std::vector<ir::Value> gradients = autodiff::gradients(loss, variables);
+  std::vector<ir::Value> gradients = autodiff::gradients(loss, variables, autodiff::Twins::merged);
   if (std::ranges::all_of(gradients, [](const ir::Value& gradient) { return !gradient; })) {
     throw Error(ErrorCode::not_differentiable,
                 fmt::format("minimize: the loss depends on none of the model's {} parameters", weights.size()));

@@ -38,6 +38,10 @@ class Backend : public compiler::Machine {
   Backend(const Target& target, std::int64_t batch) : target_(target), batch_(batch) {}
 
   [[nodiscard]] virtual std::int64_t group_size() const = 0;
+  /// A task may want more, and then has its kernel to itself.
+  [[nodiscard]] virtual std::int64_t items_for(const Domain& /*domain*/, const Tiling& /*tiling*/) const {
+    return group_size();
+  }
   /// Whether this is a processor that shares the host's memory and runs a few long-lived work-groups.
   [[nodiscard]] virtual bool is_host() const = 0;
   /// Functions that the lowered code calls.
@@ -47,15 +51,27 @@ class Backend : public compiler::Machine {
   /// its range of the depth (`depth_begin`, `depth_end`).
   virtual void lower_sweep(KernelText& kernel, const Task& task) const = 0;
   virtual void lower_contraction(KernelText& kernel, const Task& task) const = 0;
+  /// Writes a work-group's whole share of a resident kernel. In scope are `item` and `group`.
+  virtual void lower_resident(KernelText& text, const compiler::Kernel& kernel) const = 0;
 
  protected:
   [[nodiscard]] const Target& target() const { return target_; }
+  [[nodiscard]] std::int64_t tuned(Size size) const { return size.at(batch_); }
   [[nodiscard]] Extents extents(const Domain& domain) const { return {domain, batch_}; }
 
  private:
   Target target_;
   std::int64_t batch_;
 };
+
+/// Declares where the share of `axis` for number `part` begins and ends. The last ones may be empty, and are then [0,
+/// 0).
+inline void declare_share(Writer& out, std::string_view axis, std::string_view part, Size extent, std::int64_t parts) {
+  const std::string end = compiler::to_code(extent);
+  out.line("const Index share = {} * {};", tiles_along(extent, ir::share_unit * parts), ir::share_unit);
+  out.line("const Index {0}_begin = {1} * share < {2} ? {1} * share : 0;", axis, part, end);
+  out.line("const Index {0}_end = {1} * share < {2} ? least({0}_begin + share, {2}) : 0;", axis, part, end);
+}
 
 /// The axis along which a sweep has vectors.
 inline Axis fast_axis(const Domain& domain) {

@@ -3,6 +3,8 @@
 #pragma once
 
 #include <fusegrad/opencl/cpu_contraction.hpp>
+#include <fusegrad/opencl/resident/cpu_engine.hpp>
+#include <fusegrad/opencl/resident/resident_writer.hpp>
 #include <fusegrad/opencl/scan.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::opencl {
@@ -14,22 +16,25 @@ class CpuBackend final : public Backend {
   [[nodiscard]] std::int64_t group_size() const override { return 1; }
   [[nodiscard]] bool is_host() const override { return true; }
   [[nodiscard]] bool can_share(const Domain& /*domain*/, const Tiling& /*tiling*/) const override { return true; }
+  [[nodiscard]] bool scatters_in_order() const override { return true; }
+  [[nodiscard]] bool can_host(const Floor& /*floor*/) const override { return true; }
   [[nodiscard]] std::optional<std::int64_t> shortest_row() const override { return 8; }
 
-  [[nodiscard]] std::int64_t parts(const Domain& domain, ElementType element) const override {
+  [[nodiscard]] std::int64_t parts(const Domain& domain, ElementType /*element*/) const override {
     constexpr std::int64_t least_terms = 2048;  // of a part that is worth another launch
     constexpr std::int64_t least_work = 1 << 16;
     const Extents size = extents(domain);
     const std::int64_t results = size.copies * size.rows * size.columns;
     // Cutting a small product along its rows or columns would pack the other factor again for each piece.
-    const std::int64_t tiles = domain.schedule != Schedule::contraction ? size.tiles(tiling(domain, element).tile)
+    const std::int64_t tiles = domain.schedule != Schedule::contraction ? size.tiles(tile_sweep(domain).tile)
                                                                         : size.tiles({.rows = 128, .columns = 128});
     const std::int64_t most = std::min(size.depth / least_terms, results * size.depth / least_work);
     return std::max<std::int64_t>(std::min(target().compute_units / tiles, most), 1);
   }
 
-  [[nodiscard]] Tiling tiling(const Domain& domain, ElementType element) const override {
-    return domain.schedule == Schedule::contraction ? tile_product(extents(domain), element) : tile_sweep(domain);
+  [[nodiscard]] Tiling tiling(const Domain& domain, const compiler::Habits& habits) const override {
+    return domain.schedule == Schedule::contraction ? tile_product(extents(domain), habits.element)
+                                                    : tile_sweep(domain);
   }
 
   void lower_sweep(KernelText& kernel, const Task& task) const override {
@@ -53,6 +58,28 @@ class CpuBackend final : public Backend {
 
   void lower_contraction(KernelText& kernel, const Task& task) const override { CpuContraction(kernel, task).write(); }
 
+  /// Launches cost little here, so rows stay on chip only if there are enough for vectors, or so few that all else is
+  /// waiting.
+  [[nodiscard]] compiler::Residency residency(Size rows, ElementType /*element*/) const override {
+    constexpr std::int64_t least_share = 64;
+    constexpr std::int64_t most_share = 1 << 18;  // longer running sums would lose digits
+    const std::int64_t count = tuned(rows);
+    if (count <= 2) return {.largest_weights = 1 << 17};
+    if (count < 2 * least_share) return {};
+    const std::int64_t parts = std::clamp<std::int64_t>(target().compute_units, 2, count / least_share);
+    return {.largest_weights = 160 * 160, .parts = parts * ceil_div(count, parts * most_share), .most_sums = 1 << 16};
+  }
+
+  [[nodiscard]] bool arrange(compiler::Kernel& kernel, Floor& floor) const override {
+    const std::int64_t share = floor.residency.keeps_sums() ? ceil_div(tuned(floor.rows), floor.residency.parts) : 1;
+    return CpuEngine(target()).arrange(kernel, floor, share);
+  }
+
+  void lower_resident(KernelText& text, const compiler::Kernel& kernel) const override {
+    const CpuEngine engine(target());
+    ResidentWriter(text, kernel, engine).write();
+  }
+
  private:
   [[nodiscard]] Tiling tile_sweep(const Domain& domain) const {
     constexpr std::int64_t tile_elements = 4096;
@@ -75,7 +102,7 @@ class CpuBackend final : public Backend {
     for (std::int64_t vectors = 1; vectors <= most_sums / 6; ++vectors) {
       for (std::int64_t tall = 2; tall <= std::min<std::int64_t>(most_sums / vectors, 12); ++tall) {
         // A step takes at least the latency of a multiply-add, and loads take some time from the arithmetic.
-        const double step = static_cast<double>(std::max<std::int64_t>(tall * vectors, 8)) +
+        const double step = static_cast<double>(std::max<std::int64_t>(tall * vectors, 10)) +
                             (0.3 * static_cast<double>(tall + vectors));
         const double cycles = step * static_cast<double>(size.tiles({tall, vectors * vector}));
         if (cycles < least_cycles) std::tie(best, least_cycles) = std::pair(Block{tall, vectors * vector}, cycles);

@@ -7,6 +7,7 @@
 #include <fusegrad/opencl/generate.hpp>
 #include <fusegrad/opencl/kernel.hpp>
 #include <fusegrad/opencl/nvidia.hpp>
+#include <fusegrad/opencl/yardstick.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::opencl {
 
@@ -63,8 +64,9 @@ inline std::string prelude(const compiler::Module& module, const Target& target)
   out.line("\ntypedef {} Index;", module.limits.wide_indices ? "long" : "int");
   out.line("static inline Index least(Index a, Index b) {{ return a < b ? a : b; }}");
   out.line("static inline Index within(Index i, Index count) {{ return i < 0 ? 0 : least(i, count - 1); }}");
-  if (any_value(module,
-                [](const Instruction& x) { return x.is<tile::Accumulate>() && x.element == ElementType::int64; })) {
+  if (target.kind != TargetKind::cpu && any_value(module, [](const Instruction& x) {
+        return x.is<tile::Accumulate>() && x.element == ElementType::int64;
+      })) {
     out.line("{}", add_long);
   }
   if (!module.graph.kept.empty()) {
@@ -145,6 +147,10 @@ FUSEGRAD_FUNC std::vector<compiler::KernelTrace> trace(const ir::Graph& graph, c
   traces.reserve(module.kernels.size());
   for (const compiler::Kernel& kernel : module.kernels) traces.push_back(compiler::trace(module, kernel, names));
   return traces;
+}
+
+FUSEGRAD_FUNC Yardstick yardstick(const Target& target, Precision precision) {
+  return make_yardstick(target, precision);
 }
 
 FUSEGRAD_FUNC std::string print(Stage stage, const ir::Graph& graph, const Target& target,

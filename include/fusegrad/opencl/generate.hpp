@@ -31,6 +31,14 @@ FUSEGRAD_FUNC Generated generate(const ir::Graph& graph, const Target& target, c
 FUSEGRAD_FUNC std::vector<compiler::KernelTrace> trace(const ir::Graph& graph, const Target& target,
                                                        const CompileOptions& options);
 
+/// A plan of four launches: one that does nothing, two that each move `bytes`, and one that does `multiply_adds`.
+struct Yardstick {
+  plan::Plan plan;
+  std::int64_t bytes = 0;
+  std::int64_t multiply_adds = 0;
+};
+FUSEGRAD_FUNC Yardstick yardstick(const Target& target, Precision precision);
+
 /// What `generate` has made of the graph after one stage.
 FUSEGRAD_FUNC std::string print(Stage stage, const ir::Graph& graph, const Target& target,
                                 const CompileOptions& options);

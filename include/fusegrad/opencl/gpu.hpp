@@ -2,6 +2,8 @@
 #pragma once
 
 #include <fusegrad/opencl/gpu_multiplier.hpp>
+#include <fusegrad/opencl/resident/gpu_engine.hpp>
+#include <fusegrad/opencl/resident/resident_writer.hpp>
 #include <fusegrad/opencl/scan.hpp>
 #include <memory>
 
@@ -14,24 +16,42 @@ class GpuBackend : public Backend {
   [[nodiscard]] std::int64_t group_size() const final {
     return floor_pow2(std::min({std::int64_t{256}, target().max_group_size, target().local_bytes / 64}));
   }
+  [[nodiscard]] std::int64_t items_for(const Domain& domain, const Tiling& tiling) const final {
+    return domain.schedule == Schedule::row ? std::max(group_size(), tiling.workers.depth) : group_size();
+  }
   [[nodiscard]] bool is_host() const final { return false; }
   [[nodiscard]] bool can_share(const Domain& domain, const Tiling& tiling) const final {
+    if (items_for(domain, tiling) != group_size()) return false;
     return target().barriers_in_branches || (domain.schedule != Schedule::contraction && tiling.workers.depth == 1);
   }
+  [[nodiscard]] bool scatters_in_order() const final { return false; }
+  [[nodiscard]] bool can_host(const Floor& floor) const final {
+    return target().barriers_in_branches && floor.items == group_size();
+  }
   [[nodiscard]] std::optional<std::int64_t> shortest_row() const final { return std::nullopt; }
+
+  [[nodiscard]] std::string prelude() const override {
+    return "#define PREFETCH(address) prefetch(address, 1)\n#define OPAQUE(number) (number)\n";
+  }
 
   [[nodiscard]] std::int64_t parts(const Domain& domain, ElementType element) const final {
     if (domain.schedule == Schedule::contraction) return parts_of_product(domain, element);
     constexpr std::int64_t least_steps = 16;  // of a work-item, to be worth another launch
-    const Tiling whole = tile_sweep(domain);
+    const Tiling whole = tile_sweep(domain, 4);
     const Extents size = extents(domain);
     const std::int64_t steps = size.depth / whole.tile.depth;
     if (steps < 4 * least_steps) return 1;
     return std::clamp<std::int64_t>(8 * target().compute_units / size.tiles(whole.tile), 1, steps / least_steps);
   }
 
-  [[nodiscard]] Tiling tiling(const Domain& domain, ElementType element) const final {
-    return domain.schedule == Schedule::contraction ? tile_product(domain, element).tiling : tile_sweep(domain);
+  [[nodiscard]] Tiling tiling(const Domain& domain, const compiler::Habits& habits) const final {
+    if (domain.schedule == Schedule::contraction) return tile_product(domain, habits.element).tiling;
+    constexpr std::int64_t longest_held = 1 << 17;  // beyond it, most of a row would be read again in any case
+    const bool holds = habits.reread > 0 && domain.depth.at_most(longest_held) && fast_axis(domain) == Axis::depth &&
+                       domain.parts == 1;
+    // Only neighbouring work-items can have their atomics served together.
+    const Tiling tiling = tile_sweep(domain, habits.scatters ? 1 : 4);
+    return holds ? hold_rows(tiling, domain.depth.factor(), habits.reread) : tiling;
   }
 
   /// Work-items past the edge repeat the last position, so that they reach every barrier, and store nothing.
@@ -70,7 +90,43 @@ class GpuBackend : public Backend {
     StagedContraction(kernel, task, *multiplier(task.domain, task.tiling, Product(task).element), group_size()).write();
   }
 
+  /// A few rows are spread over the whole device, and each work-group reads all the weights: that pays for as long as
+  /// it is quicker than a launch. Many rows stream past weights that are small enough to leave a product waiting for
+  /// memory.
+  [[nodiscard]] compiler::Residency residency(Size rows, ElementType element) const override {
+    constexpr std::int64_t most_share = 1 << 14;  // longer running sums would lose digits
+    const std::int64_t count = tuned(rows);
+    const std::int64_t units = target().compute_units;
+    if (count <= 16 * units || count < 2 * ir::share_unit) return {.largest_weights = (320 << 10) / bytes_of(element)};
+    // Several work-groups share a compute unit, unless one can take all of its local memory.
+    const std::int64_t together =
+        target().local_bytes > usual_local_bytes ? 1 : std::clamp<std::int64_t>(count / units / 128, 1, 4);
+    const std::int64_t parts = std::clamp<std::int64_t>(units * together, 2, count / ir::share_unit);
+    return {.largest_weights = 160 * 160,
+            .parts = parts * ceil_div(count, parts * most_share),
+            .most_sums = group_size() * GpuFloor::gradient_registers * 4 / bytes_of(element)};
+  }
+
+  [[nodiscard]] bool arrange(compiler::Kernel& kernel, Floor& floor) const final {
+    const std::int64_t groups = floor.residency.keeps_sums() ? floor.residency.parts : target().compute_units;
+    const std::int64_t share = ceil_div(tuned(floor.rows), groups);
+    return engine(floor)->arrange(kernel, floor, floor.residency.keeps_sums() ? round_up(share, ir::share_unit) : share,
+                                  group_size(), target().local_bytes);
+  }
+
+  void lower_resident(KernelText& text, const compiler::Kernel& kernel) const final {
+    ResidentWriter(text, kernel, *engine(*text.floor)).write();
+  }
+
  protected:
+  /// More is only for resident kernels. Others would lose the second work-group that hides their waits.
+  static constexpr std::int64_t usual_local_bytes = 64 << 10;
+
+  [[nodiscard]] virtual std::unique_ptr<GpuEngine> engine(const Floor& /*floor*/) const {
+    return std::make_unique<GpuEngine>(combiner());
+  }
+
+  [[nodiscard]] GpuEngine::Combine combiner() const { return std::bind_front(&GpuBackend::combine, this); }
   /// A way to share out a tile, and the cycles that a compute unit then takes for each step of one along the depth.
   struct Candidate {
     Tiling tiling;
@@ -86,14 +142,14 @@ class GpuBackend : public Backend {
       radix = std::min<std::int64_t>(count, 16);
       const auto round = out.open("");
       kernel.declare_local(type_of(variable.element, variable.width), "shares", 0,
-                           group_size() * variable.width * register_bytes(variable.element));
+                           kernel.items * variable.width * register_bytes(variable.element));
       out.line("shares[item] = {};", variable.code);
       out.barrier();
       out.line("const int first = item & ~{};", (radix - 1) * stride);
       out.line("{} = shares[first];", variable.code);
       {
-        const auto others = out.unrolled("i", radix - 1);
-        const Operand other{fmt::format("shares[first + {}]", times("(i + 1)", stride)), variable.element,
+        const auto others = out.unrolled("n", radix - 1);
+        const Operand other{fmt::format("shares[first + {}]", times("(n + 1)", stride)), variable.element,
                             variable.width};
         out.line("{} = {};", variable.code, fold(kind, variable, other));
       }
@@ -122,21 +178,26 @@ class GpuBackend : public Backend {
   }
 
  private:
-  [[nodiscard]] Tiling tile_sweep(const Domain& domain) const {
+  [[nodiscard]] std::int64_t most_items() const {
+    return floor_pow2(std::min({std::int64_t{1024}, target().max_group_size, target().local_bytes / 32}));
+  }
+
+  [[nodiscard]] Tiling tile_sweep(const Domain& domain, std::int64_t widest) const {
     const Extents size = extents(domain);
-    const std::int64_t items = group_size();
+    std::int64_t items = group_size();
     const std::int64_t device_items = target().compute_units * 1024;
     const bool along_depth = fast_axis(domain) == Axis::depth;
     const std::int64_t results = size.copies * size.rows * size.columns;
     // Vectors pay once there is enough work to go round.
     const bool plenty = results * size.depth >= device_items || size.depth >= 4 * items;
-    const std::int64_t vector = plenty && domain.extent(fast_axis(domain)).divisible_by(4) ? 4 : 1;
+    const std::int64_t vector = plenty && domain.extent(fast_axis(domain)).divisible_by(widest) ? widest : 1;
     const std::int64_t across = along_depth ? 1 : vector;
     const std::int64_t deep = along_depth ? vector : 1;
 
     Block workers;
     if (along_depth) {
       const std::int64_t runs = ceil_div(size.depth, vector);
+      if (results == 1 && runs >= 8 * items) items = most_items();  // nothing else would hide its waits
       workers.depth = std::min(items, ceil_pow2(ceil_div(runs, results * runs > 4 * device_items ? 4 : 1)));
     } else if (domain.depth != 1 && results < device_items * across) {
       const std::int64_t together = std::min({items, 32 / vector, ceil_pow2(ceil_div(size.columns, vector))});
@@ -150,6 +211,26 @@ class GpuBackend : public Backend {
     return {{workers.rows, workers.columns * across, workers.depth * deep}, workers, vector};
   }
 
+  /// Keeps a row in registers from pass to pass, with a larger work-group if it is long. Of one that is longer than a
+  /// compute unit's registers, the end is read again.
+  [[nodiscard]] Tiling hold_rows(Tiling tiling, std::int64_t length, std::int64_t bytes) const {
+    constexpr std::int64_t unit_bytes = 256 << 10;  // of registers
+    constexpr std::int64_t spare_bytes = 112;       // that a work-item needs for all else
+    constexpr std::int64_t usual_bytes = 128;
+
+    std::int64_t& workers = tiling.workers.depth;
+    if (workers == group_size()) {
+      // For the longest rows, fewer work-items leave more of the registers to the row.
+      const std::int64_t wanted = ceil_pow2(ceil_div(length * bytes, usual_bytes));
+      workers = std::clamp(wanted > 1024 ? 512 : wanted, workers, most_items());
+    }
+    tiling.tile.depth = workers * tiling.vector;
+    const std::int64_t room = (unit_bytes / std::max<std::int64_t>(workers, 512)) - spare_bytes;
+    if (length > 256 * tiling.tile.depth) return tiling;  // such sums are taken in blocks
+    tiling.held = std::min(ceil_div(length, tiling.tile.depth), room / (bytes * tiling.vector));
+    return tiling;
+  }
+
   /// Whether two slabs of each factor, in any layout, and the teams' sums fit the local memory.
   [[nodiscard]] bool fits(const Domain& domain, const Tiling& tiling, ElementType element) const {
     const std::unique_ptr<Multiplier> unit = multiplier(domain, tiling, element);
@@ -160,7 +241,8 @@ class GpuBackend : public Backend {
           2 * straight.element_bytes * std::max(straight.elements(), unit->slab({"", 0, own, Axis::depth}).elements());
     }
     const std::int64_t sums = tiling.workers.depth * tiling.tile.rows * tiling.tile.columns * register_bytes(element);
-    return std::max(bytes, tiling.workers.depth == 1 ? 0 : sums) <= target().local_bytes;
+    return std::max(bytes, tiling.workers.depth == 1 ? 0 : sums) <=
+           std::min<std::int64_t>(target().local_bytes, 48 << 10);
   }
 
   /// The quickest tiling by a model of a compute unit, with the cycles that the whole product takes.

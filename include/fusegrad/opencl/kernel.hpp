@@ -10,36 +10,40 @@ class KernelWriter {
  public:
   KernelWriter(const compiler::Module& module, const compiler::TensorNames& names, const Backend& backend,
                const compiler::Kernel& kernel)
-      : backend_(&backend), kernel_(&kernel), text_{&module, &names, !backend.is_host()} {}
+      : backend_(&backend), kernel_(&kernel), text_{&module, &names, backend.is_host()} {}
 
   /// Appends the kernel to `source`.
   plan::Launch write(compiler::NamePool& kernel_names, std::string& source) && {
-    const std::vector<Task>& tasks = kernel_->tasks;
-    std::string name = compiler::name_of(tasks[0]);
+    std::string name = compiler::name_of(*kernel_);
     if (name[0] <= '9') name = "the_" + name;  // a user's name may start with a digit
-    if (tasks.size() > 1) name += fmt::format("_and_{}_more", tasks.size() - 1);
+    const std::optional<compiler::Floor>& floor = kernel_->floor;
+    const Task& first = kernel_->tasks[0];
+    text_.items = floor ? floor->items : backend_->items_for(first.domain, first.tiling);
     plan::Launch launch{.kernel = kernel_names.take(name + "_kernel"),  // none of OpenCL's own words ends so
-
                         .arguments = {},
-                        .grids = {},
-                        .group_size = backend_->group_size(),
+                        .grids = grids(),
+                        .group_size = text_.items,
                         .loops_over_tiles = backend_->is_host()};
-    for (const Task& task : tasks) launch.grids.push_back(task.grid());
     write_body();
     source += "\n" + head(launch) + text_.out.text() + "}\n";
     return launch;
   }
 
  private:
+  [[nodiscard]] std::vector<plan::Grid> grids() const {
+    std::vector<plan::Grid> all;
+    if (const std::optional<compiler::Floor>& floor = kernel_->floor) all.push_back(floor->grid());
+    std::ranges::transform(kernel_->independent(), std::back_inserter(all), &Task::grid);
+    return all;
+  }
+
   [[nodiscard]] std::string head(plan::Launch& launch) const {
     using Role = plan::Argument::Role;
     const compiler::Module& module = *text_.module;
     std::vector<std::string> parameters;
     for (const compiler::Tensor tensor : kernel_->tensors) {
-      const bool written =
-          kernel_->any_value([&](const Instruction& value) { return value.writes() && value.tensor() == tensor; });
       launch.arguments.push_back(module.homes.at(tensor));
-      parameters.push_back(fmt::format("__global {}{}* restrict {}", written ? "" : "const ",
+      parameters.push_back(fmt::format("__global {}{}* restrict {}", kernel_->writes(tensor) ? "" : "const ",
                                        stored_type_of(tensor->element()), (*text_.names)(tensor)));
     }
     Writer variables(1);
@@ -60,7 +64,11 @@ class KernelWriter {
     }
 
     Writer head;
-    for (const Task& task : kernel_->tasks) {
+    if (const std::optional<compiler::Floor>& floor = kernel_->floor) {
+      head.line("// resident: {} rows, {} at a time through {} stages", to_string(floor->rows), floor->tile_rows,
+                floor->stages);
+    }
+    for (const Task& task : kernel_->independent()) {
       head.line("// {}", to_string(task.domain));
       for (const std::string& line : describe(task, *text_.names)) head.line("//   {}", line);
     }
@@ -69,10 +77,10 @@ class KernelWriter {
     return head.text() + variables.text();
   }
 
-  static std::string tile_count(const Task& task) {
+  static std::string tile_count(const plan::Grid& grid) {
     std::int64_t fixed = 1;
     std::string text;
-    for (const plan::Cut& cut : task.grid()) {
+    for (const plan::Cut& cut : grid) {
       if (cut.extent.is_fixed()) {
         fixed *= ceil_div(cut.extent.factor(), cut.tile);
       } else {
@@ -84,10 +92,10 @@ class KernelWriter {
 
   void write_body() {
     Writer& out = text_.out;
-    const std::size_t count = kernel_->tasks.size();
+    const std::vector<plan::Grid> all = grids();
+    const std::size_t count = all.size();
     for (std::size_t i = 0; i < count && (count > 1 || backend_->is_host()); ++i) {
-      out.line("const Index end{} = {}{};", i, i == 0 ? "" : fmt::format("end{} + ", i - 1),
-               tile_count(kernel_->tasks[i]));
+      out.line("const Index end{} = {}{};", i, i == 0 ? "" : fmt::format("end{} + ", i - 1), tile_count(all[i]));
     }
     if (backend_->is_host()) {
       const auto tiles =
@@ -100,16 +108,21 @@ class KernelWriter {
   }
 
   void write_tasks() {
-    const std::size_t count = kernel_->tasks.size();
-    if (count == 1) {
-      write_task(kernel_->tasks[0], "group");
-      return;
-    }
+    const std::size_t count = grids().size();
+    const std::optional<compiler::Floor>& floor = kernel_->floor;
     for (std::size_t i = 0; i < count; ++i) {
-      const auto branch =
-          i + 1 == count ? text_.out.open("else") : text_.out.open("{}if (group < end{})", i == 0 ? "" : "else ", i);
-      text_.out.line("// {}", compiler::name_of(kernel_->tasks[i]));
-      write_task(kernel_->tasks[i], i == 0 ? "group" : fmt::format("(group - end{})", i - 1));
+      const auto branch = count == 1       ? Writer::nothing()
+                          : i + 1 == count ? text_.out.open("else")
+                                           : text_.out.open("{}if (group < end{})", i == 0 ? "" : "else ", i);
+      text_.floor = floor && i == 0 ? &*floor : nullptr;
+      if (text_.floor != nullptr) {
+        backend_->lower_resident(text_, *kernel_);
+        continue;
+      }
+      const Task& task = kernel_->independent()[i - (floor ? 1 : 0)];
+      if (count > 1) text_.out.line("// {}", compiler::name_of(task));
+
+      write_task(task, i == 0 ? "group" : fmt::format("(group - end{})", i - 1));
     }
   }
 
@@ -138,7 +151,6 @@ class KernelWriter {
     }
   }
 
-  /// The last parts may be empty: they then begin and end at 0.
   void write_depth_range(const Task& task) {
     const Domain& domain = task.domain;
     const std::string depth = compiler::to_code(domain.depth);
@@ -146,10 +158,7 @@ class KernelWriter {
       if (domain.schedule != Schedule::map) text_.out.line("const Index depth_begin = 0, depth_end = {};", depth);
       return;
     }
-    constexpr std::int64_t step = ir::share_unit;
-    text_.out.line("const Index share = {} * {};", tiles_along(domain.depth, step * domain.parts), step);
-    text_.out.line("const Index depth_begin = part * share < {} ? part * share : 0;", depth);
-    text_.out.line("const Index depth_end = part * share < {0} ? least(depth_begin + share, {0}) : 0;", depth);
+    declare_share(text_.out, "depth", "part", domain.depth, domain.parts);
   }
 
   const Backend* backend_;

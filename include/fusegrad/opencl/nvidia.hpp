@@ -2,7 +2,7 @@
 #pragma once
 
 #include <fusegrad/opencl/gpu.hpp>
-#include <fusegrad/opencl/nvidia_multiplier.hpp>
+#include <fusegrad/opencl/resident/tensor_engine.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::opencl {
 
@@ -20,13 +20,32 @@ static inline uint shuffle_xor(uint bits, int lanes) {
   asm volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+r"(bits) : "r"(lanes));
   return bits;
 }
+#define PREFETCH(address) asm volatile("prefetch.global.L2 [%0];" : : "l"(address))
+// Hides a number's bits, so that constants added to it end up inside instructions and not in registers of their own.
+static inline int OPAQUE(int number) {
+  asm volatile("mov.b32 %0, %0;" : "+r"(number));
+  return number;
+}
 )";
-    return std::string(shuffle) + (precision_ == Precision::fp32 ? "" : TensorCoreMultiplier::prelude(precision_));
+    return std::string(shuffle) +
+           (precision_ == Precision::fp32 ? "" : TensorCoreMultiplier::prelude(precision_, target()));
+  }
+
+  [[nodiscard]] compiler::Residency residency(Size rows, ElementType element) const override {
+    compiler::Residency terms = GpuBackend::residency(rows, element);
+    terms.rounds = terms.keeps_sums() && element == ElementType::float32 && precision_ != Precision::fp32;
+    return terms;
   }
 
  protected:
+  [[nodiscard]] std::unique_ptr<GpuEngine> engine(const Floor& floor) const override {
+    if (floor.residency.rounds) return std::make_unique<TensorEngine>(combiner(), precision_);
+    return std::make_unique<GpuEngine>(combiner());
+  }
+
   void combine(KernelText& kernel, ir::Reduction kind, const Operand& variable, std::int64_t stride,
                std::int64_t count) const override {
+    const bool whole_warps = stride == 1;
     for (; register_bytes(variable.element) == 4 && stride < warp && count > 1; stride *= 2, count /= 2) {
       const std::string bits = from_lanes("uint", variable.width, [&](std::int64_t lane) {
         return fmt::format("shuffle_xor(as_uint({}), {})", component(variable, lane), stride);
@@ -35,7 +54,18 @@ static inline uint shuffle_xor(uint bits, int lanes) {
       kernel.out.line("const {0} other = as_{0}({1});", type_of(variable.element, variable.width), bits);
       kernel.out.line("{} = {};", variable.code, fold(kind, variable, {"other", variable.element, variable.width}));
     }
-    GpuBackend::combine(kernel, kind, variable, stride, count);
+    if (stride != warp || !whole_warps || count == 1) {
+      GpuBackend::combine(kernel, kind, variable, stride, count);
+      return;
+    }
+    // Each warp has one value now. Every warp takes them all, one for each lane, and shuffles again.
+    const auto round = kernel.out.open("");
+    kernel.declare_local(type_of(variable.element, variable.width), "shares", 0, warp * variable.width * 4);
+    kernel.out.line("if ((item & 31) == 0) shares[item >> 5] = {};", variable.code);
+    kernel.out.barrier();
+    kernel.out.line("{0} = shares[(item >> 5 & ~{1}) + (item & {1})];", variable.code, count - 1);
+    kernel.out.barrier();
+    combine(kernel, kind, variable, 1, count);
   }
 
   [[nodiscard]] std::optional<Candidate> share_out(const Domain& domain, Block tile,

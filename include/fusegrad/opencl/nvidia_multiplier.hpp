@@ -6,6 +6,37 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::opencl {
 
+struct SquareLayout {
+  bool bf16;
+  bool left;            ///< Whether it is the instruction's first factor.
+  bool along_depth;     ///< Whether its lines in local memory run along the depth.
+  std::string ahead{};  ///< Elements to add to the address, which unrolling makes a constant.
+};
+
+/// Loads 16 lines of a factor, one instruction deep. The four registers are the halves along both axes: the left
+/// factor's go along its own axis first, the right factor's along the depth. `address` gets 0 or 8 for the half along
+/// the factor's own axis, the position within that half, and the position along the depth.
+inline void load_square(
+    Writer& out, std::string_view registers, const SquareLayout& layout,
+    const std::function<std::string(const std::string&, const std::string&, const std::string&)>& address) {
+  const auto at = [&](std::string_view quarter, const std::string& own, std::string_view depth) {
+    const std::string low = fmt::format("({} & 1)", quarter);
+    const std::string high = fmt::format("({} >> 1)", quarter);
+    return address((layout.left ? low : high) + " * 8", own,
+                   fmt::format("{} * {} + {}", layout.left ? high : low, layout.bf16 ? 8 : 4, depth));
+  };
+  const std::string ahead = layout.ahead.empty() ? "0" : layout.ahead;
+  if (layout.along_depth || layout.bf16) {
+    const std::string start =
+        layout.along_depth ? at("lane >> 3", "(lane & 7)", "0") : at("lane >> 3", "0", "(lane & 7)");
+    out.line("LOAD_MATRICES(\"{}\", {}, {}(SHARED({})) + ({}) * {});", layout.along_depth ? "" : ".trans", registers,
+             layout.ahead.empty() ? "" : "apart", start, ahead, layout.bf16 ? 2 : 4);
+  } else {  // ldmatrix cannot transpose 32-bit elements
+    const auto quarters = out.unrolled("q", 4);
+    out.line("{}[q] = as_uint(({})[{}]);", registers, at("q", "(lane >> 2)", "(lane & 3)"), ahead);
+  }
+}
+
 class TensorCoreMultiplier final : public Multiplier {
  public:
   /// The workers are warps.
@@ -20,11 +51,16 @@ class TensorCoreMultiplier final : public Multiplier {
   /// The depth of one instruction.
   static std::int64_t step_of(Precision precision) { return precision == Precision::bf16 ? 16 : 8; }
 
-  static std::string prelude(Precision precision) {
+  static std::string prelude(Precision precision, const Target& target) {
     constexpr std::string_view common = R"(
 #define LOAD_MATRICES(mode, r, address)                                                   \
   asm volatile("ldmatrix.sync.aligned.m8n8.x4" mode ".shared.b16 {%0, %1, %2, %3}, [%4];" \
-               : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3]) : "r"((uint)(size_t)(address)) : "memory")
+               : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3]) : "r"(address) : "memory")
+#define SHARED(pointer) (uint)(size_t)(pointer)
+static inline uint apart(uint address) {  // like OPAQUE, but equal ones may be merged
+  asm("mov.b32 %0, %0;" : "+r"(address));
+  return address;
+}
 #define MULTIPLY(sum, a, b)                                                                    \
   asm("mma.sync.aligned." MMA ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
       : "+f"((sum)[0]), "+f"((sum)[1]), "+f"((sum)[2]), "+f"((sum)[3])                         \
@@ -36,18 +72,22 @@ static inline uint narrow2(float2 x) {
   asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(x.y), "f"(x.x));
   return pair;
 }
+static inline float2 widen2(uint pair) { return (float2)(as_float(pair << 16), as_float(pair & 0xFFFF0000u)); }
 static inline ushort narrow(float x) { return narrow2((float2)(x, 0)); }
 static inline ushort4 narrow4(float4 x) { return as_ushort4((uint2)(narrow2(x.lo), narrow2(x.hi))); }
 )";
     constexpr std::string_view tf32 = R"(#define MMA "m16n8k8.row.col.f32.tf32.tf32"
 static inline uint narrow(float x) {
   uint bits;
-  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
+  asm("cvt." ROUNDING ".tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
   return bits;
 }
-static inline uint4 narrow4(float4 x) { return (uint4)(narrow(x.x), narrow(x.y), narrow(x.z), narrow(x.w)); }
+static inline uint2 narrow2(float2 x) { return (uint2)(narrow(x.x), narrow(x.y)); }
+static inline uint4 narrow4(float4 x) { return (uint4)(narrow2(x.lo), narrow2(x.hi)); }
 )";
-    return std::string(common).append(precision == Precision::bf16 ? bf16 : tf32);
+    if (precision == Precision::bf16) return std::string(common).append(bf16);
+    // Hopper rounds to even in one instruction, and away from zero in four.
+    return fmt::format("{}#define ROUNDING \"{}\"\n{}", common, target.generation >= 9 ? "rn" : "rna", tf32);
   }
 
   /// The spare elements of a line put the eight lines of one load on different banks.
@@ -84,28 +124,14 @@ static inline uint4 narrow4(float4 x) { return (uint4)(narrow(x.x), narrow(x.y),
   }
 
  private:
-  /// A square's four registers are its halves along both axes: the left factor's go along its own axis first, the right
-  /// factor's along the depth.
   void read(Writer& out, const Factor& factor) const {
     const bool left = factor.own == Axis::row;
-    const Slab layout = slab(factor);
-    const auto address = [&](std::string_view quarter, std::string_view own, std::string_view depth) {
-      const std::string low = fmt::format("({} & 1)", quarter);
-      const std::string high = fmt::format("({} >> 1)", quarter);
-      return layout.at(fmt::format("({} + i * 16 + {} * 8 + {})", left ? "top" : "edge", left ? low : high, own),
-                       fmt::format("(k + {} * {} + {})", left ? high : low, step_ / 2, depth));
-    };
     const auto squares = out.unrolled("i", left ? tall_ : wide_);
-    const char name = left ? 'a' : 'b';
-    if (factor.fast == Axis::depth) {
-      out.line("LOAD_MATRICES(\"\", {}[i], {} + {});", name, factor.name, address("lane >> 3", "(lane & 7)", "0"));
-    } else if (bf16_) {
-      out.line("LOAD_MATRICES(\".trans\", {}[i], {} + {});", name, factor.name,
-               address("lane >> 3", "0", "(lane & 7)"));
-    } else {  // ldmatrix cannot transpose 32-bit elements
-      const auto quarters = out.unrolled("q", 4);
-      out.line("{}[i][q] = {}[{}];", name, factor.name, address("q", "(lane >> 2)", "(lane & 3)"));
-    }
+    load_square(out, left ? "a[i]" : "b[i]", {bf16_, left, factor.fast == Axis::depth},
+                [&](const std::string& half, const std::string& own, const std::string& depth) {
+                  const std::string line = fmt::format("({} + i * 16 + {} + {})", left ? "top" : "edge", half, own);
+                  return fmt::format("{} + {}", factor.name, slab(factor).at(line, "(k + " + depth + ")"));
+                });
   }
 
   Block tile_;

@@ -50,6 +50,27 @@ class PassWriter {
   PassWriter(Scope& scope, Crew crew)
       : scope_(&scope), out_(&scope.kernel().out), task_(&scope.task()), crew_(std::move(crew)) {}
 
+  /// Loads the row, and all else that can be, before anything waits. Steps past the end repeat the last run.
+  void hold() {
+    const std::int64_t steps = task_->tiling.held;
+    if (steps == 0) return;
+    const auto after_sums = [&](ValueId id) { return task_->values[id].is<tile::Reduce>(); };
+    for (ValueId id = 0; id < task_->values.size(); ++id) {
+      const Instruction& value = task_->values[id];
+      if (!value.is<tile::Load>() || value.axes.contains(Axis::depth)) continue;
+      if (std::ranges::none_of(task_->needs(std::array{id}, [](ValueId) { return false; }), after_sums))
+        scope_->evaluate(id);
+    }
+    const Run run = along_depth().run;
+    for (const ValueId id : task_->reread())
+      out_->line("{} held{}[{}];", type_of(task_->values[id].element, run.width), id, steps);
+    const auto loop = out_->unrolled("step", steps);
+    out_->line("const Index depth = least({}, depth_end - {});", held_depth(), run.width);
+    Scope inner = scope_->nested(run);
+    for (const ValueId id : task_->reread())
+      out_->line("held{}[step] = {};", id, widened(inner.evaluate(id), run.width));
+  }
+
   void write(const compiler::Pass& pass) {
     const Walk range = along_depth();
     const std::int64_t block = block_steps * range.workers * range.run.width;
@@ -115,14 +136,35 @@ class PassWriter {
                literal(ir::identity_of(kind, variable.element), variable.element));
   }
 
-  void walk_through(const Walk& range, const compiler::Pass& pass, std::span<const Accumulator> sums) {
-    walk(*out_, range, [&](Run run) {
-      Scope inner = scope_->nested(range.run.width == 1 ? scope_->run() : run);
+  [[nodiscard]] std::string held_depth() const {
+    const Tiling& tiling = task_->tiling;
+    return fmt::format("step * {}{}", tiling.tile.depth,
+                       tiling.workers.depth == 1 ? "" : " + " + times(crew_.worker, tiling.vector));
+  }
+
+  void walk_through(Walk range, const compiler::Pass& pass, std::span<const Accumulator> sums) {
+    const auto visit = [&](Scope& inner, Run run) {
       inner.perform(pass, crew_.live);
       for (const Accumulator& sum : sums) {
         const Operand& into = run.width == range.run.width ? sum.runs : sum.rest;
         out_->line("{} = {};", into.code, fold(sum.kind, into, inner.evaluate(task_->values[sum.id].operands[0])));
       }
+    };
+    if (const std::int64_t reach = task_->tiling.held * task_->tiling.tile.depth; reach > 0) {
+      const auto steps = out_->unrolled("step", task_->tiling.held);
+      out_->line("const Index depth = {};", held_depth());
+      const auto inside = out_->open_if(reach > task_->domain.depth.factor() ? "depth < depth_end" : "");
+      Scope inner = scope_->nested(range.run);
+      for (const ValueId id : task_->reread()) {
+        inner.define(id, {fmt::format("held{}[step]", id), task_->values[id].element, range.run.width});
+      }
+      visit(inner, range.run);
+      if (task_->domain.depth.at_most(reach)) return;
+      range.begin = std::to_string(reach);
+    }
+    walk(*out_, range, [&](Run run) {
+      Scope inner = scope_->nested(range.run.width == 1 ? scope_->run() : run);
+      visit(inner, run);
     });
   }
 

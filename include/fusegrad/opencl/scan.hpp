@@ -68,6 +68,7 @@ inline void write_sweep(Scope& scope, const Crew& crew) {
   if (scope.task().domain.schedule == Schedule::scan) {
     write_scan(scope, crew);
   } else {
+    passes.hold();
     for (const compiler::Pass& pass : scope.task().passes) passes.write(pass);
   }
   passes.finish();

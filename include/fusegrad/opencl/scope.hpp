@@ -3,6 +3,7 @@
 #pragma once
 
 #include <fusegrad/compiler/names.hpp>
+#include <fusegrad/ir/arithmetic.hpp>
 #include <fusegrad/opencl/spelling.hpp>
 #include <fusegrad/opencl/writer.hpp>
 #include <set>
@@ -16,14 +17,32 @@ using compiler::Task;
 using compiler::ValueId;
 namespace tile = compiler::tile;
 
+/// Where in a sheet an element lies. `line` must bind at least as tightly as a product.
+inline std::string in_sheet(const compiler::Sheet& sheet, std::string_view line, std::string_view position) {
+  return fmt::format("{}{} + {}", times(line, sheet.pitch), sheet.skewed ? fmt::format(" + ({} & 4)", line) : "",
+                     position);
+}
+
+inline std::string storage_type(const compiler::Sheet& sheet, std::int64_t width = 1) {
+  return sheet.storage == ElementType::bfloat16 ? vector_of("ushort", width) : type_of(sheet.storage, width);
+}
+
 /// What the tasks of one kernel share.
 struct KernelText {
   const compiler::Module* module = nullptr;
   const compiler::TensorNames* names = nullptr;
-  /// Whether buffers start on a vector boundary. On a CPU they may be the application's own host memory.
-  bool aligned_buffers = false;
+  /// On a CPU, buffers may be the application's own host memory and so start anywhere, and scatters run in order.
+  bool on_host = false;
   Writer out{1};
   std::int64_t local_bytes = 0;
+  std::int64_t items = 1;                  ///< In a work-group.
+  const compiler::Floor* floor = nullptr;  ///< Of a resident kernel.
+
+  /// What to load a tensor from: its buffer, or a plain copy in local memory.
+  [[nodiscard]] std::string source_of(compiler::Tensor tensor) const {
+    const auto stands_in = [&](const compiler::Copy& copy) { return copy.tensor == tensor && !copy.weights; };
+    return (floor != nullptr && std::ranges::any_of(floor->copies, stands_in) ? "local_" : "") + (*names)(tensor);
+  }
 
   /// Declares a pointer to `bytes` of local memory from `offset` on. Tasks never run together, so they share it.
   void declare_local(std::string_view type, std::string_view name, std::int64_t offset, std::int64_t bytes) {
@@ -79,7 +98,8 @@ class Scope {
         report(*check, value);
       } else if (const auto* op = effect.as<tile::Store>()) {
         const bool gated = effect.updates_state() && !kernel_->module->graph.kept.empty();
-        statement(both(condition, gated ? "healthy" : ""), store(*op, value));
+        const std::string allowed = both(condition, gated ? "healthy" : "");
+        kernel_->floor != nullptr ? store_lanes(*op, value, allowed) : statement(allowed, store(*op, value));
       }
     }
   }
@@ -100,7 +120,7 @@ class Scope {
   }
 
   [[nodiscard]] std::string at_lane(const compiler::Index& index, std::int64_t lane) const {
-    return to_code(index, {run_.axis, run_.width, lane});
+    return to_code(index, {run_, lane});
   }
 
   Operand compute(ValueId id) {
@@ -117,14 +137,16 @@ class Scope {
       }
       return {};
     }
-    const std::int64_t width = value.index() != nullptr ? width_of(*value.index())
-                               : operands.empty()       ? 1
-                                                        : widest(operands);
+    const std::int64_t width = value.is<tile::Recall>()   ? run_.width
+                               : value.index() != nullptr ? width_of(*value.index())
+                               : operands.empty()         ? 1
+                                                          : widest(operands);
     const std::string code = std::visit(
         detail::Overloaded{
             [&](const tile::SizeOf& op) { return spell_cast({wide_code(op.size), ElementType::int64}, value.element); },
             [&](const tile::Position& op) { return position(op.index, value.element); },
             [&](const tile::Load& op) { return load(op); },
+            [&](const tile::Recall& op) { return recall(op); },
             [&](const tile::Map& op) { return spell_map(*op.function, operands); },
             [&](const tile::Select&) { return spell_select(operands); },
             [&](const tile::Cast&) { return spell_cast(operands[0], value.element); },
@@ -167,23 +189,45 @@ class Scope {
 
   /// Only an access through a vector pointer becomes one wide instruction on a GPU.
   [[nodiscard]] bool is_aligned(const compiler::Index& index) const {
-    return kernel_->aligned_buffers && compiler::is_aligned(index, run_);
+    return !kernel_->on_host && compiler::is_aligned(index, run_);
   }
 
   [[nodiscard]] std::string load(const tile::Load& op) const {
     const ElementType element = op.tensor->element();
     if (element == ElementType::float16) return load_half(op);
     const std::int64_t width = width_of(op.index);
-    const std::string& name = (*kernel_->names)(op.tensor);
+    const std::string name = kernel_->source_of(op.tensor);
     const std::string address = name + " + " + bracketed(op.index);
-    const std::string code = width == 1 || stride_of(op.index, run_) == compiler::Stride::scattered
+    const bool copied = name != (*kernel_->names)(op.tensor);
+    const std::string code = width == 1 || copied || stride_of(op.index, run_) == compiler::Stride::scattered
                                  ? gather(stored_type_of(element), name + "[{}]", op.index)
                              : is_aligned(op.index)
                                  ? fmt::format("*(__global const {}*)({})", stored_type_of(element, width), address)
                                  : fmt::format("vload{}(0, {})", width, address);
-    if (element == ElementType::bfloat16)
-      return fmt::format("as_float{0}(convert_uint{0}({1}) << 16)", vector_of("", width), code);
+    if (element == ElementType::bfloat16) return from_bfloat16(code, width);
     return bytes_of(element) == 1 ? fmt::format("convert_{}({})", type_of(element, width), code) : code;
+  }
+
+  static std::string from_bfloat16(std::string_view bits, std::int64_t width) {
+    return fmt::format("as_float{0}(convert_uint{0}({1}) << 16)", vector_of("", width), bits);
+  }
+
+  /// The run starts at `place` among the tile's rows.
+  [[nodiscard]] std::string recall(const tile::Recall& op) const {
+    const compiler::Sheet& sheet = kernel_->floor->slots[op.slot].sheet;
+    const auto element = [&](std::int64_t lane) {
+      return fmt::format("slot{}[{} + {}]", op.slot, in_sheet(sheet, "(" + at_lane(op.index, lane) + ")", "place"),
+                         lane);
+    };
+    if (sheet.storage == ElementType::bfloat16 && run_.width == 2 && width_of(op.index) == 1) {
+      return fmt::format("widen2(*(__local const uint*)(slot{} + {}))", op.slot,
+                         in_sheet(sheet, bracketed(op.index), "place"));
+    }
+    const std::string code = width_of(op.index) > 1
+                                 ? from_lanes(storage_type(sheet), run_.width, element)
+                                 : fmt::format("*(__local const {}*)(slot{} + {})", storage_type(sheet, run_.width),
+                                               op.slot, in_sheet(sheet, bracketed(op.index), "place"));
+    return sheet.storage == ElementType::bfloat16 ? from_bfloat16(code, run_.width) : code;
   }
 
   [[nodiscard]] std::string load_half(const tile::Load& op) const {
@@ -198,23 +242,48 @@ class Scope {
                                       : value.element == ElementType::int64 ? "add_long"
                                                                             : "atomic_add";
     for (std::int64_t lane = 0; lane < run_.width; ++lane) {
-      statement(condition, fmt::format("{}(&{}[{}], {})", function, (*kernel_->names)(op.tensor),
-                                       at_lane(op.index, lane), component(value, lane)));
+      const Operand place{fmt::format("{}[{}]", (*kernel_->names)(op.tensor), at_lane(op.index, lane)), value.element};
+      const Operand term{component(value, lane), value.element};
+      statement(condition, kernel_->on_host
+                               ? place.code + " = " + spell_map(*ir::definition_of(op.kind), std::array{place, term})
+                               : fmt::format("{}(&{}, {})", function, place.code, term.code));
     }
   }
 
+  /// A run along the rows has gaps in memory. Of a ragged one, only the first `lanes` exist.
+  void store_lanes(const tile::Store& op, const Operand& value, const std::string& condition) {
+    for (std::int64_t lane = 0; lane < run_.width; ++lane) {
+      statement(both(condition, run_.ragged ? fmt::format("lanes > {}", lane) : ""),
+                store_one(op, {component(value, lane), value.element}, at_lane(op.index, lane)));
+    }
+  }
+
+  /// `value` as a buffer holds it, but for a half, which is converted as it is stored.
+  static std::string stored(const Operand& value, std::int64_t width) {
+    const std::string type = stored_type_of(value.element, width);
+    const std::string code = widened(value, width);
+    if (value.element == ElementType::bfloat16) {
+      return fmt::format("convert_{}(as_{}({}) >> 16)", type, vector_of("uint", width), code);
+    }
+    return bytes_of(value.element) == 1 ? fmt::format("convert_{}({})", type, code) : code;
+  }
+
+  [[nodiscard]] std::string store_one(const tile::Store& op, const Operand& value, std::string_view index) const {
+    const std::string_view pattern =
+        value.element == ElementType::float16 ? "vstore_half({2}, {1}, (__global half*){0})" : "{}[{}] = {}";
+    return fmt::format(fmt::runtime(pattern), (*kernel_->names)(op.tensor), index, stored(value, 1));
+  }
+
   [[nodiscard]] std::string store(const tile::Store& op, const Operand& value) const {
+    if (run_.width == 1) return store_one(op, value, to_code(op.index));
     const std::string type = stored_type_of(value.element, run_.width);
     const std::string& name = (*kernel_->names)(op.tensor);
-    std::string code = widened(value, run_.width);
-    if (bytes_of(value.element) == 1) code = fmt::format("convert_{}({})", type, code);
-    if (value.element == ElementType::bfloat16)
-      code = fmt::format("convert_{}(as_{}({}) >> 16)", type, vector_of("uint", run_.width), code);
+    const std::string code = stored(value, run_.width);
     if (value.element == ElementType::float16) {
       return fmt::format("{}({}, 0, (__global half*){} + {})", vector_of("vstore_half", run_.width), code, name,
                          bracketed(op.index));
     }
-    if (run_.width == 1) return fmt::format("{}[{}] = {}", name, to_code(op.index), code);
+
     if (stride_of(op.index, run_) != compiler::Stride::contiguous) detail::internal_error("a vector store has gaps");
     return is_aligned(op.index) ? fmt::format("*(__global {}*)({} + {}) = {}", type, name, bracketed(op.index), code)
                                 : fmt::format("vstore{}({}, 0, {} + {})", run_.width, code, name, bracketed(op.index));

@@ -50,10 +50,11 @@ class Writer {
     return Braces(this);
   }
 
+  /// In place of a block that is not needed.
+  static Braces nothing() { return Braces(nullptr); }
+
   /// Nothing at all if the condition is empty.
-  Braces open_if(std::string_view condition) {
-    return condition.empty() ? Braces(nullptr) : open("if ({})", condition);
-  }
+  Braces open_if(std::string_view condition) { return condition.empty() ? nothing() : open("if ({})", condition); }
 
   /// A loop that is unrolled in full, so that the arrays it indexes can live in registers.
   Braces unrolled(std::string_view counter, std::int64_t count, std::int64_t step = 1) {

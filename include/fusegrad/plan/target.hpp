@@ -37,6 +37,8 @@ struct Target {
   /// Whether a barrier may stand in a branch that a whole work-group takes. The standard allows it, but drivers for
   /// CPUs have to turn barriers into loops, and PoCL then loses the guards of stores.
   bool barriers_in_branches = true;
+  std::int64_t generation =
+      0;  ///< For `nvidia`, the major compute capability, if anything newer than Ampere's is needed.
 
   friend bool operator==(const Target&, const Target&) = default;
 };

@@ -34,4 +34,10 @@ FUSEGRAD_FUNC std::string AnyProgram::print(Stage stage) const {
   return opencl::print(stage, source_->graph, source_->target, source_->options);
 }
 
+FUSEGRAD_FUNC Explanation AnyProgram::explain(std::span<const Binding> bindings) const {
+  const std::vector<LaunchTime> times = detail::time_launches(*this, bindings);  // which settles the target
+  const auto& [graph, target, options] = *source_;
+  return detail::explain(*this, times, opencl::trace(graph, target, options), options.precision);
+}
+
 }  // namespace fusegrad::inline FUSEGRAD_ABI

@@ -7,6 +7,7 @@
 #include <fusegrad/core/config.hpp>
 #include <fusegrad/opencl/generate.hpp>
 #include <fusegrad/plan/target.hpp>
+#include <fusegrad/program/explanation.hpp>
 #include <fusegrad/program/gradient_arrays.hpp>
 #include <fusegrad/program/graph_of.hpp>
 #include <fusegrad/runtime/array.hpp>
@@ -31,6 +32,13 @@ class AnyProgram : public Executable {
 
   /// What the compiler makes of the step, after one of its stages. Builds nothing.
   [[nodiscard]] FUSEGRAD_FUNC std::string print(Stage stage) const;
+
+  /// Times each kernel on these inputs, and leaves all state as it was. It needs room for a copy of that, and 256 MB.
+  [[nodiscard]] FUSEGRAD_FUNC Explanation explain(std::span<const Binding> bindings) const;
+  template <std::same_as<Binding>... Bindings>
+  [[nodiscard]] Explanation explain(Bindings... bindings) const {
+    return explain(std::span<const Binding>(std::array<Binding, sizeof...(Bindings)>{std::move(bindings)...}));
+  }
 
  private:
   struct Source;
@@ -68,6 +76,7 @@ class Program : public AnyProgram {
   /// Starts a step, with every input bound once, in any order. It does not wait for the results.
   template <std::same_as<Binding>... Bindings>
   std::tuple<typename detail::ResultFor<Outputs>::Type...> operator()(Bindings... bindings) const {
+    // NOLINTNEXTLINE(misc-const-correctness): it is not const once there is an output
     [[maybe_unused]] Unread unread{run(std::array<Binding, sizeof...(Bindings)>{std::move(bindings)...})};
     return {take<Outputs>(unread)...};  // braces evaluate from left to right
   }

@@ -130,6 +130,7 @@ FUSEGRAD_FUNC const plan::Plan& Executable::plan() const {
 }
 
 FUSEGRAD_FUNC std::int64_t Executable::launches() const { return std::ssize(plan().stages); }
+FUSEGRAD_FUNC std::optional<std::int64_t> Executable::last_batch() const { return body_->runner.batch(); }
 FUSEGRAD_FUNC std::int64_t Executable::device_bytes() const { return body_->runner.device_bytes(); }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI

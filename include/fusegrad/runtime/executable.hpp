@@ -12,6 +12,7 @@
 #include <fusegrad/runtime/device.hpp>
 #include <fusegrad/runtime/handle.hpp>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <tuple>
@@ -93,6 +94,8 @@ class Executable {
   /// If nothing has been built yet, these two build for a batch of 128.
   [[nodiscard]] FUSEGRAD_FUNC const plan::Plan& plan() const;
   [[nodiscard]] FUSEGRAD_FUNC std::int64_t launches() const;
+  /// That of the latest call, or of `prepare`.
+  [[nodiscard]] FUSEGRAD_FUNC std::optional<std::int64_t> last_batch() const;
   /// Of state, scratch space, results and copies of host inputs.
   [[nodiscard]] FUSEGRAD_FUNC std::int64_t device_bytes() const;
 

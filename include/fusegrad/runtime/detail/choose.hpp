@@ -106,7 +106,8 @@ inline TargetKind choose_kind(Context& context, std::optional<TargetKind> forced
   }
   if (forced) return *forced;
   // A simulator claims every type. It is there to check kernels for GPUs.
-  if ((context.device.type() & (CL_DEVICE_TYPE_CPU | CL_DEVICE_TYPE_GPU)) == CL_DEVICE_TYPE_CPU) return TargetKind::cpu;
+  const bool is_cpu = (context.device.type() & (CL_DEVICE_TYPE_CPU | CL_DEVICE_TYPE_GPU)) == CL_DEVICE_TYPE_CPU;
+  if (is_cpu && context.supports_double) return TargetKind::cpu;  // whose scatters add doubles
   return max_group_size >= warp && context.has_tensor_cores() ? TargetKind::nvidia : TargetKind::gpu;
 }
 
@@ -122,15 +123,20 @@ inline Target choose_target(Context& context, const CompileOptions& options) {
   const auto device_limit = static_cast<std::int64_t>(std::min(device.max_work_group_size(), first_axis));
   const std::int64_t group_size = std::min(device_limit, options.max_group_size.value_or(device_limit));
   const auto width = device.get_info<cl_uint>(CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT);
-  return {.kind = choose_kind(context, options.target ? options.target : target_from_environment(), group_size),
+  const TargetKind kind = choose_kind(context, options.target ? options.target : target_from_environment(), group_size);
+  const std::int64_t generation = kind == TargetKind::nvidia ? context.generation() : 0;
+  // NVIDIA's driver reports 48 KB, but builds and runs kernels that declare all that a Hopper chip has for one.
+  const auto local_bytes = generation == 9 ? 227 << 10 : static_cast<std::int64_t>(device.local_memory_size());
+  return {.kind = kind,
           .max_group_size = group_size,
-          .local_bytes = static_cast<std::int64_t>(device.local_memory_size()),
+          .local_bytes = local_bytes,
           .argument_bytes = static_cast<std::int64_t>(device.get_info<std::size_t>(CL_DEVICE_MAX_PARAMETER_SIZE)),
           .vector_width = width >= 16  ? 16
                           : width >= 8 ? 8
                                        : 4,
           .compute_units = context.compute_units,
-          .barriers_in_branches = (device.type() & CL_DEVICE_TYPE_GPU) != 0};
+          .barriers_in_branches = (device.type() & CL_DEVICE_TYPE_GPU) != 0,
+          .generation = generation};
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::detail

@@ -77,13 +77,15 @@ decltype(auto) checked(std::string_view doing, const Calls& calls) {
 
 /// Set once the process has begun to exit, when a driver may already be gone.
 inline std::atomic<bool> exiting = false;
+/// Set earlier still on the thread that runs `main`, before a driver's variables for that thread are destroyed.
+inline thread_local bool past_main = false;
 
 /// Makes an object that owns OpenCL handles. One that a static variable keeps past `main` is left to the system.
 template <std::destructible T, class... Arguments>
   requires std::constructible_from<T, Arguments...>
 std::shared_ptr<T> make_owner(Arguments&&... arguments) {
   return {new T(std::forward<Arguments>(arguments)...), [](const T* owner) {
-            if (!exiting) delete owner;
+            if (!exiting && !past_main) delete owner;
           }};
 }
 

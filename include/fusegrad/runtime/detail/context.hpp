@@ -9,6 +9,7 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <thread>
 #include <vector>
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail {
@@ -48,12 +49,15 @@ class Context : Pinned {
 
   /// Whether the driver takes inline PTX for the tensor cores of Ampere and later. The first call builds a trial.
   bool has_tensor_cores() {
-    std::call_once(trial_, [this] {
-      constexpr cl_device_info compute_capability_major = 0x4000;  // of cl_nv_device_attribute_query
-      has_tensor_cores_ = is_nvidia && device.get_info<cl_uint>(compute_capability_major) >= 8 &&
-                          build(trial_source).second == CL_SUCCESS;
-    });
+    std::call_once(trial_,
+                   [this] { has_tensor_cores_ = generation() >= 8 && build(trial_source).second == CL_SUCCESS; });
     return has_tensor_cores_;
+  }
+
+  /// NVIDIA's major compute capability, or 0.
+  [[nodiscard]] std::int64_t generation() const {
+    constexpr cl_device_info compute_capability_major = 0x4000;  // of cl_nv_device_attribute_query
+    return is_nvidia ? device.get_info<cl_uint>(compute_capability_major) : 0;
   }
 
   compute::command_queue queue;
@@ -87,6 +91,8 @@ class Context : Pinned {
   bool has_tensor_cores_ = false;
 };
 
+inline const std::thread::id main_thread = std::this_thread::get_id();
+
 /// The contexts that are alive, so that one device or queue is never given two.
 class Contexts {
  public:
@@ -114,15 +120,33 @@ class Contexts {
       if (auto context = candidate.lock(); context && matches(*context)) return context;
     }
     auto context = make_owner<Context>(make_queue(), adopted);
-    // Registered after the driver has loaded, and so run before the driver's own clean-up.
-    if (!watching_exit_) watching_exit_ = std::atexit([] { instance().on_exit(); }) == 0;
+    watch_exit();
     alive_.push_back(context);
     return context;
   }
 
-  void on_exit() {
+  struct EndOfMain : Pinned {  // NOLINT(*-special-member-functions)
+    ~EndOfMain() {
+      instance().finish_all();
+      past_main = true;
+    }
+  };
+
+  /// Both watchers are set after the driver has loaded, and so run before the driver's own clean-up.
+  void watch_exit() {
+    if (std::this_thread::get_id() == main_thread) {
+      thread_local const EndOfMain watcher;
+    }
+    if (watching_exit_) return;
+    watching_exit_ = std::atexit([] {
+                       exiting = true;
+                       instance().finish_all();
+                     }) == 0;
+  }
+
+  void finish_all() {
+    if (past_main) return;
     const std::scoped_lock lock(mutex_);
-    exiting = true;
     for (const auto& candidate : alive_) {
       if (const auto context = candidate.lock(); context && !context->adopted) clFinish(context->queue.get());
     }

@@ -63,6 +63,8 @@ class Runner : Pinned {
 
   // A step is these calls, in this order. Nothing reaches the device before `set_arguments`.
 
+  [[nodiscard]] std::optional<std::int64_t> batch() const { return batch_; }
+
   /// Returns the batch size.
   std::int64_t bind(std::span<const Binding> bindings) { return binder_.bind(bindings); }
 

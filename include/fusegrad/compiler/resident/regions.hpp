@@ -1,0 +1,257 @@
+// Finds the resident regions: the largest parts of a graph that treat the rows of a batch independently, and that are
+// grown from products with small matrices of weights. Each region is a wave. Whatever needs more of a member than its
+// own row, such as a mean over the batch, waits for the end of its wave, and so puts its users into a later one.
+#pragma once
+
+#include <fusegrad/compiler/resident/rows.hpp>
+#include <map>
+
+namespace fusegrad::inline FUSEGRAD_ABI::compiler {
+
+struct Member {
+  int wave = 0;
+  Part part = Part::rowwise;
+};
+
+struct Regions {
+  Size rows = 1;
+  Residency residency{};
+  NodeMap<Member> members{};  ///< Views are never among them.
+
+  [[nodiscard]] const Member* find(const ir::Node& node) const {
+    const auto member = members.find(&node);
+    return member == members.end() ? nullptr : &member->second;
+  }
+  [[nodiscard]] bool holds(int wave, const ir::Node& node) const {
+    return find(node) != nullptr && find(node)->wave == wave;
+  }
+  void dissolve(int wave) {
+    std::erase_if(members, [&](const auto& entry) { return entry.second.wave == wave; });
+  }
+};
+
+class RegionFinder {
+ public:
+  RegionFinder(const ir::Graph& graph, const Machine& machine) : order_(ir::topological_order(graph)) {
+    for (const ir::Value& value : order_) {
+      if (is_view(*value) || value->operands.empty()) continue;
+      computed_.insert(value.get());
+      for (const ir::Value& operand : value->operands) users_[&behind_views(*operand)].push_back(value.get());
+    }
+    for (const ir::Value& output : graph.outputs) users_[&behind_views(*output)].push_back(nullptr);
+    for (const ir::Update& update : graph.updates) users_[&behind_views(*update.next)].push_back(nullptr);
+    choose_rows(machine);
+  }
+
+  Regions find() && {
+    if (regions_.residency.largest_weights == 0) return {};
+    for (const ir::Value& value : order_) grow(*value);
+    limit_gradients();
+    for (const ir::Value& value : std::views::reverse(order_)) absorb(*value);
+
+    // A single product is better off as a contraction.
+    std::map<int, int> sums;
+    for (const auto& [node, member] : regions_.members) sums[member.wave] += is_sum(*node) ? 1 : 0;
+    for (const auto& [wave, count] : sums) {
+      if (count < 2) regions_.dissolve(wave);
+    }
+    return std::move(regions_);
+  }
+
+ private:
+  static constexpr std::int64_t widest = 4096;
+
+  /// The size of the weights, if this could be a product with some.
+  static std::optional<std::int64_t> weights_of(const ir::Node& node) {
+    if (!node.is<ir::op::Matmul>() || node.rank() != 2 || !is_real(node.element())) return std::nullopt;
+    const Size count = node.operands[1]->count();
+    return count.is_fixed() && !is_transposed_matrix(*node.operands[0]) ? std::optional(count.factor()) : std::nullopt;
+  }
+
+  /// The rows are those that meet the most weights, and the batch's before all others.
+  void choose_rows(const Machine& machine) {
+    std::map<std::pair<Size, ElementType>, std::int64_t> weights;
+    std::pair<int, std::int64_t> best;
+    for (const ir::Value& value : order_) {
+      const std::optional<std::int64_t> count = weights_of(*value);
+      if (!count) continue;
+      const Size rows = value->shape()[0];
+      const Residency residency = machine.residency(rows, value->element());
+      if (*count > residency.largest_weights) continue;
+      if (const std::pair score(rows.power(), weights[{rows, value->element()}] += *count); score > best) {
+        best = score;
+        regions_ = {rows, residency};
+        element_ = value->element();
+      }
+    }
+  }
+
+  [[nodiscard]] bool is_narrow(const ir::Node& node) const {
+    return width_of(node, regions_.rows).value_or(widest + 1) <= widest;
+  }
+
+  [[nodiscard]] std::optional<Part> part_of(const ir::Node& node) const {
+    const Size rows = regions_.rows;
+    const bool keeps_sums = regions_.residency.keeps_sums();
+    if (node.is<ir::op::Matmul>()) {
+      if (node.rank() != 2 || node.element() != element_) return std::nullopt;
+      const std::int64_t limit = regions_.residency.largest_weights;
+      if (node.shape()[0] == rows && weights_of(node).value_or(limit + 1) <= limit) return Part::product;
+      const ir::Node& left = *node.operands[0];
+      const bool outer = is_transposed_matrix(left) && left.shape()[1] == rows && node.count().at_most(limit);
+      return outer && keeps_sums ? std::optional(Part::gradient) : std::nullopt;
+    }
+    if (const auto* reduce = node.as<ir::op::Reduce>()) {
+      const Domain own = domain_of(node);
+      if (!is_narrow(*node.operands[0])) return std::nullopt;
+      if (own.rows.divisible_by(rows)) return Part::rowwise;
+      const bool total = own.rows == 1 && own.depth.divisible_by(rows) && reduce->kind == ir::Reduction::sum;
+      return total && keeps_sums && bytes_of(node.element()) >= 4 ? std::optional(Part::total) : std::nullopt;
+    }
+    using namespace ir::op;  // NOLINT(*-using-namespace)
+    const bool elementwise = node.is<Map, Select, Cast, Bitcast, Concat, Gather>();
+    return elementwise && is_narrow(node) ? std::optional(Part::rowwise) : std::nullopt;
+  }
+
+  /// The computed nodes of which this one needs only its own row.
+  [[nodiscard]] Anchors read_by_rows(const ir::Node& node, Part part) const {
+    const Size rows = regions_.rows;
+    Anchors local;
+    Anchors distant;
+    const auto sort_loads = [&](const ir::Node& row, auto translate) {
+      RowTranslator translator(computed_, rows, width_of(row, rows).value_or(1));
+      (translator.*translate)(row);
+      for (const tile::Load& load : translator.loads()) {
+        const std::optional<std::int64_t> width = width_of(*load.tensor, rows);
+        (width && within_row(load.index, rows, *width) ? local : distant).insert(load.tensor);
+      }
+    };
+    if (part == Part::rowwise) sort_loads(node, &RowTranslator::define_row);
+    for (const ir::Node* operand : row_operands(node, part)) sort_loads(*operand, &RowTranslator::read_row);
+    if (part == Part::product) distant.insert(&behind_views(*node.operands[1]));
+    std::erase_if(local, [&](const ir::Node* source) { return distant.contains(source); });
+    return local;
+  }
+
+  /// Two gradients of one wave that are only added can share their sums.
+  [[nodiscard]] bool adds_gradients(const ir::Node& node) const {
+    return ir::applies(node, ir::Arithmetic::add) && std::ranges::all_of(node.operands, [&](const ir::Value& term) {
+             const Member* member = regions_.find(*term);
+             return member != nullptr && member->part == Part::gradient && users_.at(term.get()).size() == 1 &&
+                    regions_.holds(member->wave, *node.operands[0]);
+           });
+  }
+
+  /// Admits products, and whatever reads rows of the latest wave that it depends on.
+  void grow(const ir::Node& node) {
+    if (!computed_.contains(&node)) return;
+    bool touches = false;
+    for (const ir::Value& operand : node.operands) {
+      ready_[&node] = std::max(ready_[&node], ready_[&behind_views(*operand)]);
+      touches = touches || regions_.find(behind_views(*operand)) != nullptr;
+    }
+    if (adds_gradients(node)) {
+      regions_.members.emplace(&node, *regions_.find(*node.operands[0]));
+      return;
+    }
+    const std::optional<Part> part = part_of(node);
+    if (!part || (!touches && part != Part::product)) return;
+
+    const Anchors local = read_by_rows(node, *part);
+    std::pair<int, bool> latest;  // a wave, and whether a member of it is read
+    for (const ir::Value& operand : node.operands) {
+      const ir::Node& source = behind_views(*operand);
+      const Member* member = regions_.find(source);
+      const bool inside = member != nullptr && !sums_rows(member->part) && local.contains(&source);
+      latest = std::max(latest, {inside ? member->wave : ready_[&source], inside});
+    }
+    if (!latest.second && part != Part::product) return;
+    regions_.members[&node] = {latest.first, *part};
+    ready_[&node] = latest.first + 1;
+  }
+
+  /// The gradients for which a work-group has no room become contractions of their own.
+  void limit_gradients() {
+    std::map<int, std::int64_t> sums;
+    Anchors evicted;
+    for (const ir::Value& value : std::views::reverse(order_)) {
+      const Member* member = regions_.find(*value);
+      if (member == nullptr || member->part != Part::gradient) continue;
+      const ir::Node* user = users_.at(value.get()).front();
+      const bool term = user != nullptr && (evicted.contains(user) || regions_.holds(member->wave, *user));
+      const std::int64_t count = value->count().factor();
+      if (term ? evicted.contains(user) : sums[member->wave] + count > regions_.residency.most_sums) {
+        evicted.insert(value.get());
+      } else if (!term) {
+        sums[member->wave] += count;
+      }
+    }
+    for (const ir::Node* node : evicted) regions_.members.erase(node);
+  }
+
+  /// Admits what only serves the rows of one wave, such as an encoding of its input.
+  void absorb(const ir::Node& node) {
+    if (!computed_.contains(&node) || regions_.find(node) != nullptr || !users_.contains(&node)) return;
+    const std::vector<const ir::Node*>& users = users_.at(&node);
+    const Member* first = users[0] == nullptr ? nullptr : regions_.find(*users[0]);
+    if (first == nullptr || part_of(node) != Part::rowwise) return;
+    const auto takes_rows = [&, wave = first->wave](const ir::Node* user) {
+      return user != nullptr && regions_.holds(wave, *user) &&
+             read_by_rows(*user, regions_.find(*user)->part).contains(&node);
+    };
+    if (std::ranges::all_of(users, takes_rows)) regions_.members[&node] = {first->wave, Part::rowwise};
+  }
+
+  std::vector<ir::Value> order_;
+  Anchors computed_;                             ///< All but leaves and views.
+  NodeMap<std::vector<const ir::Node*>> users_;  ///< Through views. Null stands for a result of the step.
+  NodeMap<int> ready_;                           ///< The first wave that can read all of a node.
+  Regions regions_;
+  ElementType element_ = ElementType::float32;  ///< Of the products.
+};
+
+inline Regions find_regions(const ir::Graph& graph, const Machine& machine) {
+  return RegionFinder(graph, machine).find();
+}
+
+/// Anchors what a region takes as weights or gives to others, and nothing else in it.
+inline void anchor_borders(std::span<const ir::Value> order, const Regions& regions, const Anchors& results,
+                           Anchors& anchors) {
+  for (const auto& [node, member] : regions.members) {
+    if (!results.contains(node)) anchors.erase(node);
+  }
+  for (const ir::Value& value : order) {
+    if (is_view(*value) && !anchors.contains(value.get())) continue;
+    for (const ir::Value& operand : value->operands) {
+      const ir::Node& source = behind_views(*operand);
+      const Member* member = regions.find(source);
+      if (member != nullptr && !regions.holds(member->wave, *value)) anchors.insert(&source);
+    }
+  }
+}
+
+/// Products read their weights straight from memory.
+inline Anchors weights_of(const Regions& regions) {
+  Anchors weights;
+  for (const auto& [node, member] : regions.members) {
+    if (member.part == Part::product && !is_given(matrix_of(*node->operands[1]))) {
+      weights.insert(&matrix_of(*node->operands[1]));
+    }
+  }
+  return weights;
+}
+
+/// The same nodes, still each after its operands, in runs that take turns: those that lie outside, then a wave.
+inline std::map<int, std::vector<ir::Value>> sort_by_wave(std::span<const ir::Value> order, const Regions& regions) {
+  std::map<int, std::vector<ir::Value>> runs;
+  NodeMap<int> ready;
+  for (const ir::Value& value : order) {
+    const Member* member = regions.find(*value);
+    int& wave = ready[value.get()] = member != nullptr ? member->wave + 1 : 0;
+    for (const ir::Value& operand : value->operands) wave = std::max(wave, ready.at(operand.get()));
+    runs[(2 * wave) - (member != nullptr ? 1 : 0)].push_back(value);
+  }
+  return runs;
+}
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::compiler

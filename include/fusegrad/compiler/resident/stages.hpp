@@ -1,0 +1,242 @@
+// Turns a region into stages. A stage computes values of one width for a tile of rows. What another work-item needs of
+// it, or a later stage, goes through a slot in local memory.
+#pragma once
+
+#include <fusegrad/compiler/kernel.hpp>
+#include <fusegrad/compiler/resident/held.hpp>
+
+namespace fusegrad::inline FUSEGRAD_ABI::compiler {
+
+class StageBuilder {
+ public:
+  /// `earlier` holds the anchors that are in memory before the region starts.
+  StageBuilder(const Regions& regions, Anchors earlier, Anchors held)
+      : regions_(&regions), anchors_(std::move(earlier)), held_(std::move(held)) {
+    anchors_.insert(held_.begin(), held_.end());
+  }
+
+  /// Takes the members in topological order. `result` is the anchor that a member is stored as or summed into, if any.
+  void add(const ir::Node& member, Tensor result) {
+    const Part part = regions_->find(member)->part;
+    const std::vector<const ir::Node*> operands = row_operands(member, part);
+    if (part == Part::total) {
+      const Site term = place(*operands[0], &RowTranslator::read_row);
+      stages_.at(term.stage).add({tile::Total{result}, {term.value}, member.element()});
+    } else if (part == Part::gradient) {
+      if (!operands.empty()) gradients_.push_back({operands[0], operands[1], result});
+    } else if (held_.contains(&member)) {
+      const Site site = part == Part::product ? place_product(member, *operands[0])
+                                              : place(member, &RowTranslator::define_row, is_sum(member));
+      sites_.emplace(&member, site);
+      RowTranslator& stage = stages_.at(site.stage);
+      if (result != nullptr)
+        stage.add({tile::Store{result, stage.own_place(), result}, {site.value}, member.element()});
+    }
+  }
+
+  /// Nothing if an index turns out too tangled to be seen to stay in its row. If `thrifty`, gradients compute their
+  /// operands again where that frees slots for the time between the forward and the backward pass.
+  std::optional<Kernel> kernel(bool thrifty) && {
+    if (thrifty) note_last_reads();
+    std::map<Turn, Task> tasks;
+    for (const Gradient& gradient : gradients_) {
+      const int level = std::max(site_of(*gradient.left).stage.level, site_of(*gradient.right).stage.level);
+      tasks.emplace(Turn{level, tasks.size() + 2}, outer_product(gradient, level, thrifty));
+    }
+    for (const auto& [turn, stage] : stages_) tasks.emplace(turn, stage.task());
+    for (auto& [turn, task] : tasks) {
+      if (!recall_held(turn, task)) return std::nullopt;
+    }
+    for (SlotId slot = 0; slot < slots_.size(); ++slot) {
+      tasks.at(sources_[slot].stage).values.push_back({tile::Keep{slot}, {sources_[slot].value}, slots_[slot].element});
+    }
+    Kernel kernel{.floor = Floor{regions_->rows, regions_->residency, std::move(slots_)}};
+    for (auto& [turn, task] : tasks) kernel.add(sorted_into_loops(std::move(task)));
+    kernel.floor->stages = kernel.tasks.size();
+    return kernel;
+  }
+
+ private:
+  /// Stages run by level. An outer product follows its operands at once, so that their slots are soon free.
+  struct Turn {
+    int level = 0;
+    std::size_t place = 0;  ///< 0 for the level's own work, 1 for operands made again, and more for outer products.
+    std::int64_t width = 0;
+
+    friend auto operator<=>(const Turn&, const Turn&) = default;
+  };
+  struct Site {
+    Turn stage;
+    ValueId value;
+
+    friend bool operator==(const Site&, const Site&) = default;
+  };
+  struct Gradient {
+    const ir::Node* left;
+    const ir::Node* right;
+    Tensor into;
+  };
+
+  [[nodiscard]] std::int64_t width(const ir::Node& node) const { return (node.count() / regions_->rows).factor(); }
+
+  RowTranslator& stage_at(Turn turn) {
+    return stages_.try_emplace(turn, anchors_, regions_->rows, turn.width).first->second;
+  }
+
+  /// A value joins the stage of its latest source if it needs only the element that the same work-item has computed.
+  Site place(const ir::Node& node, ValueId (RowTranslator::*translate)(const ir::Node&), bool loops = false) {
+    RowTranslator trial(anchors_, regions_->rows, width(node));
+    (trial.*translate)(node);
+    Turn turn{.width = width(node)};
+    for (const tile::Load& load : trial.loads()) {
+      if (!held_.contains(load.tensor)) continue;
+      const bool at_hand = !loops && width(*load.tensor) == turn.width && load.index == trial.own_place();
+      turn.level = std::max(turn.level, sites_.at(load.tensor).stage.level + (at_hand ? 0 : 1));
+    }
+    return {turn, (stage_at(turn).*translate)(node)};
+  }
+
+  Site site_of(const ir::Node& node) {
+    if (!sites_.contains(&node)) sites_.emplace(&node, place(node, &RowTranslator::read_row));
+    return sites_.at(&node);
+  }
+
+  /// The number of slots if there is none.
+  [[nodiscard]] SlotId find_slot(Site site, bool rounded) const {
+    SlotId slot = 0;
+    while (slot < slots_.size() && (sources_[slot] != site || slots_[slot].rounded != rounded)) ++slot;
+    return slot;
+  }
+
+  SlotId slot_for(const ir::Node& node, Site site, bool rounded) {
+    const SlotId slot = find_slot(site, rounded);
+    if (slot == slots_.size()) {
+      slots_.push_back({.width = width(node), .element = node.element(), .rounded = rounded});
+      sources_.push_back(site);
+    }
+    return slot;
+  }
+
+  Site place_product(const ir::Node& product, const ir::Node& rows) {
+    const ir::Node& weights = *product.operands[1];
+    const tile::Apply apply{slot_for(rows, site_of(rows), regions_->residency.rounds), &matrix_of(weights), width(rows),
+                            is_transposed_matrix(weights)};
+    const Turn turn{.level = sites_.at(&rows).stage.level + 1, .width = width(product)};
+    AxisSet axes(Axis::row);
+    axes.insert(AxisSet(Axis::column));
+    RowTranslator& stage = stage_at(turn);
+    return {turn, stage.bind(product, stage.add({apply, {}, product.element(), axes}))};
+  }
+
+  /// Only reads that need an exact slot count.
+  void note_last_reads() {
+    for (const auto& [turn, stage] : stages_) {
+      for (ValueId id = 0; id < stage.task().values.size(); ++id) {
+        const auto* load = stage.task().values[id].as<tile::Load>();
+        const bool exact = !regions_->residency.rounds || !needs_only_sign(stage.task(), {turn, id});
+        if (load != nullptr && exact) last_reads_[load->tensor] = turn.level;
+      }
+    }
+  }
+
+  /// Makes an operand again after the stages of `level`, if all that it comes from is still in a slot by then.
+  Site site_again(const ir::Node& node, int level) {
+    const Site first = site_of(node);
+    if (first.stage.level + 1 >= level || (held_.contains(&node) && !regions_->residency.rounds)) return first;
+    const Turn turn{level, 1, width(node)};
+    RowTranslator trial(anchors_, regions_->rows, turn.width);
+    trial.read_row(node);
+    std::vector<tile::Load> loads = trial.loads();
+    std::erase_if(loads, [&](const tile::Load& load) { return !held_.contains(load.tensor); });
+    const auto lasts = [&](const tile::Load& load) { return last_reads_[load.tensor] >= level; };
+    return !loads.empty() && std::ranges::all_of(loads, lasts) ? Site{turn, stage_at(turn).read_row(node)} : first;
+  }
+
+  Task outer_product(const Gradient& gradient, int level, bool thrifty) {
+    const auto slot_of = [&](const ir::Node& node) {
+      const SlotId slot = slot_for(node, thrifty ? site_again(node, level) : site_of(node), regions_->residency.rounds);
+      slots_[slot].summed = true;
+      return slot;
+    };
+    const auto [left, right, into] = gradient;
+    return {.domain = {.schedule = Schedule::outer,
+                       .rows = width(*left),
+                       .columns = width(*right),
+                       .depth = regions_->rows},
+            .values = {{tile::Outer{slot_of(*left), slot_of(*right), into}, {}, into->element()}}};
+  }
+
+  /// Rounding keeps the sign, so a rounded slot will do for a value that is only compared with zero.
+  [[nodiscard]] bool needs_only_sign(const Task& task, Site site) const {
+    const ValueId id = site.value;
+    const bool passed_on =
+        std::ranges::count(std::views::values(sites_), site) + std::ranges::count(sources_, site) > 0;
+    const auto is_zero = [&](ValueId other) {
+      const auto* constant = task.values[other].as<tile::Constant>();
+      return constant != nullptr && constant->value == ir::Scalar(0.0);
+    };
+    using enum ir::Arithmetic;
+    return !passed_on && std::ranges::all_of(task.values, [&](const Instruction& user) {
+      if (std::ranges::count(user.operands, id) == 0) return true;
+      const auto* map = user.as<tile::Map>();
+      return map != nullptr && std::ranges::any_of(user.operands, is_zero) &&
+             (map->function == ir::definition_of(less) || map->function == ir::definition_of(less_equal));
+    });
+  }
+
+  bool recall_held(Turn turn, Task& task) {
+    for (ValueId id = 0; id < task.values.size(); ++id) {
+      const auto* load = task.values[id].as<tile::Load>();
+      if (load == nullptr || !held_.contains(load->tensor)) continue;
+      const ir::Node& node = *load->tensor;
+      std::optional<Index> column = within_row(load->index, regions_->rows, width(node));
+      if (!column) return false;
+      const bool rounded = find_slot(site_of(node), true) < slots_.size() && needs_only_sign(task, {turn, id});
+      task.values[id].operation = tile::Recall{slot_for(node, site_of(node), rounded), std::move(*column)};
+    }
+    return true;
+  }
+
+  /// Products with the same weights share a loop, and so do reductions of the same length.
+  static Task sorted_into_loops(Task task) {
+    const auto loop_of = [&](ValueId id) {
+      const auto* apply = task.values[id].as<tile::Apply>();
+      return apply != nullptr ? std::tuple(Size(apply->depth), apply->tensor, apply->along_depth)
+                              : std::tuple(task.values[id].as<tile::Reduce>()->depth, Tensor(), false);
+    };
+    for (ValueId id = 0; id < task.values.size(); ++id) {
+      const Instruction& value = task.values[id];
+      if (value.writes() || value.is<tile::Keep>()) task.finish.push_back(id);
+      if (!value.is<tile::Apply, tile::Reduce>()) continue;
+      const auto pass = std::ranges::find(task.passes, loop_of(id), [&](const Pass& p) { return loop_of(p[0]); });
+      (pass != task.passes.end() ? *pass : task.passes.emplace_back()).push_back(id);
+    }
+    return task;
+  }
+
+  const Regions* regions_;
+  Anchors anchors_;
+  Anchors held_;
+  NodeMap<Site> sites_;
+  std::map<Turn, RowTranslator> stages_;
+  std::vector<Gradient> gradients_;
+  NodeMap<int> last_reads_;  ///< The last level that needs a held value.
+  std::vector<Slot> slots_;
+  std::vector<Site> sources_;  ///< One for each slot.
+};
+
+/// The stages of one wave, still without a floor plan. `anchors` are those of the whole graph.
+inline std::optional<Kernel> stages_of(std::span<const ir::Value> members, const Regions& regions,
+                                       const Anchors& anchors, Anchors earlier, bool thrifty) {
+  NodeMap<Tensor> results;  // the terms of a gradient have that of their sum
+  for (const ir::Value& value : std::views::reverse(members)) {
+    if (anchors.contains(value.get())) results[value.get()] = value.get();
+    if (regions.find(*value)->part != Part::gradient || is_sum(*value)) continue;
+    for (const ir::Value& term : value->operands) results[term.get()] = results.at(value.get());
+  }
+  StageBuilder builder(regions, std::move(earlier), choose_held(members, regions, anchors, thrifty));
+  for (const ir::Value& value : members) builder.add(*value, results[value.get()]);
+  return std::move(builder).kernel(thrifty);
+}
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::compiler

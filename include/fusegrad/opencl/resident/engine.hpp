@@ -1,0 +1,125 @@
+// What a target supplies for resident kernels: a floor plan, and the loops of products. Everywhere a worker holds a
+// block of a stage's results, `tall` columns by `wide` vectors, and the vectors run along the rows.
+#pragma once
+
+#include <fusegrad/compiler/resident/slots.hpp>
+#include <fusegrad/opencl/passes.hpp>
+
+namespace fusegrad::inline FUSEGRAD_ABI::opencl {
+
+using compiler::Copy;
+using compiler::Floor;
+using compiler::Pass;
+using compiler::Sheet;
+using compiler::Slot;
+
+/// A stage's tiling as one worker sees it.
+struct Share {
+  explicit Share(const Tiling& tiling)
+      : tall(tiling.tile.columns / tiling.workers.columns),
+        wide(tiling.tile.rows / tiling.workers.rows / tiling.vector),
+        vector(tiling.vector) {}
+
+  std::int64_t tall;
+  std::int64_t wide;
+  std::int64_t vector;
+};
+
+/// Where a worker's block lies: its column i is `column + i * column_step`, and its vector j starts at
+/// `place + j * place_step`.
+struct Stand {
+  std::string column = "0";
+  std::int64_t column_step = 1;
+  std::string place = "0";
+  std::int64_t place_step = 1;
+  std::string team = "0";          ///< Its number among the workers that have the same columns.
+  std::string worker = "0";        ///< Its number among those that share the depth...
+  std::int64_t worker_stride = 1;  ///< ...who stand this far apart.
+};
+
+/// A worker's sums along the rows, as `count` scalars. Number `s` is its team's share of the result at (line, column).
+struct Sums {
+  std::int64_t count = 0;
+  std::int64_t teams = 1;
+  std::string team = "0";
+  std::string line = "0";
+  std::string column;
+};
+
+/// A matrix of weights as a product reads it.
+struct Weights {
+  std::string name;
+  std::string space;  ///< "__local" or "__global"
+  Sheet sheet;
+};
+
+inline std::int64_t stage_width(const Task& stage) { return stage.domain.columns.factor(); }
+
+/// The length of the lines of a product's weights.
+inline std::int64_t line_length(const Task& stage, const tile::Apply& apply) {
+  return apply.along_depth ? apply.depth : stage_width(stage);
+}
+
+/// The position of the copy that a product reads, or else the number of copies.
+inline std::size_t find_copy(const Floor& floor, const Task& stage, const tile::Apply& apply) {
+  const auto copy = std::ranges::find_if(floor.copies, [&](const Copy& known) {
+    return known.weights && known.tensor == apply.tensor && known.length == line_length(stage, apply);
+  });
+  return static_cast<std::size_t>(copy - floor.copies.begin());
+}
+
+inline Weights weights_of(const KernelText& kernel, const Task& stage, const tile::Apply& apply) {
+  const std::size_t copy = find_copy(*kernel.floor, stage, apply);
+  if (copy < kernel.floor->copies.size()) {
+    return {fmt::format("weights{}", copy), "__local", kernel.floor->copies[copy].sheet};
+  }
+  const std::int64_t length = line_length(stage, apply);
+  return {(*kernel.names)(apply.tensor),
+          "__global",
+          {apply.tensor->element(), apply.tensor->count().factor() / length, length}};
+}
+
+/// `position`, held below `limit` if it could reach `extent`.
+inline std::string held_below(const std::string& position, std::int64_t extent, std::int64_t limit) {
+  return extent <= limit ? "(" + position + ")" : fmt::format("min({}, {})", position, limit - 1);
+}
+
+/// The columns that a stage's workers visit: its own, those that pad its slots, and the rest of the last tile.
+inline std::int64_t columns_visited(const Floor& floor, const Task& stage) {
+  std::int64_t columns = stage_width(stage);
+  for (const Instruction& value : stage.values) {
+    if (const auto* keep = value.as<tile::Keep>()) columns = std::max(columns, floor.slots[keep->slot].sheet.lines);
+  }
+  return round_up(columns, stage.tiling.tile.columns);
+}
+
+class Engine {
+ public:
+  Engine() = default;
+  Engine(const Engine&) = delete;
+  Engine(Engine&&) = delete;
+  Engine& operator=(const Engine&) = delete;
+  Engine& operator=(Engine&&) = delete;
+  virtual ~Engine() = default;
+
+  /// Whether a work-group is a single worker, who needs no barriers and likes loops better than long code.
+  [[nodiscard]] virtual bool is_alone() const = 0;
+  /// Declares what the result refers to.
+  [[nodiscard]] virtual Stand stand(Writer& out, const Task& stage) const = 0;
+  /// Adds to the vectors `sum<id>[tall][wide]` of a pass's products. `column0` and `place0` are the block's corner.
+  virtual void apply(KernelText& kernel, const Task& stage, const Pass& pass, const Stand& stand) const = 0;
+  /// Adds the outer products of the tile's rows to the array `sums`.
+  virtual void outer(KernelText& kernel, const Task& stage, std::string_view sums) const = 0;
+  /// What `outer` leaves where. Declares what the result refers to.
+  [[nodiscard]] virtual Sums sums_of_outer(Writer& out, const Task& stage) const = 0;
+
+  /// Reduces a variable over `count` workers that stand `stride` apart, through the start of local memory.
+  virtual void combine(KernelText& /*kernel*/, ir::Reduction /*kind*/, const Operand& /*variable*/,
+                       std::int64_t /*stride*/, std::int64_t /*count*/) const {}
+  /// A value as a rounded sheet holds it.
+  [[nodiscard]] virtual Operand narrowed(const Operand& value) const { return value; }
+  /// Whether products are so quick that whole tiles should not pay for the masks of the last one.
+  [[nodiscard]] virtual bool shuns_masks() const { return false; }
+};
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::opencl

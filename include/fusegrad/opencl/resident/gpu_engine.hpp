@@ -1,0 +1,188 @@
+// Resident kernels on a GPU, with ordinary multiply-adds.
+#pragma once
+
+#include <fusegrad/opencl/resident/gpu_floor.hpp>
+
+namespace fusegrad::inline FUSEGRAD_ABI::opencl {
+
+/// Deals the bits of a work-item's number out to several coordinates.
+class BitDealer {
+ public:
+  explicit BitDealer(const Block& workers) : workers_(workers) {}
+
+  /// Up to `count` of the next bits go to `axis`.
+  BitDealer& deal(Axis axis, std::int64_t count = 32) {
+    auto& [terms, taken] = coordinates_[axis];
+    const std::int64_t bits =
+        std::min<std::int64_t>(count, std::countr_zero(static_cast<std::uint64_t>(workers_[axis])) - taken);
+    if (bits == 0) return *this;
+    const std::string shifted = next_ == taken ? "item" : fmt::format("item >> {}", next_ - taken);
+    terms.push_back(fmt::format("({} & {})", shifted, ((std::int64_t{1} << bits) - 1) << taken));
+    taken += bits;
+    next_ += bits;
+    return *this;
+  }
+
+  /// Neighbours then form small squares, and share their reads of both factors two by two.
+  BitDealer& deal_square(Axis first, Axis second) {
+    return deal(first, 1).deal(second, 1).deal(first, 2).deal(second).deal(first);
+  }
+
+  std::string operator[](Axis axis) {
+    const std::vector<std::string>& terms = coordinates_[axis].first;
+    return terms.empty() ? "0" : fmt::format("{}", fmt::join(terms, " | "));
+  }
+
+ private:
+  Block workers_;
+  std::map<Axis, std::pair<std::vector<std::string>, std::int64_t>> coordinates_;
+  std::int64_t next_ = 0;
+};
+
+class GpuEngine : public Engine, public GpuFloor {
+ public:
+  using Combine = std::function<void(KernelText&, ir::Reduction, const Operand&, std::int64_t, std::int64_t)>;
+
+  explicit GpuEngine(Combine combine) : combine_(std::move(combine)) {}
+
+  [[nodiscard]] bool is_alone() const final { return false; }
+
+  void combine(KernelText& kernel, ir::Reduction kind, const Operand& variable, std::int64_t stride,
+               std::int64_t count) const final {
+    combine_(kernel, kind, variable, stride, count);
+  }
+
+  /// The lowest bits go along the lines of whatever the stage reads from global memory.
+  [[nodiscard]] Stand stand(Writer& out, const Task& stage) const override {
+    const Block& workers = stage.tiling.workers;
+    const tile::Apply* product = first_product(stage);
+    const bool depth_first = product == nullptr || product->along_depth;
+    BitDealer bits(workers);
+    if (depth_first) bits.deal(Axis::depth);
+    if (product != nullptr) bits.deal_square(Axis::row, Axis::column);
+    if (stage.passes.empty()) bits.deal(Axis::column, 5);
+    bits.deal(Axis::row).deal(Axis::column).deal(Axis::depth);
+    out.line("const int across = {}, down = {};", bits[Axis::row], bits[Axis::column]);
+    if (workers.depth > 1) out.line("const int worker = {};", bits[Axis::depth]);
+    return {.column = times("down", product != nullptr ? Share(stage.tiling).tall : 1),
+            .column_step = product != nullptr ? 1 : workers.columns,
+            .place = times("across", stage.tiling.vector),
+            .place_step = workers.rows * stage.tiling.vector,
+            .team = "across",
+            .worker = workers.depth > 1 ? "worker" : "0",
+            .worker_stride = depth_first ? 1 : workers.rows * workers.columns};
+  }
+
+  void apply(KernelText& kernel, const Task& stage, const Pass& pass, const Stand& stand) const override {
+    const tile::Apply& first = *stage.values[pass[0]].as<tile::Apply>();
+    const bool aligned = weights_of(kernel, stage, first).sheet.pitch % 4 == 0;
+    const std::int64_t whole = first.along_depth && aligned ? first.depth / 4 * 4 : 0;
+    const bool idle = stage.tiling.workers.columns > stage_width(stage) && stage.tiling.workers.depth == 1;
+    const auto busy = kernel.out.open_if(idle ? fmt::format("column0 < {}", stage_width(stage)) : "");
+    if (whole > 0) multiply(kernel, stage, pass, stand, {0, whole, 4});
+    if (whole < first.depth) multiply(kernel, stage, pass, stand, {whole, first.depth, 1});
+  }
+
+  void outer(KernelText& kernel, const Task& stage, std::string_view sums) const override {
+    Writer& out = kernel.out;
+    const tile::Outer& op = *stage.values[0].as<tile::Outer>();
+    const auto& [tile, workers, vector, held] = stage.tiling;
+    const std::int64_t wide = tile.columns / workers.columns;
+    const std::string type = type_of(stage.values[0].element, vector);
+    const auto factor = [&](compiler::SlotId slot, Axis axis, std::string_view own) {
+      const Sheet& sheet = kernel.floor->slots[slot].sheet;
+      const std::string line = held_below(fmt::format("{} * {}", own, workers[axis]), tile[axis], sheet.lines);
+      return fmt::format("*(__local const {}*)(slot{} + {})", type, slot, in_sheet(sheet, line, "place"));
+    };
+    stand_for_outer(out, stage);
+    out.line("#pragma unroll 2");
+    const auto steps = out.open("for (int place = team * {}; place < {}; place += {})", vector, kernel.floor->tile_rows,
+                                workers.depth * vector);
+    out.line("{} right[{}];", type, wide);
+    {
+      const auto columns = out.unrolled("j", wide);
+      out.line("right[j] = {};", factor(op.right, Axis::column, "across + j"));
+    }
+    const auto lines = out.unrolled("i", tile.rows / workers.rows);
+    out.line("const {} left = {};", type, factor(op.left, Axis::row, "down + i"));
+    for (std::int64_t lane = 0; lane < vector; ++lane) {
+      const auto columns = out.unrolled("j", wide);
+      out.line("{0}[i * {1} + j] = fma(left.s{2}, right[j].s{2}, {0}[i * {1} + j]);", sums, wide, lane);
+    }
+  }
+
+  [[nodiscard]] Sums sums_of_outer(Writer& out, const Task& stage) const override {
+    const auto& [tile, workers, vector, held] = stage.tiling;
+    const std::int64_t wide = tile.columns / workers.columns;
+    stand_for_outer(out, stage);
+    return {tile.rows / workers.rows * wide, workers.depth, "team",
+            fmt::format("down + s / {} * {}", wide, workers.rows),
+            fmt::format("across + s % {} * {}", wide, workers.columns)};
+  }
+
+ private:
+  struct Steps {
+    std::int64_t begin;
+    std::int64_t end;
+    std::int64_t unit;
+  };
+
+  static void stand_for_outer(Writer& out, const Task& stage) {
+    BitDealer bits(stage.tiling.workers);
+    bits.deal_square(Axis::column, Axis::row).deal(Axis::depth);
+    out.line("const int across = OPAQUE({}), down = OPAQUE({}), team = OPAQUE({});", bits[Axis::column],
+             bits[Axis::row], bits[Axis::depth]);
+  }
+
+  /// Declares `weight[tall][unit]` for the depths from `k` on, read four at a time where they lie side by side.
+  static void read_weights(KernelText& kernel, const Task& stage, const tile::Apply& apply, std::int64_t unit) {
+    Writer& out = kernel.out;
+    const Weights weights = weights_of(kernel, stage, apply);
+    const std::int64_t tall = Share(stage.tiling).tall;
+    const std::int64_t visited = columns_visited(*kernel.floor, stage);
+    const std::int64_t width = stage_width(stage);
+    const bool across = !apply.along_depth && tall % 4 == 0 && weights.sheet.pitch % 4 == 0;
+    out.line("{} weight[{}][{}];", storage_type(weights.sheet), tall, unit);
+    const auto columns = out.unrolled("i", tall, across ? 4 : 1);
+    const std::string column =
+        held_below("column0 + i", across ? visited - 3 : visited, across ? round_up(width, 4) - 3 : width);
+    const Operand run{"run", weights.sheet.storage, across ? 4 : unit};
+    out.line("const {0} run = *({1} const {0}*)({2} + {3});", type_of(run.element, run.width), weights.space,
+             weights.name,
+             apply.along_depth ? in_sheet(weights.sheet, column, "k") : in_sheet(weights.sheet, "k", column));
+    for (std::int64_t lane = 0; lane < run.width; ++lane) {
+      out.line("weight[i + {}][{}] = {};", across ? lane : 0, across ? 0 : lane, component(run, lane));
+    }
+  }
+
+  /// Unrolling the loop in full makes a kernel slower, and slow to build. Short blocks need more loads in flight.
+  static void multiply(KernelText& kernel, const Task& stage, const Pass& pass, const Stand& stand, Steps steps) {
+    Writer& out = kernel.out;
+    const Share share(stage.tiling);
+    const std::int64_t stride = stage.tiling.workers.depth * steps.unit;
+    const std::int64_t count = ceil_div(steps.end - steps.begin, stride);
+    const std::int64_t each = steps.unit * share.tall * share.wide * share.vector * std::ssize(pass);
+    out.line("#pragma unroll {}",
+             std::min(count, std::clamp<std::int64_t>(floor_pow2(256 / each), 1,
+                                                      std::max<std::int64_t>(64 / share.tall / steps.unit, 1))));
+    const auto loop = out.open("for (int step = 0; step < {}; step++)", count);
+    out.line("const int k = {} + step * {} + {};", steps.begin, stride, times(stand.worker, steps.unit));
+    const auto inside = out.open_if((steps.end - steps.begin) % stride == 0 ? "" : fmt::format("k < {}", steps.end));
+    read_weights(kernel, stage, *stage.values[pass[0]].as<tile::Apply>(), steps.unit);
+    const auto depths = out.unrolled("q", steps.unit);
+    const auto vectors = out.unrolled("j", share.wide);
+    for (const ValueId id : pass) {
+      const compiler::SlotId slot = stage.values[id].as<tile::Apply>()->slot;
+      const Sheet& sheet = kernel.floor->slots[slot].sheet;
+      const std::string type = storage_type(sheet, share.vector);
+      out.line("const {0} rows{1} = *(__local const {0}*)(slot{2} + {3});", type, id, slot,
+               in_sheet(sheet, "(k + q)", fmt::format("place0 + j * {}", stand.place_step)));
+      const auto columns = out.unrolled("i", share.tall);
+      out.line("sum{0}[i][j] = fma(({1})weight[i][q], rows{0}, sum{0}[i][j]);", id, type);
+    }
+  }
+
+  Combine combine_;
+};
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::opencl

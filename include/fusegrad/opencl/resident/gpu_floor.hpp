@@ -1,0 +1,218 @@
+// The floor plan of a resident kernel on a GPU: how many rows a tile has, what lies in local memory, and how the
+// work-items share out each stage. All of it comes from counting instructions and bytes.
+#pragma once
+
+#include <fusegrad/opencl/resident/engine.hpp>
+
+namespace fusegrad::inline FUSEGRAD_ABI::opencl {
+
+/// A read of local memory keeps a compute unit busy for as long as this many other instructions, or twice that for four
+/// elements.
+inline constexpr std::int64_t local_read_cost = 4;
+
+inline const tile::Apply* first_product(const Task& stage) {
+  const auto product = std::ranges::find_if(stage.values, [](const Instruction& x) { return x.is<tile::Apply>(); });
+  return product == stage.values.end() ? nullptr : product->as<tile::Apply>();
+}
+
+class GpuFloor {
+ public:
+  GpuFloor() = default;
+  GpuFloor(const GpuFloor&) = delete;
+  GpuFloor(GpuFloor&&) = delete;
+  GpuFloor& operator=(const GpuFloor&) = delete;
+  GpuFloor& operator=(GpuFloor&&) = delete;
+  virtual ~GpuFloor() = default;
+
+  /// The registers of a work-item that may hold gradients.
+  static constexpr std::int64_t gradient_registers = 128;
+
+  /// `share` is the number of rows that a work-group can expect.
+  [[nodiscard]] bool arrange(compiler::Kernel& kernel, Floor& floor, std::int64_t share, std::int64_t most_items,
+                             std::int64_t local_bytes) const {
+    const bool streams = floor.residency.keeps_sums();
+    const std::int64_t tallest = std::min<std::int64_t>(ceil_pow2(share), 256);
+    // Copies of the weights are worth a tile that is half or a quarter as tall.
+    for (const bool copies : {true, false}) {
+      if (copies ? !streams : floor.residency.rounds) continue;
+      const std::int64_t least = !streams                            ? 1
+                                 : copies && !floor.residency.rounds ? std::min<std::int64_t>(tallest, 64)
+                                                                     : 16;
+      for (floor.tile_rows = tallest; floor.tile_rows >= least; floor.tile_rows /= 2) {
+        floor.items = streams ? items_for(kernel, floor, most_items) : most_items;
+        if (lay_out(kernel, floor, copies, local_bytes)) return true;
+      }
+    }
+    return false;
+  }
+
+ protected:
+  [[nodiscard]] virtual Sheet sheet_of(const Slot& slot, std::int64_t tile_rows) const {
+    return {slot.element, slot.width, tile_rows + (tile_rows > 4 ? 4 : 0)};  // the spare vector staggers the banks
+  }
+
+  [[nodiscard]] virtual Sheet sheet_of_weights(ElementType element, std::int64_t lines, std::int64_t length) const {
+    return {element, lines, round_up(length, 8) + 4};
+  }
+
+  [[nodiscard]] virtual std::optional<Tiling> tile_stage(const Task& stage, const Floor& floor) const {
+    std::int64_t words = 0;  // of sums, for one result
+    for (const Pass& pass : stage.passes) {
+      for (const ValueId id : pass) words += register_bytes(stage.values[id].element) / 4;
+    }
+    const std::int64_t most_results = std::max<std::int64_t>(32 / std::max<std::int64_t>(words, 1), 1);
+    std::optional<Tiling> best;
+    std::int64_t least_cost = 0;
+    for (std::int64_t each = 1; each <= std::min<std::int64_t>(floor.tile_rows, 8); each *= 2) {
+      const std::int64_t across = floor.tile_rows / each;
+      for (std::int64_t deep = 1; deep * across <= floor.items && (deep == 1 || words > 0); deep *= 2) {
+        const std::int64_t down = floor.items / across / deep;
+        for (std::int64_t tall = 1; tall * each <= most_results && tall <= 8; ++tall) {
+          const Tiling tiling{
+              {floor.tile_rows, down * tall, deep}, {across, down, deep}, std::min<std::int64_t>(each, 4)};
+          const std::int64_t cost = cost_of(stage, floor, tiling);
+          if (!best || cost < least_cost) std::tie(best, least_cost) = std::pair(tiling, cost);
+        }
+      }
+    }
+    return best;
+  }
+
+  /// The quickest way to share out a gradient with at most `most_sums` for each work-item, or else with the fewest.
+  [[nodiscard]] virtual Tiling tile_outer(const Task& stage, const Floor& floor, std::int64_t most_sums) const {
+    Tiling best;
+    std::tuple<std::int64_t, std::int64_t, std::int64_t> least{std::numeric_limits<std::int64_t>::max(), 0, 0};
+    for (std::int64_t down = 1; down <= floor.items; down *= 2) {
+      for (std::int64_t across = 1; across * down <= floor.items; across *= 2) {
+        const std::int64_t teams = floor.items / down / across;
+        const std::int64_t tall = ceil_div(stage.domain.rows.factor(), down);
+        const std::int64_t wide = ceil_div(stage_width(stage), across);
+        const std::int64_t step = (4 * tall * wide) + (2 * local_read_cost * (tall + wide));
+        const std::tuple cost(std::max(tall * wide, most_sums), ceil_div(floor.tile_rows / 4, teams) * step, teams);
+        if (cost < least)
+          std::tie(best, least) = std::pair(Tiling{{down * tall, across * wide, 4}, {down, across, teams}, 4}, cost);
+      }
+    }
+    return best;
+  }
+
+ private:
+  /// Enough work-items to hold the gradients, and so few that each has a block worth its loads.
+  static std::int64_t items_for(const compiler::Kernel& kernel, const Floor& floor, std::int64_t most_items) {
+    constexpr std::int64_t block = 16;
+    std::int64_t widest = 1;
+    for (const Task& stage : kernel.tasks) {
+      const auto products =
+          std::ranges::count_if(stage.values, [](const Instruction& x) { return x.is<tile::Apply>(); });
+      widest = std::max(widest, products * stage_width(stage));
+    }
+    std::int64_t gradients = 0;
+    for (const compiler::Tensor tensor : kernel.tensors) {
+      if (kernel.any_value([&](const Instruction& x) { return x.is<tile::Outer>() && x.tensor() == tensor; })) {
+        gradients += byte_count(tensor->type).factor() / floor.residency.parts / 4;
+      }
+    }
+    const std::int64_t wanted = std::max(
+        {floor.tile_rows * widest / block, ceil_div(gradients, gradient_registers), floor.tile_rows, std::int64_t{64}});
+    return std::min(ceil_pow2(wanted), most_items);
+  }
+
+  /// In instructions of one work-item.
+  static std::int64_t cost_of(const Task& stage, const Floor& floor, const Tiling& tiling) {
+    const Share share(tiling);
+    const std::int64_t results = share.tall * share.wide * share.vector;
+    const std::int64_t deep = tiling.workers.depth;
+    const std::int64_t read = local_read_cost * (share.vector == 4 ? 2 : 1);
+    const std::int64_t operations = std::ssize(stage.values);
+    std::int64_t cost = 8 + (results * operations) + (share.tall * share.wide * read);
+    // Rows lie far apart in global memory, so a warp is served a row at a time.
+    const auto by_rows = std::ranges::count_if(stage.values, [](const Instruction& value) {
+      return value.is<tile::Load, tile::Store>() && value.axes.contains(Axis::row) && value.axes.contains(Axis::column);
+    });
+    if (stage.passes.empty()) cost += by_rows * results * local_read_cost * ceil_div(32, tiling.workers.columns);
+    for (const Pass& pass : stage.passes) {
+      const std::int64_t sums = std::ssize(pass);
+      cost += std::countr_zero(static_cast<std::uint64_t>(deep)) * ((results * sums * 2 * local_read_cost) + 24);
+      if (deep > 32) cost += results * sums * 64;
+      if (const auto* reduce = stage.values[pass[0]].as<tile::Reduce>()) {
+        cost += ceil_div(reduce->depth.factor(), deep) * ((results * operations) + (share.tall * share.wide * read));
+        continue;
+      }
+      const tile::Apply& apply = *stage.values[pass[0]].as<tile::Apply>();
+      std::int64_t weights = share.tall * 2 * local_read_cost * (apply.along_depth || share.tall % 4 == 0 ? 1 : 2);
+      if (find_copy(floor, stage, apply) == floor.copies.size() && apply.along_depth) {
+        // Neighbours that read different lines of global memory take turns.
+        const std::int64_t together = std::min<std::int64_t>(deep, 8) * tiling.workers.rows;
+        weights *= std::max<std::int64_t>(16 / together, 1);
+      }
+      cost += ceil_div(apply.depth, 4 * deep) * ((4 * results * sums) + weights + (4 * share.wide * sums * read));
+    }
+    return cost * ceil_div(stage_width(stage), tiling.tile.columns);
+  }
+
+  /// Weights, and tensors so small that their loads would be hoisted into registers for the whole kernel.
+  void choose_copies(const compiler::Kernel& kernel, Floor& floor, bool weights) const {
+    constexpr std::int64_t small = 256;
+    floor.copies.clear();
+    for (const Task& stage : floor.residency.keeps_sums() ? std::span(kernel.tasks) : std::span<const Task>()) {
+      for (const Instruction& value : stage.values) {
+        const compiler::Tensor tensor = value.tensor();
+        const auto* apply = value.as<tile::Apply>();
+        if (apply != nullptr && weights && find_copy(floor, stage, *apply) == floor.copies.size()) {
+          const std::int64_t length = line_length(stage, *apply);
+          floor.copies.push_back(
+              {tensor, length, true, sheet_of_weights(value.element, tensor->count().factor() / length, length)});
+        }
+        const auto stands_in = [&](const Copy& copy) { return copy.tensor == tensor && !copy.weights; };
+        if (value.is<tile::Load>() && tensor->count().at_most(small) && tensor->count() != 1 &&
+            bytes_of(value.element) >= 4 && std::ranges::none_of(floor.copies, stands_in)) {
+          floor.copies.push_back(
+              {tensor, tensor->count().factor(), false, {value.element, 1, tensor->count().factor()}});
+        }
+      }
+    }
+  }
+
+  bool lay_out(compiler::Kernel& kernel, Floor& floor, bool copies, std::int64_t local_bytes) const {
+    choose_copies(kernel, floor, copies);
+    for (Slot& slot : floor.slots) slot.sheet = sheet_of(slot, floor.tile_rows);
+    std::int64_t start = 0;  // of the sheets, after the room in which workers combine their sums
+    for (Task& stage : kernel.tasks) {
+      if (stage.domain.schedule == Schedule::outer) continue;
+      const std::optional<Tiling> tiling = tile_stage(stage, floor);
+      if (!tiling) return false;
+      stage.tiling = *tiling;
+      for (const Instruction& value : stage.values) {
+        const std::int64_t bytes = tiling->vector * register_bytes(value.element);
+        if (value.is<tile::Apply, tile::Reduce>() && tiling->workers.depth > 1)
+          start = std::max(start, round_up(floor.items * bytes, 64));
+        if (value.is<tile::Total>() &&
+            tiling->workers.rows * stage_width(stage) * register_bytes(value.element) > local_bytes - 64)
+          return false;
+      }
+    }
+    for (Copy& copy : floor.copies) copy.sheet.offset = std::exchange(start, start + copy.sheet.bytes());
+    if (place_slots(floor.slots, start) > local_bytes) return false;
+    tile_gradients(kernel, floor, local_bytes);
+    return true;
+  }
+
+  /// Larger blocks need fewer loads, so each gradient takes as many registers as all together can afford.
+  void tile_gradients(compiler::Kernel& kernel, const Floor& floor, std::int64_t local_bytes) const {
+    for (std::int64_t most_words = std::min<std::int64_t>(16, floor_pow2((local_bytes - 64) / 4 / floor.items));
+         most_words >= 1; most_words /= 2) {
+      compiler::NodeMap<std::int64_t> registers;
+      for (Task& stage : kernel.tasks) {
+        if (stage.domain.schedule != Schedule::outer) continue;
+        const std::int64_t words = register_bytes(stage.values[0].element) / 4;
+        const Tiling& tiling = stage.tiling = tile_outer(stage, floor, most_words / words);
+        registers[stage.values[0].tensor()] =
+            words * tiling.tile.rows * tiling.tile.columns * tiling.workers.depth / floor.items;
+      }
+      const auto counts = std::views::values(registers);
+      if (std::reduce(counts.begin(), counts.end()) <= gradient_registers) return;
+    }
+  }
+};
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::opencl

@@ -1,0 +1,149 @@
+// Networks that stay on chip. Every operand of a product is clamped to a small whole number, so all precisions agree
+// exactly with the host.
+#include "harness.hpp"
+
+namespace resident_test {
+
+using namespace harness;
+
+Value clamp(const Value& x) {
+  return ir::map(ir::Arithmetic::minimum,
+                 {ir::map(ir::Arithmetic::maximum, {x, ir::constant_like(x, -3)}), ir::constant_like(x, 3)});
+}
+
+/// Forward, and a backward pass of the usual form, with every gradient as an output.
+void add_network(Case& c, const std::vector<std::int64_t>& widths, fg::Size rows = batch,
+                 ElementType real = ElementType::float32) {
+  std::vector<Value> inputs{c.input({rows, widths[0]}, real)};
+  std::vector<Value> weights;
+  for (std::size_t layer = 1; layer < widths.size(); ++layer) {
+    weights.push_back(c.input({widths[layer], widths[layer - 1]}, real));
+    inputs.push_back(clamp(ir::matmul(inputs.back(), ir::transpose(weights.back())) + c.input({widths[layer]}, real)));
+  }
+  Value slope = clamp(inputs.back() - c.input({rows, widths.back()}, real));
+  c.output(sum(slope * slope, {0, 1}));
+  for (std::size_t layer = weights.size(); layer-- > 0;) {
+    const Value& x = inputs[layer];
+    c.output(ir::matmul(ir::transpose(slope), x));
+    c.output(sum(slope, {0}));
+    slope = ir::select(ir::less(ir::constant_like(x, 0), x), clamp(ir::matmul(slope, weights[layer])),
+                       ir::constant_like(x, 0));
+  }
+}
+
+/// Enough rows that the device streams them, with a ragged end.
+std::int64_t many_rows() { return (70 * device().target().compute_units) + 61; }
+
+std::int64_t resident_kernels(const fg::plan::Plan& plan) {
+  return std::ranges::count_if(plan.stages, [](const fg::plan::Stage& stage) {
+    return std::get<fg::plan::Launch>(stage).kernel.find("_resident") != std::string::npos;
+  });
+}
+
+void check_resident(Case& c, std::int64_t rows, std::int64_t kernels = 1) {
+  for (fg::CompileOptions options : targets_and_precisions()) {
+    options.batch = rows;
+    INFO("target ", std::string(name_of(device().target(options).kind)), ", ", std::string(name_of(options.precision)));
+    const fg::AnyProgram program(device(), c.graph, options);
+    CHECK(resident_kernels(program.plan()) == kernels);
+    c.check(program, {rows, 1, 0, (2 * rows) + 3});
+  }
+}
+
+constexpr fg::Target hopper{fg::TargetKind::nvidia, 1024, 227 << 10, 4096, 4, 132, true, 9};
+constexpr fg::Target portable{fg::TargetKind::gpu, 256, 48 << 10, 1024, 4, 132};
+constexpr fg::Target processor{fg::TargetKind::cpu, 1, 512 << 10, 1024, 16, 2, false};
+
+TEST_CASE("a narrow network of odd widths stays on chip, forward and backward") {
+  Case c;
+  add_network(c, {5, 19, 32, 3});
+  check_resident(c, many_rows());
+}
+
+TEST_CASE("a few rows go through the narrow layers in one kernel, and the gradients follow") {
+  Case c;
+  add_network(c, {24, 70, 12, 9});
+  check_resident(c, 2);
+}
+
+TEST_CASE("rows can be reduced, gathered from, joined and stored between products") {
+  Case c;
+  const Value x = c.input({batch, 6});
+  const Value weights = c.input({12, 20});
+  const Value encoded = ir::concat({x, clamp(x * x)}, 1);
+  const Value h = clamp(ir::matmul(encoded, weights));
+  const Value pooled = ir::reshape(max(ir::reshape(h, {batch, 5, 4}), {1}), {batch, 4});
+  const Value chosen = ir::gather(h, ir::cast(pooled + ir::constant_like(pooled, 3), ElementType::int32), 1);
+  const Value centred = clamp(h - sum(chosen, {1}));
+  const Value back = ir::matmul(centred, ir::transpose(weights));
+  c.output(back + encoded);
+  c.output(ir::less(pooled, chosen));
+  c.output(ir::matmul(ir::transpose(encoded), centred) + ir::matmul(ir::transpose(clamp(back)), h));
+  c.output(sum(ir::cast(h, ElementType::int32), {0, 1}));
+  check_resident(c, many_rows());
+}
+
+TEST_CASE("only products and tests of sign read a rounded value") {
+  Case c;
+  const Value weights = c.input({16, 16});
+  const Value h = ir::matmul(c.input({batch, 16}), weights);
+  const Value picked = ir::gather(h, c.input({batch, 4}, ElementType::int32), 1);
+  c.output(ir::matmul(h, weights) + sum(picked, {1}));
+  c.output(picked);
+  const fg::CompileOptions options{.precision = fg::Precision::bf16, .batch = 1 << 16};
+  const std::string source = fg::opencl::generate(c.graph, hopper, options).plan.source;
+  CHECK(source.find("_resident_kernel") != std::string::npos);
+  CHECK(source.find("<< 16);") == std::string::npos);  // as a bfloat16 is widened
+}
+
+TEST_CASE("a costly value of which a row takes the largest is computed once") {
+  const auto exponential =
+      std::make_shared<const ir::Elementwise>(ir::Elementwise{.name = "exp", .opencl_real = "exp({0})"});
+  Case c;
+  const Value x = ir::map(exponential, {ir::matmul(c.input({batch, 16}), c.input({16, 16}))});
+  c.output(ir::equal(x, max(x, {1})));
+  const std::string tiles = fg::opencl::print(fg::Stage::tiles, c.graph, portable, {.batch = 1 << 16});
+  CHECK(tiles.find("resident") != std::string::npos);
+  CHECK(tiles.find("= exp") == tiles.rfind("= exp"));
+}
+
+TEST_CASE("a sum over the batch parts one resident kernel from the next") {
+  Case c;
+  const Value weights = c.state({8, 8});
+  const auto twice = [&](const Value& x) {
+    return clamp(ir::matmul(clamp(ir::matmul(x, weights)), ir::transpose(weights)));
+  };
+  const Value h = twice(c.input({batch, 8}));
+  const Value y = twice(clamp(h - sum(h, {0})));
+  c.output(y);
+  c.update(weights, clamp(weights - ir::matmul(ir::transpose(h), y)));
+  check_resident(c, many_rows(), 2);
+}
+
+TEST_CASE("a whole narrow step is two launches, and no activation reaches memory") {
+  Case c;
+  add_network(c, {32, 64, 64, 64, 64, 3});
+  for (const fg::Target& target : {hopper, portable, processor}) {
+    for (const fg::Precision precision : {fg::Precision::fp32, fg::Precision::tf32, fg::Precision::bf16}) {
+      const fg::plan::Plan plan =
+          fg::opencl::generate(c.graph, target, {.precision = precision, .batch = 1 << 18}).plan;
+      CHECK(plan.stages.size() == 2);
+      for (const fg::plan::Scratch& buffer : plan.scratch)
+        CHECK(std::ranges::all_of(buffer.tenant_bytes, &fg::Size::is_fixed));
+    }
+  }
+}
+
+TEST_CASE("gradients that a work-group cannot hold, and networks that it cannot, fall back to contractions") {
+  Case wide;
+  add_network(wide, {32, 128, 128, 128, 128, 3});
+  const fg::plan::Plan split = fg::opencl::generate(wide.graph, hopper, {.batch = 1 << 16}).plan;
+  CHECK(resident_kernels(split) == 1);
+  CHECK(split.stages.size() > 2);
+
+  Case deep;
+  add_network(deep, std::vector<std::int64_t>(40, 16));
+  CHECK(resident_kernels(fg::opencl::generate(deep.graph, portable, {.batch = 1 << 16}).plan) == 0);
+}
+
+}  // namespace resident_test
