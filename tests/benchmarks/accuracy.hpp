@@ -1,11 +1,12 @@
-// How far the timed kernels' results are from those of an unfused float64 step.
+// How far the timed kernels' results are from those of an unfused step.
 #pragma once
 
 #include <cmath>
-#include <fusegrad/check/host_tensor.hpp>
 #include <fusegrad/compiler/rewrite.hpp>
 #include <fusegrad/fusegrad.hpp>
+#include <fusegrad/ir/arithmetic.hpp>
 #include <fusegrad/ir/build.hpp>
+#include <fusegrad/runtime/state.hpp>
 
 namespace benchmark {
 
@@ -27,39 +28,42 @@ inline fg::ir::Graph reference_of(const fg::ir::Graph& step, fg::ElementType rea
   });
 }
 
-inline fg::check::Reals values_of(const fg::AnyArray& array) {
-  return fg::check::to_reals(fg::check::decode(array.download().bytes(), array.type().element));
-}
-
 /// What `reference_of` should match, read after one step.
-inline std::vector<fg::check::Reals> results_of(const fg::Executable& step, const fg::ir::Graph& graph,
-                                                const std::vector<fg::AnyArray>& outputs) {
-  std::vector<fg::check::Reals> results;
+inline std::vector<fg::AnyArray> results_of(const fg::Executable& step, const fg::ir::Graph& graph,
+                                            std::vector<fg::AnyArray> outputs) {
+  if (graph.updates.empty()) return outputs;
+  std::vector<fg::AnyArray> results;
   std::vector<fg::ir::Value> states = fg::ir::topological_order(graph);  // the order of the step's cells
   std::erase_if(states, [](const fg::ir::Value& value) { return !value->is<fg::ir::op::State>(); });
   for (const fg::ir::Update& update : graph.updates) {
     if (holds_gradient(*update.state->as<fg::ir::op::State>()->cell)) {
-      const fg::detail::Cell& cell =
-          *step.cells().at(static_cast<std::size_t>(std::ranges::find(states, update.state) - states.begin()));
-      results.push_back(fg::check::to_reals(fg::check::decode(fg::detail::read(cell), cell.type.element)));
+      const auto position = static_cast<std::size_t>(std::ranges::find(states, update.state) - states.begin());
+      results.push_back(fg::detail::to_array(*step.cells().at(position), step.device()));
     }
   }
-  if (graph.updates.empty()) std::ranges::transform(outputs, std::back_inserter(results), values_of);
   return results;
 }
 
 /// The worst |result - reference| / |reference|, in Euclidean norms. NaN if there is one.
-inline double worst_error(const std::vector<fg::check::Reals>& results, const std::vector<fg::AnyArray>& references) {
-  double worst = 0;
+inline double worst_error(const fg::Device& device, std::span<const fg::AnyArray> results,
+                          std::span<const fg::AnyArray> references) {
+  const auto squares = [](const fg::ir::Value& x) {
+    return fg::ir::reduce(fg::ir::Reduction::sum, fg::ir::reshape(x * x, {x->count()}), {0});
+  };
+  fg::ir::Graph graph;
+  std::vector<fg::Binding> bindings;
+  const auto input = [&](const fg::AnyArray& array) {
+    return fg::ir::input(bindings.emplace_back(std::to_string(bindings.size()), array).name, array.type());
+  };
   for (std::size_t i = 0; i < references.size(); ++i) {
-    const fg::check::Reals reference = values_of(references[i]);
-    double error = 0;
-    double norm = 0;
-    for (std::size_t j = 0; j < reference.size(); ++j) {
-      error += (results.at(i).at(j) - reference[j]) * (results.at(i).at(j) - reference[j]);
-      norm += reference[j] * reference[j];
-    }
-    if (const double ratio = std::sqrt(error / norm); std::isnan(ratio) || ratio > worst) worst = ratio;
+    const fg::ir::Value reference = input(references[i]);
+    const fg::ir::Value error = fg::ir::cast(input(results[i]), reference->element()) - reference;
+    graph.outputs.push_back(fg::ir::cast(squares(error) / squares(reference), fg::ElementType::float32));
+  }
+  double worst = 0;
+  for (const fg::AnyArray& square : fg::AnyProgram(device, graph, {.fuse = false}).run(bindings)) {
+    const double ratio = std::sqrt(fg::Array<float>(square).to_vector().front());
+    if (std::isnan(ratio) || ratio > worst) worst = ratio;
   }
   return worst;
 }

@@ -21,7 +21,8 @@ done
 
 install_packages "${library_packages[@]}" python3
 folder=${FUSEGRAD_BUILD_DIR:-$root/build-benchmarks}
-configure "$folder" -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_FLAGS_RELEASE="-O2 -DNDEBUG" -DFUSEGRAD_BUILD_TESTS=ON
+configure "$folder" -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_FLAGS_RELEASE="-O2 -DNDEBUG" -DFUSEGRAD_BUILD_TESTS=ON \
+  -DFUSEGRAD_BENCHMARK_STUBS=ON
 build "$folder" benchmark_steps
 steps=$folder/tests/benchmarks/benchmark_steps
 names=$("$steps" --list "${workloads[@]}")

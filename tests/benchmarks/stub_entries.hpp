@@ -15,7 +15,7 @@ inline std::vector<StubEntry> stub_entries() {
   using enum fg::Precision;
   std::vector<StubEntry> entries;
   for (const Entry& entry : workloads()) {
-    if (entry.by_name_only) continue;
+    if (entry.by_name_only || (BENCHMARK_STUB_FOR_ALL == 0 && entry.name != "mlp")) continue;
     entries.insert(entries.end(),
                    {{entry, false, fp32}, {entry, true, fp32}, {entry, true, tf32}, {entry, true, bf16}});
   }

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <fusegrad/language.hpp>
+#include <numbers>
 #include <string>
 #include <vector>
 
@@ -13,7 +14,9 @@ namespace fg = fusegrad;
 struct Workload {
   fg::ir::Graph step;
   std::int64_t batch = 1;
-  std::int64_t classes = 0;  ///< Integer inputs are drawn below this.
+  std::int64_t classes = 0;     ///< Integer inputs are drawn below this.
+  std::string in_unit_cube{};   ///< The name of an input that is uniform in [0, 1). Other reals are normal.
+  bool is_interactive = false;  ///< Whether someone waits for each single result.
 };
 
 struct Entry {
@@ -39,6 +42,96 @@ Workload mlp(std::int64_t batch) {
   return {fg::graph_of(fg::minimize(fg::cross_entropy(net(x), label), net, fg::Adam{.lr = 1e-3})), batch, classes};
 }
 
+/// `depth` hidden layers of one width. With `skips`, each after the first adds to its input.
+template <int inputs, int width, int depth, int outputs, bool skips = false>
+struct Stack {
+  BOOST_HANA_DEFINE_STRUCT(Stack, (fg::nn::Linear<inputs, width>, first),
+                           (std::array<fg::nn::Linear<width, width>, depth - 1>, hidden),
+                           (fg::nn::Linear<width, outputs>, out));
+
+  auto operator()(const fg::Expression auto& x, auto activation) const {
+    fg::Tensor<fg::Shape<fg::dyn, width>> h = activation(first(x));
+    for (const auto& layer : hidden) {
+      if constexpr (skips) {
+        h = h + activation(layer(h));
+      } else {
+        h = activation(layer(h));
+      }
+    }
+    return out(h);
+  }
+};
+
+inline constexpr auto relu = [](const fg::Expression auto& x) { return fg::relu(x); };
+inline constexpr auto silu = [](const fg::Expression auto& x) { return fg::silu(x); };
+inline constexpr auto tanh = [](const fg::Expression auto& x) { return fg::tanh(x); };
+inline constexpr auto sine = [](const fg::Expression auto& x) { return fg::sin(x); };
+inline constexpr auto mse = [](const fg::Expression auto& x, const fg::Expression auto& y) { return fg::mse(x, y); };
+inline constexpr auto huber = [](const fg::Expression auto& x, const fg::Expression auto& y) {
+  return fg::huber(x, y);
+};
+
+Workload with_adam(const fg::Expression auto& loss, const fg::Model auto& net, std::int64_t batch) {
+  fg::reseed(net, 1);
+  return {fg::graph_of(fg::minimize(loss, net, fg::Adam{.lr = 1e-3})), batch};
+}
+
+template <int inputs, int width, int depth, int outputs, bool skips = false>
+Workload field(std::int64_t batch, auto activation, auto loss) {
+  const fg::Input<"x", fg::Shape<fg::dyn, inputs>> x;
+  const fg::Input<"y", fg::Shape<fg::dyn, outputs>> y;
+  const Stack<inputs, width, depth, outputs, skips> net;
+  return with_adam(loss(net(x, activation), y), net, batch);
+}
+
+template <int levels, int entries, int features, int width>
+struct GridField {
+  BOOST_HANA_DEFINE_STRUCT(GridField, (fg::Parameter<fg::Shape<levels, entries, features>>, table),
+                           (Stack<levels * features, width, 2, 3>, head));
+};
+
+template <int axes, int levels, int entries, int features, int width>
+Workload hashgrid(std::int64_t batch) {
+  const fg::Input<"x", fg::Shape<fg::dyn, axes>> x;
+  const fg::Input<"y", fg::Shape<fg::dyn, 3>> y;
+  using Net = GridField<levels, entries, features, width>;
+  const Net net{.table = decltype(Net::table)(fg::init::normal(0, 0.1)), .head = {}};
+  const auto encoded = fg::hash_grid(x, net.table, {.resolution = 16, .growth = 1.38});
+  Workload workload = with_adam(fg::mse(net.head(encoded, relu), y), net, batch);
+  workload.in_unit_cube = "x";
+  return workload;
+}
+
+/// The residual of Burgers' equation.
+template <int width, int depth>
+Workload pinn(std::int64_t batch, auto activation) {
+  const fg::Input<"points", fg::Shape<fg::dyn, 2>> points;
+  const Stack<2, width, depth, 1> net;
+  const auto along_t = fg::iota<2, float>();
+  const auto along_x = 1 - along_t;
+  const auto u = net(points, activation);
+  const auto u_x = fg::jvp(u, points, along_x);
+  const auto residual =
+      fg::jvp(u, points, along_t) + u * u_x - 0.01F / std::numbers::pi_v<float> * fg::jvp(u_x, points, along_x);
+  return with_adam(fg::mean(fg::square(residual)), net, batch);
+}
+
+template <int classes>
+Workload xent(std::int64_t batch, double smoothing) {
+  const fg::Input<"logits", fg::Shape<fg::dyn, classes>> logits;
+  const fg::Input<"label", fg::Shape<fg::dyn>, int> label;
+  const auto loss = fg::cross_entropy(logits, label, {.label_smoothing = smoothing});
+  return {fg::graph_of(loss, fg::grad(loss, logits)), batch, classes};
+}
+
+/// One row through a small network, without training.
+inline Workload predict() {
+  const fg::Input<"x", fg::Shape<fg::dyn, 64>> x;
+  const Classifier<64, 256, 256, 8> net;
+  fg::reseed(net, 1);
+  return {.step = fg::graph_of(net(x)), .is_interactive = true};
+}
+
 template <int rows, int columns, int depth>
 Workload gemm() {
   const fg::Input<"a", fg::Shape<rows, depth>> a;
@@ -62,6 +155,25 @@ inline std::vector<Entry> workloads() {
       {"mlp", [](bool) { return mlp<784, 256, 128, 10>(128); }},
       {"mlp-odd", [](bool) { return mlp<787, 251, 131, 11>(127); }, true},
       {"mlp-1000", [](bool) { return mlp<784, 256, 128, 10>(1000); }, true},
+      {"field", [](bool on_gpu) { return field<32, 64, 4, 3>(on_gpu ? 1 << 18 : 1 << 14, relu, mse); }},
+      {"field-48", [](bool on_gpu) { return field<29, 48, 5, 4>(on_gpu ? 250'007 : 16'001, relu, huber); }, true},
+      {"field-silu", [](bool on_gpu) { return field<32, 64, 4, 3>(on_gpu ? 1 << 18 : 1 << 14, silu, mse); }, true},
+      {"field-skip", [](bool on_gpu) { return field<32, 64, 4, 3, true>(on_gpu ? 1 << 18 : 1 << 14, relu, mse); },
+       true},
+      {"field-128", [](bool on_gpu) { return field<32, 128, 3, 3>(on_gpu ? 1 << 18 : 1 << 14, relu, mse); }, true},
+      {"hashgrid",
+       [](bool on_gpu) {
+         return on_gpu ? hashgrid<3, 16, 1 << 19, 2, 64>(1 << 18) : hashgrid<3, 16, 1 << 15, 2, 64>(1 << 14);
+       }},
+      {"hashgrid-2d", [](bool on_gpu) { return hashgrid<2, 12, 1 << 16, 2, 48>(on_gpu ? 250'007 : 16'001); }, true},
+      {"hashgrid-4", [](bool on_gpu) { return hashgrid<3, 8, 1 << 15, 4, 64>(on_gpu ? 1 << 18 : 1 << 14); }, true},
+      {"pinn", [](bool on_gpu) { return pinn<32, 4>(on_gpu ? 1 << 16 : 1 << 12, tanh); }},
+      {"pinn-sine", [](bool on_gpu) { return pinn<32, 4>(on_gpu ? 1 << 16 : 1 << 12, sine); }, true},
+      {"pinn-48", [](bool on_gpu) { return pinn<48, 3>(on_gpu ? 60'001 : 4001, tanh); }, true},
+      {"xent", [](bool on_gpu) { return xent<32768>(on_gpu ? 8192 : 512, 0.1); }},
+      {"xent-50257", [](bool on_gpu) { return xent<50257>(on_gpu ? 5001 : 333, 0.1); }, true},
+      {"xent-1000", [](bool on_gpu) { return xent<1000>(on_gpu ? 1 << 18 : 1 << 14, 0); }, true},
+      {"predict", [](bool) { return predict(); }, true},
       {"gemm", [](bool on_gpu) { return on_gpu ? gemm<4096, 4096, 4096>() : gemm<1024, 1024, 1024>(); }},
       {"gemm-odd", [](bool on_gpu) { return on_gpu ? gemm<4093, 4099, 4091>() : gemm<1021, 1031, 1019>(); }, true},
       {"scatter_add", [](bool) { return scatter_add<1'000'000>(); }, true},
