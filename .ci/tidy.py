@@ -1,7 +1,7 @@
 """Runs clang-tidy on a finished build, and fails if a file named on standard input was not part of it.
 
-Most of the time goes into the standard headers, once for each translation unit. So the units are those of the build:
-one for each folder of the library, and one for each folder of tests.
+Most of the time goes into the standard headers, once for each translation unit. So there are few: one for the
+whole library, and one for each folder of tests.
 """
 
 import argparse
@@ -26,6 +26,16 @@ def first_commands(build: Path) -> list[dict[str, str]]:
     return list(commands.values())
 
 
+def with_one_library(build: Path, commands: list[dict[str, str]]) -> list[dict[str, str]]:
+    """Replaces the library's units with one that holds them all, and puts that first since it takes longest."""
+    parts = [command for command in commands if Path(command["file"]).parent == build / "fusegrad"]
+    whole = build / "tidy" / "library.cpp"
+    whole.write_text("".join(Path(part["file"]).read_text() for part in parts))
+    first = parts[0]
+    merged = {**first, "file": str(whole), "command": first["command"].replace(first["file"], str(whole))}
+    return [merged, *(command for command in commands if command not in parts)]
+
+
 def tidy(database: Path, source: str) -> tuple[bool, set[Path]]:
     """Returns whether the unit is clean, and the files in it."""
     options = [f"-p={database}", f"--config-file={ROOT / '.clang-tidy'}", "--quiet", "--extra-arg=-H"]
@@ -43,9 +53,10 @@ def main() -> int:
     parser.add_argument("--jobs", type=int, default=1)
     arguments = parser.parse_args()
 
-    commands = first_commands(arguments.build)
-    database = arguments.build / "tidy"
+    build = arguments.build.resolve()
+    database = build / "tidy"
     database.mkdir(exist_ok=True)
+    commands = with_one_library(build, first_commands(build))
     (database / "compile_commands.json").write_text(json.dumps(commands))
     with ThreadPoolExecutor(arguments.jobs) as pool:
         results = list(pool.map(lambda command: tidy(database, command["file"]), commands))

@@ -10,10 +10,6 @@ namespace {
 template <int... sizes>
 using Integers = fg::State<Shape<sizes...>, int>;
 
-fg::AnyTensor<float> layer_norm(const fg::AnyTensor<float>& x) {
-  return (x - fg::mean(x)) * fg::rsqrt(fg::var(x, {.correction = 0}) + 1e-5);
-}
-
 }  // namespace
 
 TEST_CASE("statistics survive large means, infinities, zeros and NaN") {
@@ -30,9 +26,9 @@ TEST_CASE("statistics survive large means, infinities, zeros and NaN") {
           {fg::logsumexp(Given<0>()), {-infinity}},
           {fg::var(offset), {4.666667}},
           {fg::std_dev(offset), {2.160247}},
-          {layer_norm(offset), {-1.069043, -0.5345217, 0, 1.603565}},
-          {layer_norm(Given<256>(fg::init::constant(777))), Reals(256, 0)},
-          {layer_norm(Given<1>{7}), {0}},
+          {fg::layer_norm(offset), {-1.069043, -0.5345217, 0, 1.603565}},
+          {fg::layer_norm(Given<256>(fg::init::constant(777))), Reals(256, 0)},
+          {fg::layer_norm(Given<1>{7}), {0}},
           {fg::var(Given<1>{7}), {nan}},
           {fg::norm<1>(rows), {0, 5}},
           {grad_of_sum(fg::norm<1>(rows), rows), {0, 0, 0.6, 0.8}},
@@ -46,7 +42,7 @@ TEST_CASE("statistics survive large means, infinities, zeros and NaN") {
 
 TEST_CASE("a normalisation differentiates three times") {
   const Given<3> x{1, 2, 4};
-  std::vector<fg::AnyTensor<float>> orders{fg::slice<0, 0, 1>(layer_norm(x))};
+  std::vector<fg::AnyTensor<float>> orders{fg::slice<0, 0, 1>(fg::layer_norm(x))};
   while (orders.size() < 4) orders.emplace_back(fg::slice<0, 0, 1>(grad_of_sum(orders.back(), x)));
   constexpr support::Tolerance within{1e-4, 0};
   expect({{orders[0], {-1.069042}, within},

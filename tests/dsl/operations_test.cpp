@@ -82,7 +82,7 @@ TEST_CASE("a NaN is never dropped") {
           {fg::maximum(x, 0), {nan, 1, 3, 1, nan, 3, 1, 3, nan}},
           {fg::clamp(x, 0, 2), {nan, 1, 2, 1, nan, 2, 1, 2, nan}},
           {fg::max(Given<2>{-3, -2}), {-2}},
-          {fg::max(Given<2>{-inf, -inf}), {-double{inf}}}});
+          {fg::max(Given<2>{-inf, -inf}), {-std::numeric_limits<double>::infinity()}}});
 }
 
 TEST_CASE("constants keep every bit") {
@@ -94,8 +94,8 @@ TEST_CASE("constants keep every bit") {
           {one * 1e-10, bits(0x2edbe6ff), exact},
           {one * 16777216, bits(0x4b800000), exact},
           {one * std::numeric_limits<float>::max(), bits(0x7f7fffff), exact},
-          {fg::where(x > 0, x, -inf), {1, -double{inf}}},
-          {fg::where(x > 0, x, inf), {1, double{inf}}},
+          {fg::where(x > 0, x, -inf), {1, -std::numeric_limits<double>::infinity()}},
+          {fg::where(x > 0, x, inf), {1, std::numeric_limits<double>::infinity()}},
           {fg::where(x > 0, x, not_a_number), {1, not_a_number}}});
 }
 

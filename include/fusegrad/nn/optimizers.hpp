@@ -262,9 +262,9 @@ struct Adafactor {
     for (const Trained<T>& parameter : step.parameters()) {
       const auto follow = [&](const std::string& name, const AnyTensor<T>& sample) {
         const AnyTensor<T> old = step.slot(parameter, name, sample);
-        AnyTensor<T> next = old + (share * (sample - old));
+        const auto next = old + (share * (sample - old));
         step.assign(old, next);
-        return next;
+        return AnyTensor<T>(next);
       };
       AnyTensor<T> variance = square(parameter.gradient);
       if (parameter.value.value()->rank() < 2) {
