@@ -120,7 +120,7 @@ TEST_CASE_FIXTURE(Files, "a run that is interrupted and resumed in a new process
 
   const auto no_step = [](std::int64_t) { FAIL("the run was finished"); };
   const fg::History resumed = run.fit(data, folder / "broken", {.on_step = no_step});
-  CHECK(snapshot(run.step) == state);
+  for (const auto& entry : snapshot(run.step)) CHECK_MESSAGE(entry.second == state.at(entry.first), entry.first);
   CHECK(resumed.series("loss") == unbroken.series("loss"));
 
   // The names are the format: a change here leaves users' checkpoints behind.

@@ -83,14 +83,18 @@ class Simplifier {
     if ((ir::applies(node, multiply) || ir::applies(node, divide)) && holds(x[1], 1)) return x[0];
     if (ir::applies(node, subtract) && holds(x[1], 0)) return x[0];
     if (ir::applies(node, negate) && ir::applies(*x[0], negate)) return x[0]->operands[0];
-    if (node.element() == ElementType::boolean && (ir::applies(node, minimum) || ir::applies(node, maximum))) {
-      const bool decisive = ir::applies(node, maximum);  // true settles an "or", and false an "and"
-      if (is_constant(x[0]) || is_constant(x[1])) {
-        const std::size_t known = is_constant(x[0]) ? 0 : 1;
-        return holds(x[known], decisive ? 1 : 0) ? x[known] : x[1 - known];
-      }
-    }
-    return before_broadcast(node);
+    const Value settled = settle_logic(node);
+    return settled ? settled : before_broadcast(node);
+  }
+
+  /// On booleans the maximum is an "or", which true settles, and the minimum an "and", which false does.
+  static Value settle_logic(const ir::Node& node) {
+    const bool is_or = ir::applies(node, ir::Arithmetic::maximum);
+    if (node.element() != ElementType::boolean || (!is_or && !ir::applies(node, ir::Arithmetic::minimum))) return {};
+    const Values& x = node.operands;
+    const std::size_t known = is_constant(x[0]) ? 0 : 1;
+    if (!is_constant(x[known])) return {};
+    return holds(x[known], is_or ? 1 : 0) ? x[known] : x[1 - known];
   }
 
   template <Element T>

@@ -41,6 +41,12 @@ inline void account_for(const Kernel& kernel, KernelTrace& trace) {
   }
 }
 
+inline const ir::Node* node_written_by(const Instruction& effect) {
+  if (const auto* store = effect.as<tile::Store>()) return store->anchor;
+  const auto* scatter = effect.as<tile::Accumulate>();
+  return scatter != nullptr ? scatter->tensor : effect.tensor();
+}
+
 inline KernelTrace trace(const Module& module, const Kernel& kernel, const TensorNames& names) {
   NodeMap<ir::Value> handles;
   for (const ir::Value& value : ir::topological_order(module.graph)) handles[value.get()] = value;
@@ -62,11 +68,7 @@ inline KernelTrace trace(const Module& module, const Kernel& kernel, const Tenso
       if (const auto* load = value.as<tile::Load>()) loaded[load->tensor] = argument_of(value);
       if (const auto* apply = value.as<tile::Apply>()) loaded[apply->tensor] = argument_of(value);
       if (value.writes()) {
-        const auto* store = value.as<tile::Store>();
-        const auto* scatter = value.as<tile::Accumulate>();
-        result.graph.outputs.push_back(handles.at(store != nullptr     ? store->anchor
-                                                  : scatter != nullptr ? scatter->tensor
-                                                                       : value.tensor()));
+        result.graph.outputs.push_back(handles.at(node_written_by(value)));
         result.written.push_back(argument_of(value));
       }
     }

@@ -67,7 +67,9 @@ class CpuBackend final : public Backend {
     if (count <= 2) return {.largest_weights = 1 << 17};
     if (count < 2 * least_share) return {};
     const std::int64_t parts = std::clamp<std::int64_t>(target().compute_units, 2, count / least_share);
-    return {.largest_weights = 160 * 160, .parts = parts * ceil_div(count, parts * most_share), .most_sums = 1 << 16};
+    return {.largest_weights = largest_streamed,
+            .parts = parts * ceil_div(count, parts * most_share),
+            .most_sums = 1 << 16};
   }
 
   [[nodiscard]] bool arrange(compiler::Kernel& kernel, Floor& floor) const override {

@@ -102,7 +102,7 @@ class GpuBackend : public Backend {
     const std::int64_t together =
         target().local_bytes > usual_local_bytes ? 1 : std::clamp<std::int64_t>(count / units / 128, 1, 4);
     const std::int64_t parts = std::clamp<std::int64_t>(units * together, 2, count / ir::share_unit);
-    return {.largest_weights = 160 * 160,
+    return {.largest_weights = largest_streamed,
             .parts = parts * ceil_div(count, parts * most_share),
             .most_sums = group_size() * GpuFloor::gradient_registers * 4 / bytes_of(element)};
   }

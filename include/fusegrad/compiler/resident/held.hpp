@@ -7,55 +7,66 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
-/// `members` is in topological order, and `stored` holds the anchors. If `thrifty`, an operand is held only if it is
+/// What it takes to compute a member again from those that are held.
+struct Formula {
+  std::set<const ir::Node*> sources{};
+  int depth = 0;
+  int bends = 0;  ///< Views and joins, each of which can multiply the length of an index.
+  bool costly = false;
+
+  [[nodiscard]] bool is_long() const { return sources.size() > 12 || depth >= 64 || bends >= 4; }
+
+  void add(const Formula& operand, bool bent) {
+    sources.insert(operand.sources.begin(), operand.sources.end());
+    depth = std::max(depth, operand.depth + 1);
+    bends = std::max(bends, operand.bends + (bent ? 1 : 0));
+    costly = costly || operand.costly;
+  }
+};
+
+/// Whether the member behind `operand`, with this formula, should be held for `user`.
+inline bool must_hold(const ir::Node& user, const ir::Node& operand, const Formula& formula, Size rows) {
+  constexpr std::int64_t stretch = 4;
+  const Size count = behind_views(operand).count();
+  const bool repeated = (count * stretch).at_most(operand.count());
+  // Others compare with an extremum, or subtract it, and a driver may round a function differently in another stage.
+  const auto* reduce = user.as<ir::op::Reduce>();
+  const bool picked = reduce != nullptr && ir::needs_an_element(reduce->kind);
+  return formula.is_long() || (formula.costly && (repeated || picked)) || (repeated && count.at_most(rows * stretch));
+}
+
+/// The members that products and gradients multiply.
+inline Anchors factors_among(std::span<const ir::Value> members, const Regions& regions) {
+  Anchors factors;
+  for (const ir::Value& value : members) {
+    const auto [wave, part] = *regions.find(*value);
+    for (const ir::Node* operand : row_operands(*value, part)) {
+      if (part != Part::total && regions.holds(wave, *operand)) factors.insert(operand);
+    }
+  }
+  return factors;
+}
+
+/// `members` is in topological order, and `stored` holds the anchors. If `thrifty`, a factor is held only if it is
 /// costly: a cheap one is gone as soon as its product is done.
 inline Anchors choose_held(std::span<const ir::Value> members, const Regions& regions, const Anchors& stored,
                            bool thrifty) {
-  constexpr std::size_t most_sources = 12;
-  constexpr int most_depth = 64;
-  constexpr int most_bends = 4;  // each can multiply the length of an index
-  constexpr std::int64_t stretch = 4;
+  const Anchors factors = factors_among(members, regions);
   Anchors held;
-  Anchors operands;
-  for (const ir::Value& value : members) {
-    const Part part = regions.find(*value)->part;
-    if (!sums_rows(part) && (is_sum(*value) || stored.contains(value.get()))) held.insert(value.get());
-    for (const ir::Node* operand : row_operands(*value, part)) {
-      if (part != Part::total && regions.holds(regions.find(*value)->wave, *operand)) operands.insert(operand);
-    }
-  }
-
-  struct Formula {
-    std::set<const ir::Node*> sources{};
-    int depth = 0;
-    int bends = 0;
-    bool costly = false;
-  };
   NodeMap<Formula> formulas;
   for (const ir::Value& value : members) {
     const auto* map = value->as<ir::op::Map>();
-    // Others compare with an extremum, or subtract it. A driver may round a function differently in another stage.
-    const auto* reduce = value->as<ir::op::Reduce>();
-    const bool picks = reduce != nullptr && ir::needs_an_element(reduce->kind);
     Formula formula{.costly = map != nullptr && !map->function->cheap};
     for (const ir::Value& operand : value->operands) {
       const ir::Node& source = behind_views(*operand);
-      if (!formulas.contains(&source) || sums_rows(regions.find(source)->part)) continue;
-      const Formula& own = formulas[&source];
-      const std::int64_t width = (source.count() / regions.rows).factor();
-      const bool repeated = (source.count() * stretch).at_most(operand->count()) && (own.costly || width <= stretch);
-      if (repeated || (picks && own.costly) || own.sources.size() > most_sources || own.depth >= most_depth ||
-          own.bends >= most_bends) {
-        held.insert(&source);
-      }
-      const Formula seen = held.contains(&source) ? Formula{{&source}} : own;
-      const bool bends = value->is<ir::op::Concat>() || (&source != operand.get() && !operand->is<ir::op::Broadcast>());
-      formula.sources.insert(seen.sources.begin(), seen.sources.end());
-      formula.depth = std::max(formula.depth, seen.depth + 1);
-      formula.bends = std::max(formula.bends, seen.bends + (bends ? 1 : 0));
-      formula.costly = formula.costly || seen.costly;
+      if (!formulas.contains(&source)) continue;
+      if (must_hold(*value, *operand, formulas[&source], regions.rows)) held.insert(&source);
+      const bool bent = value->is<ir::op::Concat>() || (is_view(*operand) && !operand->is<ir::op::Broadcast>());
+      formula.add(held.contains(&source) ? Formula{{&source}} : formulas[&source], bent);
     }
-    if (operands.contains(value.get()) && (formula.costly || !thrifty)) held.insert(value.get());
+    if (sums_rows(regions.find(*value)->part)) continue;
+    const bool is_kept_factor = factors.contains(value.get()) && (formula.costly || !thrifty);
+    if (is_sum(*value) || stored.contains(value.get()) || is_kept_factor) held.insert(value.get());
     formulas[value.get()] = std::move(formula);
   }
   return held;

@@ -13,6 +13,9 @@ using compiler::Pass;
 using compiler::Sheet;
 using compiler::Slot;
 
+/// Products with more weights than this keep a device busy even if their rows come from memory.
+inline constexpr std::int64_t largest_streamed = std::int64_t{160} * 160;
+
 /// A stage's tiling as one worker sees it.
 struct Share {
   explicit Share(const Tiling& tiling)

@@ -203,7 +203,7 @@ class ResidentWriter {
 
   /// Into `shares`, unless the start of another address is given.
   void hand_over(const Result& result, const std::string& address) {
-    const auto block = address.empty() ? out_->nothing() : out_->open("");
+    const auto block = address.empty() ? Writer::nothing() : out_->open("");
     const Sums sums = sums_of(*out_, result);
     const auto each = each_sum(sums.count);
     out_->line("const int line = {}, column = {};", sums.line, sums.column);

@@ -37,10 +37,11 @@ class StageWriter {
   void write() {
     const Block& tile = stage_->tiling.tile;
     const bool loops_rows = tile.rows < kernel_->floor->tile_rows;
-    const auto rows = loops_rows ? out_->open("for (int top = 0; top < rows; top += {})", tile.rows) : out_->nothing();
+    const auto rows =
+        loops_rows ? out_->open("for (int top = 0; top < rows; top += {})", tile.rows) : Writer::nothing();
     const bool loops_columns = tile.columns < visited_;
-    const auto columns =
-        loops_columns ? out_->open("for (int turn = 0; turn < {}; turn++)", visited_ / tile.columns) : out_->nothing();
+    const auto columns = loops_columns ? out_->open("for (int turn = 0; turn < {}; turn++)", visited_ / tile.columns)
+                                       : Writer::nothing();
     if (!loops_columns) out_->line("const int turn = 0;");
     const std::string_view hidden = engine_->is_alone() ? "" : "OPAQUE";
     out_->line("const int column0 = turn * {} + {}({});", tile.columns, hidden, stand_.column);
