@@ -82,6 +82,12 @@ struct Square {
 
 constexpr const char* folder_variable = "FUSEGRAD_TEST_CHECKPOINTS";
 
+/// One OpenCL loader cuts this list after its first driver as it reads it, which would hide the others from a child.
+const std::string first_drivers = [] {
+  const char* const drivers = std::getenv("OCL_ICD_FILENAMES");  // NOLINT(concurrency-mt-unsafe): before main
+  return drivers == nullptr ? "" : fmt::format("OCL_ICD_FILENAMES='{}'", drivers);
+}();
+
 }  // namespace
 
 TEST_CASE("the second process" * doctest::skip()) {
@@ -113,9 +119,9 @@ TEST_CASE_FIXTURE(Files, "a run that is interrupted and resumed in a new process
   expect_error(Code::invalid_option, {"middle of an epoch", "the seed 0", "the seed 5"},
                [&] { return run.fit(data, folder / "broken", {.seed = 5}); });
 
-  const std::string command =
-      fmt::format("{}='{}' '{}' --no-skip --minimal '--test-case=the second process'", folder_variable, folder.string(),
-                  doctest::getContextOptions()->binary_name.c_str());
+  const std::string command = fmt::format(
+      "{} FUSEGRAD_DEVICE='{}' {}='{}' '{}' --no-skip --minimal '--test-case=the second process'", first_drivers,
+      run.step.device().name(), folder_variable, folder.string(), doctest::getContextOptions()->binary_name.c_str());
   REQUIRE(std::system(command.c_str()) == 0);  // NOLINT(concurrency-mt-unsafe)
 
   const auto no_step = [](std::int64_t) { FAIL("the run was finished"); };
