@@ -4,6 +4,7 @@
 #include "harness.hpp"
 
 namespace networks_test {
+namespace {
 
 namespace fg = fusegrad;
 
@@ -61,6 +62,8 @@ void check_step(const fg::Expression auto& loss, const fg::Model auto& net, cons
     CHECK(got == fg::Array<float>(second.at(i)).to_vector());
   }
 }
+
+}  // namespace
 
 TEST_CASE("nested derivatives stay on chip, also where local memory is so tight that operands are made again") {
   const fg::Input<"x", fg::Shape<fg::dyn, 2>> points;

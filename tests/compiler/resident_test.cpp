@@ -3,6 +3,7 @@
 #include "harness.hpp"
 
 namespace resident_test {
+namespace {
 
 using namespace harness;
 
@@ -53,6 +54,8 @@ void check_resident(Case& c, std::int64_t rows, std::int64_t kernels = 1) {
 constexpr fg::Target hopper{fg::TargetKind::nvidia, 1024, 227 << 10, 4096, 4, 132, true, 9};
 constexpr fg::Target portable{fg::TargetKind::gpu, 256, 48 << 10, 1024, 4, 132};
 constexpr fg::Target processor{fg::TargetKind::cpu, 1, 512 << 10, 1024, 16, 2, false};
+
+}  // namespace
 
 TEST_CASE("a narrow network of odd widths stays on chip, forward and backward") {
   Case c;
