@@ -39,6 +39,8 @@ def with_one_library(build: Path, commands: list[dict[str, str]]) -> list[dict[s
 def tidy(database: Path, source: str) -> tuple[bool, set[Path]]:
     """Returns whether the unit is clean, and the files in it."""
     options = [f"-p={database}", f"--config-file={ROOT / '.clang-tidy'}", "--quiet", "--extra-arg=-H"]
+    if Path(source).name != "library.cpp":  # a third of the time would go into templates that are never instantiated
+        options += ["--extra-arg=-fdelayed-template-parsing", "--extra-arg=-Wno-delayed-template-parsing-in-cxx20"]
     if Path(source).parent != ROOT / "codegen":
         options.append("--checks=-clang-analyzer-*")  # it is slow, and explores only bodies in the main file
     result = subprocess.run(["clang-tidy-19", *options, source], capture_output=True, text=True, check=False)

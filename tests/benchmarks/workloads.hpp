@@ -150,29 +150,31 @@ Workload scatter_add() {
           .classes = places};
 }
 
+/// A CPU gets a sixteenth of a GPU's batch.
+constexpr std::int64_t rows(bool on_gpu, std::int64_t batch) { return on_gpu ? batch : batch / 16; }
+
 inline std::vector<Entry> workloads() {
   return {
       {"mlp", [](bool) { return mlp<784, 256, 128, 10>(128); }},
       {"mlp-odd", [](bool) { return mlp<787, 251, 131, 11>(127); }, true},
       {"mlp-1000", [](bool) { return mlp<784, 256, 128, 10>(1000); }, true},
-      {"field", [](bool on_gpu) { return field<32, 64, 4, 3>(on_gpu ? 1 << 18 : 1 << 14, relu, mse); }},
-      {"field-48", [](bool on_gpu) { return field<29, 48, 5, 4>(on_gpu ? 250'007 : 16'001, relu, huber); }, true},
-      {"field-silu", [](bool on_gpu) { return field<32, 64, 4, 3>(on_gpu ? 1 << 18 : 1 << 14, silu, mse); }, true},
-      {"field-skip", [](bool on_gpu) { return field<32, 64, 4, 3, true>(on_gpu ? 1 << 18 : 1 << 14, relu, mse); },
-       true},
-      {"field-128", [](bool on_gpu) { return field<32, 128, 3, 3>(on_gpu ? 1 << 18 : 1 << 14, relu, mse); }, true},
+      {"field", [](bool on_gpu) { return field<32, 64, 4, 3>(rows(on_gpu, 1 << 18), relu, mse); }},
+      {"field-48", [](bool on_gpu) { return field<29, 48, 5, 4>(rows(on_gpu, 250'007), relu, huber); }, true},
+      {"field-silu", [](bool on_gpu) { return field<32, 64, 4, 3>(rows(on_gpu, 1 << 18), silu, mse); }, true},
+      {"field-skip", [](bool on_gpu) { return field<32, 64, 4, 3, true>(rows(on_gpu, 1 << 18), relu, mse); }, true},
+      {"field-128", [](bool on_gpu) { return field<32, 128, 3, 3>(rows(on_gpu, 1 << 18), relu, mse); }, true},
       {"hashgrid",
        [](bool on_gpu) {
          return on_gpu ? hashgrid<3, 16, 1 << 19, 2, 64>(1 << 18) : hashgrid<3, 16, 1 << 15, 2, 64>(1 << 14);
        }},
-      {"hashgrid-2d", [](bool on_gpu) { return hashgrid<2, 12, 1 << 16, 2, 48>(on_gpu ? 250'007 : 16'001); }, true},
-      {"hashgrid-4", [](bool on_gpu) { return hashgrid<3, 8, 1 << 15, 4, 64>(on_gpu ? 1 << 18 : 1 << 14); }, true},
-      {"pinn", [](bool on_gpu) { return pinn<32, 4>(on_gpu ? 1 << 16 : 1 << 12, tanh); }},
-      {"pinn-sine", [](bool on_gpu) { return pinn<32, 4>(on_gpu ? 1 << 16 : 1 << 12, sine); }, true},
-      {"pinn-48", [](bool on_gpu) { return pinn<48, 3>(on_gpu ? 60'001 : 4001, tanh); }, true},
-      {"xent", [](bool on_gpu) { return xent<32768>(on_gpu ? 8192 : 512, 0.1); }},
-      {"xent-50257", [](bool on_gpu) { return xent<50257>(on_gpu ? 5001 : 333, 0.1); }, true},
-      {"xent-1000", [](bool on_gpu) { return xent<1000>(on_gpu ? 1 << 18 : 1 << 14, 0); }, true},
+      {"hashgrid-2d", [](bool on_gpu) { return hashgrid<2, 12, 1 << 16, 2, 48>(rows(on_gpu, 250'007)); }, true},
+      {"hashgrid-4", [](bool on_gpu) { return hashgrid<3, 8, 1 << 15, 4, 64>(rows(on_gpu, 1 << 18)); }, true},
+      {"pinn", [](bool on_gpu) { return pinn<32, 4>(rows(on_gpu, 1 << 16), tanh); }},
+      {"pinn-sine", [](bool on_gpu) { return pinn<32, 4>(rows(on_gpu, 1 << 16), sine); }, true},
+      {"pinn-48", [](bool on_gpu) { return pinn<48, 3>(rows(on_gpu, 60'001), tanh); }, true},
+      {"xent", [](bool on_gpu) { return xent<32768>(rows(on_gpu, 8192), 0.1); }},
+      {"xent-50257", [](bool on_gpu) { return xent<50257>(rows(on_gpu, 5001), 0.1); }, true},
+      {"xent-1000", [](bool on_gpu) { return xent<1000>(rows(on_gpu, 1 << 18), 0); }, true},
       {"predict", [](bool) { return predict(); }, true},
       {"gemm", [](bool on_gpu) { return on_gpu ? gemm<4096, 4096, 4096>() : gemm<1024, 1024, 1024>(); }},
       {"gemm-odd", [](bool on_gpu) { return on_gpu ? gemm<4093, 4099, 4091>() : gemm<1021, 1031, 1019>(); }, true},

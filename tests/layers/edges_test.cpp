@@ -24,7 +24,7 @@ TEST_CASE("padding, ties, NaN, large means and blind queries") {
   const Given<1, 1, 5> peaks{1, 6, 2, 3, 0};
   const auto sliding = fg::max_pool1d<2, fg::PoolOptions{.stride = 1}>(peaks);
   const Given<3, 1, 3> holes{not_a_number, 2, 3, 1, not_a_number, 3, 1, 2, not_a_number};
-  constexpr double bottom = -double{inf};
+  constexpr double bottom = -std::numeric_limits<double>::infinity();
   add({{padded, {-1, -1, -1, -1, bottom, bottom, bottom, bottom, 5, 5, 5, 5}},
        {grad_of_sum(padded, low), {0, 0, 0, 4, 4, 0, 0, 0, 0, 4, 0, 0}},
        {grad_of_sum(fg::global_max_pool(low), low), {0, 0, 0, 1, 1, 0, 0, 0, 0, 1, 0, 0}},
