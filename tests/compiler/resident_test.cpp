@@ -63,6 +63,22 @@ TEST_CASE("a narrow network of odd widths stays on chip, forward and backward") 
   check_resident(c, many_rows());
 }
 
+TEST_CASE("it does so for every width of a CPU's vectors, in float and in double") {
+  const auto check = [](std::int64_t width, ElementType real, std::int64_t rows) {
+    Case c;
+    add_network(c, {18, 35, 3}, batch, real);
+    fg::Target target = processor;
+    target.vector_width = width;
+    target.local_bytes = 32 << 10;
+    const fg::opencl::Generated generated = fg::opencl::generate(c.graph, target, {.batch = rows});
+    CHECK(resident_kernels(generated.plan) == 1);
+    c.check(fg::Executable(device(), generated.plan, generated.cells), {rows, 301});
+  };
+  check(16, ElementType::float32, 1000);
+  check(16, ElementType::float32, 1);
+  if (device().supports_double()) check(4, ElementType::float64, 1000);
+}
+
 TEST_CASE("a few rows go through the narrow layers in one kernel, and the gradients follow") {
   Case c;
   add_network(c, {24, 70, 12, 9});
