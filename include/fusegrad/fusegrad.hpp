@@ -7,5 +7,6 @@
 #include <fusegrad/check/to_host.hpp>
 #include <fusegrad/language.hpp>
 #include <fusegrad/program/compile.hpp>
+#include <fusegrad/program/objective.hpp>
 #include <fusegrad/program/summary.hpp>
 #include <fusegrad/train/fit.hpp>
