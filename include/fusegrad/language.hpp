@@ -8,6 +8,7 @@
 #include <fusegrad/dsl/indexing.hpp>
 #include <fusegrad/dsl/input.hpp>
 #include <fusegrad/dsl/integers.hpp>
+#include <fusegrad/dsl/linear_algebra.hpp>
 #include <fusegrad/dsl/math.hpp>
 #include <fusegrad/dsl/model.hpp>
 #include <fusegrad/dsl/operators.hpp>
