@@ -83,6 +83,28 @@ TEST_CASE("layer norms and skip connections stay on chip") {
   check_step(fg::mean(fg::square(net.out(h + fg::silu(net.second(normal))))), net, harness::device().target(), 5);
 }
 
+TEST_CASE("a sine is computed again from its operand where local memory is tight") {
+  const fg::Input<"x", fg::Shape<fg::dyn, 2>> x;
+  const Small<2, 8> net;
+  const auto u = net.out(fg::sin(net.second(fg::sin(net.first(x)))));
+  fg::Target tight = harness::device().target({.target = fg::TargetKind::gpu});
+  tight.local_bytes = 8 << 10;
+  check_step(fg::mean(fg::square(u + fg::jvp(u, x, fg::iota<2, float>()))), net, tight, 2);
+}
+
+TEST_CASE("the forward pass leaves a costly activation's slope, at the precision of products") {
+  const fg::Input<"x", fg::Shape<fg::dyn, 16>> x;
+  const Small<16, 32> net;
+  const auto loss = fg::mean(fg::square(net.out(fg::gelu(net.second(fg::silu(net.first(x))), fg::GeluForm::tanh))));
+  check_step(loss, net, harness::device().target(), 16);
+  const fg::ir::Graph step = fg::graph_of(fg::minimize(loss, net, fg::SGD{}));
+  const std::string tiles = fg::opencl::print(fg::Stage::tiles, step, hopper, {.batch = 1 << 16});
+  CHECK(tiles.find("= sigmoid") < tiles.find("= tanh_gelu"));
+  CHECK(tiles.rfind("= sigmoid") < tiles.find("= outer"));
+  const fg::CompileOptions options{.precision = fg::Precision::bf16, .batch = 1 << 16};
+  CHECK(fg::opencl::generate(step, hopper, options).plan.source.find("= widen2(") != std::string::npos);
+}
+
 TEST_CASE("a step through nested derivatives is two launches, and walks each tangent back once") {
   const fg::Input<"x", fg::Shape<fg::dyn, 2>> points;
   const Small<2, 32> net;

@@ -1,4 +1,5 @@
-// The elementary functions. Each is one definition and one function that names it.
+// The elementary functions. Each is one definition and one function that names it. Those whose OpenCL name
+// ends in the type are in opencl/functions.hpp.
 #pragma once
 
 #include <cmath>
@@ -14,7 +15,7 @@ namespace detail {
 
 struct Exp {
   static constexpr Name name = "exp";
-  static constexpr std::string_view opencl = "exp({0})";
+  static constexpr std::string_view opencl = "exp_{T}({0})";
   static double host(double x) { return std::exp(x); }
   template <Real T>
   static AnyTensor<T> derivative(const Partial<T>& d) {
@@ -72,10 +73,9 @@ struct Rsqrt {
   }
 };
 
-/// PoCL's own stops an ulp short of 1, which would leave a slope for ever.
 struct Tanh {
   static constexpr Name name = "tanh";
-  static constexpr std::string_view opencl = "fabs({0}) > ({T})20 ? copysign(({T})1, {0}) : tanh({0})";
+  static constexpr std::string_view opencl = "tanh_{T}({0})";
   static double host(double x) { return std::tanh(x); }
   template <Real T>
   static AnyTensor<T> derivative(const Partial<T>& d) {
@@ -87,7 +87,7 @@ struct Cos;
 
 struct Sin {
   static constexpr Name name = "sin";
-  static constexpr std::string_view opencl = "sin({0})";
+  static constexpr std::string_view opencl = "sin_{T}({0})";
   static double host(double x) { return std::sin(x); }
   template <Real T>
   static AnyTensor<T> derivative(const Partial<T>& d) {
@@ -97,7 +97,7 @@ struct Sin {
 
 struct Cos {
   static constexpr Name name = "cos";
-  static constexpr std::string_view opencl = "cos({0})";
+  static constexpr std::string_view opencl = "cos_{T}({0})";
   static double host(double x) { return std::cos(x); }
   template <Real T>
   static AnyTensor<T> derivative(const Partial<T>& d) {

@@ -7,6 +7,51 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail::untyped {
 
+// The next three are single functions so that each derivative is one slope, and the backward pass needs one value.
+
+struct Silu {
+  static constexpr Name name = "silu";
+  static constexpr std::string_view opencl = "{0} * sigmoid_{T}({0})";
+  static double host(double x) { return x * Sigmoid::host(x); }
+  template <Real T>
+  static AnyTensor<T> derivative(const Partial<T>& d) {
+    const AnyTensor<T> gate = elementwise<Sigmoid>(d[0]);
+    return d.seed * (gate + (d[0] * gate * (1 - gate)));
+  }
+};
+
+struct Gelu {
+  static constexpr Name name = "gelu";
+  static constexpr std::string_view opencl = "{0} * ({T})0.5f * erfc_{T}({0} * {-0.70710678118654752})";
+  static double host(double x) { return x * 0.5 * std::erfc(x * -scale); }
+  template <Real T>
+  static AnyTensor<T> derivative(const Partial<T>& d) {
+    const AnyTensor<T> y = d[0] * -scale;
+    return d.seed * ((0.5 * elementwise<Erfc>(y)) - (y * elementwise<Exp>(-y * y) * std::numbers::inv_sqrtpi));
+  }
+
+  static constexpr double scale = std::numbers::sqrt2 / 2;
+};
+
+/// (1 + tanh(y)) / 2 is sigmoid(2 * y), which does not cancel.
+struct TanhGelu {
+  static constexpr Name name = "tanh_gelu";
+  static constexpr std::string_view opencl =
+      "{0} * sigmoid_{T}({0} * ({1.5957691216057308} + {0.071354816272600248} * ({0} * {0})))";
+  static double host(double x) { return x * Sigmoid::host(x * (linear + (cubic * x * x))); }
+  template <Real T>
+  static AnyTensor<T> derivative(const Partial<T>& d) {
+    // Beyond 30 the gate is flat, and the square could overflow.
+    const AnyTensor<T> x = d[0];
+    const AnyTensor<T> square = where(x * x > 900, 900, x * x);
+    const AnyTensor<T> gate = elementwise<Sigmoid>(x * (linear + (cubic * square)));
+    return d.seed * (gate + (x * gate * (1 - gate) * (linear + (3 * cubic * square))));
+  }
+
+  static constexpr double linear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  static constexpr double cubic = linear * 0.044715;
+};
+
 inline Value sigmoid(const Value& x) { return untyped::apply<Sigmoid>(x); }
 
 /// The side that is not taken must not overflow, because its gradient of 0 still meets the exponential.
@@ -31,15 +76,11 @@ FUSEGRAD_FUNC Value celu(const Value& x, double alpha) {
 FUSEGRAD_FUNC Value selu(const Value& x) { return 1.0507009873554805 * exponential_unit(x, 1.6732632423543772, 1); }
 
 FUSEGRAD_FUNC Value gelu(const Value& x, GeluForm form) {
-  if (form == GeluForm::exact) return x * 0.5 * untyped::apply<Erfc>(x * (-1 / std::numbers::sqrt2));
   if (form == GeluForm::sigmoid) return x * sigmoid(1.702 * x);
-  // (1 + tanh(y)) / 2 is sigmoid(2 * y), which does not cancel. Beyond 30 it is flat, and the cube could overflow.
-  const Value near = minimum(maximum(x, -30), 30);
-  constexpr double slope = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  return x * sigmoid(near * (slope + (slope * 0.044715 * near * near)));
+  return form == GeluForm::exact ? untyped::apply<Gelu>(x) : untyped::apply<TanhGelu>(x);
 }
 
-FUSEGRAD_FUNC Value silu(const Value& x) { return x * sigmoid(x); }
+FUSEGRAD_FUNC Value silu(const Value& x) { return untyped::apply<Silu>(x); }
 
 FUSEGRAD_FUNC Value mish(const Value& x) { return x * untyped::apply<Tanh>(untyped::apply<Softplus>(x)); }
 

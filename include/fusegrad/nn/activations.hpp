@@ -46,7 +46,7 @@ struct Relu6 {
 
 struct Sigmoid {
   static constexpr Name name = "sigmoid";
-  static constexpr std::string_view opencl = "({T})1 / (({T})1 + exp(-{0}))";
+  static constexpr std::string_view opencl = "sigmoid_{T}({0})";
   static double host(double x) { return 1 / (1 + std::exp(-x)); }
   template <Real T>
   static AnyTensor<T> derivative(const Partial<T>& d) {
@@ -57,7 +57,7 @@ struct Sigmoid {
 /// The formula has two kinks at 0 that cancel, so it could not be differentiated as it stands.
 struct Softplus {
   static constexpr Name name = "softplus";
-  static constexpr std::string_view opencl = "fmax({0}, ({T})0) + log1p(exp(-fabs({0})))";
+  static constexpr std::string_view opencl = "fmax({0}, ({T})0) + log1p(exp_{T}(-fabs({0})))";
   static double host(double x) { return std::fmax(x, 0) + std::log1p(std::exp(-std::abs(x))); }
   template <Real T>
   static AnyTensor<T> derivative(const Partial<T>& d) {
@@ -78,7 +78,7 @@ struct Softsign {
 /// 1 - erf(x), with all its digits in the tail.
 struct Erfc {
   static constexpr Name name = "erfc";
-  static constexpr std::string_view opencl = "erfc({0})";
+  static constexpr std::string_view opencl = "erfc_{T}({0})";
   static double host(double x) { return std::erfc(x); }
   template <Real T>
   static AnyTensor<T> derivative(const Partial<T>& d) {

@@ -4,6 +4,7 @@
 #include <fusegrad/compiler/print.hpp>
 #include <fusegrad/compiler/trace.hpp>
 #include <fusegrad/opencl/cpu.hpp>
+#include <fusegrad/opencl/functions.hpp>
 #include <fusegrad/opencl/generate.hpp>
 #include <fusegrad/opencl/kernel.hpp>
 #include <fusegrad/opencl/nvidia.hpp>
@@ -132,9 +133,11 @@ FUSEGRAD_FUNC Generated generate(const ir::Graph& graph, const Target& target, c
 
   const compiler::TensorNames names(module);
   compiler::NamePool kernel_names;
-  if (!module.kernels.empty()) plan.source = prelude(module, target) + backend->prelude();
   for (const compiler::Kernel& kernel : module.kernels) {
     plan.stages.emplace_back(KernelWriter(module, names, *backend, kernel).write(kernel_names, plan.source));
+  }
+  if (!module.kernels.empty()) {
+    plan.source.insert(0, prelude(module, target) + backend->prelude() + functions_for(plan.source, target.kind));
   }
   return result;
 }

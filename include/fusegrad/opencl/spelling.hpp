@@ -8,6 +8,7 @@
 #include <fusegrad/core/format.hpp>
 #include <fusegrad/ir/node.hpp>
 #include <limits>
+#include <optional>
 
 namespace fusegrad::inline FUSEGRAD_ABI::opencl {
 
@@ -83,25 +84,35 @@ inline std::int64_t widest(std::span<const Operand> operands) {
   return std::ranges::max(operands, {}, &Operand::width).width;
 }
 
+/// What stands for `{field}` in a function's expression.
+inline std::optional<std::string> spell_field(std::string_view field, std::span<const Operand> operands) {
+  const ElementType element = operands[0].element;
+  const std::int64_t width = widest(operands);
+  if (field == "T") return type_of(element, width);
+  if (field == "U") return vector_of(bytes_of(element) == 8 ? "ulong" : "uint", width);
+  if (field == "N") return vector_of("", width);
+  if (field.size() == 1 && field[0] >= '0' && field[0] - '0' < std::ssize(operands)) {
+    return widened(operands[static_cast<std::size_t>(field[0] - '0')], width);
+  }
+  if (field.find('.') == std::string_view::npos || !is_real(element)) return std::nullopt;
+  return fmt::format("(({}){}{})", type_of(element, width), field, element == ElementType::float64 ? "" : "f");
+}
+
 inline std::string spell_map(const ir::Elementwise& function, std::span<const Operand> operands) {
   const ElementType element = operands[0].element;
   const std::int64_t width = widest(operands);
   std::string_view rest = is_real(element) ? function.opencl_real : function.opencl_integer;
   std::string code;
   for (std::size_t open = rest.find('{'); open != std::string_view::npos; open = rest.find('{')) {
-    const char field = open + 2 < rest.size() && rest[open + 2] == '}' ? rest[open + 1] : '?';
-    code += rest.substr(0, open);
-    if (field == 'T' || field == 'U') {
-      code += field == 'T' ? type_of(element, width) : vector_of(bytes_of(element) == 8 ? "ulong" : "uint", width);
-    } else if (field == 'N') {
-      code += vector_of("", width);
-    } else if (field >= '0' && field - '0' < std::ssize(operands)) {
-      code += widened(operands[static_cast<std::size_t>(field - '0')], width);
-    } else {
+    const std::size_t close = rest.find('}', open);
+    const std::string_view field = close == std::string_view::npos ? "" : rest.substr(open + 1, close - open - 1);
+    const std::optional<std::string> text = spell_field(field, operands);
+    if (!text) {
       throw Error(ErrorCode::invalid_option, fmt::format("{}: its OpenCL expression has no operand or type at \"{}\"",
                                                          function.name, rest.substr(open)));
     }
-    rest.remove_prefix(open + 3);
+    code.append(rest.substr(0, open)).append(*text);
+    rest.remove_prefix(close + 1);
   }
   code += rest;
   if (function.predicate) return truth_of(code, element, width);

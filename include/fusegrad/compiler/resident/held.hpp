@@ -47,12 +47,53 @@ inline Anchors factors_among(std::span<const ir::Value> members, const Regions& 
   return factors;
 }
 
+/// The members that elementwise work reads after further sums, as a backward pass reads those of the forward pass.
+inline Anchors read_late(std::span<const ir::Value> members, const Regions& regions) {
+  Anchors late;
+  NodeMap<int> sums_before;
+  for (const ir::Value& value : members) {
+    int most = 0;
+    std::vector<const ir::Node*> sources;
+    for (const ir::Value& operand : value->operands) {
+      const auto source = sums_before.find(&behind_views(*operand));
+      if (source == sums_before.end()) continue;
+      most = std::max(most, source->second);
+      sources.push_back(source->first);
+    }
+    sums_before[value.get()] = most + (is_sum(*value) ? 1 : 0);
+    for (const ir::Node* source : sources) {
+      if (sums_before[source] < most && !sums_rows(regions.find(*value)->part)) late.insert(source);
+    }
+  }
+  return late;
+}
+
+/// Of a costly formula and its only source, one is enough. A slope that alone keeps its source alive is held in its
+/// place. If `thrifty`, a factor whose source stays anyway is computed again instead.
+inline void trade_costly(const Anchors& late, const NodeMap<Formula>& formulas, const Anchors& factors, bool thrifty,
+                         Anchors& held) {
+  NodeMap<int> late_readers;
+  for (const ir::Node* node : late) {
+    for (const ir::Node* source : held.contains(node) ? std::set{node} : formulas.at(node).sources)
+      ++late_readers[source];
+  }
+  for (const ir::Node* node : thrifty ? factors : late) {
+    const Formula& formula = formulas.at(node);
+    if (!formula.costly || formula.sources.size() != 1) continue;
+    const ir::Node* source = *formula.sources.begin();
+    if (!is_sum(*source) || source->count() != node->count()) continue;
+    if (thrifty && late_readers[source] > 0) held.erase(node);
+    if (!thrifty && late_readers[source] == 1) held.insert(node);
+  }
+}
+
 /// `members` is in topological order, and `stored` holds the anchors. If `thrifty`, a factor is held only if it is
 /// costly: a cheap one is gone as soon as its product is done.
 inline Anchors choose_held(std::span<const ir::Value> members, const Regions& regions, const Anchors& stored,
                            bool thrifty) {
   const Anchors factors = factors_among(members, regions);
   Anchors held;
+  Anchors only_factors;  // held for no other reason
   NodeMap<Formula> formulas;
   for (const ir::Value& value : members) {
     const auto* map = value->as<ir::op::Map>();
@@ -61,14 +102,23 @@ inline Anchors choose_held(std::span<const ir::Value> members, const Regions& re
       const ir::Node& source = behind_views(*operand);
       if (!formulas.contains(&source)) continue;
       if (must_hold(*value, *operand, formulas[&source], regions.rows)) held.insert(&source);
+      if (must_hold(*value, *operand, {.costly = true}, regions.rows)) {
+        only_factors.erase(&source);
+        for (const ir::Node* behind : formulas[&source].sources) only_factors.erase(behind);
+      }
       const bool bent = value->is<ir::op::Concat>() || (is_view(*operand) && !operand->is<ir::op::Broadcast>());
       formula.add(held.contains(&source) ? Formula{{&source}} : formulas[&source], bent);
     }
     if (sums_rows(regions.find(*value)->part)) continue;
-    const bool is_kept_factor = factors.contains(value.get()) && (formula.costly || !thrifty);
-    if (is_sum(*value) || stored.contains(value.get()) || is_kept_factor) held.insert(value.get());
+    if (is_sum(*value) || stored.contains(value.get())) {
+      held.insert(value.get());
+    } else if (factors.contains(value.get()) && (formula.costly || !thrifty)) {
+      held.insert(value.get());
+      if (formula.bends == 0) only_factors.insert(value.get());
+    }
     formulas[value.get()] = std::move(formula);
   }
+  trade_costly(read_late(members, regions), formulas, only_factors, thrifty, held);
   return held;
 }
 

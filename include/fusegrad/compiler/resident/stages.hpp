@@ -44,6 +44,9 @@ class StageBuilder {
       tasks.emplace(Turn{level, tasks.size() + 2}, outer_product(gradient, level, thrifty));
     }
     for (const auto& [turn, stage] : stages_) tasks.emplace(turn, stage.task());
+    for (const RowTranslator& stage : std::views::values(stages_)) {
+      for (const tile::Load& load : stage.loads()) recalled_.insert(load.tensor);
+    }
     for (auto& [turn, task] : tasks) {
       if (!recall_held(turn, task)) return std::nullopt;
     }
@@ -184,6 +187,27 @@ class StageBuilder {
     });
   }
 
+  /// A slope that only scales the operands of products may be rounded as they are.
+  [[nodiscard]] bool only_scales(const Task& task, Site site) const {
+    return std::ranges::count(std::views::values(sites_), site) + std::ranges::count(sources_, site) == 0 &&
+           std::ranges::all_of(std::views::iota(site.value, task.values.size()), [&](ValueId id) {
+             if (std::ranges::count(task.values[id].operands, site.value) == 0) return true;
+             const auto* map = task.values[id].as<tile::Map>();
+             return map != nullptr && map->function == ir::definition_of(ir::Arithmetic::multiply) &&
+                    is_only_operand(task, {site.stage, id});
+           });
+  }
+
+  /// Whether nothing but products and sums along the rows take a value.
+  [[nodiscard]] bool is_only_operand(const Task& task, Site site) const {
+    const auto reads = [&](const Instruction& user) {
+      return !user.is<tile::Total>() && std::ranges::count(user.operands, site.value) > 0;
+    };
+    const auto recalled = [&](const auto& entry) { return entry.second == site && recalled_.contains(entry.first); };
+    return find_slot(site, true) < slots_.size() && std::ranges::none_of(task.values, reads) &&
+           std::ranges::none_of(sites_, recalled);
+  }
+
   bool recall_held(Turn turn, Task& task) {
     for (ValueId id = 0; id < task.values.size(); ++id) {
       const auto* load = task.values[id].as<tile::Load>();
@@ -191,7 +215,9 @@ class StageBuilder {
       const ir::Node& node = *load->tensor;
       std::optional<Index> column = within_row(load->index, regions_->rows, width(node));
       if (!column) return false;
-      const bool rounded = find_slot(site_of(node), true) < slots_.size() && needs_only_sign(task, {turn, id});
+      const bool rounded = find_slot(site_of(node), true) < slots_.size()
+                               ? needs_only_sign(task, {turn, id})
+                               : regions_->residency.rounds && !is_sum(node) && only_scales(task, {turn, id});
       task.values[id].operation = tile::Recall{slot_for(node, site_of(node), rounded), std::move(*column)};
     }
     return true;
@@ -220,6 +246,7 @@ class StageBuilder {
   NodeMap<Site> sites_;
   std::map<Turn, RowTranslator> stages_;
   std::vector<Gradient> gradients_;
+  Anchors recalled_;         ///< What any stage reads, other than as the operand of a product.
   NodeMap<int> last_reads_;  ///< The last level that needs a held value.
   std::vector<Slot> slots_;
   std::vector<Site> sources_;  ///< One for each slot.
