@@ -96,30 +96,13 @@ class CpuBackend final : public Backend {
             .vector = vector};
   }
 
-  /// Fills the registers with sums, in the shape that wastes least at the edges. Only AVX-512 is sure to have 32.
-  [[nodiscard]] Block register_block(const Extents& size, std::int64_t vector) const {
-    const std::int64_t most_sums = target().vector_width == 16 ? 24 : 12;
-    Block best;
-    double least_cycles = std::numeric_limits<double>::max();
-    for (std::int64_t vectors = 1; vectors <= most_sums / 6; ++vectors) {
-      for (std::int64_t tall = 2; tall <= std::min<std::int64_t>(most_sums / vectors, 12); ++tall) {
-        // A step takes at least the latency of a multiply-add, and loads take some time from the arithmetic.
-        const double step = static_cast<double>(std::max<std::int64_t>(tall * vectors, 10)) +
-                            (0.3 * static_cast<double>(tall + vectors));
-        const double cycles = step * static_cast<double>(size.tiles({tall, vectors * vector}));
-        if (cycles < least_cycles) std::tie(best, least_cycles) = std::pair(Block{tall, vectors * vector}, cycles);
-      }
-    }
-    return best;
-  }
-
   /// The tile that keeps every core equally busy with the least packing, within the local memory.
   [[nodiscard]] Tiling tile_product(const Extents& size, ElementType element) const {
     constexpr std::int64_t cache_bytes = 640 << 10;
     constexpr std::int64_t packing = 6;  // the cost of packing a vector, in multiply-adds of vectors
     const std::int64_t budget = std::min(target().local_bytes, cache_bytes);
     const std::int64_t vector = target().vector_width * 4 / register_bytes(element);
-    const Block block = register_block(size, vector);
+    const Block block = register_block(target(), size.rows, size.columns, vector);
     const std::int64_t deepest = std::min<std::int64_t>(floor_pow2(budget / 512), 256);
     const std::int64_t depth = std::max<std::int64_t>(round_up(ceil_div(size.depth, ceil_div(size.depth, deepest)), 16),
                                                       std::min<std::int64_t>(deepest, 64));

@@ -3,6 +3,7 @@
 // of sums is kept in vector registers while one panel passes the other. The epilogue runs over the finished tile.
 #pragma once
 
+#include <fusegrad/opencl/cpu_registers.hpp>
 #include <fusegrad/opencl/passes.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::opencl {
@@ -67,7 +68,10 @@ class CpuContraction {
     if (turned) {
       const auto columns = out_->open("for (int c = 0; c < whole_columns; c += {})", width_);
       const auto steps = out_->open("for (int k = 0; k < whole_steps; k += {})", width_);
-      pack_square();
+      turn_square(
+          *out_, product_.element, width_,
+          [&] { return fetch(product_.right, "column0 + c + i", {Axis::depth, width_}); },
+          [&](const std::string& line) { out_->line("*(__local {}*)({}) = {};", vector_, in_panel("(k + i)"), line); });
     } else {
       const auto steps = out_->open("for (int k = 0; k < steps; k++)");
       const auto columns = out_->open("for (int c = 0; c < whole_columns; c += {})", width_);
@@ -78,25 +82,6 @@ class CpuContraction {
     const auto steps = out_->open("for (int k = c < whole_columns ? whole_steps : 0; k < steps; k++)");
     const std::string value = fetch(product_.right, "column0 + min(c, columns - 1)", {});
     out_->line("*({}) = c < columns ? {} : 0;", in_panel("k"), value);
-  }
-
-  /// Reads a square along the depth and transposes it in registers: each round sorts even from odd elements.
-  void pack_square() {
-    out_->line("{} square[{}], sorted[{}];", vector_, width_, width_);
-    {
-      const auto lines = out_->unrolled("i", width_);
-      const std::string value = fetch(product_.right, "column0 + c + i", {Axis::depth, width_});
-      out_->line("square[i] = {};", value);
-    }
-    std::string_view from = "square";
-    std::string_view to = "sorted";
-    for (std::int64_t span = 1; span < width_; span *= 2, std::swap(from, to)) {
-      const auto pairs = out_->unrolled("i", width_ / 2);
-      out_->line("{0}[i] = ({1})({2}[2 * i].even, {2}[2 * i + 1].even);", to, vector_, from);
-      out_->line("{0}[i + {3}] = ({1})({2}[2 * i].odd, {2}[2 * i + 1].odd);", to, vector_, from, width_ / 2);
-    }
-    const auto lines = out_->unrolled("i", width_);
-    out_->line("*(__local {}*)({}) = {}[i];", vector_, in_panel("(k + i)"), from);
   }
 
   /// The panel keeps the factor's own layout. Rows past the edge repeat the last one, and their sums are never read.

@@ -2,6 +2,7 @@
 // at a time, for several vectors of rows.
 #pragma once
 
+#include <fusegrad/opencl/cpu_registers.hpp>
 #include <fusegrad/opencl/resident/stage_writer.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::opencl {
@@ -13,17 +14,18 @@ class CpuEngine final : public Engine {
   /// `share` is the number of rows that a work-group can expect.
   [[nodiscard]] bool arrange(compiler::Kernel& kernel, Floor& floor, std::int64_t share) const {
     constexpr std::int64_t cache_bytes = 512 << 10;
+    constexpr std::int64_t tallest = 64;  // so that a stage's slots stay in the first-level cache
     const bool has_doubles = kernel.any_value([](const Instruction& x) { return x.element == ElementType::float64; });
     const std::int64_t vector = floor.residency.keeps_sums() ? target_.vector_width / (has_doubles ? 2 : 1) : 1;
-    for (floor.tile_rows = std::clamp<std::int64_t>(ceil_pow2(share), vector, 256); floor.tile_rows >= vector;
+    for (floor.tile_rows = std::clamp<std::int64_t>(ceil_pow2(share), vector, tallest); floor.tile_rows >= vector;
          floor.tile_rows /= 2) {
       // The spare vector keeps the lines from sharing a few sets of the cache.
       for (Slot& slot : floor.slots)
         slot.sheet = {slot.element, slot.width, floor.tile_rows + (vector > 1 ? vector : 0)};
       if (place_slots(floor.slots, 0) > std::min(target_.local_bytes, cache_bytes)) continue;
       for (Task& stage : kernel.tasks) {
-        stage.tiling =
-            stage.domain.schedule == Schedule::outer ? tile_outer(vector) : tile_stage(stage, floor.tile_rows, vector);
+        stage.tiling = stage.domain.schedule == Schedule::outer ? tile_outer(stage, vector)
+                                                                : tile_stage(stage, floor.tile_rows, vector);
       }
       return true;
     }
@@ -61,54 +63,94 @@ class CpuEngine final : public Engine {
     }
   }
 
-  /// A block has as many sums as a vector has lanes. Each is a vector along the rows, and adding up the lanes of them
-  /// all gives one vector again.
+  /// Here the vectors run along one factor's columns, so a panel of that factor is transposed first.
   void outer(KernelText& kernel, const Task& stage, std::string_view sums) const override {
     Writer& out = kernel.out;
-    const tile::Outer& op = *stage.values[0].as<tile::Outer>();
-    const auto& [tile, workers, vector, held] = stage.tiling;
-    const std::string type = type_of(stage.values[0].element, vector);
-    const auto factor = [&](compiler::SlotId slot, const std::string& line, std::int64_t step) {
-      const Sheet& sheet = kernel.floor->slots[slot].sheet;
-      const std::string held = held_below(line, round_up(sheet.lines, step), sheet.lines);
-      return fmt::format("*(__local const {}*)(slot{} + {})", type, slot, in_sheet(sheet, held, "place"));
+    const OuterPlan plan(stage);
+    const ElementType element = stage.values[0].element;
+    const std::int64_t vector = stage.tiling.vector;
+    const std::string type = type_of(element, vector);
+    const auto address = [&](const Side& side, const std::string& line) {
+      const std::string held = held_below(line, side.padded(), side.extent);
+      return fmt::format("slot{} + {}", side.slot, in_sheet(kernel.floor->slots[side.slot].sheet, held, "place"));
     };
-    out.line("{0}* block = ({0}*){1};", type, sums);
-    const auto lines = out.open("for (int line = 0; line < {}; line += {})", stage.domain.rows.factor(), tile.rows);
-    const auto columns = out.open("for (int column = 0; column < {}; column += {})", stage_width(stage), tile.columns);
-    out.line("{} sum[{}] = {{0}};", type, vector);
+    const auto for_each_sum = [&](const std::string& statement) {
+      const auto lines = out.unrolled("i", plan.single.block);
+      const auto vectors = out.unrolled("j", plan.turned.block / vector);
+      out.line("{}", statement);
+    };
+    out.line("{} panel[{}][{}];", type, kernel.floor->tile_rows, plan.turned.block / vector);
+    const auto panels = out.open("for (int edge = 0; edge < {}; edge += {})", plan.turned.extent, plan.turned.block);
     {
-      const auto steps = out.open("for (int place = 0; place < rows; place += {})", vector);
+      const auto vectors = out.open("for (int j = 0; j < {}; j++)", plan.turned.block / vector);
+      const auto squares = out.open("for (int place = 0; place < rows; place += {})", vector);
+      const std::string line = address(plan.turned, fmt::format("edge + j * {} + i", vector));
+      turn_square(
+          out, element, vector, [&] { return fmt::format("*(__local const {}*)({})", type, line); },
+          [&](const std::string& row) { out.line("panel[place + i][j] = {};", row); });
+    }
+    const auto blocks = out.open("for (int line = 0; line < {}; line += {})", plan.single.extent, plan.single.block);
+    out.line("{} sum[{}][{}];", type, plan.single.block, plan.turned.block / vector);
+    for_each_sum("sum[i][j] = 0;");
+    {
+      const auto steps = out.open("for (int place = 0; place < rows; place++)");
       out.line("#pragma OPENCL FP_CONTRACT ON");
-      const auto each = out.unrolled("s", vector);
-      out.line("sum[s] += {} * {};", factor(op.left, fmt::format("line + s / {}", tile.columns), tile.rows),
-               factor(op.right, fmt::format("column + s % {}", tile.columns), tile.columns));
+      for_each_sum(fmt::format("sum[i][j] += *({}) * panel[place][j];", address(plan.single, "line + i")));
     }
-    for (std::int64_t count = vector / 2; count >= 1; count /= 2) {
-      const auto pairs = out.unrolled("s", count);
-      out.line("sum[s] = ({0})(sum[2 * s].even, sum[2 * s + 1].even) + ({0})(sum[2 * s].odd, sum[2 * s + 1].odd);",
-               type);
-    }
-    out.line("*block++ += sum[0];");
+    for_each_sum(
+        fmt::format("(({}*)({} + (line + i) * {} + edge))[j] += sum[i][j];", type, sums, plan.turned.padded()));
   }
 
   [[nodiscard]] Sums sums_of_outer(Writer& /*out*/, const Task& stage) const override {
-    const auto& [tile, workers, vector, held] = stage.tiling;
-    const std::int64_t across = ceil_div(stage_width(stage), tile.columns);
-    return {.count = ceil_div(stage.domain.rows.factor(), tile.rows) * across * vector,
-            .line = fmt::format("s / {} * {} + s % {} / {}", across * vector, tile.rows, vector, tile.columns),
-            .column = fmt::format("s / {} % {} * {} + s % {}", vector, across, tile.columns, tile.columns)};
+    const OuterPlan plan(stage);
+    const std::string single = fmt::format("s / {}", plan.turned.padded());
+    const std::string turned = fmt::format("s % {}", plan.turned.padded());
+    return {.count = plan.single.padded() * plan.turned.padded(),
+            .line = plan.turns_right ? single : turned,
+            .column = plan.turns_right ? turned : single};
   }
 
  private:
-  static Tiling tile_outer(std::int64_t vector) {
-    const std::int64_t rows = vector >= 8 ? 4 : 2;
-    return {.tile = {rows, vector / rows, vector}, .vector = vector};
+  /// One factor of an outer product.
+  struct Side {
+    compiler::SlotId slot;
+    std::int64_t extent;
+    std::int64_t block;
+
+    [[nodiscard]] std::int64_t padded() const { return round_up(extent, block); }
+  };
+
+  struct OuterPlan {
+    explicit OuterPlan(const Task& stage)
+        : turns_right(is_right_turned(stage, stage.tiling.vector)),
+          single{stage.values[0].as<tile::Outer>()->left, stage.domain.rows.factor(), stage.tiling.tile.rows},
+          turned{stage.values[0].as<tile::Outer>()->right, stage_width(stage), stage.tiling.tile.columns} {
+      if (!turns_right) std::swap(single, turned);
+    }
+
+    bool turns_right;
+    Side single;  ///< Read an element at a time.
+    Side turned;
+  };
+
+  /// The factor that leaves fewer lanes empty is the one to transpose.
+  static bool is_right_turned(const Task& stage, std::int64_t vector) {
+    const std::int64_t left = stage.domain.rows.factor();
+    return left * round_up(stage_width(stage), vector) <= round_up(left, vector) * stage_width(stage);
+  }
+
+  [[nodiscard]] Tiling tile_outer(const Task& stage, std::int64_t vector) const {
+    const std::int64_t left = stage.domain.rows.factor();
+    if (is_right_turned(stage, vector)) {
+      return {.tile = register_block(target_, left, stage_width(stage), vector), .vector = vector};
+    }
+    const Block block = register_block(target_, stage_width(stage), left, vector);
+    return {.tile = {block.columns, block.rows}, .vector = vector};
   }
 
   /// Fills the registers with the sums of the largest pass, in the shape that needs the fewest loads.
   [[nodiscard]] Tiling tile_stage(const Task& stage, std::int64_t tile_rows, std::int64_t vector) const {
-    const std::int64_t registers = vector == 1 ? 8 : target_.vector_width == 16 ? 24 : 12;
+    const std::int64_t registers = vector == 1 ? 8 : most_sums(target_);
     std::int64_t products = 0;
     for (const Pass& pass : stage.passes) {
       if (stage.values[pass[0]].is<tile::Apply>()) products = std::max(products, std::ssize(pass));
@@ -118,10 +160,8 @@ class CpuEngine final : public Engine {
     for (std::int64_t wide = 1; products > 0 && wide * products <= registers / 6 && wide * vector <= tile_rows;
          wide *= 2) {
       for (std::int64_t tall = 1; tall * wide * products <= registers && tall <= 12; ++tall) {
-        const double step = static_cast<double>(std::max<std::int64_t>(tall * wide * products, 10)) +
-                            (0.3 * static_cast<double>(tall + (wide * products)));
-        const double cycles =
-            step * static_cast<double>(ceil_div(stage_width(stage), tall)) / static_cast<double>(wide);
+        const double cycles = cycles_of_step(tall, wide * products) *
+                              static_cast<double>(ceil_div(stage_width(stage), tall)) / static_cast<double>(wide);
         if (cycles < least_cycles) std::tie(best, least_cycles) = std::pair(Block{wide * vector, tall}, cycles);
       }
     }

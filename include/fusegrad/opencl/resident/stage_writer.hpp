@@ -1,7 +1,7 @@
 // Writes one stage of a resident kernel, for every target: its loops along the depth, then the work on their results.
 #pragma once
 
-#include <fusegrad/opencl/resident/engine.hpp>
+#include <fusegrad/opencl/resident/turned_rows.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::opencl {
 
@@ -32,13 +32,23 @@ class StageWriter {
         share_(stage.tiling),
         width_(stage_width(stage)),
         visited_(columns_visited(*kernel.floor, stage)),
-        stand_(engine.stand(*out_, stage)) {}
+        stand_(engine.stand(*out_, stage)),
+        turned_(kernel, stage, engine.is_alone()) {}
 
   void write() {
     const Block& tile = stage_->tiling.tile;
     const bool loops_rows = tile.rows < kernel_->floor->tile_rows;
     const auto rows =
         loops_rows ? out_->open("for (int top = 0; top < rows; top += {})", tile.rows) : Writer::nothing();
+    const std::string_view top = loops_rows ? "top" : "0";
+    turned_.read(top);
+    write_columns(loops_rows);
+    turned_.write(top);
+  }
+
+ private:
+  void write_columns(bool loops_rows) {
+    const Block& tile = stage_->tiling.tile;
     const bool loops_columns = tile.columns < visited_;
     const auto columns = loops_columns ? out_->open("for (int turn = 0; turn < {}; turn++)", visited_ / tile.columns)
                                        : Writer::nothing();
@@ -61,7 +71,6 @@ class StageWriter {
     finish(true);
   }
 
- private:
   [[nodiscard]] Run run() const { return {Axis::row, share_.vector, true}; }
   [[nodiscard]] std::string column_code() const { return "column0 + " + times("i", stand_.column_step); }
 
@@ -180,7 +189,7 @@ class StageWriter {
     for (const Pass& pass : stage_->passes) {
       for (const ValueId id : pass) scope.define(id, sum(id));
     }
-    scope.perform(stage_->finish);
+    turned_.perform(scope);
     const auto if_live = [&](const Instruction& effect) -> Operand {
       if (!ragged) return scope.evaluate(effect.operands[0]);
       const Operand zero{literal(ir::convert(0.0, effect.element), effect.element), effect.element};
@@ -229,6 +238,7 @@ class StageWriter {
   std::int64_t width_;
   std::int64_t visited_;
   Stand stand_;
+  TurnedRows turned_;
 };
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::opencl
