@@ -82,3 +82,22 @@ TEST_CASE_FIXTURE(Files, "tied weights are saved under each name, load from any,
   fg::load_weights(path, fg::weights_of(net));
   CHECK(net.first.weight.to_vector() == std::vector<float>{9, 9, 9, 9});
 }
+
+TEST_CASE_FIXTURE(Files, "weights load from a file with other names and layouts") {
+  fg::write_safetensors(path, {{{"net.kernel", fg::HostArray::of(std::vector<double>{1, 2, 3, 4, 5, 6}, {2, 3})},
+                                {"net.bias", fg::HostArray::of(std::vector<float>{7, 8, 9}, {3})},
+                                {"mask", fg::HostArray::of(std::vector{true}, {})}}});
+  const fg::nn::Linear<2, 3> layer;
+  fg::LoadOptions options{
+      .rename = [](const std::string& name) { return name == "net.kernel" ? "weight" : name.substr(4); },
+      .transposed = [](const std::string& name) { return name == "weight"; }};
+  const auto load = [&] { fg::load_weights(path, fg::weights_of(layer), options); };
+  load();
+  CHECK(layer.weight.to_vector() == std::vector<float>{1, 4, 2, 5, 3, 6});
+  CHECK(layer.bias.to_vector() == std::vector<float>{7, 8, 9});
+
+  options.transposed = [](const std::string&) { return true; };
+  expect_error(Code::shape_mismatch, {"bias is [3] in the file, to be transposed as a matrix"}, load);
+  options.rename = [](const std::string&) { return "bias"; };
+  expect_error(Code::bad_binding, {R"("mask" and "net.bias" are both renamed to "bias")"}, load);
+}

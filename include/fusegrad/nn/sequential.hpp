@@ -67,6 +67,12 @@ class Sequential {
   std::tuple<Layers...> layers_;
 };
 
+struct Identity {
+  template <Expression X>
+  typename X::Plain operator()(const X& x) const {
+    return x;
+  }
+};
 struct ReLU {
   auto operator()(const Expression auto& x) const { return relu(x); }
 };

@@ -29,11 +29,12 @@ FUSEGRAD_FUNC void save_weights(const std::filesystem::path& path, const Weights
 FUSEGRAD_FUNC Unmatched load_weights(const std::filesystem::path& path, const Weights& weights,
                                      const LoadOptions& options) {
   detail::SavedState saved(path);
+  if (options.rename) saved.rename(options.rename);
   for (const detail::NamedCell& weight : weights.members) {
     if (saved.is_checkpoint() && saved.contents().tensors.contains(weight.name + "#2")) {
       saved.fail(ErrorCode::bad_binding, fmt::format("several models in this checkpoint have a {}", weight.name));
     }
-    if (std::optional<HostArray> value = saved.take(weight)) {
+    if (std::optional<HostArray> value = saved.take(weight, options.transposed && options.transposed(weight.name))) {
       saved.stage(weight, detail::converted_for(weight, std::move(*value), saved));
     }
   }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <fusegrad/core/config.hpp>
 #include <fusegrad/core/states.hpp>
 #include <string>
@@ -13,6 +14,10 @@ namespace fusegrad::inline FUSEGRAD_ABI {
 struct LoadOptions {
   /// Off, names that only the file or only the model has are passed over. Shapes must still agree.
   bool strict = true;
+  /// The model's name for each of the file's, or an empty one for a tensor that is of no use.
+  std::function<std::string(const std::string&)> rename{};
+  /// Whether the file holds the matrix that has this name in the model with its axes swapped.
+  std::function<bool(const std::string&)> transposed{};
 };
 
 /// The names that were passed over.

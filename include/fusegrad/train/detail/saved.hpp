@@ -5,10 +5,13 @@
 #include <charconv>
 #include <concepts>
 #include <cstdint>
+#include <cstring>
 #include <filesystem>
+#include <functional>
 #include <fusegrad/core/error.hpp>
 #include <fusegrad/core/format.hpp>
 #include <fusegrad/core/states.hpp>
+#include <fusegrad/core/visit.hpp>
 #include <fusegrad/io/file.hpp>
 #include <fusegrad/io/safetensors.hpp>
 #include <map>
@@ -39,6 +42,23 @@ inline std::string some_of(std::span<const std::string> names) {
                      shown < names.size() ? fmt::format(" and {} more", names.size() - shown) : "");
 }
 
+inline HostArray transpose_of(const HostArray& matrix) {
+  const Dims& shape = matrix.type.shape;
+  const auto rows = static_cast<std::size_t>(shape[0].factor());
+  const auto columns = static_cast<std::size_t>(shape[1].factor());
+  HostArray result{{{shape[1], shape[0]}, matrix.type.element}, std::vector<std::byte>(matrix.bytes.size())};
+  const std::byte* const from = matrix.bytes.data();
+  std::byte* const to = result.bytes.data();
+  visit_element(matrix.type.element, [&]<Element T>(T) {
+    for (std::size_t j = 0; j < columns; ++j) {
+      for (std::size_t i = 0; i < rows; ++i) {
+        std::memcpy(to + (((j * rows) + i) * sizeof(T)), from + (((i * columns) + j) * sizeof(T)), sizeof(T));
+      }
+    }
+  });
+  return result;
+}
+
 /// A file on its way into cells. Nothing changes before `commit`, so a file that does not fit is refused as a whole.
 class SavedState {
  public:
@@ -66,15 +86,32 @@ class SavedState {
     fail(ErrorCode::bad_file, fmt::format("its metadata have {} for {}, which is no count", excerpt(text), key));
   }
 
+  /// Tensors whose new name is empty are dropped.
+  void rename(const std::function<std::string(const std::string&)>& new_name) {
+    std::map<std::string, std::string> origins;
+    for (auto& [name, tensor] : std::exchange(contents_.tensors, {})) {
+      const std::string own = name.starts_with(reserved_prefix) ? name : new_name(name);
+      if (own.empty()) continue;
+      if (!origins.emplace(own, name).second) {
+        fail(ErrorCode::bad_binding,
+             fmt::format("{} and {} are both renamed to {}", excerpt(origins.at(own)), excerpt(name), excerpt(own)));
+      }
+      contents_.tensors.emplace(own, std::move(tensor));
+    }
+  }
+
   /// Removes the tensor for this cell from the contents, if they have one. It has the cell's shape.
-  std::optional<HostArray> take(const NamedCell& wanted) {
+  std::optional<HostArray> take(const NamedCell& wanted, bool transposed = false) {
     auto node = contents_.tensors.extract(wanted.name);
     if (node.empty()) return std::nullopt;
-    if (const Dims& shape = node.mapped().type.shape; shape != wanted.cell->type.shape) {
-      fail(ErrorCode::shape_mismatch, fmt::format("{} is {} in the file and {} in the model", wanted.name,
-                                                  to_string(shape), to_string(wanted.cell->type.shape)));
+    const Dims& shape = node.mapped().type.shape;
+    const Dims& own = wanted.cell->type.shape;
+    if (transposed ? own.size() != 2 || shape != Dims{own[1], own[0]} : shape != own) {
+      fail(ErrorCode::shape_mismatch,
+           fmt::format("{} is {} in the file{} and {} in the model", wanted.name, to_string(shape),
+                       transposed ? ", to be transposed as a matrix," : "", to_string(own)));
     }
-    return std::move(node.mapped());
+    return transposed ? transpose_of(node.mapped()) : std::move(node.mapped());
   }
 
   /// The tensors that have not been taken, but for the format's own.
