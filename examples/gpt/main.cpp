@@ -1,7 +1,6 @@
 // Trains the transformer of model.hpp on a text file, and lets it write.
+#include <common/text.hpp>
 #include <common/training.hpp>
-#include <filesystem>
-#include <fstream>
 #include <fusegrad/fusegrad.hpp>
 #include <iterator>
 #include <stdexcept>
@@ -13,12 +12,10 @@ namespace {
 using gpt::context;
 
 std::vector<std::uint8_t> read_bytes(const std::string& path) {
-  std::ifstream file(path, std::ios::binary);
-  if (!file || std::filesystem::is_directory(path)) throw std::runtime_error(path + " cannot be opened as a file");
-  std::vector<std::uint8_t> bytes(std::istreambuf_iterator<char>(file), {});
+  const std::string bytes = example::read_file(path);
   constexpr int least = 16 * context;
   if (bytes.size() < least) throw std::runtime_error(path + " has fewer than " + std::to_string(least) + " bytes");
-  return bytes;
+  return {bytes.begin(), bytes.end()};
 }
 
 /// Passages that overlap by half, and for each the same one byte further on.
@@ -37,11 +34,6 @@ fg::Dataset passages_of(const fg::Device& device, std::span<const std::uint8_t> 
 auto draw(const gpt::Logits& logits, double temperature) {
   const auto noise = fg::random_uniform<fg::Shape<fg::dyn, 1, 256>>(fg::Generator());
   return fg::argmax<2>((fg::slice<1, context - 1>(logits) / temperature) - fg::log(-fg::log(noise)));
-}
-
-/// A terminal would take control characters for commands.
-char printable(int byte) {
-  return (byte < ' ' && byte != '\n' && byte != '\t') || byte == 127 ? ' ' : static_cast<char>(byte);
 }
 
 }  // namespace
@@ -83,7 +75,7 @@ int main(int argc, char** argv) try {
   std::cout << '\n' << prompt;
   for (std::int64_t i = 0; i < length; ++i) {
     written.push_back(std::get<0>(sample(text.bind(std::span(written).last(context)))).item());
-    std::cout << printable(written.back()) << std::flush;
+    std::cout << example::printable(std::string(1, static_cast<char>(written.back()))) << std::flush;
   }
   std::cout << '\n';
 } catch (const std::exception& error) {
