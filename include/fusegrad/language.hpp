@@ -33,6 +33,7 @@
 #include <fusegrad/nn/optimizers.hpp>
 #include <fusegrad/nn/parameter_groups.hpp>
 #include <fusegrad/nn/pooling.hpp>
+#include <fusegrad/nn/replay_buffer.hpp>
 #include <fusegrad/nn/schedules.hpp>
 #include <fusegrad/nn/sequential.hpp>
 #include <fusegrad/nn/upsampling.hpp>

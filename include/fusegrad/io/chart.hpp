@@ -8,6 +8,7 @@
 #include <fusegrad/core/config.hpp>
 #include <fusegrad/core/format.hpp>
 #include <fusegrad/io/escape.hpp>
+#include <fusegrad/io/plot.hpp>
 #include <limits>
 #include <span>
 #include <string>
@@ -15,18 +16,6 @@
 #include <vector>
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail {
-
-/// Values at 1, 2, 3 and so on. One that is not finite leaves a gap.
-struct Curve {
-  std::string name;
-  std::vector<double> values;
-};
-
-struct Chart {
-  std::string name;
-  std::string across;         ///< What the horizontal axis counts.
-  std::vector<Curve> curves;  ///< An empty one is left out, and keeps its colour from the others.
-};
 
 namespace chart {
 

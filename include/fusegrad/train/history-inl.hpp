@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <fusegrad/core/error.hpp>
 #include <fusegrad/core/format.hpp>
-#include <fusegrad/io/chart.hpp>
 #include <fusegrad/io/escape.hpp>
 #include <fusegrad/io/file.hpp>
 #include <fusegrad/train/history.hpp>
@@ -34,18 +33,12 @@ inline std::vector<Curve> all_series(const History& history) {
   return all;
 }
 
-inline void write_text(const std::filesystem::path& path, std::string_view text) {
-  AtomicFile file(path);
-  file.write_text(text);
-  file.commit();
-}
-
 }  // namespace detail
 
 FUSEGRAD_FUNC std::vector<double> History::series(std::string_view name) const {
   if (epochs.empty()) return {};
   std::vector<std::string> known;
-  for (detail::Curve& series : detail::all_series(*this)) {
+  for (Curve& series : detail::all_series(*this)) {
     if (series.name == name) return std::move(series.values);
     known.push_back(series.name);
   }
@@ -67,21 +60,23 @@ FUSEGRAD_FUNC std::size_t History::best(double margin) const {
 }
 
 FUSEGRAD_FUNC void write_csv(const std::filesystem::path& path, const History& history) {
-  const std::vector<detail::Curve> columns = detail::all_series(history);
+  const std::vector<Curve> columns = detail::all_series(history);
   std::string text = "epoch";
-  for (const detail::Curve& column : columns) text += ',' + detail::csv_text(column.name);
+  for (const Curve& column : columns) text += ',' + detail::csv_text(column.name);
   text += ",seconds\n";
   for (std::size_t i = 0; const Epoch& epoch : history.epochs) {
     text += std::to_string(i + 1);
-    for (const detail::Curve& column : columns) text += fmt::format(",{}", column.values.at(i));
+    for (const Curve& column : columns) text += fmt::format(",{}", column.values.at(i));
     text += fmt::format(",{:.6f}\n", epoch.training.seconds + epoch.validation.seconds);
     ++i;
   }
-  detail::write_text(path, text);
+  detail::AtomicFile file(path);
+  file.write_text(text);
+  file.commit();
 }
 
 FUSEGRAD_FUNC void write_svg(const std::filesystem::path& path, const History& history, const PlotOptions& options) {
-  std::vector<detail::Chart> charts;
+  std::vector<Chart> charts;
   charts.reserve(history.names.size());
   for (std::size_t score = 0; score < history.names.size(); ++score) {
     charts.push_back({history.names[score],
@@ -89,7 +84,7 @@ FUSEGRAD_FUNC void write_svg(const std::filesystem::path& path, const History& h
                       {{"training", detail::values_of(history, &Epoch::training, score)},
                        {"validation", detail::values_of(history, &Epoch::validation, score)}}});
   }
-  detail::write_text(path, detail::svg_of(charts, options.title));
+  write_svg(path, charts, options);
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI

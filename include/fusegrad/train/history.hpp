@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <fusegrad/core/config.hpp>
+#include <fusegrad/io/plot.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -46,10 +47,6 @@ struct History {
   [[nodiscard]] FUSEGRAD_FUNC std::vector<double> series(std::string_view name) const;
   /// The place in `epochs` of the last one whose judged loss fell by more than `margin` below the best before it.
   [[nodiscard]] FUSEGRAD_FUNC std::size_t best(double margin = 0) const;
-};
-
-struct PlotOptions {
-  std::string title{};
 };
 
 /// A row for each epoch, with its number, every series and the seconds. Both files are replaced atomically.

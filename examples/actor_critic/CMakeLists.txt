@@ -1,0 +1,2 @@
+add_executable(actor_critic main.cpp)
+target_link_libraries(actor_critic PRIVATE example_common)
