@@ -4,11 +4,6 @@ using namespace harness;
 
 namespace {
 
-/// A matrix that lies in memory as it is or transposed.
-Value matrix(Case& test, fg::Size rows, fg::Size columns, bool turned, ElementType element = ElementType::float32) {
-  return turned ? ir::transpose(test.input({columns, rows}, element)) : test.input({rows, columns}, element);
-}
-
 void add_every_layout(Case& test, fg::Size rows, fg::Size columns, fg::Size depth) {
   for (const bool left : {false, true}) {
     for (const bool right : {false, true}) {

@@ -9,6 +9,7 @@
 #include <fusegrad/ir/build.hpp>
 #include <fusegrad/opencl/generate.hpp>
 #include <fusegrad/program/compile.hpp>
+#include <numeric>
 #include <random>
 
 namespace harness {
@@ -95,6 +96,7 @@ class Case {
   }
 
   ir::Graph graph;
+  double tolerance = 0;  ///< For a graph that is not exact: the Euclidean error of a result, relative to its size.
 
  private:
   fg::check::Elements draw(const fg::TensorType& type, std::int64_t size) {
@@ -103,10 +105,16 @@ class Case {
     return fg::check::convert(values, type.element);
   }
 
-  static void compare(std::span<const std::byte> bytes, const fg::check::HostTensor& expected) {
+  void compare(std::span<const std::byte> bytes, const fg::check::HostTensor& expected) const {
     const fg::check::Reals got = fg::check::to_reals(fg::check::decode(bytes, expected.type.element));
     const fg::check::Reals want = fg::check::to_reals(expected.elements);
     REQUIRE(got.size() == want.size());
+    if (tolerance > 0) {
+      double error = 0;
+      for (std::size_t i = 0; i < got.size(); ++i) error += (got[i] - want[i]) * (got[i] - want[i]);
+      CHECK(std::sqrt(error) <= tolerance * std::sqrt(std::inner_product(want.begin(), want.end(), want.begin(), 0.0)));
+      return;
+    }
     const auto [wrong, right] = std::ranges::mismatch(got, want);
     CHECK_MESSAGE(wrong == got.end(), to_string(expected.type), " at ", wrong - got.begin(), ": ", *wrong, ", not ",
                   *right);
@@ -115,6 +123,12 @@ class Case {
   int inputs_ = 0;
   std::mt19937 random_{1};  // NOLINT(cert-*): repeatable on purpose
 };
+
+/// A matrix that lies in memory as it is or transposed.
+inline Value matrix(Case& test, fg::Size rows, fg::Size columns, bool turned,
+                    ElementType element = ElementType::float32) {
+  return turned ? ir::transpose(test.input({columns, rows}, element)) : test.input({rows, columns}, element);
+}
 
 inline Value sum(const Value& x, std::vector<std::size_t> axes) {
   return ir::reduce(ir::Reduction::sum, x, std::move(axes));

@@ -3,15 +3,12 @@
 #pragma once
 
 #include <algorithm>
-#include <fusegrad/compiler/rewrite.hpp>
+#include <fusegrad/compiler/recompute.hpp>
 #include <ranges>
 #include <set>
 #include <span>
-#include <unordered_set>
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
-
-using Anchors = std::unordered_set<const ir::Node*>;
 
 namespace anchoring {
 
@@ -56,17 +53,20 @@ inline NodeMap<int> find_light(std::span<const ir::Value> order) {
 }
 
 /// Anchors what would otherwise be computed more than once for each of its elements.
-inline void anchor_shared(std::span<const ir::Value> order, Anchors& anchors) {
-  const NodeMap<int> light = find_light(order);
+inline void anchor_shared(std::span<const ir::Value> order, const NodeMap<int>& light, const Anchors& scores,
+                          Anchors& anchors) {
   NodeMap<const ir::Node*> reader;  // the anchor or view that sets a node's coordinates; null if there are several
   for (const ir::Value& value : std::views::reverse(order)) {
     const ir::Node& node = *value;
     const ir::Node* context = reader[&node];
-    if (context == nullptr && !is_view(node) && !is_given(node) && !light.contains(&node)) anchors.insert(&node);
-    if (anchors.contains(&node) || (context != nullptr && is_view(node))) context = &node;
-    if (node.is<ir::op::Broadcast, ir::op::Concat, ir::op::Matmul>() || overlaps(node)) context = nullptr;
+    const bool free =
+        is_view(node) || is_given(node) || widens(node) || light.contains(&node) || scores.contains(&node);
+    if (context == nullptr && !free) anchors.insert(&node);
+    if (anchors.contains(&node) || (context != nullptr && (is_view(node) || node.is<ir::op::Concat>())))
+      context = &node;
+
     for (const ir::Value& operand : node.operands) {
-      const ir::Node* const own = node.is<ir::op::Gather>() && operand == node.operands[0] ? nullptr : context;
+      const ir::Node* const own = repeats(node, *operand) ? nullptr : context;
       const auto [known, first] = reader.try_emplace(operand.get(), own);
       if (!first && known->second != own) known->second = nullptr;
     }
@@ -75,7 +75,8 @@ inline void anchor_shared(std::span<const ir::Value> order, Anchors& anchors) {
 
 /// Bounds each anchor's expression: its tensors must fit a kernel's arguments, its operations a kernel and the stack,
 /// and its indices, which can grow manyfold with each reshape, a line.
-inline void anchor_large(std::span<const ir::Value> order, std::size_t most_tensors, Anchors& anchors) {
+inline void anchor_large(std::span<const ir::Value> order, std::size_t most_tensors, const Anchors& scores,
+                         Anchors& anchors) {
   constexpr int most_reshapes = 4;
   constexpr std::int64_t most_operations = 256;
   struct Weight {
@@ -97,7 +98,8 @@ inline void anchor_large(std::span<const ir::Value> order, std::size_t most_tens
       Weight own = weight_of(operand);
       own.tensors.insert(weight.tensors.begin(), weight.tensors.end());
       const bool heavy = own.tensors.size() > most_tensors || weight.operations + own.operations > most_operations;
-      if ((own.operations > 0 && heavy) || own.reshapes >= reshapes) anchors.insert(operand.get());
+      if (((own.operations > 0 && heavy) || own.reshapes >= reshapes) && !scores.contains(operand.get()))
+        anchors.insert(operand.get());
       own = weight_of(operand);
       weight.tensors.merge(own.tensors);
       weight.operations += own.operations;
@@ -110,15 +112,26 @@ inline void anchor_large(std::span<const ir::Value> order, std::size_t most_tens
 
 }  // namespace anchoring
 
-/// `order` is topological, and `anchors` holds the nodes that the step must deliver.
-inline Anchors choose_anchors(std::span<const ir::Value> order, Anchors anchors, std::int64_t most_tensors, bool fuse) {
+/// What the passes before have settled.
+struct Roles {
+  Anchors results{};   ///< The step must deliver them.
+  Anchors scores{};    ///< They are never anchors.
+  Anchors resident{};  ///< Resident kernels have their own ways of keeping them.
+};
+
+/// `order` is topological.
+inline Anchors choose_anchors(std::span<const ir::Value> order, Roles roles, std::int64_t most_tensors, bool fuse) {
+  Anchors anchors = roles.results;
   for (const ir::Value& value : order) {
     const bool computes = !value->operands.empty() && !is_view(*value);
-    if (is_sum(*value) || (computes && !fuse)) anchors.insert(value.get());
+    if ((is_sum(*value) && !roles.scores.contains(value.get())) || (computes && !fuse)) anchors.insert(value.get());
     if (value->is<ir::op::Scatter>()) anchors.insert({value.get(), value->operands[2].get()});
   }
-  anchoring::anchor_shared(order, anchors);
-  anchoring::anchor_large(order, static_cast<std::size_t>(most_tensors), anchors);
+  roles.resident.insert(anchors.begin(), anchors.end());
+  const NodeMap<int> light = anchoring::find_light(order);
+  anchoring::anchor_shared(order, light, roles.scores, anchors);
+  Recomputation(order, light, std::move(roles.resident), anchors).run();
+  anchoring::anchor_large(order, static_cast<std::size_t>(most_tensors), roles.scores, anchors);
   return anchors;
 }
 

@@ -29,13 +29,15 @@ struct Group {
 
 class Fuser {
  public:
-  Fuser(const Anchors& anchors, const Machine& machine, const Settings& settings, std::span<const ir::Value> nodes)
-      : anchors_(&anchors), settings_(settings), in_order_(machine.scatters_in_order()) {
+  Fuser(const Anchors& anchors, const Anchors& scores, const Machine& machine, const Settings& settings,
+        std::span<const ir::Value> nodes)
+      : anchors_(&anchors), scores_(&scores), settings_(settings), in_order_(machine.scatters_in_order()) {
     for (const ir::Value& value : nodes) largest_ = std::max(largest_, value->count().at(settings.batch));
   }
 
   void add(const ir::Node& anchor) {
-    Group group{.domain = domain_of(anchor), .members = {&anchor}};
+    Group group{.domain = sums_scores(anchor, *scores_) ? attention_domain(anchor) : domain_of(anchor),
+                .members = {&anchor}};
     if (const auto* scatter = anchor.as<ir::op::Scatter>(); scatter != nullptr && in_order_) {
       const std::span shape(visited_shape(anchor));
       group.domain = {.schedule = Schedule::row,
@@ -84,6 +86,8 @@ class Fuser {
   /// A later pass over a row computes again what it needs of the earlier ones.
   static constexpr std::int64_t most_reductions = 12;
 
+  static bool attends(const Group& group) { return group.domain.schedule == Schedule::attention; }
+
   /// Slight work that depends on no other is counted as done long before the rest. Otherwise a sum over labels, say,
   /// could put the backward pass over a row into a later level than its forward pass.
   [[nodiscard]] bool is_slight(const Domain& domain) const {
@@ -115,7 +119,8 @@ class Fuser {
     Group all{.domain = newcomer.domain, .reads = newcomer.reads, .level = newcomer.level - 1};
     for (const std::size_t index : producers) {
       const Group& producer = groups_[index];
-      if (all.domain.schedule == Schedule::map && producer.domain.schedule != Schedule::map) {
+      const bool wider = attends(all) && attends(producer) && all.domain.columns == 1;
+      if ((all.domain.schedule == Schedule::map && producer.domain.schedule != Schedule::map) || wider) {
         all.domain = producer.domain;
       }
       all.members.insert(all.members.end(), producer.members.begin(), producer.members.end());
@@ -129,34 +134,52 @@ class Fuser {
   /// What keeps the newcomer and its producers from being `all`, if anything.
   [[nodiscard]] std::string_view objection(const Group& newcomer, const std::set<std::size_t>& producers,
                                            const Group& all) const {
+    constexpr std::string_view many_reads = "a product this large reads each element of its factors many times";
     constexpr std::string_view scatter = "a scatter starts and ends with a whole tensor";
     if (!settings_.fuse) return "fusion is switched off";
     for (const std::size_t index : producers) {
       if (groups_[index].resident) return "it needs results from all the work-groups of a resident kernel";
       if (groups_[index].closed) return scatter;
+      if (attends(groups_[index]) != attends(all)) return "attention shares a kernel only with the work on its results";
     }
     if (newcomer.closed) return scatter;
-    if (newcomer.domain.schedule == Schedule::contraction)
-      return "a product this large reads each element of its factors many times";
+    if (newcomer.domain.schedule == Schedule::contraction) return many_reads;
     if (!is_small_enough(all)) return "one kernel would have too many buffers or sums";
     const auto fits = [&](const ir::Node* member) { return place_of(*member, all.domain).has_value(); };
     if (!std::ranges::all_of(all.members, fits)) return "it is laid over other positions than the work before it";
     for (const tile::Load& load : loads_of(*newcomer.members[0], all.domain, *anchors_)) {
       if (std::ranges::find(all.members, load.tensor) == all.members.end()) continue;
       if (load.tensor->is<ir::op::Scatter>()) return scatter;
+      if (attends(newcomer) && !is_statistic(*load.tensor, newcomer, all)) return many_reads;
       if (load.index != place_of(*load.tensor, all.domain)) return "it reads elements that other work-items compute";
     }
     return {};
   }
 
+  /// Whether a member has one element for each row, and goes into the scores only after their products.
+  [[nodiscard]] bool is_statistic(const ir::Node& member, const Group& newcomer, const Group& all) const {
+    Translator translator(*anchors_, all.domain);
+    translator.define(*newcomer.members[0]);
+    const Task& task = translator.task();
+    std::vector<ValueId> factors;
+    for (const Instruction& value : task.values) {
+      if (value.is<tile::Inner>()) factors.push_back(value.operands[0]);
+    }
+    const auto loads_it = [&](ValueId id) { return task.values[id].tensor() == &member; };
+    return member.count() == all.domain.slices * all.domain.rows &&
+           std::ranges::none_of(task.needs(factors, [](ValueId) { return false; }), loads_it);
+  }
+
   [[nodiscard]] bool is_small_enough(const Group& group) const {
     const auto sums = std::ranges::count_if(group.members, [](const ir::Node* member) { return is_sum(*member); });
+    const auto products = std::ranges::count_if(group.members, &ir::Node::is<ir::op::Matmul>);
     // A member may be stored twice: as a state's next value, and for other tasks.
-    return sums <= (group.domain.schedule == Schedule::row ? most_reductions : 1) &&
+    return sums <= (group.domain.schedule == Schedule::row || attends(group) ? most_reductions : 1) && products <= 1 &&
            std::ssize(group.reads) + (2 * std::ssize(group.members)) <= settings_.most_buffers;
   }
 
   const Anchors* anchors_;
+  const Anchors* scores_;
   Settings settings_;
   bool in_order_;
   std::int64_t largest_ = 0;  ///< The elements of a node.

@@ -3,7 +3,9 @@
 
 #include <cstdint>
 #include <fusegrad/compiler/index.hpp>
+#include <fusegrad/core/pinned.hpp>
 #include <fusegrad/ir/node.hpp>
+#include <fusegrad/plan/target.hpp>
 #include <span>
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
@@ -22,10 +24,11 @@ enum class Schedule : std::uint8_t {
   contraction,  ///< Products of [slices, rows, depth] and [slices, depth, columns], with the work after them.
   stage,        ///< In a resident kernel: products, reductions and elementwise work of one width, for a tile of rows.
   outer,        ///< In a resident kernel: a product of [rows, depth] and [depth, columns] whose depth is the batch.
+  attention,    ///< Reductions and a product along the depth of [slices, rows, depth], which inner products make.
 };
 
 constexpr std::string_view name_of(Schedule schedule) {
-  constexpr std::array<std::string_view, 6> names{"map", "row", "scan", "contraction", "stage", "outer"};
+  constexpr std::array<std::string_view, 7> names{"map", "row", "scan", "contraction", "stage", "outer", "attention"};
   return names.at(static_cast<std::size_t>(schedule));
 }
 
@@ -83,6 +86,16 @@ inline Domain domain_of(const ir::Node& node) {
   return {.columns = element_count(visited_shape(node))};
 }
 
+/// The domain of a sum over the scores of attention.
+inline Domain attention_domain(const ir::Node& sum) {
+  const std::span scores(sum.operands[0]->shape());
+  return {.schedule = Schedule::attention,
+          .slices = element_count(scores.first(scores.size() - 2)),
+          .rows = scores[scores.size() - 2],
+          .columns = sum.shape().back(),
+          .depth = scores.back()};
+}
+
 /// A number for each of the three axes that tiles cut.
 struct Block {
   std::int64_t rows = 1;
@@ -99,13 +112,26 @@ struct Tiling {
   Block workers{};          ///< How its work-items, or teams of them, share that out.
   std::int64_t vector = 1;  ///< The neighbouring elements that one of them handles at once.
   std::int64_t held = 0;    ///< The steps along the depth for which it keeps in registers what several passes read.
+  std::int64_t slabs = 2;   ///< The steps along the depth for which a product has room in local memory.
+  std::int64_t team = 1;    ///< The work-items in a worker.
+
+  [[nodiscard]] std::int64_t items() const { return workers.rows * workers.columns * workers.depth * team; }
 };
+
+/// The sizes of attention's products that no tile cuts.
+struct Heads {
+  std::vector<std::int64_t> depths{};  ///< Of each inner product.
+  std::int64_t columns = 1;            ///< Of the outer one.
+};
+
+struct Task;
 
 /// What matters about a task, beside its domain, for tiling it.
 struct Habits {
   ElementType element = ElementType::float32;  ///< Of its sums.
   std::int64_t reread = 0;                     ///< The bytes at each position that more than one pass loads.
   bool scatters = false;
+  const Task* task = nullptr;
 };
 
 /// On what terms a target keeps the rows of a batch on chip.
@@ -122,18 +148,18 @@ struct Residency {
 struct Floor;
 struct Kernel;
 
-class Machine {
+class Machine : detail::Pinned {  // NOLINT(*-special-member-functions)
  public:
-  Machine() = default;
-  Machine(const Machine&) = delete;
-  Machine(Machine&&) = delete;
-  Machine& operator=(const Machine&) = delete;
-  Machine& operator=(Machine&&) = delete;
   virtual ~Machine() = default;
 
   /// Into how many parts to cut a sum whose results alone would not keep the device busy.
   [[nodiscard]] virtual std::int64_t parts(const Domain& domain, ElementType element) const = 0;
   [[nodiscard]] virtual Tiling tiling(const Domain& domain, const Habits& habits) const = 0;
+  /// To which a product or an attention task rounds its factors.
+  [[nodiscard]] virtual Precision precision(const Domain& /*domain*/, ElementType /*element*/) const {
+    return Precision::fp32;
+  }
+  [[nodiscard]] virtual bool can_attend(const Heads& heads, ElementType element) const = 0;
   /// Whether one worker should take all the terms that a scatter can add to the same place, and so need no atomics.
   [[nodiscard]] virtual bool scatters_in_order() const = 0;
   /// Whether such a task can be one branch of a kernel.

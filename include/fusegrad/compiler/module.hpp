@@ -3,6 +3,8 @@
 
 #include <fusegrad/compiler/deliver.hpp>
 #include <fusegrad/compiler/expand.hpp>
+#include <fusegrad/compiler/factors.hpp>
+#include <fusegrad/compiler/layout.hpp>
 #include <fusegrad/compiler/limits.hpp>
 #include <fusegrad/compiler/memory.hpp>
 #include <fusegrad/compiler/order.hpp>
@@ -82,14 +84,20 @@ inline std::optional<Kernel> resident_kernel(std::span<const ir::Value> members,
 /// Gives the module its graph and its groups, unless there are waves that the machine declines: those are returned.
 inline std::vector<int> form_groups(const ir::Graph& graph, Regions regions, const Machine& machine,
                                     const Settings& settings, Module& module, Anchors& anchors) {
-  module.graph = split_sums(graph, machine, regions);
-  Anchors results = claim_results(module.graph);
-  results.merge(weights_of(regions));
+  module.graph =
+      split_sums(settings.fuse ? prepare_factors(graph, machine, regions, settings.batch) : graph, machine, regions);
+  Roles roles{.results = claim_results(module.graph)};
+  roles.results.merge(weights_of(regions));
+  if (settings.fuse) roles.scores = find_scores(module.graph, machine, regions);
+  for (const auto& [node, member] : regions.members) {
+    roles.resident.insert(node);
+    for (const ir::Value& operand : node->operands) roles.resident.insert(&behind_views(*operand));
+  }
   const std::vector<ir::Value> nodes = ir::topological_order(module.graph);
-  anchors = choose_anchors(nodes, results, settings.most_buffers / 4, settings.fuse);
-  anchor_borders(nodes, regions, results, anchors);
+  anchors = choose_anchors(nodes, roles, settings.most_buffers / 4, settings.fuse);
+  anchor_borders(nodes, regions, roles.results, anchors);
 
-  Fuser fuser(anchors, machine, settings, nodes);
+  Fuser fuser(anchors, roles.scores, machine, settings, nodes);
   Anchors earlier;
   std::vector<int> declined;
   for (const auto& [turn, run] : sort_by_wave(nodes, regions)) {
@@ -111,7 +119,8 @@ inline std::vector<int> form_groups(const ir::Graph& graph, Regions regions, con
 inline Module compile(const ir::Graph& source, const Machine& machine, const Settings& settings) {
   ir::validate(source);
   const ir::Graph simple = simplify(source);
-  const ir::Graph expanded = start_scatters(simplify(expand(simple, machine)));
+  const ir::Graph expanded =
+      start_scatters(simplify(expand(settings.fuse ? sink_transposes(simple) : simple, machine)));
   Regions regions = settings.fuse ? find_regions(expanded, machine) : Regions{};
   Module module;
   Anchors anchors;

@@ -28,8 +28,16 @@ class NamePool {
     return name;
   }
 
+  /// Equal things share a name. The flag says whether this is the first of its kind.
+  std::pair<std::string, bool> take_for(std::string thing, const std::string& wish) {
+    const auto [known, first] = things_.try_emplace(std::move(thing));
+    if (first) known->second = take(wish);
+    return {known->second, first};
+  }
+
  private:
   std::set<std::string> taken_;
+  std::unordered_map<std::string, std::string> things_;
   std::unordered_map<std::string, int> repeats_;
 };
 
@@ -60,7 +68,7 @@ class TensorNames {
 };
 
 inline std::string operation_name(const Instruction& value) {
-  if (value.is<tile::Dot>()) return "matmul";
+  if (value.is<tile::Dot, tile::Inner>()) return "matmul";
   if (const auto* map = value.as<tile::Map>()) return as_word(map->function->name);
   const std::string text = to_string(value.operation, [](Tensor) { return ""; });
   return text.substr(0, text.find('<'));
@@ -83,6 +91,7 @@ inline std::string name_of(const Task& task) {
   }
   words.resize(std::min(words.size(), updates ? 1 : most_words));
   if (updates || words.empty()) words.emplace_back(updates ? "update" : "copy");
+  if (task.domain.schedule == Schedule::attention) owner = "attention";
   if (!owner.empty()) words.insert(words.begin(), owner);
   return fmt::format("{}", fmt::join(words, "_"));
 }

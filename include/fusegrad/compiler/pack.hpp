@@ -24,7 +24,9 @@ inline bool take_in(Kernel& resident, std::span<const Task> tasks, const Machine
   Kernel host = resident;
   for (const Task& task : tasks) {
     const bool welcome = host.floor && machine.can_host(*host.floor) && machine.can_share(task.domain, task.tiling);
-    if (!welcome || weight_of(task, batch) > tiny_task || tasks.size() > most_guests) return false;
+    if (!welcome || task.domain.schedule == Schedule::attention || weight_of(task, batch) > tiny_task ||
+        tasks.size() > most_guests)
+      return false;
     host.add(task);
   }
   if (std::ssize(host.tensors) > most_buffers) return false;
@@ -46,7 +48,8 @@ inline void pack(std::vector<Task> tasks, std::vector<Kernel> residents, const M
 
   Kernel shared;
   for (auto& [weight, task] : longest_first) {
-    const bool solitary = weight >= long_task || !machine.can_share(task.domain, task.tiling);
+    const bool solitary = weight >= long_task || task.domain.schedule == Schedule::attention ||
+                          !machine.can_share(task.domain, task.tiling);
     Kernel alone;
     alone.add(std::move(task));
     if (solitary) {

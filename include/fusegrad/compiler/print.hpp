@@ -66,10 +66,11 @@ inline std::string print_groups(const Module& module) {
 }
 
 inline std::string print_task(const Task& task, const TensorNames& names) {
-  const auto& [tile, workers, vector, held] = task.tiling;
+  const Block& tile = task.tiling.tile;
+  const Block& workers = task.tiling.workers;
   std::string text = fmt::format("  task {}, {}\n    tile {} x {} x {}, workers {} x {} x {}, vector {}\n",
                                  name_of(task), to_string(task.domain), tile.rows, tile.columns, tile.depth,
-                                 workers.rows, workers.columns, workers.depth, vector);
+                                 workers.rows, workers.columns, workers.depth, task.tiling.vector);
   for (ValueId id = 0; id < task.values.size(); ++id) {
     text += fmt::format("    v{} = {}", id, to_string(task.values[id].operation, names));
     for (const ValueId operand : task.values[id].operands) text += fmt::format(" v{}", operand);

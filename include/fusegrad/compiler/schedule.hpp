@@ -3,6 +3,7 @@
 
 #include <fusegrad/compiler/fuse.hpp>
 #include <fusegrad/compiler/machine.hpp>
+#include <fusegrad/compiler/mask.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 namespace scheduling {
@@ -66,8 +67,12 @@ inline void form_passes(Task& task) {
 
 inline Habits habits_of(const Task& task) {
   Habits habits{.element = task.values[(task.passes.empty() ? task.finish : task.passes[0])[0]].element,
-                .scatters = std::ranges::any_of(task.values, &Instruction::is<tile::Accumulate>)};
+                .scatters = std::ranges::any_of(task.values, &Instruction::is<tile::Accumulate>),
+                .task = &task};
   for (const ValueId id : task.reread()) habits.reread += std::max<std::int64_t>(bytes_of(task.values[id].element), 4);
+  for (const Instruction& value : task.values) {
+    if (value.is<tile::Inner>()) habits.element = value.element;
+  }
   return habits;
 }
 
@@ -81,6 +86,7 @@ inline std::optional<Task> schedule(const Group& group, const Anchors& anchors, 
   scheduling::form_passes(task);
   if (task.passes.empty() && task.finish.empty()) return std::nullopt;
   task.cut = group.cut;
+  if (task.domain.schedule == Schedule::attention) task.band = band_of(task);
   task.tiling = machine.tiling(task.domain, scheduling::habits_of(task));
   return task;
 }

@@ -252,11 +252,7 @@ inline ir::Graph simplify(const ir::Graph& graph) {
       return operands[0];
     }
     // A product that is only wanted transposed, as a weight's gradient is, can be computed that way round.
-    const auto* transpose = old->as<ir::op::Transpose>();
-    if (transpose != nullptr && old->rank() >= 2 && is_lone_product(old->operands[0], uses) &&
-        transpose->order == ir::transpose(old)->as<ir::op::Transpose>()->order) {
-      return simplifier.turn_product(operands[0]);
-    }
+    if (turns_matrices(*old) && is_lone_product(old->operands[0], uses)) return simplifier.turn_product(operands[0]);
     return simplifier.make(old->operation, std::move(operands), old->type);
   });
   result.kept = std::move(checks);

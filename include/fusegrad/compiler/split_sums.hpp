@@ -1,7 +1,7 @@
 // Cuts long sums with few results in two: partial results, and a short reduction over those. The order stays fixed.
 #pragma once
 
-#include <fusegrad/compiler/resident/regions.hpp>
+#include <fusegrad/compiler/scores.hpp>
 #include <fusegrad/ir/build.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
@@ -54,9 +54,11 @@ inline ir::Value sum_by_groups(const ir::Value& old, std::vector<ir::Value> oper
 
 /// Leaves in `regions` the members of the new graph.
 inline ir::Graph split_sums(const ir::Graph& graph, const Machine& machine, Regions& regions) {
+  const Anchors scores = find_scores(graph, machine, regions);
   NodeMap<Member> members;
   NodeMap<ir::Value> partials;
   ir::Graph result = rewrite(graph, [&](const ir::Value& old, std::vector<ir::Value> operands) {
+    if (scores.contains(old.get()) || sums_scores(*old, scores)) return with_operands(old, std::move(operands));
     const Member* member = regions.find(*old);
     if (member == nullptr) return split_sum(old, std::move(operands), machine);
     const bool sums = sums_rows(member->part);

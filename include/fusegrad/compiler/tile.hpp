@@ -51,6 +51,10 @@ struct Reduce {
 };
 /// Sums along the depth the products of a tile of rows and a tile of columns.
 struct Dot {};
+/// Makes the scores of attention: sums along the column the products of a tile of rows and a tile of the depth.
+struct Inner {
+  std::int64_t length;
+};
 /// The running sum of its operand along the depth.
 struct Scan {};
 struct Store {
@@ -99,8 +103,8 @@ struct Outer {
   Tensor tensor;
 };
 
-using Operation = std::variant<Constant, SizeOf, Position, Offset, Load, Map, Select, Cast, Bitcast, Reduce, Dot, Scan,
-                               Store, Accumulate, Check, Recall, Keep, Apply, Total, Outer>;
+using Operation = std::variant<Constant, SizeOf, Position, Offset, Load, Map, Select, Cast, Bitcast, Reduce, Dot, Inner,
+                               Scan, Store, Accumulate, Check, Recall, Keep, Apply, Total, Outer>;
 
 }  // namespace tile
 
@@ -144,6 +148,12 @@ struct Instruction {
 /// One loop over the depth. Pure values are computed wherever an effect needs them.
 using Pass = std::vector<ValueId>;
 
+/// How far the depth can lie ahead of a row, and behind it, and still count.
+struct Band {
+  std::optional<std::int64_t> ahead{};
+  std::optional<std::int64_t> behind{};
+};
+
 struct Task {
   Domain domain;
   Tiling tiling{};
@@ -151,6 +161,7 @@ struct Task {
   std::vector<Pass> passes{};
   std::vector<ValueId> finish{};  ///< The effects that happen once for each result, after the passes.
   std::string_view cut{};         ///< Why it is not part of the work just before it, if there is any.
+  Band band{};
 
   /// Which values `roots` need, not looking behind those that `known` holds for.
   template <std::predicate<ValueId> Known>
@@ -185,6 +196,14 @@ struct Task {
     return loads;
   }
 
+  [[nodiscard]] Heads heads() const {
+    Heads sizes{.columns = domain.columns.factor()};
+    for (const Instruction& value : values) {
+      if (const auto* inner = value.as<tile::Inner>()) sizes.depths.push_back(inner->length);
+    }
+    return sizes;
+  }
+
   /// Outermost first; a work-group's number counts through them.
   [[nodiscard]] plan::Grid grid() const {
     return {
@@ -206,6 +225,7 @@ std::string to_string(const tile::Operation& operation, const Namer& name) {
             return fmt::format("scatter<{} into {}[{}]>", ir::name_of(op.kind), name(op.tensor), to_code(op.index));
           },
           [](const tile::Dot&) { return std::string("dot"); },
+          [](const tile::Inner& op) { return fmt::format("inner<{}>", op.length); },
           [&](const tile::Store& op) { return fmt::format("store<{}[{}]>", name(op.tensor), to_code(op.index)); },
           [](const tile::Check& op) { return fmt::format("check<below {}>", to_code(op.limit)); },
           [](const tile::Recall& op) { return fmt::format("recall<slot{}[{}]>", op.slot, to_code(op.index)); },

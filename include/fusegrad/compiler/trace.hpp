@@ -31,6 +31,8 @@ inline void account_for(const Kernel& kernel, KernelTrace& trace) {
     const Size results = task.domain.results() / task.domain.parts;
     for (const Instruction& value : task.values) {
       if (value.is<tile::Dot, tile::Outer>()) trace.multiply_adds.push_back(results * task.domain.depth);
+      if (const auto* inner = value.as<tile::Inner>())
+        trace.multiply_adds.push_back(results / task.domain.columns * task.domain.depth * inner->length);
       if (const auto* apply = value.as<tile::Apply>()) trace.multiply_adds.push_back(results * apply->depth);
     }
   }

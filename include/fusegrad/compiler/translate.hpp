@@ -10,10 +10,24 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
+/// An attention task holds one element for each row, or one for each row and column.
+inline std::optional<Index> place_in_attention(const ir::Node& anchor, const Domain& domain) {
+  using enum Axis;
+  if (anchor.is<ir::op::Scatter, ir::op::Check>()) return std::nullopt;
+  if (is_sum(anchor)) {
+    Domain own = attention_domain(anchor);
+    if (anchor.is<ir::op::Reduce>()) own.columns = domain.columns;
+    if (own != domain) return std::nullopt;
+  }
+  if (anchor.count() == domain.slices * domain.rows) return domain.position({slice, row});
+  return anchor.count() == domain.results() ? std::optional(domain.position({slice, row, column})) : std::nullopt;
+}
+
 /// Where a task over `domain` holds an anchor's element: once for each result, or in a row task at every depth.
 /// For a scatter, it is the element that it adds.
 inline std::optional<Index> place_of(const ir::Node& anchor, const Domain& domain) {
   using enum Axis;
+  if (domain.schedule == Schedule::attention) return place_in_attention(anchor, domain);
   const Domain own = domain_of(anchor);
   const bool sweeps = domain.schedule == Schedule::row || domain.schedule == Schedule::scan;
   if (own.schedule == Schedule::scan
@@ -66,6 +80,10 @@ class Translator {
     for (const ValueId operand : instruction.operands) instruction.axes.insert(task_.values[operand].axes);
     if (const Index* index = instruction.index()) instruction.axes.insert(axes_of(*index));
     if (instruction.is<tile::Reduce, tile::Dot>()) instruction.axes.erase(Axis::depth);
+    if (instruction.is<tile::Inner>()) {
+      instruction.axes.erase(Axis::column);
+      for (const Axis axis : {Axis::row, Axis::depth}) instruction.axes.insert(AxisSet(axis));
+    }
     task_.values.push_back(std::move(instruction));
     return known->second;
   }
@@ -95,8 +113,9 @@ class Translator {
       return read(node, unflatten(task_.domain.position(axes), node.shape()));
     };
     if (const auto* reduce = anchor.as<ir::op::Reduce>()) {
-      return add(
-          {tile::Reduce{reduce->kind, task_.domain.depth}, {operand(0, {row, depth, column})}, anchor.element()});
+      const bool attends = task_.domain.schedule == Schedule::attention;
+      const ValueId term = attends ? operand(0, {slice, row, depth}) : operand(0, {row, depth, column});
+      return add({tile::Reduce{reduce->kind, task_.domain.depth}, {term}, anchor.element()});
     }
     if (anchor.is<ir::op::Matmul>()) {
       return add(
@@ -132,6 +151,7 @@ class Translator {
             [&](const ir::op::Check& op) { return elementwise(tile::Check{&node, op.limit}); },
             [&](const ir::op::Iota&) { return add({tile::Position{at[0]}, {}, node.element()}); },
             [&](const ir::op::Concat& op) { return choose_piece(node, op.axis, at); },
+            [&](const ir::op::Matmul&) { return inner_product(node, at); },
             [&](const ir::op::Reshape&) {
               return read(source(), unflatten(flatten(at, node.shape()), source().shape()));
             },
@@ -168,6 +188,19 @@ class Translator {
         node.operation);
   }
 
+  /// The factor that goes with the task's rows comes first.
+  ValueId inner_product(const ir::Node& node, const Coordinates& at) {
+    const Size length = node.operands[0]->shape().back();
+    const auto factor = [&](std::size_t i) {
+      Coordinates from = at;
+      from[at.size() - 1 - i] = along(Axis::column, length);
+      return read(*node.operands[i], from);
+    };
+    std::vector operands{factor(0), factor(1)};
+    if (axes_of(at.back()).contains(Axis::row)) std::swap(operands[0], operands[1]);
+    return add({tile::Inner{length.factor()}, std::move(operands), node.element()});
+  }
+
   /// Every piece that the coordinate can reach is read, at the nearest position inside it, and one is selected.
   ValueId choose_piece(const ir::Node& node, std::size_t axis, Coordinates at) {
     const Index position = at[axis];
@@ -201,7 +234,7 @@ class Translator {
     Atom atom{.kind = Atom::Kind::data, .size = size, .start = std::ssize(task_.values), .extent = size};
     for (const ValueId id : task_.needs(std::array{value}, [](ValueId) { return false; })) {
       const Instruction& source = task_.values[id];
-      if (source.is<tile::Reduce, tile::Dot, tile::Scan, tile::Apply>()) {
+      if (source.is<tile::Reduce, tile::Dot, tile::Inner, tile::Scan, tile::Apply>()) {
         atom.sources = {task_.domain[Axis::row], task_.domain[Axis::column]};
         if (task_.values[value].axes.contains(Axis::depth)) atom.sources.push_back(task_.domain[Axis::depth]);
         break;

@@ -20,22 +20,28 @@ inline Value masked_scores(const Value& query, const Value& key, const Attention
     }
     scores = is_real(mask->element()) ? scores + converted(mask, scores->element()) : where(mask, scores, -infinity);
   }
-  if (!options.causal) return scores;
-  return where(Lines("attention", scores, -2).positions() < Lines("attention", scores, -1).positions(), -infinity,
-               scores);
+  return scores;
 }
 
-/// A softmax along the keys. Its derivative is written in its result, so the backward pass needs no scores.
-inline Value attention_weights(const Value& scores, bool may_be_blind) {
+/// The softmax is divided by its total only after it has mixed the values. Then the derivatives need no sum along the
+/// keys but their products, and no matrix of scores outlives the block that it is made for.
+inline Value mix(const Value& scores, const Value& values, const AttentionOptions& options,
+                 const nn::Dropout* dropout) {
   const Lines keys("attention", scores, -1);
-  const Value peak = keys.peak(scores);
+  // The compiler passes over the blocks of which it can see that they add nothing.
+  const Value future = Lines("attention", scores, -2).positions() < keys.positions();
+  const auto hide = [&](const Value& x, double blank) { return options.causal ? where(future, blank, x) : x; };
+  const Value visible = hide(scores, -infinity);
+  const Value peak = keys.peak(visible);
+  const bool may_be_blind = static_cast<bool>(options.mask.value);
   const Value blind = equal(peak, -infinity);
-  const Value powers = exp(scores - (may_be_blind ? where(blind, 0, peak) : peak));
-  const Value total = may_be_blind ? where(blind, 1, keys.sum(powers)) : keys.sum(powers);
-  const auto rule = [keys](const ir::Chain& c) {
-    return std::vector{c.result * (c.seed - keys.sum(c.seed * c.result))};
-  };
-  return ir::custom({"attention_weights", rule}, powers / total, {scores});
+  const Value powers = hide(exp(visible - (may_be_blind ? where(blind, 0, peak) : peak)), 0);
+  const Value total = keys.length() == 0 ? scalar(1.0, scores->element())
+                      : may_be_blind     ? where(blind, 1, keys.sum(powers))
+                                         : keys.sum(powers);
+  const Value weights =
+      dropout == nullptr ? powers : untyped::dropout(powers, dropout->generator.value(), dropout->p, dropout->mode);
+  return ir::matmul(weights, values) / total;
 }
 
 FUSEGRAD_FUNC Value attention(const AttentionInputs& inputs, const AttentionOptions& options,
@@ -47,10 +53,8 @@ FUSEGRAD_FUNC Value attention(const AttentionInputs& inputs, const AttentionOpti
                 fmt::format("attention: the queries {}, the keys {} and the values {} do not go together",
                             to_string(query->shape()), to_string(key->shape()), to_string(value->shape())));
   }
-  Value weights =
-      attention_weights(masked_scores(widened(query), widened(key), options), static_cast<bool>(options.mask.value));
-  if (dropout != nullptr) weights = untyped::dropout(weights, dropout->generator.value(), dropout->p, dropout->mode);
-  return converted(ir::matmul(weights, widened(value)), query->element());
+  return converted(mix(masked_scores(widened(query), widened(key), options), widened(value), options, dropout),
+                   query->element());
 }
 
 FUSEGRAD_FUNC Value attend_in_heads(const AttentionInputs& inputs, const Value& weight, const Value& bias,

@@ -34,7 +34,9 @@ struct Convolution {
     const auto rule = [self = *this](const ir::Chain& c) {
       return std::vector{self.input_adjoint(c.operands[1], c.seed), self.output(c.operands[0], c.seed)};
     };
-    const Value product = ir::matmul(ir::transpose(as_rows(by_group(y))), as_rows(patches(x, slides)));
+    const Value product = is_depthwise(x)
+                              ? depthwise_weight_adjoint(x, y)
+                              : ir::matmul(ir::transpose(as_rows(by_group(y))), as_rows(patches(x, slides)));
     Dims shape{y->shape().back()};
     for (const Slide& slide : slides) shape.emplace_back(slide.taps);
     shape.push_back(x->shape().back() / groups);
@@ -57,7 +59,34 @@ struct Convolution {
                        {groups, element_count(shape.subspan(1, axes() + 1)), element_count(shape.subspan(axes() + 2))});
   }
 
+  /// With one channel in each group there is no matrix to speak of, and plain sums can run along the channels.
+  [[nodiscard]] bool is_depthwise(const Value& x) const { return groups > 1 && x->shape().back() == groups; }
+  /// [batch, windows..., taps, groups, 1]
+  [[nodiscard]] Value depthwise_patches(const Value& x, std::span<const Slide> how) const {
+    Value cut = windows(x, 1, how);
+    for (std::size_t i = 1; i < axes(); ++i) cut = ir::merge_axes(cut, axes() + 1);
+    return with_axis(cut, cut->rank());
+  }
+
+  [[nodiscard]] Value correlate_depthwise(const Value& x, const Value& w, std::span<const Slide> how) const {
+    const Size outputs = w->shape()[0];
+    const Size taps = w->count() / outputs;
+    const Value filters = ir::reshape(ir::transpose(ir::reshape(w, {outputs, taps})), {taps, groups, outputs / groups});
+    const Value sums = ir::reduce(ir::Reduction::sum, depthwise_patches(x, how) * filters, {axes() + 1});
+    return ir::merge_axes(ir::merge_axes(sums, axes() + 1), axes() + 1);
+  }
+
+  /// [outputs, taps]
+  [[nodiscard]] Value depthwise_weight_adjoint(const Value& x, const Value& y) const {
+    const Size outputs = y->shape().back();
+    const Value terms = depthwise_patches(x, slides) * split_axis(y, axes() + 1, {1, groups, outputs / groups});
+    const Size taps = terms->shape()[axes() + 1];
+    const Value sums = ir::reduce(ir::Reduction::sum, ir::reshape(terms, {y->count() / outputs, taps, outputs}), {0});
+    return ir::transpose(ir::reshape(sums, {taps, outputs}));
+  }
+
   [[nodiscard]] Value correlate(const Value& x, const Value& w, std::span<const Slide> how) const {
+    if (is_depthwise(x)) return correlate_depthwise(x, w, how);
     const Value cut = patches(x, how);
     const Value rows = as_rows(cut);
     const Value filters = ir::reshape(w, {groups, w->shape()[0] / groups, rows->shape()[2]});

@@ -33,6 +33,12 @@ struct Extents {
   std::int64_t depth;
 };
 
+/// A tiling, and the cycles that a model expects the whole product to take with it.
+struct Estimate {
+  Tiling tiling;
+  double cycles = 0;
+};
+
 class Backend : public compiler::Machine {
  public:
   Backend(const Target& target, std::int64_t batch) : target_(target), batch_(batch) {}
@@ -44,6 +50,8 @@ class Backend : public compiler::Machine {
   }
   /// Whether this is a processor that shares the host's memory and runs a few long-lived work-groups.
   [[nodiscard]] virtual bool is_host() const = 0;
+  /// Whether the prelude has `narrow2`, which rounds to bf16 in one instruction.
+  [[nodiscard]] virtual bool narrows_to_bf16() const { return false; }
   /// Functions that the lowered code calls.
   [[nodiscard]] virtual std::string prelude() const { return ""; }
 
@@ -51,6 +59,7 @@ class Backend : public compiler::Machine {
   /// its range of the depth (`depth_begin`, `depth_end`).
   virtual void lower_sweep(KernelText& kernel, const Task& task) const = 0;
   virtual void lower_contraction(KernelText& kernel, const Task& task) const = 0;
+  virtual void lower_attention(KernelText& kernel, const Task& task) const = 0;
   /// Writes a work-group's whole share of a resident kernel. In scope are `item` and `group`.
   virtual void lower_resident(KernelText& text, const compiler::Kernel& kernel) const = 0;
 
@@ -78,37 +87,44 @@ inline Axis fast_axis(const Domain& domain) {
   return domain.columns == 1 && domain.schedule == Schedule::row ? Axis::depth : Axis::column;
 }
 
-/// One side of a contraction.
+/// One side of a product.
 struct Factor {
-  std::string_view name;  ///< "left" or "right"
-  ValueId value;
-  Axis own;   ///< `row` or `column`
-  Axis fast;  ///< `own` or `depth`: the one along which it is cheaper to read
+  std::string name{};
+  ValueId value = 0;
+  Axis own = Axis::row;
+  Axis fast = Axis::depth;  ///< `own` or `summed`: the one along which it is cheaper to read
+  Axis summed = Axis::depth;
+  Size breadth = 1;  ///< The extents of `own` and `summed`.
+  Size length = 1;
+
+  static Factor of(const Task& task, std::string name, ValueId value, Axis own, Axis summed, Size length) {
+    int votes_for_sum = 0;
+    for (const ValueId id : task.needs(std::array{value}, [](ValueId) { return false; })) {
+      if (const auto* load = task.values[id].as<tile::Load>()) {
+        votes_for_sum += stride_of(load->index, {summed, 1}) == compiler::Stride::contiguous ? 1 : 0;
+        votes_for_sum -= stride_of(load->index, {own, 1}) == compiler::Stride::contiguous ? 1 : 0;
+      }
+    }
+    return {std::move(name), value, own, votes_for_sum > 0 ? summed : own, summed, task.domain.extent(own), length};
+  }
+
+  [[nodiscard]] bool is_left() const { return own == Axis::row; }
+  [[nodiscard]] bool along_sum() const { return fast == summed; }
+  [[nodiscard]] Size fast_extent() const { return along_sum() ? length : breadth; }
 };
 
 struct Product {
-  explicit Product(const Task& task)
-      : id(task.passes.at(0).at(0)),
+  explicit Product(const Task& task) : Product(task, task.passes.at(0).at(0)) {}
+  Product(const Task& task, ValueId dot)
+      : id(dot),
         element(task.values[id].element),
-        left(factor(task, "left", task.values[id].operands[0], Axis::row)),
-        right(factor(task, "right", task.values[id].operands[1], Axis::column)) {}
+        left(Factor::of(task, "left", task.values[id].operands[0], Axis::row, Axis::depth, task.domain.depth)),
+        right(Factor::of(task, "right", task.values[id].operands[1], Axis::column, Axis::depth, task.domain.depth)) {}
 
   ValueId id;
   ElementType element;
   Factor left;
   Factor right;
-
- private:
-  static Factor factor(const Task& task, std::string_view name, ValueId value, Axis own) {
-    int votes_for_depth = 0;
-    for (const ValueId id : task.needs(std::array{value}, [](ValueId) { return false; })) {
-      if (const auto* load = task.values[id].as<tile::Load>()) {
-        votes_for_depth += stride_of(load->index, {Axis::depth, 1}) == compiler::Stride::contiguous ? 1 : 0;
-        votes_for_depth -= stride_of(load->index, {own, 1}) == compiler::Stride::contiguous ? 1 : 0;
-      }
-    }
-    return {name, value, own, votes_for_depth > 0 ? Axis::depth : own};
-  }
 };
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::opencl

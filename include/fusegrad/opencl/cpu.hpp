@@ -2,6 +2,7 @@
 // work-item, which walks its tiles with explicit vectors of the processor's width.
 #pragma once
 
+#include <fusegrad/opencl/cpu_attention.hpp>
 #include <fusegrad/opencl/cpu_contraction.hpp>
 #include <fusegrad/opencl/resident/cpu_engine.hpp>
 #include <fusegrad/opencl/resident/resident_writer.hpp>
@@ -33,6 +34,8 @@ class CpuBackend final : public Backend {
   }
 
   [[nodiscard]] Tiling tiling(const Domain& domain, const compiler::Habits& habits) const override {
+    if (domain.schedule == Schedule::attention)
+      return CpuAttention::tiling(target(), habits.task->heads(), habits.element).value();
     return domain.schedule == Schedule::contraction ? tile_product(extents(domain), habits.element)
                                                     : tile_sweep(domain);
   }
@@ -57,6 +60,11 @@ class CpuBackend final : public Backend {
   }
 
   void lower_contraction(KernelText& kernel, const Task& task) const override { CpuContraction(kernel, task).write(); }
+
+  [[nodiscard]] bool can_attend(const compiler::Heads& heads, ElementType element) const override {
+    return CpuAttention::tiling(target(), heads, element).has_value();
+  }
+  void lower_attention(KernelText& kernel, const Task& task) const override { CpuAttention(kernel, task).write(); }
 
   /// Launches cost little here, so rows stay on chip only if there are enough for vectors, or so few that all else is
   /// waiting.

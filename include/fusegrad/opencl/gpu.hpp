@@ -1,10 +1,12 @@
 // The gpu target: standard OpenCL C 1.2 for devices with many work-items and local memory.
 #pragma once
 
+#include <fusegrad/opencl/gpu_attention.hpp>
 #include <fusegrad/opencl/gpu_multiplier.hpp>
 #include <fusegrad/opencl/resident/gpu_engine.hpp>
 #include <fusegrad/opencl/resident/resident_writer.hpp>
 #include <fusegrad/opencl/scan.hpp>
+#include <fusegrad/opencl/staged_contraction.hpp>
 #include <memory>
 
 namespace fusegrad::inline FUSEGRAD_ABI::opencl {
@@ -17,11 +19,12 @@ class GpuBackend : public Backend {
     return floor_pow2(std::min({std::int64_t{256}, target().max_group_size, target().local_bytes / 64}));
   }
   [[nodiscard]] std::int64_t items_for(const Domain& domain, const Tiling& tiling) const final {
+    if (domain.schedule == Schedule::contraction || domain.schedule == Schedule::attention) return tiling.items();
     return domain.schedule == Schedule::row ? std::max(group_size(), tiling.workers.depth) : group_size();
   }
   [[nodiscard]] bool is_host() const final { return false; }
   [[nodiscard]] bool can_share(const Domain& domain, const Tiling& tiling) const final {
-    if (items_for(domain, tiling) != group_size()) return false;
+    if (items_for(domain, tiling) != group_size() || tiling.slabs > 2) return false;
     return target().barriers_in_branches || (domain.schedule != Schedule::contraction && tiling.workers.depth == 1);
   }
   [[nodiscard]] bool scatters_in_order() const final { return false; }
@@ -45,7 +48,8 @@ class GpuBackend : public Backend {
   }
 
   [[nodiscard]] Tiling tiling(const Domain& domain, const compiler::Habits& habits) const final {
-    if (domain.schedule == Schedule::contraction) return tile_product(domain, habits.element).tiling;
+    if (domain.schedule == Schedule::contraction) return tile_product(domain, habits.element, habits.task).tiling;
+    if (domain.schedule == Schedule::attention) return tile_attention(habits.task->heads(), habits.element).value();
     constexpr std::int64_t longest_held = 1 << 17;  // beyond it, most of a row would be read again in any case
     const bool holds = habits.reread > 0 && domain.depth.at_most(longest_held) && fast_axis(domain) == Axis::depth &&
                        domain.parts == 1;
@@ -87,7 +91,15 @@ class GpuBackend : public Backend {
   }
 
   void lower_contraction(KernelText& kernel, const Task& task) const final {
-    StagedContraction(kernel, task, *multiplier(task.domain, task.tiling, Product(task).element), group_size()).write();
+    StagedContraction(kernel, task, *multiplier(task.tiling, Product(task).element)).write();
+  }
+
+  [[nodiscard]] bool can_attend(const compiler::Heads& heads, ElementType element) const final {
+    return tile_attention(heads, element).has_value();
+  }
+  void lower_attention(KernelText& kernel, const Task& task) const final {
+    const ElementType element = task.values[Attention(task).inner.at(0).id].element;
+    GpuAttention(kernel, task, attention_floor(task.tiling, task.heads(), element)).write();
   }
 
   /// A few rows are spread over the whole device, and each work-group reads all the weights: that pays for as long as
@@ -172,9 +184,30 @@ class GpuBackend : public Backend {
     return Candidate{{tile, workers}, busy * static_cast<double>(tile.rows * tile.columns) / 128, each == 64 ? 32 : 64};
   }
 
-  [[nodiscard]] virtual std::unique_ptr<Multiplier> multiplier(const Domain& /*domain*/, const Tiling& tiling,
-                                                               ElementType element) const {
+  [[nodiscard]] virtual std::unique_ptr<Multiplier> multiplier(const Tiling& tiling, ElementType element) const {
     return std::make_unique<FmaMultiplier>(tiling, element);
+  }
+
+  /// The workers for a tile of scores. Its columns, those of the outer product, may be rounded up.
+  [[nodiscard]] virtual std::optional<Tiling> share_scores(Block tile, ElementType /*element*/) const {
+    tile.columns = ceil_pow2(std::max<std::int64_t>(tile.columns, 16));
+    const std::int64_t across = std::min(tile.depth, tile.columns) / 4;
+    const std::int64_t tall = tile.rows * across >= 1024 && tile.columns == tile.depth ? 8 : 4;
+    return Tiling{.tile = tile, .workers = {tile.rows / tall, across}};
+  }
+
+  /// Every tiling that the product can have. Without a task, its factors are taken to be plain tensors.
+  [[nodiscard]] virtual std::vector<Estimate> product_tilings(const Domain& domain, ElementType element,
+                                                              const Task* /*task*/) const {
+    std::vector<Estimate> all;
+    for (std::int64_t rows = 128; rows >= 4; rows /= 2) {
+      for (std::int64_t columns = 128; columns >= 4; columns /= 2) {
+        const std::optional<Candidate> candidate = share_out(domain, {rows, columns}, element);
+        if (candidate && fits(candidate->tiling, element))
+          all.push_back(estimate(*candidate, extents(domain), element));
+      }
+    }
+    return all;
   }
 
  private:
@@ -232,51 +265,62 @@ class GpuBackend : public Backend {
   }
 
   /// Whether two slabs of each factor, in any layout, and the teams' sums fit the local memory.
-  [[nodiscard]] bool fits(const Domain& domain, const Tiling& tiling, ElementType element) const {
-    const std::unique_ptr<Multiplier> unit = multiplier(domain, tiling, element);
+  [[nodiscard]] bool fits(const Tiling& tiling, ElementType element) const {
+    const std::unique_ptr<Multiplier> unit = multiplier(tiling, element);
     std::int64_t bytes = 0;
     for (const Axis own : {Axis::row, Axis::column}) {
-      const Slab straight = unit->slab({"", 0, own, own});
-      bytes +=
-          2 * straight.element_bytes * std::max(straight.elements(), unit->slab({"", 0, own, Axis::depth}).elements());
+      bytes += 2 * unit->largest_slab(own);
     }
     const std::int64_t sums = tiling.workers.depth * tiling.tile.rows * tiling.tile.columns * register_bytes(element);
     return std::max(bytes, tiling.workers.depth == 1 ? 0 : sums) <=
            std::min<std::int64_t>(target().local_bytes, 48 << 10);
   }
 
-  /// The quickest tiling by a model of a compute unit, with the cycles that the whole product takes.
-  [[nodiscard]] Candidate tile_product(const Domain& domain, ElementType element) const {
+  /// Deepens the slabs as far as they can go, and times the result by a model of a compute unit.
+  [[nodiscard]] Estimate estimate(Candidate candidate, const Extents& size, ElementType element) const {
     constexpr double latency = 700;         // of global memory, in cycles
     constexpr double bytes_per_cycle = 48;  // from there
-    const Extents size = extents(domain);
-    Candidate best{{}, std::numeric_limits<double>::max()};
-    for (std::int64_t rows = 128; rows >= 4; rows /= 2) {
-      for (std::int64_t columns = 128; columns >= 4; columns /= 2) {
-        std::optional<Candidate> candidate = share_out(domain, {rows, columns}, element);
-        if (!candidate || !fits(domain, candidate->tiling, element)) continue;
-        const std::int64_t line_bytes = (rows + columns) * register_bytes(element);
-        Tiling& tiling = candidate->tiling;
-        for (Tiling deeper = tiling; tiling.tile.depth < size.depth; tiling = deeper) {
-          deeper.tile.depth *= 2;
-          if (deeper.tile.depth * line_bytes > candidate->fetch_bytes * group_size() || !fits(domain, deeper, element))
-            break;
-        }
-        const double slab = static_cast<double>(tiling.tile.depth) *
-                            (candidate->cycles + (static_cast<double>(line_bytes) / bytes_per_cycle / 2));
-        const auto slabs = static_cast<double>(ceil_div(size.depth, tiling.tile.depth));
-        const double epilogue =
-            (static_cast<double>(rows * columns) / 4) + static_cast<double>(8 * tiling.workers.depth);
-        // Two work-groups share a compute unit, and each hides the other's waits.
-        const auto turns = static_cast<double>(ceil_div(size.tiles(tiling.tile), target().compute_units));
-        const double waits = std::ceil(turns / 2) * latency;
-        const double cycles = ((slabs - 1) * std::max(turns * slab, waits)) + (turns * (slab + epilogue)) + (2 * waits);
-        if (cycles < best.cycles) best = {tiling, cycles};
+    Tiling& tiling = candidate.tiling;
+    const std::int64_t line_bytes = (tiling.tile.rows + tiling.tile.columns) * register_bytes(element);
+    for (Tiling deeper = tiling; tiling.tile.depth < size.depth; tiling = deeper) {
+      deeper.tile.depth *= 2;
+      if (deeper.tile.depth * line_bytes > candidate.fetch_bytes * group_size() || !fits(deeper, element)) break;
+    }
+    const double slab = static_cast<double>(tiling.tile.depth) *
+                        (candidate.cycles + (static_cast<double>(line_bytes) / bytes_per_cycle / 2));
+    const auto slabs = static_cast<double>(ceil_div(size.depth, tiling.tile.depth));
+    const double epilogue = (static_cast<double>(tiling.tile.rows * tiling.tile.columns) / 4) +
+                            static_cast<double>(8 * tiling.workers.depth);
+    // Two work-groups share a compute unit, and each hides the other's waits.
+    const auto turns = static_cast<double>(ceil_div(size.tiles(tiling.tile), target().compute_units));
+    const double waits = std::ceil(turns / 2) * latency;
+    return {tiling, ((slabs - 1) * std::max(turns * slab, waits)) + (turns * (slab + epilogue)) + (2 * waits)};
+  }
+
+  [[nodiscard]] Estimate tile_product(const Domain& domain, ElementType element, const Task* task = nullptr) const {
+    std::vector<Estimate> all = product_tilings(domain, element, task);
+    if (all.empty()) throw Error(ErrorCode::unsupported, "matmul: the device has too little local memory");
+    return std::ranges::min(all, {}, &Estimate::cycles);
+  }
+
+  [[nodiscard]] AttentionFloor attention_floor(const Tiling& tiling, const compiler::Heads& heads,
+                                               ElementType element) const {
+    return {tiling, heads, element, [&](const Tiling& shape) { return multiplier(shape, element); }};
+  }
+
+  /// The largest tile that leaves room for a second work-group, or else the largest that fits.
+  [[nodiscard]] std::optional<Tiling> tile_attention(const compiler::Heads& heads, ElementType element) const {
+    constexpr std::int64_t most_sum_bytes = 768;
+    const std::int64_t all = target().local_bytes;
+    for (const std::int64_t room : {all > usual_local_bytes ? (all / 2) - 1024 : all, all}) {
+      for (const auto& [rows, depth] : {std::pair{64, 64}, {64, 32}, {32, 32}, {32, 16}, {16, 16}}) {
+        const std::optional<Tiling> tiling = share_scores({rows, heads.columns, depth}, element);
+        if (!tiling || tiling->items() > group_size()) continue;
+        const AttentionFloor floor = attention_floor(*tiling, heads, element);
+        if (floor.bytes <= room && floor.sum_bytes <= most_sum_bytes) return tiling;
       }
     }
-    if (best.tiling.tile.rows == 1)
-      throw Error(ErrorCode::unsupported, "matmul: the device has too little local memory");
-    return best;
+    return std::nullopt;
   }
 
   [[nodiscard]] std::int64_t parts_of_product(Domain domain, ElementType element) const {

@@ -2,31 +2,30 @@
 // neighbours read neighbouring vectors of local memory.
 #pragma once
 
-#include <fusegrad/opencl/staged_contraction.hpp>
+#include <fusegrad/opencl/multiplier.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::opencl {
 
 class FmaMultiplier final : public Multiplier {
  public:
   FmaMultiplier(const Tiling& tiling, ElementType element)
-      : tile_(tiling.tile),
-        workers_(tiling.workers),
+      : Multiplier(tiling, Precision::fp32),
         element_(element),
-        tall_(tile_.rows / workers_.rows),
-        wide_(tile_.columns / workers_.columns) {}
+        tall_(tile().rows / workers().rows),
+        wide_(tile().columns / workers().columns) {}
+
+  [[nodiscard]] std::int64_t grain() const override { return 4; }
 
   /// One spare vector a line puts the lines on different banks.
   [[nodiscard]] Slab slab(const Factor& factor) const override {
-    return {type_of(element_), register_bytes(element_), factor.own, tile_[factor.own] + 4, tile_.depth};
+    return {type_of(element_), register_bytes(element_), false, breadth(factor) + 4, tile().depth};
   }
-
-  [[nodiscard]] std::string narrowed(const Operand& value) const override { return value.code; }
 
   /// The bits of a work-item's number go to the two axes in turn, so that any few neighbours form a square and share
   /// their loads of both factors.
   void take_position(Writer& out) const override {
     std::array<std::vector<std::string>, 2> bits;
-    const std::array counts{workers_.columns, workers_.rows};
+    const std::array counts{workers().columns, workers().rows};
     for (std::int64_t value = 1, from = 0, to = 0; value < std::max(counts[0], counts[1]); value *= 2, ++to) {
       for (std::size_t axis = 0; axis < 2; ++axis) {
         if (value < counts.at(axis))
@@ -38,37 +37,41 @@ class FmaMultiplier final : public Multiplier {
     };
     out.line("const int across = {};", joined(bits[0]));
     out.line("const int down = {};", joined(bits[1]));
-    if (workers_.depth > 1) out.line("const int team = {};", over("item", workers_.rows * workers_.columns));
+    out.line("const int team = {};", workers().depth == 1 ? "0" : over("item", workers().rows * workers().columns));
   }
 
-  void multiply(Writer& out, const Product& product) const override {
-    const auto steps = out.unrolled("step", tile_.depth, workers_.depth);
+  void multiply(Writer& out, const Factor& left, const Factor& right, std::string_view sum) const override {
+    out.line("#pragma unroll{}", tile().depth > 32 * workers().depth ? " 16" : "");
+    const auto steps = out.open("for (int step = 0; step < {}; step += {})", tile().depth, workers().depth);
     const auto read = [&](const Factor& factor, std::string_view name, std::int64_t count, std::string_view position) {
       out.line("{} {}[{}];", type_of(element_), name, count);
       const auto vectors = out.unrolled("i", count, 4);
       out.line("const {0} four = *(__local const {0}*)({1} + {2});", type_of(element_, 4), factor.name,
-               slab(factor).at(fmt::format("i * {} + {} * 4", workers_[factor.own], position),
-                               workers_.depth == 1 ? "step" : "(step + team)"));
+               slab(factor).at(
+                   fmt::format("i * {} + {} * 4", factor.is_left() ? workers().rows : workers().columns, position),
+                   workers().depth == 1 ? "step" : "(step + team)"));
       out.line("{0}[i] = four.x, {0}[i + 1] = four.y, {0}[i + 2] = four.z, {0}[i + 3] = four.w;", name);
     };
-    read(product.left, "a", tall_, "down");
-    read(product.right, "b", wide_, "across");
+    read(left, "a", tall_, "down");
+    read(right, "b", wide_, "across");
     const auto sums = out.unrolled("s", tall_ * wide_);
     if (is_real(element_)) {
-      out.line("sum[s] = fma(a[s / {0}], b[s % {0}], sum[s]);", wide_);
+      out.line("{1}[s] = fma(a[s / {0}], b[s % {0}], {1}[s]);", wide_, sum);
     } else {
-      out.line("sum[s] += a[s / {0}] * b[s % {0}];", wide_);
+      out.line("{1}[s] += a[s / {0}] * b[s % {0}];", wide_, sum);
     }
   }
 
   [[nodiscard]] Results results() const override {
-    return {tall_ * wide_, 4, fmt::format("s / {} * {} + down * 4 + s / {} % 4", 4 * wide_, 4 * workers_.rows, wide_),
-            fmt::format("s % {} / 4 * {} + across * 4", wide_, 4 * workers_.columns)};
+    return {tall_ * wide_, 4, fmt::format("s / {} * {} + down * 4 + s / {} % 4", 4 * wide_, 4 * workers().rows, wide_),
+            fmt::format("s % {} / 4 * {} + across * 4", wide_, 4 * workers().columns)};
+  }
+
+  [[nodiscard]] Rows rows() const override {
+    return {tall_, over("s", wide_), times("r", wide_), workers().columns, "across"};
   }
 
  private:
-  Block tile_;
-  Block workers_;
   ElementType element_;
   std::int64_t tall_;
   std::int64_t wide_;

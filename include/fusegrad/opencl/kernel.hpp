@@ -3,6 +3,7 @@
 
 #include <fusegrad/compiler/print.hpp>
 #include <fusegrad/opencl/backend.hpp>
+#include <locale>
 
 namespace fusegrad::inline FUSEGRAD_ABI::opencl {
 
@@ -10,22 +11,30 @@ class KernelWriter {
  public:
   KernelWriter(const compiler::Module& module, const compiler::TensorNames& names, const Backend& backend,
                const compiler::Kernel& kernel)
-      : backend_(&backend), kernel_(&kernel), text_{&module, &names, backend.is_host()} {}
+      : backend_(&backend), kernel_(&kernel), text_{&module, &names, backend.is_host(), backend.narrows_to_bf16()} {}
 
-  /// Appends the kernel to `source`.
+  /// Appends the kernel to `source`, unless one is there that differs only in names, as those of equal layers do.
   plan::Launch write(compiler::NamePool& kernel_names, std::string& source) && {
     std::string name = compiler::name_of(*kernel_);
     if (name[0] <= '9') name = "the_" + name;  // a user's name may start with a digit
     const std::optional<compiler::Floor>& floor = kernel_->floor;
     const Task& first = kernel_->tasks[0];
     text_.items = floor ? floor->items : backend_->items_for(first.domain, first.tiling);
-    plan::Launch launch{.kernel = kernel_names.take(name + "_kernel"),  // none of OpenCL's own words ends so
+    plan::Launch launch{.kernel = {},
                         .arguments = {},
                         .grids = grids(),
                         .group_size = text_.items,
                         .loops_over_tiles = backend_->is_host()};
     write_body();
-    source += "\n" + head(launch) + text_.out.text() + "}\n";
+    const std::string definition = signature(launch) + text_.out.text() + "}\n";
+    // None of OpenCL's own words has this ending.
+    const auto [taken, is_new] =
+        kernel_names.take_for(fmt::format("{}{}", launch.group_size, without_names(definition)), name + "_kernel");
+    launch.kernel = taken;
+    if (is_new) {
+      source += fmt::format("\n{}__kernel __attribute__((reqd_work_group_size({}, 1, 1)))\nvoid {}{}", comment(),
+                            launch.group_size, launch.kernel, definition);
+    }
     return launch;
   }
 
@@ -37,7 +46,24 @@ class KernelWriter {
     return all;
   }
 
-  [[nodiscard]] std::string head(plan::Launch& launch) const {
+  /// The code with numbers for its tensors, and no lines of comment.
+  [[nodiscard]] std::string without_names(std::string_view code) const {
+    std::unordered_map<std::string_view, std::size_t> numbers;
+    for (const compiler::Tensor tensor : kernel_->tensors) numbers.emplace((*text_.names)(tensor), numbers.size());
+    const auto in_word = [](char c) { return c == '_' || std::isalnum(c, std::locale::classic()); };
+    std::string plain;
+    while (!code.empty()) {
+      const bool remark = code.starts_with("// ");
+      const auto word = static_cast<std::size_t>(std::ranges::find_if_not(code, in_word) - code.begin());
+      const std::string_view token = code.substr(0, remark ? code.find('\n') : std::max<std::size_t>(word, 1));
+      if (!remark) plain += numbers.contains(token) ? fmt::format("${}", numbers.at(token)) : std::string(token);
+      code.remove_prefix(token.size());
+    }
+    return plain;
+  }
+
+  /// The parameters, and the first lines of the body.
+  [[nodiscard]] std::string signature(plan::Launch& launch) const {
     using Role = plan::Argument::Role;
     const compiler::Module& module = *text_.module;
     std::vector<std::string> parameters;
@@ -60,9 +86,15 @@ class KernelWriter {
       variables.line("const Index batch = batch_size;");
     }
     if (text_.local_bytes > 0) {
-      variables.line("__local uint4 local_memory[{}] __attribute__((aligned(128)));", ceil_div(text_.local_bytes, 16));
+      // Warpgroups swizzle by the bits of an address.
+      variables.line("__local uint4 local_memory[{}] __attribute__((aligned({})));", ceil_div(text_.local_bytes, 16),
+                     kernel_->tasks[0].tiling.team > 32 ? 1024 : 128);
     }
 
+    return fmt::format("(\n    {}) {{\n{}", fmt::join(parameters, ",\n    "), variables.text());
+  }
+
+  [[nodiscard]] std::string comment() const {
     Writer head;
     if (const std::optional<compiler::Floor>& floor = kernel_->floor) {
       head.line("// resident: {} rows, {} at a time through {} stages", to_string(floor->rows), floor->tile_rows,
@@ -72,9 +104,7 @@ class KernelWriter {
       head.line("// {}", to_string(task.domain));
       for (const std::string& line : describe(task, *text_.names)) head.line("//   {}", line);
     }
-    head.line("__kernel __attribute__((reqd_work_group_size({}, 1, 1)))", launch.group_size);
-    head.line("void {}(\n    {}) {{", launch.kernel, fmt::join(parameters, ",\n    "));
-    return head.text() + variables.text();
+    return head.text();
   }
 
   static std::string tile_count(const plan::Grid& grid) {
@@ -146,6 +176,8 @@ class KernelWriter {
     write_depth_range(task);
     if (task.domain.schedule == Schedule::contraction) {
       backend_->lower_contraction(text_, task);
+    } else if (task.domain.schedule == Schedule::attention) {
+      backend_->lower_attention(text_, task);
     } else {
       backend_->lower_sweep(text_, task);
     }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <fusegrad/opencl/gpu.hpp>
+#include <fusegrad/opencl/nvidia_tiles.hpp>
 #include <fusegrad/opencl/resident/tensor_engine.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::opencl {
@@ -27,8 +28,20 @@ static inline int OPAQUE(int number) {
   return number;
 }
 )";
-    return std::string(shuffle) +
-           (precision_ == Precision::fp32 ? "" : TensorCoreMultiplier::prelude(precision_, target()));
+    if (precision_ == Precision::fp32) return std::string(shuffle);
+    return std::string(shuffle) + TensorCoreMultiplier::prelude(precision_, target()) +
+           (has_warpgroups() ? WarpgroupMultiplier::prelude(precision_) : "");
+  }
+  [[nodiscard]] bool narrows_to_bf16() const override { return precision_ == Precision::bf16; }
+
+  /// A product that takes no longer than its launch would lose digits and gain no time.
+  [[nodiscard]] Precision precision(const Domain& domain, ElementType element) const override {
+    constexpr double least_work = 1 << 18;  // multiply-adds for each compute unit
+    const Extents size = extents(domain);
+    const double work = static_cast<double>(size.copies * size.rows * size.columns) * static_cast<double>(size.depth);
+    const bool pays =
+        domain.schedule == Schedule::attention || work >= least_work * static_cast<double>(target().compute_units);
+    return element == ElementType::float32 && pays ? precision_ : Precision::fp32;
   }
 
   [[nodiscard]] compiler::Residency residency(Size rows, ElementType element) const override {
@@ -70,7 +83,7 @@ static inline int OPAQUE(int number) {
 
   [[nodiscard]] std::optional<Candidate> share_out(const Domain& domain, Block tile,
                                                    ElementType element) const override {
-    if (!uses_tensor_cores(domain, element)) return GpuBackend::share_out(domain, tile, element);
+    if (precision(domain, element) == Precision::fp32) return GpuBackend::share_out(domain, tile, element);
     if (tile.rows < 16 || tile.columns < 16 || tile.rows * tile.columns > 64 * group_size()) return std::nullopt;
     // Halve the longer side of a warp's share until every warp has one; any that are left share out the depth.
     Block workers{.depth = group_size() / warp};
@@ -81,25 +94,41 @@ static inline int OPAQUE(int number) {
     tile.depth = step * workers.depth;
     const std::int64_t reads = (tile.rows * workers.columns) + (tile.columns * workers.rows);
     const auto work = static_cast<double>(std::max(tile.rows * tile.columns / 16, reads));
-    return Candidate{{tile, workers}, work / static_cast<double>(4 * step), 128};
+    return Candidate{{.tile = tile, .workers = workers, .team = warp}, work / static_cast<double>(4 * step), 128};
   }
 
-  [[nodiscard]] std::unique_ptr<Multiplier> multiplier(const Domain& domain, const Tiling& tiling,
-                                                       ElementType element) const override {
-    if (!uses_tensor_cores(domain, element)) return GpuBackend::multiplier(domain, tiling, element);
-    return std::make_unique<TensorCoreMultiplier>(tiling, precision_);
+  [[nodiscard]] std::vector<Estimate> product_tilings(const Domain& domain, ElementType element,
+                                                      const Task* task) const override {
+    if (!has_warpgroups() || precision(domain, element) == Precision::fp32)
+      return GpuBackend::product_tilings(domain, element, task);
+    return warpgroup_tilings(target(), extents(domain), precision_, task);
+  }
+
+  /// Each warp has 16 whole rows.
+  [[nodiscard]] std::optional<Tiling> share_scores(Block tile, ElementType element) const override {
+    if (precision({.schedule = Schedule::attention}, element) == Precision::fp32)
+      return GpuBackend::share_scores(tile, element);
+    if (!has_warpgroups()) {
+      tile.columns = round_up(tile.columns, 16);
+      return Tiling{.tile = tile, .workers = {.rows = tile.rows / 16}, .team = warp};
+    }
+    if (tile.rows != WarpgroupMultiplier::team_rows) return std::nullopt;
+    tile.columns = *std::ranges::lower_bound(WarpgroupMultiplier::widths, tile.columns);
+    return Tiling{.tile = tile, .team = WarpgroupMultiplier::team};
+  }
+
+  [[nodiscard]] std::unique_ptr<Multiplier> multiplier(const Tiling& tiling, ElementType element) const override {
+    if (tiling.team == 1) return GpuBackend::multiplier(tiling, element);
+    if (tiling.team == warp) return std::make_unique<TensorCoreMultiplier>(tiling, precision_);
+    return std::make_unique<WarpgroupMultiplier>(tiling, precision_);
   }
 
  private:
   static constexpr std::int64_t warp = 32;
 
-  /// A product that takes no longer than its launch would lose digits and gain no time.
-  [[nodiscard]] bool uses_tensor_cores(const Domain& domain, ElementType element) const {
-    constexpr double least_work = 1 << 18;  // multiply-adds for each compute unit
-    const Extents size = extents(domain);
-    const double work = static_cast<double>(size.copies * size.rows * size.columns) * static_cast<double>(size.depth);
-    return element == ElementType::float32 && precision_ != Precision::fp32 &&
-           work >= least_work * static_cast<double>(target().compute_units);
+  [[nodiscard]] bool has_warpgroups() const {
+    return target().generation == 9 && group_size() >= 2 * WarpgroupMultiplier::team &&
+           target().local_bytes > 3 * usual_local_bytes;
   }
 
   Precision precision_;

@@ -2,7 +2,7 @@
 // layout, and the loads from them deliver the order of registers that the instruction wants.
 #pragma once
 
-#include <fusegrad/opencl/staged_contraction.hpp>
+#include <fusegrad/opencl/multiplier.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::opencl {
 
@@ -41,12 +41,11 @@ class TensorCoreMultiplier final : public Multiplier {
  public:
   /// The workers are warps.
   TensorCoreMultiplier(const Tiling& tiling, Precision precision)
-      : tile_(tiling.tile),
-        workers_(tiling.workers),
+      : Multiplier(tiling, precision),
         bf16_(precision == Precision::bf16),
         step_(step_of(precision)),
-        tall_(tile_.rows / workers_.rows / 16),
-        wide_(tile_.columns / workers_.columns / 16) {}
+        tall_(tile().rows / workers().rows / 16),
+        wide_(tile().columns / workers().columns / 16) {}
 
   /// The depth of one instruction.
   static std::int64_t step_of(Precision precision) { return precision == Precision::bf16 ? 16 : 8; }
@@ -57,6 +56,10 @@ class TensorCoreMultiplier final : public Multiplier {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4" mode ".shared.b16 {%0, %1, %2, %3}, [%4];" \
                : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3]) : "r"(address) : "memory")
 #define SHARED(pointer) (uint)(size_t)(pointer)
+#define COPY(to, from, bytes) \
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" : : "r"(SHARED(to)), "l"(from), "r"(bytes) : "memory")
+#define COMMIT_COPIES asm volatile("cp.async.commit_group;" : : : "memory")
+#define AWAIT_COPIES(pending) asm volatile("cp.async.wait_group " #pending ";" : : : "memory")
 static inline uint apart(uint address) {  // like OPAQUE, but equal ones may be merged
   asm("mov.b32 %0, %0;" : "+r"(address));
   return address;
@@ -90,52 +93,54 @@ static inline uint4 narrow4(float4 x) { return (uint4)(narrow2(x.lo), narrow2(x.
     return fmt::format("{}#define ROUNDING \"{}\"\n{}", common, target.generation >= 9 ? "rn" : "rna", tf32);
   }
 
+  [[nodiscard]] std::int64_t grain() const override { return 16; }
+
   /// The spare elements of a line put the eight lines of one load on different banks.
   [[nodiscard]] Slab slab(const Factor& factor) const override {
-    const bool along_depth = factor.fast == Axis::depth;
-    return {bf16_ ? "ushort" : "uint", bf16_ ? 2 : 4, factor.fast, tile_[factor.fast] + (along_depth ? step_ / 2 : 8),
-            tile_[along_depth ? factor.own : Axis::depth]};
-  }
-
-  [[nodiscard]] std::string narrowed(const Operand& value) const override {
-    return fmt::format("{}({})", vector_of("narrow", value.width), value.code);
+    const bool along_sum = factor.along_sum();
+    return {bf16_ ? "ushort" : "uint", bf16_ ? 2 : 4, along_sum,
+            along_sum ? tile().depth + (step_ / 2) : breadth(factor) + 8, along_sum ? breadth(factor) : tile().depth};
   }
 
   void take_position(Writer& out) const override {
-    out.line("const int lane = item & 31, team = item / {};", 32 * workers_.rows * workers_.columns);
-    out.line("const int top = (item / {} & {}) * {}, edge = (item / 32 & {}) * {};", 32 * workers_.columns,
-             workers_.rows - 1, 16 * tall_, workers_.columns - 1, 16 * wide_);
+    out.line("const int lane = item & 31, team = item / {};", 32 * workers().rows * workers().columns);
+    out.line("const int down = item / {} & {}, across = item / 32 & {};", 32 * workers().columns, workers().rows - 1,
+             workers().columns - 1);
   }
 
-  void multiply(Writer& out, const Product& product) const override {
-    const auto steps = out.unrolled("step", tile_.depth, step_ * workers_.depth);
+  void multiply(Writer& out, const Factor& left, const Factor& right, std::string_view sum) const override {
+    const auto steps = out.unrolled("step", tile().depth, step_ * workers().depth);
     out.line("const int k = step + team * {};", step_);
     out.line("uint a[{}][4], b[{}][4];", tall_, wide_);
-    read(out, product.left);
-    read(out, product.right);
+    read(out, left);
+    read(out, right);
     const auto rows = out.unrolled("i", tall_);
     const auto columns = out.unrolled("j", 2 * wide_);
-    out.line("MULTIPLY(sum + (i * {} + j) * 4, a[i], b[j / 2] + j % 2 * 2);", 2 * wide_);
+    out.line("MULTIPLY({} + (i * {} + j) * 4, a[i], b[j / 2] + j % 2 * 2);", sum, 2 * wide_);
   }
 
   [[nodiscard]] Results results() const override {
-    return {tall_ * wide_ * 8, 2, fmt::format("top + s / {} * 16 + s / 2 % 2 * 8 + (lane >> 2)", wide_ * 8),
-            fmt::format("edge + s / 4 % {} * 8 + (lane & 3) * 2", 2 * wide_)};
+    return {tall_ * wide_ * 8, 2,
+            fmt::format("down * {} + s / {} * 16 + s / 2 % 2 * 8 + (lane >> 2)", 16 * tall_, wide_ * 8),
+            fmt::format("across * {} + s / 4 % {} * 8 + (lane & 3) * 2", 16 * wide_, 2 * wide_)};
+  }
+  [[nodiscard]] Rows rows() const override {
+    return {2 * tall_, fmt::format("s / {} * 2 + s / 2 % 2", wide_ * 8),
+            fmt::format("r / 2 * {} + r % 2 * 2", wide_ * 8), 4 * workers().columns, "across * 4 + (lane & 3)"};
   }
 
  private:
   void read(Writer& out, const Factor& factor) const {
-    const bool left = factor.own == Axis::row;
+    const bool left = factor.is_left();
     const auto squares = out.unrolled("i", left ? tall_ : wide_);
-    load_square(out, left ? "a[i]" : "b[i]", {bf16_, left, factor.fast == Axis::depth},
+    load_square(out, left ? "a[i]" : "b[i]", {bf16_, left, factor.along_sum()},
                 [&](const std::string& half, const std::string& own, const std::string& depth) {
-                  const std::string line = fmt::format("({} + i * 16 + {} + {})", left ? "top" : "edge", half, own);
+                  const std::string line = fmt::format("(({} + i) * 16 + {} + {})",
+                                                       left ? times("down", tall_) : times("across", wide_), half, own);
                   return fmt::format("{} + {}", factor.name, slab(factor).at(line, "(k + " + depth + ")"));
                 });
   }
 
-  Block tile_;
-  Block workers_;
   bool bf16_;
   std::int64_t step_;
   std::int64_t tall_;

@@ -33,6 +33,7 @@ struct KernelText {
   const compiler::TensorNames* names = nullptr;
   /// On a CPU, buffers may be the application's own host memory and so start anywhere, and scatters run in order.
   bool on_host = false;
+  bool narrows_to_bf16 = false;
   Writer out{1};
   std::int64_t local_bytes = 0;
   std::int64_t items = 1;                  ///< In a work-group.
@@ -149,7 +150,7 @@ class Scope {
             [&](const tile::Recall& op) { return recall(op); },
             [&](const tile::Map& op) { return spell_map(*op.function, operands); },
             [&](const tile::Select&) { return spell_select(operands); },
-            [&](const tile::Cast&) { return spell_cast(operands[0], value.element); },
+            [&](const tile::Cast&) { return cast(operands[0], value.element); },
             [&](const tile::Bitcast&) {
               return fmt::format("as_{}({})", type_of(value.element, width), operands[0].code);
             },
@@ -158,6 +159,13 @@ class Scope {
         value.operation);
     kernel_->out.line("const {} v{} = {};", type_of(value.element, width), id, code);
     return {fmt::format("v{}", id), value.element, width};
+  }
+
+  [[nodiscard]] std::string cast(const Operand& x, ElementType to) const {
+    if (to != ElementType::bfloat16 || x.element != ElementType::float32 || !kernel_->narrows_to_bf16)
+      return spell_cast(x, to);
+    return from_bfloat16(
+        fmt::format("as_{}({}({}))", vector_of("ushort", x.width), vector_of("narrow", x.width), x.code), x.width);
   }
 
   /// A size that need not be any tensor's, and so need not fit an index.

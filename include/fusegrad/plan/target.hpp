@@ -37,11 +37,15 @@ struct Target {
   /// Whether a barrier may stand in a branch that a whole work-group takes. The standard allows it, but drivers for
   /// CPUs have to turn barriers into loops, and PoCL then loses the guards of stores.
   bool barriers_in_branches = true;
-  std::int64_t generation =
-      0;  ///< For `nvidia`, the major compute capability, if anything newer than Ampere's is needed.
+  /// For `nvidia`, the major compute capability, if more than Ampere's is needed. 9 is Hopper, with its own
+  /// instructions.
+  std::int64_t generation = 0;
 
   friend bool operator==(const Target&, const Target&) = default;
 };
+
+/// In kernels for Hopper, this hides an instruction from the first of two builds.
+inline constexpr std::string_view hopper_only = "//sm_90a ";
 
 struct CompileOptions {
   Precision precision = Precision::fp32;

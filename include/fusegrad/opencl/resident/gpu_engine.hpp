@@ -86,7 +86,9 @@ class GpuEngine : public Engine, public GpuFloor {
   void outer(KernelText& kernel, const Task& stage, std::string_view sums) const override {
     Writer& out = kernel.out;
     const tile::Outer& op = *stage.values[0].as<tile::Outer>();
-    const auto& [tile, workers, vector, held] = stage.tiling;
+    const Block& tile = stage.tiling.tile;
+    const Block& workers = stage.tiling.workers;
+    const std::int64_t vector = stage.tiling.vector;
     const std::int64_t wide = tile.columns / workers.columns;
     const std::string type = type_of(stage.values[0].element, vector);
     const auto factor = [&](compiler::SlotId slot, Axis axis, std::string_view own) {
@@ -112,7 +114,8 @@ class GpuEngine : public Engine, public GpuFloor {
   }
 
   [[nodiscard]] Sums sums_of_outer(Writer& out, const Task& stage) const override {
-    const auto& [tile, workers, vector, held] = stage.tiling;
+    const Block& tile = stage.tiling.tile;
+    const Block& workers = stage.tiling.workers;
     const std::int64_t wide = tile.columns / workers.columns;
     stand_for_outer(out, stage);
     return {tile.rows / workers.rows * wide, workers.depth, "team",

@@ -73,7 +73,8 @@ class TensorEngine final : public GpuEngine {
   void outer(KernelText& kernel, const Task& stage, std::string_view sums) const override {
     Writer& out = kernel.out;
     const tile::Outer& op = *stage.values[0].as<tile::Outer>();
-    const auto& [tile, workers, vector, held] = stage.tiling;
+    const Block& tile = stage.tiling.tile;
+    const Block& workers = stage.tiling.workers;
     const std::int64_t tall = tile.rows / workers.rows / 16;
     const std::int64_t wide = tile.columns / workers.columns / 16;
     const auto factor = [&](compiler::SlotId slot, std::string own, std::string ahead, std::int64_t visited) {
@@ -97,7 +98,8 @@ class TensorEngine final : public GpuEngine {
   }
 
   [[nodiscard]] Sums sums_of_outer(Writer& out, const Task& stage) const override {
-    const auto& [tile, workers, vector, held] = stage.tiling;
+    const Block& tile = stage.tiling.tile;
+    const Block& workers = stage.tiling.workers;
     const std::int64_t wide = tile.columns / workers.columns / 16;
     stand_for_outer(out, stage);
     return {tile.rows / workers.rows / 16 * wide * 8, workers.depth, "team",
@@ -181,7 +183,8 @@ class TensorEngine final : public GpuEngine {
   }
 
   static void stand_for_outer(Writer& out, const Task& stage) {
-    const auto& [tile, workers, vector, held] = stage.tiling;
+    const Block& tile = stage.tiling.tile;
+    const Block& workers = stage.tiling.workers;
     out.line("const int lane = OPAQUE(item) & 31, team = item / {};", 32 * workers.rows * workers.columns);
     out.line("const int top = (item / {} & {}) * {}, edge = (item / 32 & {}) * {};", 32 * workers.columns,
              workers.rows - 1, tile.rows / workers.rows, workers.columns - 1, tile.columns / workers.columns);

@@ -124,7 +124,7 @@ inline Target choose_target(Context& context, const CompileOptions& options) {
   const std::int64_t group_size = std::min(device_limit, options.max_group_size.value_or(device_limit));
   const auto width = device.get_info<cl_uint>(CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT);
   const TargetKind kind = choose_kind(context, options.target ? options.target : target_from_environment(), group_size);
-  const std::int64_t generation = kind == TargetKind::nvidia ? context.generation() : 0;
+  const std::int64_t generation = kind != TargetKind::nvidia ? 0 : context.is_hopper() ? 9 : 8;
   // NVIDIA's driver reports 48 KB, but builds and runs kernels that declare all that a Hopper chip has for one.
   const auto local_bytes = generation == 9 ? 227 << 10 : static_cast<std::int64_t>(device.local_memory_size());
   return {.kind = kind,

@@ -42,6 +42,7 @@
 #include <fusegrad/core/config.hpp>
 #include <fusegrad/core/error.hpp>
 #include <fusegrad/core/format.hpp>
+#include <fusegrad/core/pinned.hpp>
 #include <memory>
 #include <string_view>
 #include <utility>
@@ -88,18 +89,5 @@ std::shared_ptr<T> make_owner(Arguments&&... arguments) {
             if (!exiting && !past_main) delete owner;
           }};
 }
-
-/// A base for what is shared by pointer and has work to do in its destructor.
-class Pinned {
- public:
-  Pinned(const Pinned&) = delete;
-  Pinned(Pinned&&) = delete;
-  Pinned& operator=(const Pinned&) = delete;
-  Pinned& operator=(Pinned&&) = delete;
-
- protected:
-  Pinned() = default;
-  ~Pinned() = default;
-};
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::detail

@@ -5,7 +5,7 @@
 #include <atomic>
 #include <cstdint>
 #include <cstdlib>
-#include <fusegrad/runtime/detail/compute.hpp>
+#include <fusegrad/runtime/detail/hopper.hpp>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -43,7 +43,14 @@ class Context : Pinned {
         checked("load kernels", [&] { return compute::program::create_with_source(source, context); });
     cl_device_id id = device.id();
     // Without warnings, which PoCL would count aloud on the application's standard error.
-    const cl_int status = clBuildProgram(program.get(), 1, &id, "-w", nullptr, nullptr);
+    const auto attempt = [&] { return clBuildProgram(program.get(), 1, &id, "-w", nullptr, nullptr); };
+    cl_int status = attempt();
+    if (status == CL_SUCCESS && is_nvidia && source.find(hopper_only) != std::string::npos) {
+      if (auto second = checked("load kernels", [&] { return uncover_hopper(program, context); })) {
+        program = std::move(*second);
+        status = attempt();
+      }
+    }
     return {std::move(program), status};
   }
 
@@ -52,6 +59,16 @@ class Context : Pinned {
     std::call_once(trial_,
                    [this] { has_tensor_cores_ = generation() >= 8 && build(trial_source).second == CL_SUCCESS; });
     return has_tensor_cores_;
+  }
+
+  /// Whether it is a Hopper chip whose own instructions work. The first call runs a trial.
+  bool is_hopper() {
+    std::call_once(hopper_trial_, [this] {
+      if (generation() != 9) return;
+      const auto [program, status] = build(hopper_trial);
+      is_hopper_ = status == CL_SUCCESS && passes_hopper_trial(program, context);
+    });
+    return is_hopper_;
   }
 
   /// NVIDIA's major compute capability, or 0.
@@ -89,6 +106,8 @@ class Context : Pinned {
 
   std::once_flag trial_;
   bool has_tensor_cores_ = false;
+  std::once_flag hopper_trial_;
+  bool is_hopper_ = false;
 };
 
 inline const std::thread::id main_thread = std::this_thread::get_id();

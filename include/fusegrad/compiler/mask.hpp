@@ -1,0 +1,56 @@
+// Finds where a causal mask settles all of an attention task's terms, so that its lowering can pass over those blocks.
+#pragma once
+
+#include <fusegrad/compiler/tile.hpp>
+#include <fusegrad/ir/arithmetic.hpp>
+#include <fusegrad/ir/build.hpp>
+
+namespace fusegrad::inline FUSEGRAD_ABI::compiler {
+
+/// Whether no sum of the task changes at positions where `condition` holds.
+inline bool is_idle_where(const Task& task, ValueId condition) {
+  std::vector<std::optional<double>> known(task.values.size());
+  for (ValueId id = 0; id < task.values.size(); ++id) {
+    const Instruction& value = task.values[id];
+    std::vector<double> operands;
+    for (const ValueId operand : value.operands) {
+      if (const std::optional<double> number = known[operand]) operands.push_back(*number);
+    }
+    if (value.is<tile::Reduce, tile::Dot>()) {
+      const ir::Reduction kind = value.is<tile::Dot>() ? ir::Reduction::sum : value.as<tile::Reduce>()->kind;
+      const std::optional<double> term = known[value.operands[0]];
+      if (!term || ir::Scalar(*term) != ir::identity_of(kind, value.element)) return false;
+    } else if (!is_real(value.element)) {
+      continue;
+    } else if (const auto* constant = value.as<tile::Constant>()) {
+      known[id] = std::get<double>(constant->value);
+    } else if (value.is<tile::Select>()) {
+      const bool settled = value.operands[0] == condition || known[value.operands[1]] == known[value.operands[2]];
+      if (settled) known[id] = known[value.operands[1]];
+    } else if (value.is<tile::Map>() && operands.size() == value.operands.size()) {
+      if (const auto& function = value.as<tile::Map>()->function->host_real) known[id] = function(operands);
+    }
+  }
+  return true;
+}
+
+inline Band band_of(const Task& task) {
+  const auto offset_along = [&](ValueId id, Axis axis) -> std::optional<std::int64_t> {
+    const auto* position = task.values[id].as<tile::Position>();
+    if (position == nullptr || position->index.terms != task.domain[axis].terms) return std::nullopt;
+    return position->index.offset;
+  };
+  Band band;
+  for (ValueId id = 0; id < task.values.size(); ++id) {
+    const Instruction& value = task.values[id];
+    if (!value.is<tile::Map>() || value.as<tile::Map>()->function != ir::definition_of(ir::Arithmetic::less)) continue;
+    for (const auto& [low, high] : {std::pair(Axis::row, Axis::depth), {Axis::depth, Axis::row}}) {
+      const std::optional<std::int64_t> first = offset_along(value.operands[0], low);
+      const std::optional<std::int64_t> second = offset_along(value.operands[1], high);
+      if (first && second && is_idle_where(task, id)) (low == Axis::row ? band.ahead : band.behind) = *first - *second;
+    }
+  }
+  return band;
+}
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::compiler
