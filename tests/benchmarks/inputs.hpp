@@ -13,7 +13,7 @@ namespace benchmark {
 template <class Distribution>
 auto draw(std::size_t count, Distribution distribution, std::mt19937& random) {
   constexpr std::size_t period = 16'777'259;
-  std::vector<typename Distribution::result_type> values(count);
+  std::vector<std::invoke_result_t<Distribution, std::mt19937&>> values(count);
   std::generate_n(values.begin(), std::min(count, period), [&] { return distribution(random); });
   for (std::size_t at = period; at < count; at += period) {
     std::memcpy(&values[at], values.data(), std::min(count - at, period) * sizeof(values[0]));
@@ -32,6 +32,10 @@ inline std::vector<fg::Binding> random_inputs(const fg::Executable& step, const 
     };
     if (!fg::is_real(port.type.element)) {
       bind(std::uniform_int_distribution<int>(0, static_cast<int>(workload.classes) - 1));
+    } else if (port.type.element == fg::ElementType::bfloat16) {
+      bind([normal = std::normal_distribution<float>()](std::mt19937& bits) mutable {
+        return fg::BFloat16(normal(bits));
+      });
     } else if (port.name == workload.in_unit_cube) {
       bind(std::uniform_real_distribution<float>());
     } else {

@@ -53,7 +53,7 @@ void print_latency(const fg::Executable& step) {
 
 void measure(const fg::Device& device, const Entry& entry, const Request& request) {
   const bool on_gpu = device.target().kind != fg::TargetKind::cpu;
-  const Workload workload = entry.make(on_gpu);
+  const Workload workload = entry.workload(on_gpu, request.precision);
   fg::CompileOptions options{.precision = request.precision};
   if (request.form == "fusegrad-gpu") options.target = fg::TargetKind::gpu;
   if (request.form == "fusegrad-gpu" && !on_gpu && !request.print) return;  // it is not made for speed on a CPU
@@ -85,7 +85,8 @@ void measure(const fg::Device& device, const Entry& entry, const Request& reques
   if (workload.is_interactive) print_latency(*step);
 
   const auto error_against = [&](fg::ElementType real) {
-    const fg::AnyProgram reference(device, reference_of(entry.make(on_gpu).step, real), {.fuse = false});
+    const fg::AnyProgram reference(device, reference_of(entry.workload(on_gpu, request.precision).step, real),
+                                   {.fuse = false});
     return worst_error(device, results, reference.run(bindings));
   };
   // Among millions of ReLUs a few lie within a float's rounding of their kink, and only float can agree on those.

@@ -22,7 +22,12 @@ struct Workload {
 struct Entry {
   std::string name;
   std::function<Workload(bool on_gpu)> make;
-  bool by_name_only = false;  ///< Such as a variation that shows whether the speed holds off the usual sizes.
+  bool by_name_only = false;            ///< Such as a variation that shows whether the speed holds off the usual sizes.
+  std::function<Workload()> in_bf16{};  ///< If its inputs are bf16 too, on a GPU at that precision.
+
+  [[nodiscard]] Workload workload(bool on_gpu, fg::Precision precision) const {
+    return in_bf16 && on_gpu && precision == fg::Precision::bf16 ? in_bf16() : make(on_gpu);
+  }
 };
 
 template <int inputs, int first, int second, int classes>
@@ -124,6 +129,67 @@ Workload xent(std::int64_t batch, double smoothing) {
   return {fg::graph_of(loss, fg::grad(loss, logits)), batch, classes};
 }
 
+template <int inputs, int outputs, int kernel = 3, int groups = 1>
+using Conv = fg::nn::Conv2d<inputs, outputs, kernel, fg::ConvOptions{.padding = kernel / 2, .groups = groups}>;
+
+/// Each of the two convolutions is followed by a ReLU and a pool.
+template <int channels, int side, int last, class First, class Second>
+Workload cnn(std::int64_t batch) {
+  namespace nn = fg::nn;
+  const fg::Input<"x", fg::Shape<fg::dyn, channels, side, side>> x;
+  const fg::Input<"label", fg::Shape<fg::dyn>, int> label;
+  const nn::Sequential<First, nn::ReLU, nn::MaxPool2d<2>, Second, nn::ReLU, nn::MaxPool2d<2>, nn::Flatten,
+                       nn::Linear<last*(side / 4) * (side / 4), 128>, nn::ReLU, nn::Linear<128, 10>>
+      net;
+  Workload workload = with_adam(fg::cross_entropy(net(x), label), net, batch);
+  workload.classes = 10;
+  return workload;
+}
+
+template <int width, int heads>
+struct Block {
+  BOOST_HANA_DEFINE_STRUCT(Block, (fg::nn::LayerNorm<width>, norm1),
+                           (fg::nn::MultiheadAttention<width, heads>, attention), (fg::nn::LayerNorm<width>, norm2),
+                           (fg::nn::Linear<width, 4 * width>, up), (fg::nn::Linear<4 * width, width>, down));
+
+  auto operator()(const fg::Expression auto& x) const {
+    const auto mixed = x + attention(norm1(x), {.causal = true});
+    return mixed + down(fg::gelu(up(norm2(mixed)), fg::GeluForm::tanh));
+  }
+};
+
+template <int length, int width, int heads, int tokens>
+struct Transformer {
+  BOOST_HANA_DEFINE_STRUCT(Transformer, (fg::nn::Embedding<tokens, width>, words),
+                           (fg::nn::Embedding<length, width>, places), (std::array<Block<width, heads>, 6>, blocks),
+                           (fg::nn::LayerNorm<width>, norm),
+                           (fg::nn::Linear<width, tokens, float, fg::nn::LinearOptions{.bias = false}>, head));
+};
+
+template <int length, int width, int heads, int tokens>
+Workload gpt(std::int64_t batch) {
+  const fg::Input<"text", fg::Shape<fg::dyn, length>, int> text;
+  const fg::Input<"next", fg::Shape<fg::dyn, length>, int> next;
+  const Transformer<length, width, heads, tokens> net;
+  fg::Tensor<fg::Shape<fg::dyn, length, width>> x = net.words(text) + net.places.weight;
+  for (const auto& block : net.blocks) x = block(x);
+  Workload workload =
+      with_adam(fg::cross_entropy<fg::LossReduction::mean, -1>(net.head(net.norm(x)), next), net, batch);
+  workload.classes = tokens;
+  return workload;
+}
+
+/// Causal attention in six heads of 64, and its three gradients.
+template <int length>
+Workload attention() {
+  using Heads = fg::Shape<fg::dyn, 6, length, 64>;
+  const fg::Input<"query", Heads> query;
+  const fg::Input<"key", Heads> key;
+  const fg::Input<"value", Heads> value;
+  const auto loss = fg::sum(fg::square(fg::attention(query, key, value, {.causal = true})));
+  return {fg::graph_of(fg::grad(loss, query), fg::grad(loss, key), fg::grad(loss, value)), 2};
+}
+
 /// One row through a small network, without training.
 inline Workload predict() {
   const fg::Input<"x", fg::Shape<fg::dyn, 64>> x;
@@ -132,10 +198,10 @@ inline Workload predict() {
   return {.step = fg::graph_of(net(x)), .is_interactive = true};
 }
 
-template <int rows, int columns, int depth>
+template <class T, int rows, int columns, int depth>
 Workload gemm() {
-  const fg::Input<"a", fg::Shape<rows, depth>> a;
-  const fg::Input<"b", fg::Shape<columns, depth>> b;
+  const fg::Input<"a", fg::Shape<rows, depth>, T> a;
+  const fg::Input<"b", fg::Shape<columns, depth>, T> b;
   return {fg::graph_of(fg::matmul(a, fg::transpose(b)))};
 }
 
@@ -176,8 +242,24 @@ inline std::vector<Entry> workloads() {
       {"xent-50257", [](bool on_gpu) { return xent<50257>(rows(on_gpu, 5001), 0.1); }, true},
       {"xent-1000", [](bool on_gpu) { return xent<1000>(rows(on_gpu, 1 << 18), 0); }, true},
       {"predict", [](bool) { return predict(); }, true},
-      {"gemm", [](bool on_gpu) { return on_gpu ? gemm<4096, 4096, 4096>() : gemm<1024, 1024, 1024>(); }},
-      {"gemm-odd", [](bool on_gpu) { return on_gpu ? gemm<4093, 4099, 4091>() : gemm<1021, 1031, 1019>(); }, true},
+      {"cnn", [](bool) { return cnn<1, 28, 64, Conv<1, 32>, Conv<32, 64>>(128); }},
+      {"cnn-odd", [](bool) { return cnn<3, 30, 56, Conv<3, 24, 5>, Conv<24, 56>>(125); }, true},
+      {"cnn-depthwise",
+       [](bool) { return cnn<1, 28, 64, Conv<1, 32>, fg::nn::Sequential<Conv<32, 32, 3, 32>, Conv<32, 64, 1>>>(128); },
+       true},
+      {"gpt", [](bool on_gpu) { return gpt<256, 384, 6, 256>(rows(on_gpu, 32)); }},
+      {"gpt-odd", [](bool on_gpu) { return gpt<250, 336, 7, 251>(on_gpu ? 33 : 2); }, true},
+      {"gpt-1024", [](bool on_gpu) { return gpt<1024, 384, 3, 256>(on_gpu ? 8 : 1); }, true},
+      {"attention-256", [](bool) { return attention<256>(); }, true},
+      {"attention-4096", [](bool) { return attention<4096>(); }, true},
+      {"gemm", [](bool on_gpu) { return on_gpu ? gemm<float, 4096, 4096, 4096>() : gemm<float, 1024, 1024, 1024>(); },
+       false, gemm<fg::BFloat16, 4096, 4096, 4096>},
+      {"gemm-odd",
+       [](bool on_gpu) { return on_gpu ? gemm<float, 4093, 4099, 4091>() : gemm<float, 1021, 1031, 1019>(); }, true,
+       gemm<fg::BFloat16, 4093, 4099, 4091>},
+      {"gemm-flat",
+       [](bool on_gpu) { return on_gpu ? gemm<float, 32768, 1000, 1000>() : gemm<float, 8192, 250, 250>(); }, true,
+       gemm<fg::BFloat16, 32768, 1000, 1000>},
       {"scatter_add", [](bool) { return scatter_add<1'000'000>(); }, true},
       {"scatter_add-16", [](bool) { return scatter_add<16>(); }, true},
       {"cumsum", [](bool) { return Workload{fg::graph_of(fg::cumsum(long_vector()))}; }, true},
