@@ -7,6 +7,7 @@ namespace fusegrad::inline FUSEGRAD_ABI::detail::untyped {
 
 // Here a stack of matrices is [rows, columns, stack]. The matrices are too small to fill a vector or a warp, so those
 // run along the stack. Each algorithm is unrolled into a step for each column, which acts on whole matrices.
+// A step divides at every element rather than once for a column, since that would be a kernel of its own.
 namespace stacked {
 
 inline constexpr double no_answer = std::numeric_limits<double>::quiet_NaN();
@@ -24,7 +25,10 @@ inline Value transposed(const Value& x) { return ir::transpose(x, {1, 0, 2}); }
 inline Value positions(const Value& x, std::size_t axis) {
   return Lines("", x, static_cast<std::int64_t>(axis)).positions();
 }
-inline Value divisor(const Value& x) { return where(equal(x, 0), no_answer, x); }
+/// As a row.
+inline Value diagonal(const Value& x) {
+  return ir::reduce(ir::Reduction::sum, where(equal(positions(x, 0), positions(x, 1)), x, 0), {0});
+}
 
 inline Value part_of(const Value& x, Triangle kept) {
   if (kept == Triangle::both) return x;
@@ -49,8 +53,8 @@ inline Value eliminate(Value system) {
     const Value chosen = down.reduce(ir::Reduction::min, where(short_of_peak, static_cast<double>(n), maximum(i, at)));
     const Value pivots = ir::gather(system, ir::broadcast(chosen, row(system, k)->shape()), 0);
     const Value swapped = where(equal(i, chosen), row(system, k), system);
-    const Value cleared = swapped - (column(swapped, k) / column(pivots, k) * pivots);
-    system = where(i < at, system, where(equal(i, at), pivots, cleared));
+    const Value leads = where(at < positions(system, 1), column(swapped, k), 0);
+    system = where(i < at, system, where(equal(i, at), pivots, swapped - (leads / column(pivots, k) * pivots)));
   }
   return system;
 }
@@ -58,13 +62,15 @@ inline Value eliminate(Value system) {
 inline Value substitute(const Value& a, Value x, Triangle read) {
   const std::int64_t n = length_of(a, 0);
   const Value i = positions(a, 0);
-  for (std::int64_t step = 0; step < n; ++step) {
+  const Value given = diagonal(a);
+  const Value pivots = where(equal(given, 0), no_answer, given);
+  const Value unit = a / pivots;
+  for (std::int64_t step = 0; step + 1 < n; ++step) {
     const std::int64_t k = read == Triangle::lower ? step : n - 1 - step;
     const auto at = static_cast<double>(k);
-    const Value found = row(x, k) / divisor(row(column(a, k), k));
-    const Value open = read == Triangle::lower ? at < i : i < at;
-    x = where(open, x - (column(a, k) * found), where(equal(i, at), found, x));
+    x = where(read == Triangle::lower ? at < i : i < at, x - (column(unit, k) * row(x, k)), x);
   }
+  x = x / transposed(pivots);
   // A NaN on the way has reached the row that was found last.
   const Value last = row(x, read == Triangle::lower ? n - 1 : 0);
   return where(equal(last, last), x, no_answer);
@@ -74,7 +80,8 @@ inline Value solve(const Value& a, const Value& b, Triangle read) {
   Value x;
   if (read == Triangle::both) {
     const Value system = eliminate(ir::concat({a, b}, 1));
-    x = substitute(system, ir::slice(system, 1, length_of(a, 1), length_of(b, 1)), Triangle::upper);
+    const std::int64_t n = length_of(a, 1);
+    x = substitute(ir::slice(system, 1, 0, n), ir::slice(system, 1, n, length_of(b, 1)), Triangle::upper);
   } else {
     x = substitute(a, b, read);
   }
@@ -88,22 +95,21 @@ inline Value solve(const Value& a, const Value& b, Triangle read) {
 
 /// `a` is symmetric, and so is each change to it that a derivative stands for.
 inline Value cholesky(const Value& a) {
-  const std::int64_t n = length_of(a, 0);
-  const Value j = positions(a, 1);
-  Value work = a;
-  for (std::int64_t k = 0; k < n; ++k) {
-    const auto at = static_cast<double>(k);
-    const Value found = column(work, k) / divisor(sqrt(row(column(work, k), k)));
-    work = where(at < j, work - (found * transposed(found)), where(equal(j, at), found, work));
+  Value work = a;  // becomes the factor, with each column times its own diagonal element
+  for (std::int64_t k = 0; k + 1 < length_of(a, 0); ++k) {
+    const Value leads = where(static_cast<double>(k) < positions(a, 1), column(work, k), 0);
+    work = work - (leads / row(column(work, k), k) * transposed(column(work, k)));
   }
-  const Value last = row(column(work, n - 1), n - 1);
+  const Value pivots = diagonal(work);
+  const Value least = ir::reduce(ir::Reduction::min, where(both(0 < pivots, pivots < infinity), pivots, 0), {1});
+  const Value factor = where(0 < least, part_of(work / sqrt(pivots), Triangle::lower), no_answer);
   const auto rule = [](const ir::Chain& chain) {
     const Value upper = transposed(chain.result);
     const Value lower = part_of(product(upper, part_of(chain.seed, Triangle::lower)), Triangle::lower);
     const Value halved = where(equal(positions(lower, 0), positions(lower, 1)), 0.5 * lower, lower);
     return std::vector{solve(upper, transposed(solve(upper, halved, Triangle::upper)), Triangle::upper)};
   };
-  return ir::custom({"cholesky", rule}, where(equal(last, last), part_of(work, Triangle::lower), no_answer), {a});
+  return ir::custom({"cholesky", rule}, factor, {a});
 }
 
 inline void require_small_squares(std::string_view operation, const Value& a) {
