@@ -6,3 +6,12 @@ add_compile_definitions(BENCHMARK_STUB_FOR_ALL=$<BOOL:${FUSEGRAD_BENCHMARK_STUBS
 fusegrad_add_kernels(benchmark_kernels SOURCES stub_model.cpp)
 add_executable(benchmark_steps steps.cpp)
 target_link_libraries(benchmark_steps PRIVATE benchmark_kernels CLI11::CLI11)
+
+# Statically if it can be, so that the program also runs on a machine without CLBlast.
+find_path(CLBLAST_HEADERS clblast.h)
+find_library(CLBLAST_LIBRARY NAMES libclblast.a clblast)
+if(CLBLAST_HEADERS AND CLBLAST_LIBRARY)
+  add_executable(benchmark_clblast EXCLUDE_FROM_ALL peers/clblast_peer.cpp)
+  target_include_directories(benchmark_clblast SYSTEM PRIVATE ${CLBLAST_HEADERS})
+  target_link_libraries(benchmark_clblast PRIVATE ${CLBLAST_LIBRARY} fusegrad::fusegrad)
+endif()

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # tests/benchmarks/run.sh [--precision fp32|tf32|bf16] [--peers] [WORKLOAD...]
 # Builds the benchmark and writes a JSON line for each measurement to standard output, and a table to standard error.
-# --peers adds PyTorch, JAX and tinygrad, where $PYTHON (python3 by default) has them.
+# --peers adds CLBlast, and PyTorch, JAX and tinygrad where $PYTHON (python3 by default) has them.
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
 # shellcheck source=examples/setup.sh
@@ -20,6 +20,7 @@ while (($# > 0)); do
 done
 
 install_packages "${library_packages[@]}" python3
+if $peers; then install_packages libclblast-dev; fi
 folder=${FUSEGRAD_BUILD_DIR:-$root/build-benchmarks}
 configure "$folder" -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_FLAGS_RELEASE="-O2 -DNDEBUG" -DFUSEGRAD_BUILD_TESTS=ON \
   -DFUSEGRAD_BENCHMARK_STUBS=ON
@@ -51,6 +52,10 @@ for name in $names; do
     peer torch "$here/peers/torch_peer.py" --precision "$precision" "$name"
     peer "jax optax" "$here/peers/jax_peer.py" "$precision" "$name"
     [[ $precision != fp32 ]] || DEV=CL peer tinygrad "$here/peers/tinygrad_peer.py" "$name"
+    if [[ $precision == fp32 && $name == gemm* ]]; then
+      { build "$folder" benchmark_clblast && cold "$folder/tests/benchmarks/benchmark_clblast" "$name"; } ||
+        echo "CLBlast is missing or failed, and is left out" >&2
+    fi
   fi
 done | tee "$scratch/lines"
 "$python" "$here/report.py" <"$scratch/lines" >&2

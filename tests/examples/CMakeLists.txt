@@ -27,6 +27,10 @@ set_tests_properties(examples.tabular PROPERTIES PASS_REGULAR_EXPRESSION
 add_test(NAME examples.tabular_with_a_gap COMMAND tabular ${fruit} --target weight)
 set_tests_properties(examples.tabular_with_a_gap PROPERTIES PASS_REGULAR_EXPRESSION "line 7 has no .weight")
 
+add_test(NAME examples.actor_critic COMMAND actor_critic)
+set_tests_properties(examples.actor_critic PROPERTIES
+  PASS_REGULAR_EXPRESSION "\nmean return: -(1?[0-9]?[0-9]|2[0-4][0-9]|250)\n$")
+
 # learns(EXAMPLE PATTERN ARGUMENT...): a tiny run. Its time goes into building kernels, so PoCL need not optimize them.
 function(learns example pattern)
   add_test(NAME examples.${example} COMMAND ${example} ${ARGN})
