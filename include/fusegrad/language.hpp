@@ -14,6 +14,7 @@
 #include <fusegrad/dsl/operators.hpp>
 #include <fusegrad/dsl/random.hpp>
 #include <fusegrad/dsl/reductions.hpp>
+#include <fusegrad/dsl/scan.hpp>
 #include <fusegrad/dsl/state.hpp>
 #include <fusegrad/dsl/views.hpp>
 #include <fusegrad/nn/activations.hpp>
@@ -33,6 +34,7 @@
 #include <fusegrad/nn/optimizers.hpp>
 #include <fusegrad/nn/parameter_groups.hpp>
 #include <fusegrad/nn/pooling.hpp>
+#include <fusegrad/nn/recurrent.hpp>
 #include <fusegrad/nn/replay_buffer.hpp>
 #include <fusegrad/nn/schedules.hpp>
 #include <fusegrad/nn/sequential.hpp>

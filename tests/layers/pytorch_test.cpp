@@ -123,6 +123,23 @@ struct Crossed : nn::MultiheadAttention<4, 2> {
   }
 };
 
+/// All the results in one line. With two directions the batch is ragged, and starts from states made of `x`.
+template <template <auto, auto, class, nn::RecurrentOptions> class Kind, nn::RecurrentOptions options>
+struct Recurrent : Kind<3, 2, float, options> {
+  auto operator()(const fg::Expression auto& x) const {
+    constexpr bool is_lstm = std::derived_from<Recurrent, nn::LSTM<3, 2, float, options>>;
+    const auto hidden = fg::transpose<1, 0, 2>(fg::slice<2, 0, 2>(x));
+    nn::RecurrentStart<> start{.lengths = fg::State<Shape<3>, int>{2, 4, 1}, .hidden = hidden};
+    if (is_lstm) start.cell = -hidden;
+    const auto result =
+        Kind<3, 2, float, options>::operator()(x, options.bidirectional ? start : nn::RecurrentStart<>());
+    std::vector<ir::Value> parts{result.output.value(), result.hidden.value()};
+    if constexpr (is_lstm) parts.push_back(result.cell.value());
+    for (ir::Value& part : parts) part = ir::reshape(part, {part->count()});
+    return Any(ir::concat(parts, 0));
+  }
+};
+
 }  // namespace
 
 TEST_CASE("layers agree with PyTorch's") {
@@ -165,5 +182,15 @@ TEST_CASE("layers agree with PyTorch's") {
 
   using Tail = nn::Sequential<nn::Linear<3, 2, float, nn::LinearOptions{.bias = false}>, nn::GELU>;
   all.add<2, 2, 3>("sequential", nn::Sequential<nn::Flatten, nn::Linear<6, 3>, nn::Tanh, Tail>());
+  all.compare();
+}
+
+TEST_CASE("recurrent layers agree with PyTorch's") {
+  using Options = nn::RecurrentOptions;
+  Comparison all;
+  all.add<3, 4, 3>("lstm", Recurrent<nn::LSTM, Options{}>());
+  all.add<3, 4, 3>("gru", Recurrent<nn::GRU, Options{}>());
+  all.add<3, 4, 3>("lstm_ragged", Recurrent<nn::LSTM, Options{.layers = 2, .bidirectional = true, .bias = false}>());
+  all.add<3, 4, 3>("gru_ragged", Recurrent<nn::GRU, Options{.layers = 2, .bidirectional = true}>());
   all.compare();
 }

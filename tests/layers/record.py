@@ -79,6 +79,27 @@ class HashGrid(nn.Module):
         return torch.cat(levels, 1)
 
 
+class Recurrent(nn.RNNBase):
+    """All the results in one line. A ragged batch has the lengths 2, 4 and 1, and starts from states made of `x`."""
+
+    ragged = False
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.ragged:
+            hidden = x[:, :, :2].transpose(0, 1)
+            packed = nn.utils.rnn.pack_padded_sequence(x, [2, 4, 1], batch_first=True, enforce_sorted=False)
+            output, last = super().forward(packed, (hidden, -hidden) if self.mode == "LSTM" else hidden)
+            output = nn.utils.rnn.pad_packed_sequence(output, batch_first=True)[0]
+        else:
+            output, last = super().forward(x)
+        return torch.cat([part.flatten() for part in (output, *(last if self.mode == "LSTM" else [last]))])
+
+
+def recurrent(kind: type[nn.RNNBase], ragged: bool, bias: bool = True) -> nn.Module:
+    layer = type(kind.__name__, (Recurrent, kind), {"ragged": ragged})
+    return layer(3, 2, num_layers=2 if ragged else 1, bias=bias, batch_first=True, bidirectional=ragged)
+
+
 def frequencies(x: Tensor) -> Tensor:
     angles = x[..., None] * 2 ** torch.arange(3) * math.pi
     return torch.stack([angles.sin(), angles.cos()], -1).flatten(1)
@@ -108,6 +129,10 @@ CASES: dict[str, tuple[nn.Module, tuple[int, ...]]] = {
     "embedding": (Lookup(4, 3), (2, 3)),
     "causal_attention": (Attention(causal=True), (2, 3, 4)),
     "masked_attention": (Attention(causal=False), (2, 5, 4)),
+    "lstm": (recurrent(nn.LSTM, ragged=False), (3, 4, 3)),
+    "gru": (recurrent(nn.GRU, ragged=False), (3, 4, 3)),
+    "lstm_ragged": (recurrent(nn.LSTM, ragged=True, bias=False), (3, 4, 3)),
+    "gru_ragged": (recurrent(nn.GRU, ragged=True), (3, 4, 3)),
     "frequency_encoding": (Call(frequencies), (3, 2)),
     "hash_grid": (HashGrid(smooth=False), (4, 3)),
     "hash_grid_smooth": (HashGrid(smooth=True), (4, 2)),

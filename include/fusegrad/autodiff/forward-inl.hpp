@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <fusegrad/autodiff/forward.hpp>
+#include <fusegrad/autodiff/loops.hpp>
 #include <fusegrad/autodiff/tangents.hpp>
 #include <unordered_map>
 #include <unordered_set>
@@ -9,10 +10,11 @@
 namespace fusegrad::inline FUSEGRAD_ABI::autodiff {
 namespace rules {
 
-/// The nodes from which a derivative can flow to `output`, each after its operands.
-inline std::vector<Value> sources_of(const Value& output) {
-  std::vector<Value> order = ir::topological_order(std::span(&output, 1));
-  std::unordered_set<const ir::Node*> sources{output.get()};
+/// The nodes from which a derivative can flow to the `outputs`, each after its operands.
+inline std::vector<Value> sources_of(std::span<const Value> outputs) {
+  std::vector<Value> order = ir::topological_order(outputs);
+  std::unordered_set<const ir::Node*> sources;
+  for (const Value& output : outputs) sources.insert(output.get());
   for (std::size_t position = order.size(); position-- > 0;) {
     const ir::Node& node = *order[position];
     for (std::size_t i = 0; i < node.operands.size() && sources.contains(&node); ++i) {
@@ -27,6 +29,10 @@ inline std::vector<Value> sources_of(const Value& output) {
 
 FUSEGRAD_FUNC ir::Value push_forward(std::span<const Seed> seeds, const ir::Value& output) {
   rules::require_real(output);
+  return push_forward(seeds, std::span(&output, 1)).front();
+}
+
+FUSEGRAD_FUNC std::vector<ir::Value> push_forward(std::span<const Seed> seeds, std::span<const ir::Value> outputs) {
   std::unordered_map<const ir::Node*, ir::Value> tangents;
   const auto add = [&](const ir::Value& node, const ir::Value& tangent) {
     ir::Value& total = tangents[node.get()];
@@ -38,7 +44,15 @@ FUSEGRAD_FUNC ir::Value push_forward(std::span<const Seed> seeds, const ir::Valu
     add(variable, tangent);
   }
 
-  for (const ir::Value& value : rules::sources_of(output)) {
+  const auto tangent_of = [&](const ir::Value& node) { return tangents[node.get()]; };
+  std::unordered_map<const ir::Node*, rules::Bundle> loops;
+  for (const ir::Value& value : rules::sources_of(outputs)) {
+    if (const auto* result = value->as<ir::op::Result>()) {
+      const ir::Value& loop = value->operands[0];
+      const auto [known, fresh] = loops.try_emplace(loop.get());
+      if (fresh) known->second = rules::at_node(loop, [&] { return rules::loop_tangents(loop, tangent_of); });
+      if (const ir::Value& tangent = known->second[result->index]) add(value, tangent);
+    }
     std::vector<ir::Value> incoming(value->operands.size());
     for (std::size_t i = 0; i < incoming.size(); ++i) {
       if (rules::flows(*value, i)) incoming[i] = tangents[value->operands[i].get()];
@@ -46,7 +60,9 @@ FUSEGRAD_FUNC ir::Value push_forward(std::span<const Seed> seeds, const ir::Valu
     if (std::ranges::all_of(incoming, [](const ir::Value& tangent) { return !tangent; })) continue;
     if (const ir::Value tangent = rules::apply(rules::Tangent(value, std::move(incoming)), value)) add(value, tangent);
   }
-  return tangents[output.get()];
+  std::vector<ir::Value> found(outputs.size());
+  std::ranges::transform(outputs, found.begin(), tangent_of);
+  return found;
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::autodiff

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <fusegrad/autodiff/adjoints.hpp>
+#include <fusegrad/autodiff/loops.hpp>
 #include <fusegrad/autodiff/reverse.hpp>
 #include <unordered_map>
 #include <unordered_set>
@@ -60,9 +61,12 @@ FUSEGRAD_FUNC std::vector<ir::Value> pull_back(std::span<const Seed> seeds, std:
     if (leads) varying.insert(on_the_way.emplace_back(value).get());
   }
 
+  rules::LoopSeeds loops([&](const ir::Value& x) { return varying.contains(x.get()); });
   for (std::size_t position = on_the_way.size(); position-- > 0;) {
     const ir::Value& value = on_the_way[position];
+    for (const auto& [node, gradient] : loops.release(value)) add(node, gradient);
     if (!adjoints.contains(value.get())) continue;
+    loops.collect(*value, adjoints.at(value.get()));
     const auto wants = [&](std::size_t i) { return leads_to_variable(value, i); };
     const auto receive = [&](std::size_t i, const ir::Value& gradient) { add(value->operands[i], gradient); };
     rules::apply(rules::Adjoint(value, adjoints.at(value.get()), wants, receive), value);

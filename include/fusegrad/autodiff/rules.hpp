@@ -1,6 +1,7 @@
 // What the two modes have in common. Only library bodies include this file.
 #pragma once
 
+#include <concepts>
 #include <fusegrad/core/error.hpp>
 #include <fusegrad/core/format.hpp>
 #include <fusegrad/ir/arithmetic.hpp>
@@ -14,6 +15,9 @@ namespace fusegrad::inline FUSEGRAD_ABI::autodiff::rules {
 
 using ir::Value;
 namespace op = ir::op;
+
+template <class Op, class... Ops>
+concept OneOf = (std::same_as<Op, Ops> || ...);
 
 /// Whether a derivative can flow between a node and this operand of it.
 inline bool flows(const ir::Node& node, std::size_t operand) {
@@ -35,10 +39,15 @@ inline void require_fit(std::string_view what, const Value& derivative, const Va
               fmt::format("a {} of {} does not fit {}", what, to_string(derivative->type), to_string(x->type)));
 }
 
-/// Visits the operation of `node` with `rule`, and names the node in any error.
-decltype(auto) apply(const auto& rule, const Value& node) {
+/// Names the node in any error of `work`.
+decltype(auto) at_node(const Value& node, const std::invocable auto& work) {
   return detail::within([&] { return fmt::format("the derivative of {} failed", ir::to_string(node->operation)); },
-                        [&] { return std::visit(rule, node->operation); });
+                        work);
+}
+
+/// Visits the operation of `node` with `rule`.
+decltype(auto) apply(const auto& rule, const Value& node) {
+  return at_node(node, [&] { return std::visit(rule, node->operation); });
 }
 
 inline Value number_like(const Value& x, double value) { return ir::constant(value, {{}, x->element()}); }

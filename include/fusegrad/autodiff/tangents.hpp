@@ -9,9 +9,6 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::autodiff::rules {
 
-template <class Op, class... Ops>
-concept OneOf = (std::same_as<Op, Ops> || ...);
-
 /// Visits a node's operation, and gives the node's Jacobian times the tangents of its operands, of which at least one
 /// has a value. No value stands for zero.
 class Tangent {
@@ -22,6 +19,9 @@ class Tangent {
       const OneOf<op::Input, op::State, op::Constant, op::Iota, op::SizeOf, op::Check, op::Bitcast> auto&) const {
     return {};
   }
+
+  /// A loop gives the tangents of all its results at once: see loops.hpp.
+  Value operator()(const OneOf<op::Loop, op::Unwind, op::Result> auto&) const { return {}; }
 
   /// What is linear in its real operands is its own derivative. Conditions and positions stay as they are.
   Value operator()(const OneOf<op::Select, op::Cast, op::Reshape, op::Transpose, op::Broadcast, op::Slice, op::Flip,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <fusegrad/autodiff/loops.hpp>
 #include <fusegrad/autodiff/rules.hpp>
 #include <fusegrad/core/visit.hpp>
 #include <unordered_map>
@@ -23,7 +24,13 @@ class Vectorizer {
   Value operator()(const Value& root) {
     for (const Value& value : ir::topological_order(std::span(&root, 1))) {
       const bool varies = std::ranges::any_of(value->operands, [&](const Value& x) { return is_stacked(x); });
-      if (varies && !is_stacked(value)) replace(value, lift(value));
+      if (!varies || is_stacked(value)) continue;
+      if (value->body() != nullptr) {
+        loops_[value.get()] = value->is<op::Loop>() ? lift_results(*value) : lift_unwind(*value);
+        replace(value, value);
+      } else {
+        replace(value, lift(value));
+      }
     }
     return stack_of(root);
   }
@@ -45,11 +52,70 @@ class Vectorizer {
 
   [[nodiscard]] Value lift(const Value& x) const {
     std::vector<Value> operands = x->operands;
+    if (const auto* result = x->as<op::Result>()) return loops_.at(operands[0].get())[result->index];
     if (x->is<op::Track>()) return stack_of(operands[0]);  // state has no lanes
     // A right factor that the lanes share stays one matrix, and the product one tall product.
     if (x->is<op::Matmul>() && !is_stacked(operands[1])) return ir::matmul(stack_of(operands[0]), operands[1]);
     for (Value& operand : operands) operand = stack_of(operand);
     return ir::make(lift(x->operation), std::move(operands), {with_lanes(x->shape()), x->element()});
+  }
+
+  /// In a sequence, the steps stay in front of the lanes.
+  static Value swap_leading(const Value& x) {
+    std::vector<std::size_t> order(x->rank());
+    std::iota(order.begin(), order.end(), std::size_t{0});
+    std::swap(order[0], order[1]);
+    return ir::transpose(x, std::move(order));
+  }
+
+  /// One loop for all lanes. All its states have them, and so do the `forced` arguments.
+  [[nodiscard]] Value lift_loop(const ir::Node& loop, const std::vector<bool>& forced) const {
+    if (is_stacked(loop.operands[0])) throw Error(ErrorCode::not_differentiable, "scan: the count varies with a seed");
+    ir::LoopParts parts = ir::parts_of(loop);
+    Vectorizer inside(lanes_);
+    std::size_t position = 0;
+    for (std::vector<ir::Passed>* kind : {&parts.states, &parts.sequences, &parts.invariants}) {
+      for (auto& [outside, argument] : *kind) {
+        if (!forced[position++] && kind != &parts.states && !is_stacked(outside)) continue;
+        outside = kind == &parts.sequences ? swap_leading(stack_of(outside)) : stack_of(outside);
+        const Value lanes = ir::argument({with_lanes(argument->shape()), argument->element()});
+        inside.replace(std::exchange(argument, lanes), lanes);
+      }
+    }
+    for (Value& next : parts.nexts) next = inside(next);
+    for (Value& output : parts.outputs) output = inside(output);
+    return ir::loop(*loop.as<op::Loop>(), loop.operands[0], parts);
+  }
+
+  [[nodiscard]] Bundle lift_results(const ir::Node& loop) const {
+    const ir::Body& body = *loop.body();
+    const Value lifted = lift_loop(loop, std::vector<bool>(body.arguments.size()));
+    Bundle results(body.results.size());
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      results[i] = i < body.states ? ir::result(lifted, i) : swap_leading(ir::result(lifted, i));
+    }
+    return results;
+  }
+
+  /// Each lane gets a copy of every operand that it has a gradient in.
+  [[nodiscard]] Bundle lift_unwind(const ir::Node& node) const {
+    const op::Unwind& how = *node.as<op::Unwind>();
+    const ir::Node& loop = ir::forward_of(node);
+    std::vector<bool> wanted(loop.body()->arguments.size());
+    for (const std::size_t argument : how.gradients) wanted[argument] = true;
+    Bundle seeds(loop.body()->results.size());
+    for (const auto& [result, seed] : seeds_of(node)) {
+      seeds[result] = result < loop.body()->states ? stack_of(seed) : swap_leading(stack_of(seed));
+    }
+    const Value lifted = lift_loop(loop, wanted);
+    const Bundle gradients = unwind(lifted, seeds, wanted);
+    Bundle results;
+    for (const std::size_t argument : how.gradients) {
+      const Value all =
+          gradients[argument] ? gradients[argument] : ir::constant_like(lifted->operands[argument + 1], 0);
+      results.push_back(results.size() < how.body->states ? all : swap_leading(all));
+    }
+    return results;
   }
 
   /// The same operation, one axis further in.
@@ -89,6 +155,7 @@ class Vectorizer {
 
   Size lanes_;
   std::unordered_map<const ir::Node*, Stack> stacks_;
+  std::unordered_map<const ir::Node*, Bundle> loops_;  // the lanes of their results
 };
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::autodiff::rules

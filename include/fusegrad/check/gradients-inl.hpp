@@ -19,7 +19,7 @@ class Probe {
  public:
   Probe(ir::Graph graph, HostInputs inputs) : graph_(std::move(graph)), inputs_(std::move(inputs)) {
     at_rest_ = loss([&](const Visit& visit, const Elements& result) {
-      if (visit.node->is<ir::op::Custom>() && visit.operands.size() == 1) stopped_.emplace(visit.node, result);
+      if (visit.node->is<ir::op::Custom>() && visit.operands.size() == 1) stopped_[visit.node].push_back(result);
     });
   }
 
@@ -38,8 +38,11 @@ class Probe {
 
  private:
   [[nodiscard]] double moved(const ir::Value& variable, std::size_t index, double step) const {
+    std::unordered_map<const ir::Node*, std::size_t> visits;
     return loss([&](const Visit& visit, Elements& result) {
-      if (const auto held = stopped_.find(visit.node); held != stopped_.end()) result = held->second;
+      const auto held = stopped_.find(visit.node);
+      if (held != stopped_.end() && visits[visit.node] < held->second.size())
+        result = held->second[visits[visit.node]++];
       if (visit.node == variable.get()) std::get<Reals>(result)[index] += step;
     });
   }
@@ -49,7 +52,7 @@ class Probe {
 
   ir::Graph graph_;
   HostInputs inputs_;
-  std::unordered_map<const ir::Node*, Elements> stopped_;
+  std::unordered_map<const ir::Node*, std::vector<Elements>> stopped_;  // at each visit, as a loop has many
   double at_rest_ = 0;
 };
 

@@ -2,10 +2,9 @@
 
 #include <algorithm>
 #include <fusegrad/check/interpret.hpp>
-#include <fusegrad/check/primitives.hpp>
+#include <fusegrad/check/walk.hpp>
 #include <fusegrad/core/error.hpp>
 #include <fusegrad/core/format.hpp>
-#include <unordered_map>
 
 namespace fusegrad::inline FUSEGRAD_ABI::check {
 namespace host {
@@ -44,35 +43,22 @@ FUSEGRAD_FUNC std::int64_t batch_of(const ir::Graph& graph, const HostInputs& in
 
 FUSEGRAD_FUNC Evaluation interpret(const ir::Graph& graph, const HostInputs& inputs, const Amend& amend) {
   ir::validate(graph);
-  const std::vector<ir::Value> order = ir::topological_order(graph);
+  std::vector<ir::Value> order = ir::topological_order(graph);
   const std::int64_t batch = batch_of(graph, inputs);
-
-  // A node's elements are freed after their last reader. The step's results have one that never comes.
-  struct Slot {
-    Elements elements;
-    std::size_t readers = 0;
-  };
-  std::unordered_map<const ir::Node*, Slot> slots;
+  host::Known known;
   for (const ir::Value& value : order) {
-    for (const ir::Value& operand : value->operands) ++slots[operand.get()].readers;
-  }
-  for (const ir::Value& output : graph.outputs) ++slots[output.get()].readers;
-  for (const ir::Update& update : graph.updates) ++slots[update.next.get()].readers;
-
-  for (const ir::Value& value : order) {
-    std::vector<const Elements*> operands;
-    for (const ir::Value& operand : value->operands) operands.push_back(&slots[operand.get()].elements);
     const auto* input = value->as<ir::op::Input>();
-    slots[value.get()].elements =
-        input != nullptr ? convert(inputs.at(input->name), value->element()) : host::evaluate(*value, operands, batch);
-    if (amend) amend({value.get(), operands, batch}, slots[value.get()].elements);
-    for (const ir::Value& operand : value->operands) {
-      if (--slots[operand.get()].readers == 0) slots.erase(operand.get());
-    }
+    if (input == nullptr) continue;
+    Elements elements = convert(inputs.at(input->name), value->element());
+    if (amend) amend({value.get(), {}, batch}, elements);
+    known[value.get()] = host::share(std::move(elements));
   }
+  std::vector<ir::Value> results = graph.outputs;
+  for (const ir::Update& update : graph.updates) results.push_back(update.next);
+  known = host::Walk(std::move(order), results, batch, amend)(std::move(known));
 
   const auto result = [&](const ir::Value& value) {
-    return HostTensor{{at_batch(value->shape(), batch), value->element()}, slots.at(value.get()).elements};
+    return HostTensor{{at_batch(value->shape(), batch), value->element()}, *known.at(value.get())};
   };
   Evaluation step;
   for (const ir::Value& output : graph.outputs) step.outputs.push_back(result(output));

@@ -51,6 +51,9 @@ class Evaluator {
       : node_(&node), operands_(operands), batch_(batch) {}
 
   Vector operator()(const ir::op::Input&) const { detail::internal_error("an input is bound, not computed"); }
+  Vector operator()(const ir::op::Loop&) const { detail::internal_error("a loop has no elements"); }
+  Vector operator()(const ir::op::Unwind&) const { detail::internal_error("a loop has no elements"); }
+  Vector operator()(const ir::op::Result&) const { detail::internal_error("a result is taken from its loop"); }
   Vector operator()(const ir::op::State& state) const {
     return std::get<Vector>(decode(detail::read(*state.cell), node_->element()));
   }

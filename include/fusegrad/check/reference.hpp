@@ -22,11 +22,7 @@ class Reference {
  public:
   Reference(ir::Graph graph, HostInputs inputs, Precision precision, std::vector<std::string> names)
       : graph_(std::move(graph)), inputs_(std::move(inputs)), names_(std::move(names)), results_(evaluate({})) {
-    for (const ir::Value& value : ir::topological_order(graph_)) {
-      double rounding = own_rounding(*value, precision);
-      for (const ir::Value& operand : value->operands) rounding = std::max(rounding, rounding_[operand.get()]);
-      rounding_[value.get()] = rounding;
-    }
+    trace_rounding(ir::topological_order(graph_), precision);
   }
 
   [[nodiscard]] const std::vector<HostTensor>& results() const { return results_; }
@@ -45,6 +41,23 @@ class Reference {
   }
 
  private:
+  /// Returns the most that any of the nodes has.
+  double trace_rounding(std::span<const ir::Value> order, Precision precision) {
+    double most = 0;
+    for (const ir::Value& value : order) {
+      double rounding = std::max(own_rounding(*value, precision), rounding_[value.get()]);
+      for (const ir::Value& operand : value->operands) rounding = std::max(rounding, rounding_[operand.get()]);
+      if (const ir::Body* body = value->body()) {  // twice, since a step inherits the rounding of the one before
+        const std::vector<ir::Value> step = ir::topological_order(body->results);
+        rounding = std::max(rounding, trace_rounding(step, precision));
+        for (const ir::Value& argument : body->arguments) rounding_[argument.get()] = rounding;
+        trace_rounding(step, precision);
+      }
+      most = std::max(most, rounding_[value.get()] = rounding);
+    }
+    return most;
+  }
+
   /// The tolerance that a node's own arithmetic calls for: none if it only moves or picks elements.
   static double own_rounding(const ir::Node& node, Precision precision) {
     namespace op = ir::op;
@@ -63,7 +76,7 @@ class Reference {
 
   /// Whether the node makes something piecewise constant of reals.
   static bool decides(const ir::Node& node) {
-    if (node.operands.empty() || !is_real(node.operands[0]->element())) return false;
+    if (node.operands.empty() || node.is<ir::op::Result>() || !is_real(node.operands[0]->element())) return false;
     const auto* map = node.as<ir::op::Map>();
     return map != nullptr ? map->function->derivative == nullptr : !is_real(node.element());
   }

@@ -5,6 +5,7 @@
 #include <fusegrad/core/hash.hpp>
 #include <fusegrad/dsl/integers.hpp>
 #include <fusegrad/dsl/random.hpp>
+#include <fusegrad/dsl/scan.hpp>
 #include <fusegrad/dsl/untyped.hpp>
 #include <memory>
 #include <numbers>
@@ -49,7 +50,8 @@ FUSEGRAD_FUNC Words threefry(const Words& key, const Words& counter) {
   return {a, b};
 }
 
-/// 64 bits for each element, from the key's next stream. A counter is the stream above 40 bits of index.
+/// 64 bits for each element, from the key's next stream. A counter is the stream above 40 bits of index. In a loop,
+/// each step has a key of its own.
 inline Words random_words(const Value& key, const Dims& shape) {
   const auto split = [](const Value& wide) {
     return Words{ir::cast(wide, ElementType::uint32),
@@ -57,7 +59,9 @@ inline Words random_words(const Value& key, const Dims& shape) {
   };
   const Value index = ir::reshape(ir::iota(element_count(shape), ElementType::int64), shape);
   const Value stream = scalar(cell_of(key).streams++, ElementType::int64);
-  return threefry(split(key), split(index + (stream * 0x1p40)));
+  Words own = split(key);
+  for (const Value& step : open_steps()) own = threefry(own, {step, ir::constant(infinity, step->type)});
+  return threefry(own, split(index + (stream * 0x1p40)));
 }
 
 /// Even steps in [0, 1), as fine as the type holds exactly.

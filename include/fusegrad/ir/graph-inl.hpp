@@ -124,6 +124,9 @@ FUSEGRAD_FUNC std::string to_string(const Operation& operation) {
           [](const op::Check& check) { return fmt::format("check<{} below {}>", check.what, to_string(check.limit)); },
           [](const op::Custom& custom) { return fmt::format("custom<{}>", custom.name); },
           [](const op::Track& track) { return fmt::format("track<{}>", to_string(track.state->operation)); },
+          [](const op::Loop& loop) { return Text(loop.checkpoint ? "scan<checkpoints>" : "scan"); },
+          [](const op::Unwind&) { return Text("unwind"); },
+          [](const op::Result& result) { return fmt::format("result<{}>", result.index); },
       },
       operation);
 }
@@ -135,21 +138,59 @@ FUSEGRAD_FUNC std::string to_string(Scalar value) {
 FUSEGRAD_FUNC std::string key_of(const Operation& operation) {
   if (const auto* state = std::get_if<op::State>(&operation)) return fmt::format("{}", fmt::ptr(state->cell.get()));
   if (const auto* map = std::get_if<op::Map>(&operation)) return fmt::format("{}", fmt::ptr(map->function.get()));
+  if (const auto* loop = std::get_if<op::Loop>(&operation)) return fmt::format("{}", fmt::ptr(loop->body.get()));
+  if (const auto* back = std::get_if<op::Unwind>(&operation)) return fmt::format("{}", fmt::ptr(back->body.get()));
   const auto* constant = std::get_if<op::Constant>(&operation);
   if (constant == nullptr) return to_string(operation);
   return std::to_string(std::visit([](auto number) { return std::bit_cast<std::uint64_t>(number); }, constant->value));
 }
 
-FUSEGRAD_FUNC std::string to_string(const Graph& graph) {
-  std::string text;
-  std::unordered_map<const Node*, std::size_t> numbers;
-  const auto name = [&](const Value& value) { return fmt::format("%{}", numbers.at(value.get())); };
-  for (const Value& value : topological_order(graph)) {
-    numbers.emplace(value.get(), numbers.size());
-    text += fmt::format("{} = {}", name(value), to_string(value->operation));
-    for (const Value& operand : value->operands) text += " " + name(operand);
-    text += fmt::format(" : {}\n", to_string(value->type));
+namespace rules {
+
+/// Numbers nodes as it lists them. Those of the n-th loop's body have names of their own, as in "%n.0".
+class Listing {
+ public:
+  [[nodiscard]] const std::string& name(const Value& value) const { return names_.at(value.get()); }
+
+  std::string lines(std::span<const Value> order, const std::string& prefix = "%", const std::string& indent = "") {
+    std::string text;
+    for (std::size_t number = 0; const Value& value : order) {
+      if (value->is<op::Input>() && !indent.empty()) continue;
+      const std::string own = names_[value.get()] = fmt::format("{}{}", prefix, number++);
+      text += fmt::format("{}{} = {}", indent, own, to_string(value->operation));
+      for (const Value& operand : value->operands) text += " " + name(operand);
+      text += value->body() != nullptr ? body_of(value, indent + "  ") : fmt::format(" : {}\n", to_string(value->type));
+    }
+    return text;
   }
+
+ private:
+  void name_arguments(const Value& loop) {
+    const Body& body = *loop->body();
+    for (std::size_t i = 0; i < body.arguments.size(); ++i) {
+      const std::string_view kind = i < body.states ? "state" : i < body.states + body.sequences ? "slice" : "fixed";
+      names_[body.arguments[i].get()] = fmt::format("{}.{}{}", name(loop), kind, i);
+    }
+  }
+
+  std::string body_of(const Value& loop, const std::string& indent) {
+    if (loop->is<op::Unwind>()) name_arguments(loop->operands[0]);
+    name_arguments(loop);
+    std::string text = "\n" + lines(topological_order(loop->body()->results), name(loop) + ".", indent);
+    text += indent + "yield";
+    for (const Value& result : loop->body()->results) text += " " + name(result);
+    return text + "\n";
+  }
+
+  std::unordered_map<const Node*, std::string> names_;
+};
+
+}  // namespace rules
+
+FUSEGRAD_FUNC std::string to_string(const Graph& graph) {
+  rules::Listing listing;
+  const auto name = [&](const Value& value) { return listing.name(value); };
+  std::string text = listing.lines(topological_order(graph));
   for (const Value& output : graph.outputs) text += fmt::format("return {}\n", name(output));
   for (const Update& update : graph.updates) {
     text += fmt::format("update {} with {}\n", name(update.state), name(update.next));

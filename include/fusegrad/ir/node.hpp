@@ -88,6 +88,15 @@ enum class Grain : std::uint8_t {
 /// A sum in parts is shared out in stretches of a multiple of this length, as short as will cover it.
 inline constexpr std::int64_t share_unit = 32;
 
+/// One step of a loop: a graph whose only inputs are its arguments. Argument i stands for operand i + 1 of the loop.
+struct Body {
+  /// The states, which start as their operands; slices along the first axis of sequences; then invariants.
+  std::vector<Value> arguments{};
+  std::vector<Value> results{};  ///< The next states, then the outputs of the step.
+  std::size_t states = 0;
+  std::size_t sequences = 0;
+};
+
 /// The primitives. ir/build.hpp has their shape rules.
 namespace op {
 
@@ -192,12 +201,30 @@ struct Track {
   std::function<Value(const Value& old, const Value& seen)> fold;
 };
 
+/// Runs its body as often as its first operand says, or not at all if that lies outside [0, length].
+struct Loop {
+  std::shared_ptr<const Body> body{};
+  Size length{};           ///< Of its sequences and outputs.
+  bool checkpoint = true;  ///< Whether an Unwind computes most states again.
+};
+/// Reverse mode for the Loop that is its first operand. It takes the same steps, last to first, and its body also sees
+/// the arguments that the other had at each. Its states are adjoints of states, then sums of gradients in invariants.
+struct Unwind {
+  std::shared_ptr<const Body> body{};
+  std::vector<std::size_t> gradients{};  ///< For each result, the Loop's argument in which it is the gradient.
+  std::vector<std::size_t> seeded{};     ///< For each sequence, the Loop's result for which it is the seed.
+};
+/// The last value of a state of a Loop or an Unwind, or one output of all its steps, with zeros for those not taken.
+struct Result {
+  std::size_t index;
+};
+
 }  // namespace op
 
-using Operation =
-    std::variant<op::Input, op::State, op::Constant, op::Iota, op::SizeOf, op::Map, op::Select, op::Cast, op::Bitcast,
-                 op::Reshape, op::Transpose, op::Broadcast, op::Slice, op::Flip, op::Window, op::Concat, op::Reduce,
-                 op::Matmul, op::Cumsum, op::Gather, op::Scatter, op::Check, op::Custom, op::Track>;
+using Operation = std::variant<op::Input, op::State, op::Constant, op::Iota, op::SizeOf, op::Map, op::Select, op::Cast,
+                               op::Bitcast, op::Reshape, op::Transpose, op::Broadcast, op::Slice, op::Flip, op::Window,
+                               op::Concat, op::Reduce, op::Matmul, op::Cumsum, op::Gather, op::Scatter, op::Check,
+                               op::Custom, op::Track, op::Loop, op::Unwind, op::Result>;
 
 struct Node {
   FUSEGRAD_FUNC Node(Operation what, std::vector<Value> from, TensorType result);
@@ -221,6 +248,11 @@ struct Node {
   [[nodiscard]] std::size_t rank() const { return type.shape.size(); }
   [[nodiscard]] ElementType element() const { return type.element; }
   [[nodiscard]] Size count() const { return element_count(type.shape); }
+  /// Null unless this is a Loop or an Unwind. Those have a real scalar's type, and no value.
+  [[nodiscard]] const Body* body() const {
+    if (const auto* loop = as<op::Loop>()) return loop->body.get();
+    return is<op::Unwind>() ? as<op::Unwind>()->body.get() : nullptr;
+  }
 
   Operation operation;
   mutable std::vector<Value> operands;  // mutable for the destructor alone

@@ -100,7 +100,9 @@ class Scope {
       } else if (const auto* op = effect.as<tile::Store>()) {
         const bool gated = effect.updates_state() && !kernel_->module->graph.kept.empty();
         const std::string allowed = both(condition, gated ? "healthy" : "");
-        kernel_->floor != nullptr ? store_lanes(*op, value, allowed) : statement(allowed, store(*op, value));
+        const bool has_gaps = run_.width > 1 && stride_of(op->index, run_) != compiler::Stride::contiguous;
+        kernel_->floor != nullptr || has_gaps ? store_lanes(*op, value, allowed)
+                                              : statement(allowed, store(*op, value));
       }
     }
   }

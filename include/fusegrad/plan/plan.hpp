@@ -7,6 +7,7 @@
 #include <fusegrad/core/size.hpp>
 #include <fusegrad/plan/target.hpp>
 #include <limits>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -14,7 +15,7 @@
 namespace fusegrad::inline FUSEGRAD_ABI::plan {
 
 /// Changes whenever a stub written for the previous value would be misread.
-inline constexpr int format_version = 1;
+inline constexpr int format_version = 2;
 
 struct Port {
   std::string name;
@@ -22,6 +23,7 @@ struct Port {
 };
 
 /// A buffer that only the plan sees. Tensors whose lives do not overlap take turns in it, so it must hold the largest.
+/// Without tenants it is a name that a loop gives to one buffer after another.
 struct Scratch {
   std::vector<Size> tenant_bytes;
 };
@@ -36,10 +38,12 @@ struct RangeCheck {
 inline constexpr std::size_t status_words = 4;
 
 struct Argument {
-  enum class Role : std::uint8_t { input, output, state, scratch, status, batch };
+  enum class Role : std::uint8_t { input, output, state, scratch, status, batch, count, stride };
 
   Role role = Role::input;
-  std::size_t index = 0;  ///< Into the plan's list for the role. `status` and `batch` (a cl_long) have none.
+  /// Into the plan's list for the role. `status` and `batch` have none, and `count` and `stride` that of a loop. The
+  /// last three are cl_longs.
+  std::size_t index = 0;
 
   friend auto operator<=>(const Argument&, const Argument&) = default;
 };
@@ -70,6 +74,45 @@ inline std::int64_t tile_count(const Grid& grid, std::int64_t batch) {
 /// Stages run in order. Work on the host between launches is one more alternative.
 using Stage = std::variant<Launch>;
 
+/// A state of a loop. `before` and `after` are scratch without tenants.
+struct Carry {
+  Size bytes;
+  Argument first;
+  Argument last;
+  std::size_t before = 0;
+  std::size_t after = 0;
+};
+
+/// A tensor with a slice of `bytes` for each step. Around a step, that slice is copied to or from the scratch `slice`.
+struct Sequence {
+  Size bytes;
+  Argument whole;
+  std::size_t slice = 0;
+};
+
+/// A run of stages that is repeated, or one launch whose kernel holds the loop.
+///
+/// A loop that is unwound later keeps its states before every `stride`-th step: its checkpoints. The loop that unwinds
+/// it goes from the last of those to the first, and from each computes the states up to the next again: a stretch.
+struct Loop {
+  std::size_t first_stage = 0;
+  std::size_t end_stage = 0;
+  Size length;  ///< Of its sequences. Outputs are filled up with zeros.
+  /// The count, unless it is `given` in an int32. One outside [0, length] stands for 0, and a range check reports it.
+  Size count;
+  std::optional<Argument> given{};
+  bool is_unwound = false;
+  bool checkpoint = true;                ///< Off, the stride is 1.
+  std::optional<std::size_t> unwinds{};  ///< An earlier loop, whose count and stride this one has.
+  std::vector<Carry> carries{};
+  std::vector<Sequence> inputs{};
+  std::vector<Sequence> outputs{};
+  /// Set if a kernel holds the loop, and then nothing is carried or copied for it. This is scratch without tenants, for
+  /// the checkpoints or, when unwinding, for a stretch, at `state_bytes` for each step.
+  std::optional<std::size_t> tape{};
+  Size state_bytes{};
+};
+
 struct Plan {
   Target target;
   std::string source;  ///< OpenCL C 1.2, to be built without options. Empty if there is no launch.
@@ -82,6 +125,7 @@ struct Plan {
   std::vector<Scratch> scratch;
   std::vector<RangeCheck> checks;
   std::vector<Stage> stages;
+  std::vector<Loop> loops{};  ///< In the order in which they begin, each before those inside it.
 };
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::plan

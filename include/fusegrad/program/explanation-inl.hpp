@@ -45,14 +45,16 @@ FUSEGRAD_FUNC Explanation explain(const Executable& step, std::span<const Launch
   };
   for (std::size_t launch = 0; launch < traces.size(); ++launch) {
     const compiler::KernelTrace& trace = traces[launch];
-    if (times.empty() || times[0].kernel != std::get<plan::Launch>(step.plan().stages[launch]).kernel) continue;
-    const LaunchTime& time = std::exchange(times, times.subspan(1)).front();
-    const double products = total(trace.multiply_adds);
-    const double bytes = total(trace.bytes);
-    const double floor = std::max({result.rates.launch_microseconds, bytes / result.rates.bytes_per_second * 1e6,
-                                   products / result.rates.multiply_adds_per_second * 1e6});
+    const auto time = std::ranges::find(times, launch, &LaunchTime::stage);
+    if (time == times.end()) continue;
+    const auto repeats = static_cast<double>(time->repeats);
+    const double products = repeats * total(trace.multiply_adds);
+    const double bytes = repeats * total(trace.bytes);
+    const double floor =
+        std::max({repeats * result.rates.launch_microseconds, bytes / result.rates.bytes_per_second * 1e6,
+                  products / result.rates.multiply_adds_per_second * 1e6});
     result.kernels.push_back(
-        {time.kernel, trace.schedules, trace.operations, trace.cuts, products, bytes, time.microseconds, floor});
+        {time->kernel, trace.schedules, trace.operations, trace.cuts, products, bytes, time->microseconds, floor});
   }
   return result;
 }

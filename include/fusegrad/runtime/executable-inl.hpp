@@ -50,8 +50,6 @@ struct Executable::Body {
     return results;
   }
 
-  void launch() const { runner.launcher()->launch(runner.context()->queue.get()); }
-
   detail::Recipe recipe;
   detail::Runner runner;
 };
@@ -80,7 +78,7 @@ FUSEGRAD_FUNC void Executable::prepare(std::int64_t batch) const { body_->prepar
 
 FUSEGRAD_FUNC std::vector<AnyArray> Executable::run(std::span<const Binding> bindings) const {
   auto results = body_->set_up(bindings);
-  body_->launch();
+  body_->runner.launch();
   return {std::make_move_iterator(results.begin()), std::make_move_iterator(results.end())};
 }
 
@@ -91,7 +89,7 @@ FUSEGRAD_FUNC void Executable::run(std::span<const Binding> bindings, std::span<
   body_->runner.require_usable(tensors, batch);
   body_->prepare(batch);
   body_->runner.set_arguments(tensors, false);
-  body_->launch();
+  body_->runner.launch();
 }
 
 FUSEGRAD_FUNC std::vector<LaunchTime> Executable::profile(std::span<const Binding> bindings) const {
@@ -100,13 +98,24 @@ FUSEGRAD_FUNC std::vector<LaunchTime> Executable::profile(std::span<const Bindin
   context.finish();
   return detail::checked("profile", [&] {
     detail::compute::command_queue queue(context.context, context.device, CL_QUEUE_PROFILING_ENABLE);
-    const auto events = body_->runner.launcher()->launch_with_events(queue.get());
+    const detail::Launcher& launcher = *body_->runner.launcher();
+    std::vector<std::vector<detail::compute::event>> events(launcher.plan().stages.size());
+    body_->runner.launch_each(queue.get(), [&](std::size_t stage) {
+      detail::compute::event event;
+      launcher.launch(queue.get(), stage, &event.get());
+      if (event.get() != nullptr) events[stage].push_back(std::move(event));
+    });
     queue.finish();
     std::vector<LaunchTime> times;
-    for (const auto& [kernel, event] : events) {
-      const cl_ulong nanoseconds = event.get_profiling_info<cl_ulong>(CL_PROFILING_COMMAND_END) -
-                                   event.get_profiling_info<cl_ulong>(CL_PROFILING_COMMAND_START);
-      times.push_back({kernel, static_cast<double>(nanoseconds) / 1000});
+    for (std::size_t stage = 0; stage < events.size(); ++stage) {
+      if (events[stage].empty()) continue;
+      cl_ulong nanoseconds = 0;
+      for (const detail::compute::event& event : events[stage]) {
+        nanoseconds += event.get_profiling_info<cl_ulong>(CL_PROFILING_COMMAND_END) -
+                       event.get_profiling_info<cl_ulong>(CL_PROFILING_COMMAND_START);
+      }
+      times.push_back({std::get<plan::Launch>(launcher.plan().stages[stage]).kernel,
+                       static_cast<double>(nanoseconds) / 1000, stage, std::ssize(events[stage])});
     }
     return times;
   });
@@ -116,12 +125,13 @@ FUSEGRAD_FUNC void Executable::single_step(std::span<const Binding> bindings,
                                            const std::function<void(const LaunchRecord&)>& watch) const {
   const auto results = body_->set_up(bindings);
   const detail::Launcher& launcher = *body_->runner.launcher();
-  for (std::size_t stage = 0; stage < launcher.plan().stages.size(); ++stage) {
+  cl_command_queue queue = body_->runner.context()->queue.get();
+  body_->runner.launch_each(queue, [&](std::size_t stage) {
     LaunchRecord record{.stage = stage, .before = launcher.read_arguments(stage)};
-    launcher.launch(body_->runner.context()->queue.get(), stage);
+    launcher.launch(queue, stage);
     record.after = launcher.read_arguments(stage);
     watch(record);
-  }
+  });
 }
 
 FUSEGRAD_FUNC const plan::Plan& Executable::plan() const {

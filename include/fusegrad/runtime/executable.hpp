@@ -40,7 +40,9 @@ struct Recipe {
 
 struct LaunchTime {
   std::string kernel;
-  double microseconds = 0;  ///< On the device.
+  double microseconds = 0;   ///< On the device, for all the repeats.
+  std::size_t stage = 0;     ///< Its place in the plan.
+  std::int64_t repeats = 1;  ///< In the body of a loop.
 };
 
 /// What one launch did to the memory behind each of its arguments. A buffer may be larger than its tensor.
@@ -53,7 +55,8 @@ struct LaunchRecord {
 /// A handle: copies share the kernels and their buffers, and only one thread at a time may use them.
 ///
 /// A step waits for nothing, and allocates device memory only for a batch larger than any before, or for results while
-/// the earlier ones are all held.
+/// the earlier ones are all held. Only a loop waits, for a count that lies on the device, and allocates, for one that
+/// is larger than any before.
 class Executable {
  public:
   /// Builds the kernels now. `cells` has one for each of the plan's states.
@@ -91,7 +94,7 @@ class Executable {
   FUSEGRAD_FUNC void single_step(std::span<const Binding> bindings,
                                  const std::function<void(const LaunchRecord&)>& watch) const;
 
-  /// If nothing has been built yet, these two build for a batch of 128.
+  /// If nothing has been built yet, these two build for a batch of 128. The launches in a loop count once.
   [[nodiscard]] FUSEGRAD_FUNC const plan::Plan& plan() const;
   [[nodiscard]] FUSEGRAD_FUNC std::int64_t launches() const;
   /// That of the latest call, or of `prepare`.

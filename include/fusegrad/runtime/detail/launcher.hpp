@@ -36,12 +36,21 @@ class Launcher : Pinned {
   void set(Role role, std::size_t index, const Buffer* buffer) {
     cl_mem memory = buffer == nullptr ? nullptr : buffer->get();
     set(role, index, buffer == nullptr ? 0 : buffer->id(), sizeof(cl_mem), static_cast<const void*>(&memory));
-    if (index < slots_of(role).size()) slots_of(role)[index].buffer = buffer;
+    slots_of(role)[index].buffer = buffer;
+  }
+
+  [[nodiscard]] const Buffer* buffer(plan::Argument argument) const {
+    const std::vector<Slot>& slots = slots_.at(static_cast<std::size_t>(argument.role));
+    return argument.index < slots.size() ? slots[argument.index].buffer : nullptr;
+  }
+
+  void set_number(Role role, std::size_t index, std::int64_t number) {
+    const cl_long value = number;
+    set(role, index, static_cast<std::uint64_t>(number), sizeof(value), &value);
   }
 
   void set_batch(std::int64_t batch) {
-    const cl_long value = batch;
-    set(Role::batch, 0, static_cast<std::uint64_t>(batch), sizeof(value), &value);
+    set_number(Role::batch, 0, batch);
     for (Command& command : commands_) {
       std::int64_t groups = 0;
       for (const plan::Grid& grid : command.launch->grids) groups += plan::tile_count(grid, batch);
@@ -54,28 +63,20 @@ class Launcher : Pinned {
     for (const Command& command : commands_) enqueue(queue, command, nullptr);
   }
 
-  void launch(cl_command_queue queue, std::size_t stage) const { enqueue(queue, commands_.at(stage), nullptr); }
-
-  /// Waits for the contents of each argument of a stage, whose buffers must all be alive. The batch has none.
-  [[nodiscard]] std::vector<std::vector<std::byte>> read_arguments(std::size_t stage) const {
-    std::vector<std::vector<std::byte>> contents;
-    for (const auto [role, index] : commands_.at(stage).launch->arguments) {
-      const Buffer* const buffer = slots_.at(static_cast<std::size_t>(role))[index].buffer;
-      contents.emplace_back(static_cast<std::size_t>(buffer == nullptr ? 0 : buffer->bytes()));
-      if (buffer != nullptr) buffer->read(contents.back());
-    }
-    return contents;
+  /// A launch that is skipped gives no event.
+  void launch(cl_command_queue queue, std::size_t stage, cl_event* event = nullptr) const {
+    enqueue(queue, commands_.at(stage), event);
   }
 
-  /// The event of each launch that was not skipped.
-  [[nodiscard]] std::vector<std::pair<std::string, compute::event>> launch_with_events(cl_command_queue queue) const {
-    std::vector<std::pair<std::string, compute::event>> events;
-    for (const Command& command : commands_) {
-      compute::event event;
-      enqueue(queue, command, &event.get());
-      if (event.get() != nullptr) events.emplace_back(command.launch->kernel, std::move(event));
+  /// Waits for the contents of each argument of a stage, whose buffers must all be alive. Numbers have none.
+  [[nodiscard]] std::vector<std::vector<std::byte>> read_arguments(std::size_t stage) const {
+    std::vector<std::vector<std::byte>> contents;
+    for (const plan::Argument argument : commands_.at(stage).launch->arguments) {
+      const Buffer* const memory = buffer(argument);
+      contents.emplace_back(static_cast<std::size_t>(memory == nullptr ? 0 : memory->bytes()));
+      if (memory != nullptr) memory->read(contents.back());
     }
-    return events;
+    return contents;
   }
 
  private:
@@ -98,7 +99,8 @@ class Launcher : Pinned {
 
   void set(Role role, std::size_t index, std::uint64_t identity, std::size_t size, const void* value) {
     std::vector<Slot>& slots = slots_of(role);
-    if (index >= slots.size() || slots[index].identity == identity) return;
+    if (index >= slots.size()) slots.resize(index + 1);
+    if (slots[index].identity == identity) return;
     Slot& slot = slots[index];
     slot.identity = Slot::unset;
     for (const auto& [kernel, position] : slot.uses) {
@@ -119,7 +121,7 @@ class Launcher : Pinned {
   plan::Plan plan_;
   std::int64_t compute_units_;
   std::vector<Command> commands_;
-  std::array<std::vector<Slot>, static_cast<std::size_t>(Role::batch) + 1> slots_;
+  std::array<std::vector<Slot>, static_cast<std::size_t>(Role::stride) + 1> slots_;
 };
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::detail

@@ -12,6 +12,7 @@
 #include <fusegrad/core/cell.hpp>
 #include <fusegrad/core/error.hpp>
 #include <fusegrad/plan/plan.hpp>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <tuple>
@@ -67,8 +68,12 @@ FUSEGRAD_FIELDS(plan::RangeCheck, what, limit)
 FUSEGRAD_FIELDS(plan::Argument, role, index)
 FUSEGRAD_FIELDS(plan::Cut, extent, tile)
 FUSEGRAD_FIELDS(plan::Launch, kernel, arguments, grids, group_size, loops_over_tiles)
+FUSEGRAD_FIELDS(plan::Carry, bytes, first, last, before, after)
+FUSEGRAD_FIELDS(plan::Sequence, bytes, tensor, slice)
+FUSEGRAD_FIELDS(plan::Loop, first_stage, end_stage, length, count, given, is_unwound, checkpoint, unwinds, carries,
+                inputs, outputs, tape, state_bytes)
 FUSEGRAD_FIELDS(plan::Plan, target, source, needs_double, min_batch, max_batch, inputs, outputs, states, scratch,
-                checks, stages)
+                checks, stages, loops)
 FUSEGRAD_FIELDS(Module::State, name, type, fill)
 FUSEGRAD_FIELDS(Module::Variant, targets, plan)
 FUSEGRAD_FIELDS(Module::Entry, name, states, variants)
@@ -159,6 +164,11 @@ class Archive {
     require(!reading_ || count <= unread_.size());
     list.resize(count);
     for (T& item : list) pass(item);
+  }
+
+  template <std::default_initializable T>
+  void pass(std::optional<T>& maybe) {
+    if (number(maybe ? 1 : 0) != 0) pass(maybe ? *maybe : maybe.emplace());
   }
 
   template <Record... T>

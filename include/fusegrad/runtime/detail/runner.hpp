@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <fusegrad/runtime/detail/binder.hpp>
 #include <fusegrad/runtime/detail/launcher.hpp>
+#include <fusegrad/runtime/detail/loops.hpp>
 #include <fusegrad/runtime/detail/residence.hpp>
 #include <fusegrad/runtime/detail/transfer.hpp>
 #include <memory>
@@ -153,12 +154,27 @@ class Runner : Pinned {
     }
   }
 
+  void launch() {
+    cl_command_queue queue = context_->queue.get();
+    if (launcher_->plan().loops.empty()) {
+      launcher_->launch(queue);
+    } else {
+      launch_each(queue, [&](std::size_t stage) { launcher_->launch(queue, stage); });
+    }
+  }
+
+  /// Instead of `launch`, for a caller that puts each stage into the `queue` itself.
+  void launch_each(cl_command_queue queue, LoopRunner::Launch launch) {
+    LoopRunner(*launcher_, loops_, {context_, &binder_, batch_.value_or(0), queue, std::move(launch)}).run();
+  }
+
   [[nodiscard]] std::int64_t device_bytes() const {
     std::int64_t total = 0;
     const auto count = [&](const BufferPtr& buffer) { total += buffer ? buffer->bytes() : 0; };
     std::ranges::for_each(states_, count);
     std::ranges::for_each(scratch_, count);
     std::ranges::for_each(uploads_, count, &Upload::buffer);
+    for (const LoopMemory& loop : loops_) total += loop.bytes();
     for (const auto& pool : pools_) total += pool->bytes();
     return total;
   }
@@ -193,7 +209,7 @@ class Runner : Pinned {
       const auto& launch = std::get<plan::Launch>(stage);
       if (std::ranges::count(launch.arguments, plan::Argument{Role::scratch, scratch}) != 0) return launch.kernel;
     }
-    return {};
+    return "scan";
   }
 
   std::shared_ptr<Context> context_;
@@ -203,6 +219,7 @@ class Runner : Pinned {
   std::vector<std::shared_ptr<BufferPool>> pools_;
   std::vector<BufferPtr> states_;
   std::vector<BufferPtr> scratch_;
+  std::vector<LoopMemory> loops_;
   std::shared_ptr<Monitor> monitor_;  // null for a plan without checks
   std::unique_ptr<Launcher> launcher_;
   std::optional<std::int64_t> batch_;

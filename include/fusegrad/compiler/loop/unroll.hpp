@@ -1,0 +1,63 @@
+// Rids a loop's body of sums: short ones become chains of elementwise work, and those over the rows wait for its end.
+#pragma once
+
+#include <fusegrad/compiler/machine.hpp>
+#include <fusegrad/compiler/rewrite.hpp>
+#include <fusegrad/ir/arithmetic.hpp>
+#include <fusegrad/ir/build.hpp>
+
+namespace fusegrad::inline FUSEGRAD_ABI::compiler {
+
+/// Leaves longer sums as they are.
+inline ir::Graph unroll_sums(const ir::Graph& graph, std::int64_t longest) {
+  return rewrite(graph, [&](const ir::Value& old, std::vector<ir::Value> operands) {
+    const auto* reduce = old->as<ir::op::Reduce>();
+    const ir::Reduction kind = reduce != nullptr ? reduce->kind : ir::Reduction::sum;
+    const Domain domain = domain_of(*old);
+    if (!old->is<ir::op::Reduce, ir::op::Matmul>() || kind == ir::Reduction::median || !domain.depth.at_most(longest)) {
+      return with_operands(old, std::move(operands));
+    }
+    if (reduce != nullptr) operands[0] = ir::reshape(operands[0], {domain.rows, domain.depth, domain.columns});
+    const auto term = [&](std::int64_t k) {
+      if (reduce != nullptr) return ir::slice(operands[0], 1, k, 1);
+      return ir::slice(operands[0], old->rank() - 1, k, 1) * ir::slice(operands[1], old->rank() - 2, k, 1);
+    };
+    ir::Value total = term(0);
+    for (std::int64_t k = 1; k < domain.depth.factor(); ++k) total = ir::map(ir::definition_of(kind), {total, term(k)});
+    return ir::reshape(total, old->shape());
+  });
+}
+
+/// If `x` is a sum over this many rows, or a short linear function of some: each row's share, as [rows, elements of x].
+inline ir::Value shares_of(const ir::Value& x, Size rows, int depth = 16) {
+  using enum ir::Arithmetic;
+  if (depth == 0 || x->operands.empty() || !x->count().is_fixed()) return {};
+  const auto of = [&](std::size_t i) { return shares_of(x->operands[i], rows, depth - 1); };
+  const auto line = [&](std::size_t i) { return ir::reshape(x->operands[i], {x->count()}); };
+  const Dims shape{rows, x->count()};
+  const Domain domain = domain_of(*x);
+
+  if (x->is<ir::op::Matmul>() && x->rank() == 2 && domain.depth == rows) {
+    const ir::Value left = ir::reshape(ir::transpose(x->operands[0]), {rows, domain.rows, 1});
+    return ir::reshape(left * ir::reshape(x->operands[1], {rows, 1, domain.columns}), shape);
+  }
+  const ir::Value first = of(0);
+  if (const auto* sum = x->as<ir::op::Reduce>(); sum != nullptr && sum->kind == ir::Reduction::sum) {
+    if (!first && !domain.depth.divisible_by(rows)) return {};
+    const ir::Value terms =
+        first ? ir::reshape(first, {rows, domain.rows, domain.depth, domain.columns})
+              : ir::transpose(ir::reshape(x->operands[0], {domain.rows, rows, domain.depth / rows, domain.columns}),
+                              {1, 0, 2, 3});
+    return ir::reshape(ir::reduce(ir::Reduction::sum, terms, {2}), shape);
+  }
+  if (x->is<ir::op::Reshape>()) return first;
+  if (!x->is<ir::op::Map>() || !is_real(x->element())) return {};
+  const auto& function = x->as<ir::op::Map>()->function;
+  if (first && ir::applies(*x, negate)) return -first;
+  if (first && (ir::applies(*x, multiply) || ir::applies(*x, divide))) return ir::map(function, {first, line(1)});
+  const bool adds = first && (ir::applies(*x, add) || ir::applies(*x, subtract));
+  const ir::Value second = adds || ir::applies(*x, multiply) ? of(1) : ir::Value();
+  return second ? ir::map(function, {adds ? first : line(0), second}) : ir::Value();
+}
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::compiler

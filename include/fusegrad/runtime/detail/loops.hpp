@@ -1,0 +1,230 @@
+// Runs a plan that has loops: repeats their stages, hands the states from step to step, and keeps checkpoints.
+#pragma once
+
+#include <cmath>
+#include <cstring>
+#include <functional>
+#include <fusegrad/runtime/detail/binder.hpp>
+#include <fusegrad/runtime/detail/launcher.hpp>
+#include <vector>
+
+namespace fusegrad::inline FUSEGRAD_ABI::detail {
+
+/// What a loop remembers of its latest run. Its buffers only grow.
+struct LoopMemory {
+  using Buffers = std::vector<BufferPtr>;
+  using States = std::vector<const Buffer*>;  ///< One for each carry.
+
+  std::int64_t count = 0;
+  std::int64_t stride = 1;
+  std::vector<States> checkpoints;
+  std::vector<Buffers> spare;  ///< Two sets of states, which take turns.
+  std::vector<Buffers> kept;   ///< The checkpoints, or a stretch.
+  BufferPtr tape;              ///< Instead, for a loop in a kernel.
+
+  [[nodiscard]] std::int64_t bytes() const {
+    std::int64_t total = tape ? tape->bytes() : 0;
+    for (const std::vector<Buffers>* sets : {&spare, &kept}) {
+      for (const Buffers& set : *sets) {
+        for (const BufferPtr& buffer : set) total += buffer ? buffer->bytes() : 0;
+      }
+    }
+    return total;
+  }
+};
+
+/// One step of the plan.
+class LoopRunner {
+ public:
+  using Role = plan::Argument::Role;
+  using States = LoopMemory::States;
+  using Launch = std::function<void(std::size_t stage)>;
+
+  struct Call {
+    std::shared_ptr<Context> context;
+    const Binder* binder;
+    std::int64_t batch;
+    cl_command_queue queue;
+    Launch launch;  ///< Puts a stage into that queue.
+  };
+
+  LoopRunner(Launcher& launcher, std::vector<LoopMemory>& memories, Call call)
+      : launcher_(&launcher), loops_(launcher.plan().loops), memories_(&memories), call_(std::move(call)) {
+    memories.resize(loops_.size());
+  }
+
+  void run() { run_stages(0, launcher_->plan().stages.size(), 0); }
+
+ private:
+  /// The loops among these stages are found from `first_loop` on.
+  void run_stages(std::size_t stage, std::size_t end, std::size_t first_loop) {
+    for (std::size_t index = first_loop; index < loops_.size() && loops_[index].first_stage < end; ++index) {
+      if (loops_[index].first_stage < stage) continue;  // it was inside the one before
+      for (; stage < loops_[index].first_stage; ++stage) call_.launch(stage);
+      run_loop(index);
+      stage = loops_[index].end_stage;
+    }
+    for (; stage < end; ++stage) call_.launch(stage);
+  }
+
+  void run_loop(std::size_t index) {
+    const plan::Loop& loop = loops_[index];
+    LoopMemory& memory = memory_of(index);
+    memory.count = loop.unwinds ? memory_of(*loop.unwinds).count : count_of(loop);
+    const auto root = static_cast<std::int64_t>(std::ceil(std::sqrt(static_cast<double>(memory.count))));
+    memory.stride = loop.checkpoint ? std::max<std::int64_t>(root, 1) : 1;
+    if (loop.tape) {
+      run_kernel(index, *loop.tape);
+    } else if (loop.unwinds) {
+      unwind(index, *loop.unwinds);
+    } else {
+      advance(index);
+    }
+    for (const plan::Carry& carry : loop.carries) {
+      if (memory.count == 0) copy(buffer(carry.first), 0, buffer(carry.last), 0, carry.bytes.at(call_.batch));
+    }
+    for (const plan::Sequence& output : loop.outputs) {
+      const std::int64_t bytes = output.bytes.at(call_.batch);
+      clear(buffer(output.whole), memory.count * bytes, (loop.length.at(call_.batch) - memory.count) * bytes);
+    }
+  }
+
+  /// It has to wait for the device, unless the count is fixed or came from the host.
+  [[nodiscard]] std::int64_t count_of(const plan::Loop& loop) const {
+    if (!loop.given) return loop.count.at(call_.batch);
+    std::int32_t count = 0;
+    if (const HostData* host = loop.given->role == Role::input ? call_.binder->host(loop.given->index) : nullptr) {
+      std::memcpy(&count, host->bytes.data(), sizeof(count));
+    } else {
+      require_success(clEnqueueReadBuffer(call_.queue, buffer(*loop.given)->get(), CL_TRUE, 0, sizeof(count), &count, 0,
+                                          nullptr, nullptr),
+                      "read the count of a scan");
+    }
+    return count < 0 || count > loop.length.at(call_.batch) ? 0 : count;
+  }
+
+  void run_kernel(std::size_t index, std::size_t tape) {
+    const plan::Loop& loop = loops_[index];
+    LoopMemory& memory = memory_of(index);
+    const std::int64_t checkpoints = loop.is_unwound ? (memory.count + memory.stride - 1) / memory.stride : 0;
+    const Size bytes = loop.state_bytes * (loop.unwinds ? memory.stride : checkpoints);
+    launcher_->set(Role::scratch, tape, reserve(memory.tape, bytes, memory.count));
+    launcher_->set_number(Role::count, index, memory.count);
+    launcher_->set_number(Role::stride, index, memory.stride);
+    call_.launch(loop.first_stage);
+  }
+
+  void advance(std::size_t index) {
+    const plan::Loop& loop = loops_[index];
+    LoopMemory& memory = memory_of(index);
+    memory.checkpoints.clear();
+    States states = ends_of(loop, &plan::Carry::first);
+    for (std::int64_t step = 0; step < memory.count; ++step) {
+      if (loop.is_unwound && step % memory.stride == 0) memory.checkpoints.push_back(states);
+      const bool keep = loop.is_unwound && (step + 1) % memory.stride == 0;
+      States next = step + 1 == memory.count ? ends_of(loop, &plan::Carry::last)
+                    : keep                   ? room(index, memory.kept, step / memory.stride)
+                                             : room(index, memory.spare, step % 2);
+      take_step(index, step, states, next);
+      deliver(loop, step);
+      states = std::move(next);
+    }
+  }
+
+  void unwind(std::size_t index, std::size_t forward) {
+    const plan::Loop& loop = loops_[index];
+    LoopMemory& memory = memory_of(index);
+    States adjoints = ends_of(loop, &plan::Carry::first);
+    std::vector<States> stretch;
+    for (std::int64_t step = memory.count; step-- > 0;) {
+      if (stretch.empty()) {
+        stretch.push_back(memory_of(forward).checkpoints.at(static_cast<std::size_t>(step / memory.stride)));
+        for (std::int64_t again = step - (step % memory.stride); again < step; ++again) {
+          States next = room(forward, memory.kept, again % memory.stride);
+          take_step(forward, again, stretch.back(), next);
+          stretch.push_back(std::move(next));
+        }
+      }
+      enter(loops_[forward], step, stretch.back());
+      stretch.pop_back();
+      States next = step == 0 ? ends_of(loop, &plan::Carry::last) : room(index, memory.spare, step % 2);
+      take_step(index, step, adjoints, next);
+      deliver(loop, step);
+      adjoints = std::move(next);
+    }
+  }
+
+  /// Gives a body's arguments their values for one step.
+  void enter(const plan::Loop& loop, std::int64_t step, const States& states) {
+    for (std::size_t i = 0; i < states.size(); ++i) launcher_->set(Role::scratch, loop.carries[i].before, states[i]);
+    for (const plan::Sequence& input : loop.inputs) {
+      const std::int64_t bytes = input.bytes.at(call_.batch);
+      copy(buffer(input.whole), step * bytes, buffer({Role::scratch, input.slice}), 0, bytes);
+    }
+  }
+
+  void take_step(std::size_t index, std::int64_t step, const States& states, const States& next) {
+    const plan::Loop& loop = loops_[index];
+    enter(loop, step, states);
+    for (std::size_t i = 0; i < next.size(); ++i) launcher_->set(Role::scratch, loop.carries[i].after, next[i]);
+    run_stages(loop.first_stage, loop.end_stage, index + 1);
+  }
+
+  void deliver(const plan::Loop& loop, std::int64_t step) const {
+    for (const plan::Sequence& output : loop.outputs) {
+      const std::int64_t bytes = output.bytes.at(call_.batch);
+      copy(buffer({Role::scratch, output.slice}), 0, buffer(output.whole), step * bytes, bytes);
+    }
+  }
+
+  [[nodiscard]] States ends_of(const plan::Loop& loop, plan::Argument plan::Carry::* end) const {
+    States states;
+    for (const plan::Carry& carry : loop.carries) states.push_back(buffer(carry.*end));
+    return states;
+  }
+
+  /// One of the `sets`, with room for the states of a loop.
+  States room(std::size_t index, std::vector<LoopMemory::Buffers>& sets, std::int64_t number) const {
+    const std::vector<plan::Carry>& carries = loops_[index].carries;
+    sets.resize(std::max(sets.size(), static_cast<std::size_t>(number) + 1), LoopMemory::Buffers(carries.size()));
+    States states;
+    for (BufferPtr& own : sets[static_cast<std::size_t>(number)]) {
+      states.push_back(reserve(own, carries[states.size()].bytes, memory_of(index).count));
+    }
+    return states;
+  }
+
+  const Buffer* reserve(BufferPtr& own, Size bytes, std::int64_t count) const {
+    if (bytes.at(call_.batch) <= (own ? own->bytes() : 0)) return own.get();
+    own.reset();
+    own = within([&] { return fmt::format("a scan of {} steps has no memory for its states", count); },
+                 [&] { return Buffer::allocate(call_.context, bytes.at(call_.batch)); });
+    return own.get();
+  }
+
+  void copy(const Buffer* from, std::int64_t start, const Buffer* to, std::int64_t place, std::int64_t bytes) const {
+    if (bytes == 0) return;
+    require_success(
+        clEnqueueCopyBuffer(call_.queue, from->get(), to->get(), static_cast<std::size_t>(start),
+                            static_cast<std::size_t>(place), static_cast<std::size_t>(bytes), 0, nullptr, nullptr),
+        "copy for a step of a scan");
+  }
+
+  void clear(const Buffer* output, std::int64_t start, std::int64_t bytes) const {
+    if (bytes == 0) return;
+    const cl_uchar zero = 0;
+    require_success(clEnqueueFillBuffer(call_.queue, output->get(), &zero, 1, static_cast<std::size_t>(start),
+                                        static_cast<std::size_t>(bytes), 0, nullptr, nullptr),
+                    "clear the outputs of a scan");
+  }
+
+  [[nodiscard]] const Buffer* buffer(plan::Argument argument) const { return launcher_->buffer(argument); }
+  [[nodiscard]] LoopMemory& memory_of(std::size_t index) const { return (*memories_)[index]; }
+
+  Launcher* launcher_;
+  std::span<const plan::Loop> loops_;
+  std::vector<LoopMemory>* memories_;
+  Call call_;
+};
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::detail
