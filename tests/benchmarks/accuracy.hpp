@@ -6,6 +6,7 @@
 #include <fusegrad/fusegrad.hpp>
 #include <fusegrad/ir/arithmetic.hpp>
 #include <fusegrad/ir/build.hpp>
+#include <fusegrad/ir/loop.hpp>
 #include <fusegrad/runtime/state.hpp>
 
 namespace benchmark {
@@ -15,17 +16,45 @@ namespace fg = fusegrad;
 /// After its first step, Adam's first moment is the gradient times a constant.
 inline bool holds_gradient(const fg::detail::Cell& cell) { return cell.name.ends_with(".exp_avg"); }
 
+/// Makes a graph compute in another real type, in the bodies of its loops too.
+class Widener {
+ public:
+  explicit Widener(fg::ElementType real) : real_(real) {}
+
+  fg::ir::Graph operator()(const fg::ir::Graph& graph, bool is_body) {
+    return fg::compiler::rewrite(graph, [&](const fg::ir::Value& old, std::vector<fg::ir::Value> operands) {
+      if (fg::compiler::is_given(*old)) return is_body ? argument(old) : fg::ir::cast(old, type_of(old).element);
+      fg::ir::Operation operation = old->operation;
+      if (auto* loop = std::get_if<fg::ir::op::Loop>(&operation)) loop->body = widened(*loop->body);
+      if (auto* back = std::get_if<fg::ir::op::Unwind>(&operation)) back->body = widened(*back->body);
+      return fg::ir::make(std::move(operation), std::move(operands), type_of(old));
+    });
+  }
+
+ private:
+  [[nodiscard]] fg::TensorType type_of(const fg::ir::Value& x) const {
+    return {x->shape(), fg::is_real(x->element()) ? real_ : x->element()};
+  }
+  fg::ir::Value argument(const fg::ir::Value& old) {
+    return arguments_.try_emplace(old.get(), fg::ir::argument(type_of(old))).first->second;
+  }
+  std::shared_ptr<const fg::ir::Body> widened(fg::ir::Body body) {
+    for (fg::ir::Value& old : body.arguments) old = argument(old);
+    body.results = (*this)({.outputs = body.results}, true).outputs;
+    return std::make_shared<const fg::ir::Body>(std::move(body));
+  }
+
+  fg::ElementType real_;
+  fg::compiler::NodeMap<fg::ir::Value> arguments_;
+};
+
 /// A graph without updates that returns the gradients, or else the step's outputs, computed in `real`.
 inline fg::ir::Graph reference_of(const fg::ir::Graph& step, fg::ElementType real) {
   fg::ir::Graph graph{.outputs = step.updates.empty() ? step.outputs : std::vector<fg::ir::Value>{}, .kept = step.kept};
   for (const fg::ir::Update& update : step.updates) {
     if (holds_gradient(*update.state->as<fg::ir::op::State>()->cell)) graph.outputs.push_back(update.next);
   }
-  return fg::compiler::rewrite(graph, [&](const fg::ir::Value& old, std::vector<fg::ir::Value> operands) {
-    const fg::TensorType type{old->shape(), fg::is_real(old->element()) ? real : old->element()};
-    return fg::compiler::is_given(*old) ? fg::ir::cast(old, type.element)
-                                        : fg::ir::make(old->operation, std::move(operands), type);
-  });
+  return Widener(real)(graph, false);
 }
 
 /// What `reference_of` should match, read after one step.

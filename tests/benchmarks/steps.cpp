@@ -103,7 +103,7 @@ void measure(const fg::Device& device, const Entry& entry, const Request& reques
 int run(int argc, char** argv) {
   using enum fg::Precision;
   using enum fg::Stage;
-  const std::vector<Entry> entries = workloads();
+  const std::vector<Entry> entries = all_workloads();
   std::vector<std::string> known(entries.size());
   std::ranges::transform(entries, known.begin(), &Entry::name);
   const std::map<std::string, fg::Precision> precisions{{"fp32", fp32}, {"tf32", tf32}, {"bf16", bf16}};

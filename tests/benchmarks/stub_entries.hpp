@@ -1,9 +1,15 @@
 // Which workloads the benchmark's stub holds, in the order of its entry points.
 #pragma once
 
-#include "workloads.hpp"
+#include "loop_workloads.hpp"
 
 namespace benchmark {
+
+inline std::vector<Entry> all_workloads() {
+  std::vector<Entry> entries = workloads();
+  std::ranges::move(loop_workloads(), std::back_inserter(entries));
+  return entries;
+}
 
 struct StubEntry {
   Entry entry;
@@ -14,7 +20,7 @@ struct StubEntry {
 inline std::vector<StubEntry> stub_entries() {
   using enum fg::Precision;
   std::vector<StubEntry> entries;
-  for (const Entry& entry : workloads()) {
+  for (const Entry& entry : all_workloads()) {
     if (entry.by_name_only || (BENCHMARK_STUB_FOR_ALL == 0 && entry.name != "mlp")) continue;
     entries.insert(entries.end(),
                    {{entry, false, fp32}, {entry, true, fp32}, {entry, true, tf32}, {entry, true, bf16}});
