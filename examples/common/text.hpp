@@ -17,12 +17,12 @@ inline std::string read_file(const std::filesystem::path& path) {
   return {std::istreambuf_iterator<char>(file), {}};
 }
 
-/// Without their endings, a byte order mark, and the empty lines at the end.
+/// Without the white space at their ends, a byte order mark, and the empty lines at the end.
 inline std::vector<std::string> read_lines(const std::filesystem::path& path) {
   const std::string text = read_file(path);
   std::istringstream stream(text.substr(text.starts_with("\xEF\xBB\xBF") ? 3 : 0));
   std::vector<std::string> lines;
-  for (std::string line; std::getline(stream, line);) lines.push_back(line.erase(line.find_last_not_of('\r') + 1));
+  for (std::string line; std::getline(stream, line);) lines.push_back(line.erase(line.find_last_not_of(" \t\r") + 1));
   while (!lines.empty() && lines.back().empty()) lines.pop_back();
   return lines;
 }

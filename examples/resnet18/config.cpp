@@ -8,6 +8,7 @@ namespace resnet {
 
 Config read_config(const std::filesystem::path& folder) {
   return example::read_json(folder / "config.json", [](const nlohmann::json& file) {
+    if (!file.contains("pretrained_cfg")) throw std::runtime_error("it has no pretrained_cfg, as timm's files do");
     example::require_settings(file, {{"architecture", "resnet18"}, {"global_pool", "avg"}});
     const nlohmann::json& pictures = file.at("pretrained_cfg");
     example::require_settings(pictures,

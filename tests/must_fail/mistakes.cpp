@@ -27,6 +27,8 @@ int main() {
   fg::grad(fg::sum<1>(fg::exp(x + w)), w);
 #elif defined(NAMED_SIZES)                // do not broadcast | Dim<
   fg::iota<fg::dim<"rows">>(fg::dim<"rows"> = 2) + fg::iota<fg::dim<"columns">>(fg::dim<"columns"> = 2);
+#elif defined(SOLVE)                      // must be [..., n, n] | Shape<256, 10>
+  fg::sum(fg::solve(w, w));
 #elif defined(AXIS)                       // axis does not exist | Shape<256, 10>
   fg::mean(fg::sum<2>(w) * x);
 #elif defined(RESHAPE)                    // element counts differ | Shape<256, 10> | Shape<2561>

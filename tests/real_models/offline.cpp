@@ -22,7 +22,7 @@ class SmallVocabulary : public support::Files {
     merges << "#version: 0.2\r\n";
     // Ġ is a space. The two bytes of é are Ã and ©, and those of × are Ã and Ĺ.
     for (std::string merge : {"b c", "a b", "a a", "aa aa", "Ġ a", "Ġ Ġ", "Ã ©", "a Ã©", "a Ã", "a 1", "' s", "s a"}) {
-      merges << merge << "\r\n";
+      merges << merge << " \r\n";
       const std::size_t number = vocabulary.size();
       vocabulary[merge.erase(merge.find(' '), 1)] = number;
     }
