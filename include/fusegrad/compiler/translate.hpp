@@ -201,8 +201,10 @@ class Translator {
     return add({tile::Inner{length.factor()}, std::move(operands), node.element()});
   }
 
-  /// Every piece that the coordinate can reach is read, at the nearest position inside it, and one is selected.
+  /// Every piece that the coordinate can reach is read, at a position inside it, and one is selected. Clamping whole
+  /// runs keeps the loads contiguous.
   ValueId choose_piece(const ir::Node& node, std::size_t axis, Coordinates at) {
+    constexpr std::int64_t widest_run = 16;
     const Index position = at[axis];
     const std::int64_t total = node.shape()[axis].factor();
     const ElementType counter = std::in_range<std::int32_t>(total) ? ElementType::int32 : ElementType::int64;
@@ -211,7 +213,8 @@ class Translator {
     for (const ir::Value& piece : node.operands) {
       const std::int64_t start = std::exchange(end, end + piece->shape()[axis].factor());
       if (end <= position.offset || bound_of(position).at_most(start)) continue;
-      at[axis] = clamped(position, start, end - start);
+      const std::int64_t unit = std::gcd(std::gcd(start, end), widest_run);
+      at[axis] = clamped(position / unit, start / unit, (end - start) / unit) * unit + position % unit;
       const ValueId value = read(*piece, at);
       if (!result) {
         result = value;

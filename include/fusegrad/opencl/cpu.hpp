@@ -3,6 +3,7 @@
 #pragma once
 
 #include <fusegrad/opencl/cpu_attention.hpp>
+#include <fusegrad/opencl/cpu_columns.hpp>
 #include <fusegrad/opencl/cpu_contraction.hpp>
 #include <fusegrad/opencl/resident/cpu_engine.hpp>
 #include <fusegrad/opencl/resident/resident_writer.hpp>
@@ -21,6 +22,16 @@ class CpuBackend final : public Backend {
   [[nodiscard]] bool can_host(const Floor& /*floor*/) const override { return true; }
   [[nodiscard]] std::optional<std::int64_t> shortest_row() const override { return 8; }
 
+  [[nodiscard]] std::string prelude() const override {
+    return R"(
+#ifdef __clang__
+#define PREFETCH(address) __builtin_prefetch((const void*)(size_t)(address), 0, 2)
+#else
+#define PREFETCH(address) prefetch(address, 1)
+#endif
+)";
+  }
+
   [[nodiscard]] std::int64_t parts(const Domain& domain, ElementType /*element*/) const override {
     constexpr std::int64_t least_terms = 2048;  // of a part that is worth another launch
     constexpr std::int64_t least_work = 1 << 16;
@@ -28,7 +39,7 @@ class CpuBackend final : public Backend {
     const std::int64_t results = size.copies * size.rows * size.columns;
     // Cutting a small product along its rows or columns would pack the other factor again for each piece.
     const std::int64_t tiles = domain.schedule != Schedule::contraction ? size.tiles(tile_sweep(domain).tile)
-                                                                        : size.tiles({.rows = 128, .columns = 128});
+                                                                        : size.tiles({.rows = 256, .columns = 512});
     const std::int64_t most = std::min(size.depth / least_terms, results * size.depth / least_work);
     return std::max<std::int64_t>(std::min(target().compute_units / tiles, most), 1);
   }
@@ -36,7 +47,7 @@ class CpuBackend final : public Backend {
   [[nodiscard]] Tiling tiling(const Domain& domain, const compiler::Habits& habits) const override {
     if (domain.schedule == Schedule::attention)
       return CpuAttention::tiling(target(), habits.task->heads(), habits.element).value();
-    return domain.schedule == Schedule::contraction ? tile_product(extents(domain), habits.element)
+    return domain.schedule == Schedule::contraction ? CpuContraction::tiling(target(), *habits.task, extents(domain))
                                                     : tile_sweep(domain);
   }
 
@@ -52,6 +63,10 @@ class CpuBackend final : public Backend {
       task.domain.extent(axis) == 1 ? body({}) : walk(kernel.out, range(axis, width), body);
     };
     loop(Axis::row, 1, [&](Run) {
+      if (CpuColumns::suits(task.domain)) {
+        CpuColumns(kernel, task, range(Axis::column, task.tiling.vector)).write();
+        return;
+      }
       loop(Axis::column, task.tiling.vector, [&](Run run) {
         Scope scope(kernel, task, run);
         write_sweep(scope, {});
@@ -96,38 +111,16 @@ class CpuBackend final : public Backend {
     const Extents size = extents(domain);
     const Size along = domain.extent(fast_axis(domain));
     const std::int64_t vector = std::min(target().vector_width, along.is_fixed() ? floor_pow2(along.factor()) : 16);
-    const std::int64_t results = std::max<std::int64_t>(tile_elements / size.depth, 1);
+    std::int64_t results = std::max<std::int64_t>(tile_elements / size.depth, 1);
+    if (CpuColumns::suits(domain)) {  // as wide as leaves work for every core, and room in the first-level cache
+      const std::int64_t pieces = ceil_div(target().compute_units, size.copies * size.rows);
+      results = ceil_div(size.columns, pieces * ceil_div(size.columns, pieces * 1024));
+    }
     const std::int64_t columns = domain.columns == 1 ? 1 : round_up(std::min(size.columns, results), 4 * vector);
     return {.tile = {.rows = std::max<std::int64_t>(results / std::min(columns, size.columns), 1),
                      .columns = columns,
                      .depth = vector},
             .vector = vector};
-  }
-
-  /// The tile that keeps every core equally busy with the least packing, within the local memory.
-  [[nodiscard]] Tiling tile_product(const Extents& size, ElementType element) const {
-    constexpr std::int64_t cache_bytes = 640 << 10;
-    constexpr std::int64_t packing = 6;  // the cost of packing a vector, in multiply-adds of vectors
-    const std::int64_t budget = std::min(target().local_bytes, cache_bytes);
-    const std::int64_t vector = target().vector_width * 4 / register_bytes(element);
-    const Block block = register_block(target(), size.rows, size.columns, vector);
-    const std::int64_t deepest = std::min<std::int64_t>(floor_pow2(budget / 512), 256);
-    const std::int64_t depth = std::max<std::int64_t>(round_up(ceil_div(size.depth, ceil_div(size.depth, deepest)), 16),
-                                                      std::min<std::int64_t>(deepest, 64));
-
-    Block best{block.rows, block.columns, depth};
-    double least_cycles = std::numeric_limits<double>::max();
-    for (std::int64_t rows = block.rows; rows < size.rows + block.rows; rows += block.rows) {
-      for (std::int64_t columns = block.columns; columns < size.columns + block.columns; columns += block.columns) {
-        const Block tile{rows, columns, depth};
-        if (CpuContraction::local_bytes(tile, block.rows, element) > budget) break;
-        const double cycles = static_cast<double>(ceil_div(size.tiles(tile), target().compute_units)) *
-                              static_cast<double>((rows * columns) + (packing * (rows + columns)));
-        if (cycles < least_cycles) std::tie(best, least_cycles) = std::pair(tile, cycles);
-      }
-      if (CpuContraction::local_bytes({rows, block.columns, depth}, block.rows, element) > budget) break;
-    }
-    return {.tile = best, .workers = {best.rows / block.rows, best.columns / block.columns}, .vector = vector};
   }
 };
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <fusegrad/opencl/attention.hpp>
+#include <fusegrad/opencl/cpu_registers.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::opencl {
 
@@ -66,11 +67,28 @@ class CpuAttention {
 
   /// Rows past the edge repeat the last one.
   void keep(const Factor& factor) {
+    const std::int64_t length = factor.length.factor();
+    const std::int64_t whole = length - (length % width_);
+    const auto fetch = [&](std::string_view row, Run run) {
+      out_->line("const Index row = row0 + min({}, rows - 1);", row);
+      return widened(Scope(*kernel_, *task_, run).evaluate(factor.value), run.width);
+    };
+    if (whole > 0) {
+      const auto rows = out_->open("for (int r = 0; r < {}; r += {})", tile_.rows, width_);
+      const auto columns = out_->open("for (Index column = 0; column < {}; column += {})", whole, width_);
+      turn_square(
+          *out_, element_, width_, [&] { return fetch("r + i", {Axis::column, width_}); },
+          [&](const std::string& line) {
+            out_->line("{} = {};",
+                       in_rows(fmt::format("{} + (column + i) * {}", factor.name, tile_.rows), element_, width_).code,
+                       line);
+          });
+    }
+    if (whole == length) return;
     const auto rows = out_->open("for (int r = 0; r < {}; r++)", tile_.rows);
-    out_->line("const Index row = row0 + min(r, rows - 1);");
-    const auto columns = out_->open("for (Index column = 0; column < {}; column++)", factor.length.factor());
-    const Operand value = Scope(*kernel_, *task_).evaluate(factor.value);
-    out_->line("{}[column * {} + r] = {};", factor.name, tile_.rows, value.code);
+    const auto columns = out_->open("for (Index column = {}; column < {}; column++)", whole, length);
+    const std::string value = fetch("r", {});
+    out_->line("{}[column * {} + r] = {};", factor.name, tile_.rows, value);
   }
 
   /// Fills `block` with a line of `pitch` for each step. Steps past the edge repeat the last one.
@@ -188,16 +206,29 @@ class CpuAttention {
   }
 
   void finish() {
+    const std::int64_t columns = task_->domain.columns.factor();
+    const std::int64_t whole = attention_.outer ? columns - (columns % width_) : 0;
+    const std::string vector = type_of(element_, width_);
     const auto rows = out_->open("for (int r = 0; r < rows; r++)");
+    if (whole > 0) {  // the next few rows of the sums are turned into `block`
+      const auto first = out_->open("if (r % {} == 0)", width_);
+      const auto squares = out_->open("for (int c = 0; c < {}; c += {})", whole, width_);
+      turn_square(
+          *out_, element_, width_,
+          [&] { return in_rows(fmt::format("sums + (c + i) * {}", tile_.rows), element_, width_).code; },
+          [&](const std::string& line) {
+            out_->line("*(__local {}*)(block + i * {} + c) = {};", vector, whole, line);
+          });
+    }
     out_->line("const Index row = row0 + r;");
     Scope in_row = scope_at_r({}, 1);
     in_row.perform(attention_.for_each_row);
     if (attention_.for_each_result.empty()) return;
-    const std::int64_t columns = task_->domain.columns.factor();
     walk(*out_, {{Axis::column, width_}, "0", std::to_string(columns), columns % width_ == 0}, [&](Run run) {
       Scope scope = in_row.nested(run);
-      const auto lane = [&](std::int64_t i) { return fmt::format("sums[(column + {}) * {} + r]", i, tile_.rows); };
-      out_->line("const {} sum = {};", type_of(element_, run.width), from_lanes(type_of(element_), run.width, lane));
+      run.width == 1
+          ? out_->line("const {} sum = sums[column * {} + r];", type_of(element_), tile_.rows)
+          : out_->line("const {0} sum = *(__local {0}*)(block + r % {1} * {2} + column);", vector, width_, whole);
       if (attention_.outer) scope.define(attention_.outer->id, {"sum", element_, run.width});
       scope.perform(attention_.for_each_result);
     });

@@ -1,8 +1,9 @@
 // Products on a CPU. For each step along the depth, the tile's columns of the right factor are packed into panels that
 // stay in the second-level cache, and a few rows of the left factor at a time into one that stays in the first. A block
-// of sums is kept in vector registers while one panel passes the other. The epilogue runs over the finished tile.
+// of sums is kept in vector registers while one panel passes the other. The epilogue follows each band of rows.
 #pragma once
 
+#include <fusegrad/opencl/cpu_factor.hpp>
 #include <fusegrad/opencl/cpu_registers.hpp>
 #include <fusegrad/opencl/passes.hpp>
 
@@ -16,98 +17,200 @@ class CpuContraction {
         out_(&kernel.out),
         task_(&task),
         product_(task),
+        left_(kernel, task, product_.left),
+        right_(kernel, task, product_.right),
         tile_(task.tiling.tile),
         tall_(tile_.rows / task.tiling.workers.rows),
         wide_(tile_.columns / task.tiling.workers.columns),
         width_(task.tiling.vector),
+        band_(band_of(product_, tall_, width_)),
+        is_deep_(!task.domain.depth.at_most(tile_.depth)),
         scalar_(type_of(product_.element)),
         vector_(type_of(product_.element, width_)) {}
 
-  static std::int64_t local_bytes(Block tile, std::int64_t tall, ElementType element) {
-    return (((tile.depth + tile.rows) * tile.columns) + (tall * tile.depth)) * register_bytes(element);
+  /// The tile that keeps every core equally busy with the least packing, within the cache.
+  static Tiling tiling(const Target& target, const Task& task, const Extents& size) {
+    constexpr std::int64_t cache_bytes = 640 << 10;
+    constexpr std::int64_t most_rows = 2048;
+    const Product product(task);
+    const std::int64_t bytes = register_bytes(product.element);
+    const std::int64_t vector = target.vector_width * 4 / bytes;
+    const std::int64_t room = std::min(target.local_bytes, 2 * cache_bytes) / bytes;
+    const Block block = register_block(target, size.rows, size.columns, vector);
+    const std::int64_t band = band_of(product, block.rows, vector);
+    const auto fits = [&](const Block& tile) {
+      const auto elements = [&](bool is_deep) {
+        return ((tile.columns + band) * tile.depth) + ((is_deep ? tile.rows : band) * tile.columns);
+      };
+      return elements(!task.domain.depth.at_most(tile.depth)) <= room &&
+             elements(size.depth > tile.depth) * bytes <= cache_bytes;
+    };
+
+    Block best{band, block.columns, 16};
+    double least_cycles = std::numeric_limits<double>::max();
+    for (std::int64_t deepest = 512; deepest >= (least_cycles == std::numeric_limits<double>::max() ? 16 : 128);
+         deepest /= 2) {
+      const std::int64_t even = round_up(ceil_div(size.depth, ceil_div(size.depth, deepest)), 16);
+      const std::int64_t depth =
+          task.domain.depth.is_fixed() ? even : std::max(even, std::min<std::int64_t>(deepest, 64));
+      for (Block tile{band, block.columns, depth}; tile.columns < size.columns + block.columns && fits(tile);
+           tile = {band, tile.columns + block.columns, depth}) {
+        for (; tile.rows < std::min(size.rows, most_rows) + band && fits(tile); tile.rows += band) {
+          const double cycles = cycles_of(target, size, tile);
+          if (cycles < least_cycles) std::tie(best, least_cycles) = std::pair(tile, cycles);
+        }
+      }
+    }
+    return {.tile = best, .workers = {best.rows / block.rows, best.columns / block.columns}, .vector = vector};
   }
 
   void write() {
     const std::int64_t bytes = register_bytes(product_.element);
     const std::int64_t panels = tile_.depth * tile_.columns * bytes;
-    const std::int64_t sums = tile_.rows * tile_.columns * bytes;
+    const std::int64_t sums = (is_deep_ ? tile_.rows : band_) * tile_.columns * bytes;
     kernel_->declare_local(scalar_, "right", 0, panels);
-    kernel_->declare_local(scalar_, "sums", panels, sums);
-    kernel_->declare_local(scalar_, "left", panels + sums, tall_ * tile_.depth * bytes);
+    kernel_->declare_local(scalar_, "all_sums", panels, sums);
+    kernel_->declare_local(scalar_, "left", panels + sums, band_ * tile_.depth * bytes);
     out_->line("const int rows = least({}, {} - row0), columns = least({}, {} - column0);", tile_.rows,
                compiler::to_code(task_->domain.rows), tile_.columns, compiler::to_code(task_->domain.columns));
+    left_.list_own("rows");
+    right_.list_own("columns");
+    const auto steps = out_->open(
+        "for (Index depth0 = depth_begin; depth0 == depth_begin || depth0 < depth_end; depth0 += {})", tile_.depth);
+    out_->line("const int steps = least({}, depth_end - depth0);", tile_.depth);
+    out_->line("const bool is_last = depth0 + steps == depth_end;");
+    left_.list_steps();
+    right_.list_steps();
+    pack({&right_, "0", "columns", wide_});
+    const auto bands = out_->open("for (int top = 0; top < rows; top += {})", band_);
+    out_->line("const int height = min({}, rows - top);", band_);
+    out_->line("__local {}* const sums = all_sums{};", scalar_,
+               is_deep_ ? fmt::format(" + (steps == depth_end - depth_begin ? 0 : top * {})", tile_.columns) : "");
+    left_->along_sum() ? pack_lines() : pack({&left_, "top", "height", band_});
     {
-      const auto steps = out_->open(
-          "for (Index depth0 = depth_begin; depth0 == depth_begin || depth0 < depth_end; depth0 += {})", tile_.depth);
-      out_->line("const int steps = least({}, depth_end - depth0);", tile_.depth);
-      pack_right();
-      const auto blocks = out_->open("for (int r = 0; r < rows; r += {})", tall_);
-      pack_left();
       const auto columns = out_->open("for (int c = 0; c < columns; c += {})", wide_);
+      const auto rows = out_->open("for (int r = 0; r < height; r += {})", tall_);
+      prefetch_left();
+      prefetch_epilogue();
       multiply();
     }
+    const auto last = out_->open("if (is_last)");
     finish();
   }
 
  private:
-  /// The factor's value over `run`, at depth0 + `k` and at `own` along its other axis.
-  std::string fetch(const Factor& factor, std::string_view own, Run run) {
-    out_->line("const Index {} = {}, depth = depth0 + k;", name_of(factor.own), own);
-    return widened(Scope(*kernel_, *task_, run).evaluate(factor.value), run.width);
+  static constexpr std::int64_t cache_line = 64;
+
+  /// The rows that are packed together: whole blocks, and whole vectors too if those run along the rows.
+  static std::int64_t band_of(const Product& product, std::int64_t tall, std::int64_t vector) {
+    return product.left.along_sum() ? tall : std::lcm(tall, vector);
   }
 
-  /// Panels are `wide_` columns by the tile's depth, with zeros beyond the last column.
-  [[nodiscard]] std::string in_panel(std::string_view k) const {
-    return fmt::format("right + c / {0} * {1} + {2} * {0} + c % {0}", wide_, wide_ * tile_.depth, k);
+  /// Of the core that has the most to do, in multiply-adds.
+  static double cycles_of(const Target& target, const Extents& size, const Block& tile) {
+    constexpr std::int64_t packing = 12;  // the multiply-adds that an element costs to pack
+    constexpr std::int64_t starting = 8;  // and a sum to start and put away
+    const std::int64_t area = tile.rows * tile.columns;
+    return static_cast<double>(ceil_div(size.tiles(tile), target.compute_units)) *
+           ((static_cast<double>(area + (packing * (tile.rows + tile.columns))) * static_cast<double>(size.depth)) +
+            static_cast<double>(starting * area * ceil_div(size.depth, tile.depth)));
   }
 
-  void pack_right() {
-    const bool turned = product_.right.fast == Axis::depth;
-    out_->line("const int whole_columns = columns & ~{}, whole_steps = {};", width_ - 1,
-               turned ? fmt::format("steps & ~{}", width_ - 1) : "steps");
-    if (turned) {
-      const auto columns = out_->open("for (int c = 0; c < whole_columns; c += {})", width_);
-      const auto steps = out_->open("for (int k = 0; k < whole_steps; k += {})", width_);
-      turn_square(
-          *out_, product_.element, width_,
-          [&] { return fetch(product_.right, "column0 + c + i", {Axis::depth, width_}); },
-          [&](const std::string& line) { out_->line("*(__local {}*)({}) = {};", vector_, in_panel("(k + i)"), line); });
-    } else {
-      const auto steps = out_->open("for (int k = 0; k < steps; k++)");
-      const auto columns = out_->open("for (int c = 0; c < whole_columns; c += {})", width_);
-      const std::string value = fetch(product_.right, "column0 + c", {Axis::column, width_});
-      out_->line("*(__local {}*)({}) = {};", vector_, in_panel("k"), value);
-    }
-    const auto columns = out_->open("for (int c = 0; c < (columns + {}) / {} * {}; c++)", wide_ - 1, wide_, wide_);
-    const auto steps = out_->open("for (int k = c < whole_columns ? whole_steps : 0; k < steps; k++)");
-    const std::string value = fetch(product_.right, "column0 + min(c, columns - 1)", {});
-    out_->line("*({}) = c < columns ? {} : 0;", in_panel("k"), value);
-  }
+  /// `count` positions from `first` on, in panels with a line of `wide` for each step.
+  struct Panels {
+    const CpuFactor* factor;
+    std::string first;
+    std::string count;
+    std::int64_t wide;
+  };
 
-  /// The panel keeps the factor's own layout. Rows past the edge repeat the last one, and their sums are never read.
-  [[nodiscard]] std::string in_left(std::string_view i) const {
-    return product_.left.fast == Axis::depth ? fmt::format("{} * {} + k", i, tile_.depth)
-                                             : fmt::format("k * {} + {}", tall_, i);
-  }
-
-  void pack_left() {
-    const auto copy = [&](std::int64_t width) {
-      const std::string value = fetch(product_.left, "row0 + min(r + i, rows - 1)", {Axis::depth, width});
-      out_->line("*(__local {}*)(left + {}) = {};", type_of(product_.element, width), in_left("i"), value);
+  /// What lies past the edge is zero, or a copy of the edge.
+  void pack(const Panels& panels) {
+    const CpuFactor& factor = *panels.factor;
+    const bool whole_runs = factor->breadth.divisible_by(width_);
+    const auto store = [&](std::string_view k, std::int64_t width, std::string_view value) {
+      out_->line("*(__local {0}*)({1} + c / {2} * {3} + {4} * {2} + c % {2}) = {5};", type_of(product_.element, width),
+                 factor->name, panels.wide, panels.wide * tile_.depth, k, value);
     };
-    if (product_.left.fast != Axis::depth) {
+    const auto block = out_->open("");
+    out_->line("const uint whole = {} & ~{};", panels.count, width_ - 1);
+    if (!factor->breadth.divisible_by(panels.wide)) {
+      const auto edge = out_->open("for (uint c = whole; c < ({0} + {1} - 1) / {1} * {1}; c += {2})", panels.count,
+                                   panels.wide, width_);
       const auto steps = out_->open("for (int k = 0; k < steps; k++)");
-      const auto rows = out_->unrolled("i", tall_);
-      copy(1);
+      store("k", width_, "0");
+    }
+    const auto singles = [&](std::string_view from_step, std::string_view from) {
+      const auto steps = out_->open("for (int k = {}; k < steps; k++)", from_step);
+      out_->line("#pragma nounroll");
+      const auto each = out_->open("for (uint c = {}; c < {}; c++)", from, panels.count);
+      store("k", 1, factor.fetch(panels.first + " + c", "k", {}));
+    };
+    if (!factor->along_sum()) {
+      if (!whole_runs) singles("0", "whole");
+      const auto steps = out_->open("for (int k = 0; k < steps; k++)");
+      const auto runs = out_->open("for (uint c = 0; c < whole; c += {})", width_);
+      if (!factor->is_left()) factor.prefetch("c", "min(k + 8, steps - 1)");
+      store("k", width_, factor.fetch(panels.first + " + c", "k", {factor->own, width_}));
       return;
     }
+    if (!task_->domain.depth.divisible_by(width_)) singles(fmt::format("steps & ~{}", width_ - 1), "0");
+    const auto runs = out_->open("for (uint c = 0; c < columns; c += {})", width_);
+    const auto steps = out_->open("for (int k = 0; k + {0} <= steps; k += {0})", width_);
+    const auto read = [&] {
+      factor.prefetch(fmt::format("min((int)c + i + {}, columns - 1)", width_), "k");
+      return factor.fetch(whole_runs ? "c + i" : "min((int)c + i, columns - 1)", "k", {Axis::depth, width_});
+    };
+    turn_square(*out_, product_.element, width_, read,
+                [&](const std::string& line) { store("(k + i)", width_, line); });
+  }
+
+  /// A left factor whose lines run along the depth keeps that layout. Rows past the edge repeat the last one.
+  void pack_lines() {
     const auto rows = out_->open("for (int i = 0; i < {}; i++)", tall_);
-    {
+    const auto copy = [&](std::int64_t width) {
+      const std::string value = left_.fetch("top + min(i, height - 1)", "k", {Axis::depth, width});
+      out_->line("*(__local {}*)(left + i * {} + k) = {};", type_of(product_.element, width), tile_.depth, value);
+    };
+    if (!task_->domain.depth.at_most(width_ - 1)) {
       const auto steps = out_->open("for (int k = 0; k + {0} <= steps; k += {0})", width_);
       copy(width_);
     }
+    if (task_->domain.depth.divisible_by(width_)) return;
     const auto steps = out_->open("for (int k = steps & ~{}; k < steps; k++)", width_ - 1);
     copy(1);
+  }
+
+  /// Each block asks for its share of the next band.
+  void prefetch_left() {
+    if (!left_.can_prefetch()) return;
+    const std::int64_t line = cache_line / register_bytes(product_.element);
+    const std::int64_t step = left_->along_sum() ? line : 1;
+    const std::int64_t share = round_up(ceil_div(tile_.depth, tile_.columns / wide_ * (band_ / tall_)), step);
+    out_->line("const int ahead = (c / {} * {} + r / {}) * {};", wide_, band_ / tall_, tall_, share);
+    const auto rows = out_->open("for (int i = top + {0}; i < min(top + 2 * {0}, rows); i += {1})", band_, line / step);
+    const auto steps = out_->open("for (int k = ahead; k < min(ahead + {}, steps); k += {})", share, step);
+    left_.prefetch("i", "k");
+  }
+
+  /// What the epilogue will touch of this block arrives while the block is summed.
+  void prefetch_epilogue() {
+    std::set<std::string> addresses;
+    for (const ValueId id : task_->needs(task_->finish, [&](ValueId known) { return known == product_.id; })) {
+      const Instruction& value = task_->values[id];
+      const bool direct =
+          value.is<tile::Load>() ? value.operands.empty() : value.is<tile::Store>() && value.operands.size() == 1;
+      if (!direct || !axes_of(*value.index()).contains(Axis::row) ||
+          stride_of(*value.index(), {Axis::column, width_}) != compiler::Stride::contiguous)
+        continue;
+      addresses.insert(fmt::format("{} + ({})", (*kernel_->names)(value.tensor()), to_code(*value.index())));
+    }
+    if (addresses.empty()) return;
+    const auto rows = out_->open("for (int i = r; is_last && i < min(r + {}, height); i++)", tall_);
+    const auto lines = out_->open("for (int j = c; j < min(c + {}, columns); j += {})", wide_,
+                                  cache_line / register_bytes(product_.element));
+    out_->line("const Index row = row0 + top + i, column = column0 + j;");
+    for (const std::string& address : addresses) out_->line("PREFETCH({});", address);
   }
 
   void multiply() {
@@ -121,13 +224,15 @@ class CpuContraction {
     out_->line("{} sum[{}][{}];", vector_, tall_, vectors);
     for_each_sum("sum[i][j] = 0;");
     {
-      const auto steps = out_->open("for (int k = 0; k < steps; k++)");
+      const auto steps = out_->open("for (long k = 0; k < steps; k++)");
       out_->line("#pragma OPENCL FP_CONTRACT ON");  // fma() would be emulated, slowly, where the processor has none
-      for_each_sum(fmt::format("sum[i][j] += left[{}] * panel[k * {} + j];", in_left("i"), vectors));
+      const std::string left =
+          product_.left.along_sum() ? fmt::format("i * {} + k", tile_.depth) : fmt::format("k * {} + r + i", band_);
+      for_each_sum(fmt::format("sum[i][j] += left[{}] * panel[k * {} + j];", left, vectors));
     }
     out_->line("__local {0}* const block = (__local {0}*)(sums + r * {1} + c);", vector_, tile_.columns);
     const std::string place = fmt::format("block[i * {} + j]", tile_.columns / width_);
-    {
+    if (is_deep_) {
       const auto later = out_->open("if (depth0 != depth_begin)");
       for_each_sum(fmt::format("sum[i][j] += {};", place));
     }
@@ -135,11 +240,12 @@ class CpuContraction {
   }
 
   void finish() {
-    const auto rows = out_->open("for (Index row = row0; row < row0 + rows; row++)");
+    const auto rows = out_->open("for (int r = 0; r < height; r++)");
+    out_->line("const Index row = row0 + top + r;");
     const Walk columns{
         {Axis::column, width_}, "column0", "(column0 + columns)", task_->domain.columns.divisible_by(width_)};
     walk(*out_, columns, [&](Run run) {
-      out_->line("const {0} sum = *(__local {0}*)(sums + (row - row0) * {1} + (column - column0));",
+      out_->line("const {0} sum = *(__local {0}*)(sums + r * {1} + (column - column0));",
                  type_of(product_.element, run.width), tile_.columns);
       Scope scope(*kernel_, *task_, run);
       scope.define(product_.id, {"sum", product_.element, run.width});
@@ -151,10 +257,14 @@ class CpuContraction {
   Writer* out_;
   const Task* task_;
   Product product_;
+  CpuFactor left_;
+  CpuFactor right_;
   Block tile_;
   std::int64_t tall_;
   std::int64_t wide_;
   std::int64_t width_;
+  std::int64_t band_;
+  bool is_deep_;  ///< Whether there can be more than one step.
   std::string scalar_;
   std::string vector_;
 };

@@ -19,7 +19,8 @@ inline Block register_block(const Target& target, std::int64_t rows, std::int64_
   Block best;
   double least_cycles = std::numeric_limits<double>::max();
   for (std::int64_t wide = 1; wide <= most_sums(target) / 6; ++wide) {
-    for (std::int64_t tall = 2; tall <= std::min<std::int64_t>(most_sums(target) / wide, 12); ++tall) {
+    for (const std::int64_t tall : {1, 2, 3, 4, 6, 8, 12}) {  // a few of each make whole vectors
+      if (tall * wide > most_sums(target)) break;
       const double cycles =
           cycles_of_step(tall, wide) * static_cast<double>(ceil_div(rows, tall) * ceil_div(columns, wide * vector));
       if (cycles < least_cycles) std::tie(best, least_cycles) = std::pair(Block{tall, wide * vector}, cycles);
@@ -29,25 +30,18 @@ inline Block register_block(const Target& target, std::int64_t rows, std::int64_
 }
 
 /// Takes `width` vectors, for each `i` the one that `read` spells, and gives line `i` of their transpose to `write`.
-/// Each round sorts even from odd elements.
 inline void turn_square(Writer& out, ElementType element, std::int64_t width, const std::function<std::string()>& read,
                         const std::function<void(const std::string&)>& write) {
   const std::string type = type_of(element, width);
-  out.line("{0} square[{1}], sorted[{1}];", type, width);
+  out.line("{} square[{}];", type, width);
   {
-    const auto lines = out.unrolled("i", width);
+    const auto lines = out.open("for (int i = 0; i < {}; i++)", width);
     const std::string value = read();
     out.line("square[i] = {};", value);
   }
-  std::string from = "square";
-  std::string to = "sorted";
-  for (std::int64_t span = 1; span < width; span *= 2, std::swap(from, to)) {
-    const auto pairs = out.unrolled("i", width / 2);
-    out.line("{0}[i] = ({1})({2}[2 * i].even, {2}[2 * i + 1].even);", to, type, from);
-    out.line("{0}[i + {3}] = ({1})({2}[2 * i].odd, {2}[2 * i + 1].odd);", to, type, from, width / 2);
-  }
-  const auto lines = out.unrolled("i", width);
-  write(from + "[i]");
+  out.line("transpose_{}(square);", type);
+  const auto lines = out.open("for (int i = 0; i < {}; i++)", width);
+  write("square[i]");
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::opencl

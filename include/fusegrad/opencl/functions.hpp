@@ -16,7 +16,8 @@ struct Function {
   std::string_view portable{};
   std::string_view cpu{};
   std::string_view nvidia{};  ///< For one lane.
-  bool is_rare = false;       ///< It is called, and not copied into each use.
+  bool is_called = false;     ///< Rather than copied into each use.
+  bool is_in_place = false;   ///< `x` is a pointer, and there is no result.
 };
 
 // Adding 0x1.8p23 rounds to a whole number, and leaves that in the lowest bits. The polynomials minimize the largest
@@ -93,8 +94,8 @@ inline constexpr Function near_cosine{.name = "near_cosine", .portable = R"(
   const @ square = x * x;
   return 1.0f + square * (-0.5f + square * (0.041666646f + square * (-0.0013887294f + square * 2.4429422e-5f)));)"};
 
-inline constexpr Function far_sine{.name = "far_sine", .portable = "\n  return sin(x);", .is_rare = true};
-inline constexpr Function far_cosine{.name = "far_cosine", .portable = "\n  return cos(x);", .is_rare = true};
+inline constexpr Function far_sine{.name = "far_sine", .portable = "\n  return sin(x);", .is_called = true};
+inline constexpr Function far_cosine{.name = "far_cosine", .portable = "\n  return cos(x);", .is_called = true};
 
 inline constexpr Function sin{.name = "sin", .standard = "\n  return sin(x);", .portable = R"(
   const uint$ quarter = as_uint$(quarters_@(x));
@@ -110,9 +111,30 @@ inline constexpr Function cos{.name = "cos", .standard = "\n  return cos(x);", .
   if (any(as_int$(0x1p17f - fabs(x)))) y = fabs(x) > 0x1p17f ? far_cosine_@(x) : y;
   return y;)"};
 
+/// Of a square of vectors, in place. Each round sorts even from odd elements, which compilers are slow to digest.
+inline constexpr Function transpose{.name = "transpose",
+                                    .standard = R"(
+  @ lines[$], sorted[$];
+  #pragma unroll
+  for (int i = 0; i < $; i++) lines[i] = x[i];
+  #pragma unroll
+  for (int span = 1; span < $; span *= 2) {
+    #pragma unroll
+    for (int i = 0; i < $; i += 2) {
+      sorted[i / 2] = (@)(lines[i].even, lines[i + 1].even);
+      sorted[(i + $) / 2] = (@)(lines[i].odd, lines[i + 1].odd);
+    }
+    #pragma unroll
+    for (int i = 0; i < $; i++) lines[i] = sorted[i];
+  }
+  #pragma unroll
+  for (int i = 0; i < $; i++) x[i] = lines[i];)",
+                                    .is_called = true,
+                                    .is_in_place = true};
+
 /// Each before those that it calls.
-inline constexpr std::array all{sigmoid,  tanh,       erfc,      exp,         exp_series,   sin,     cos,
-                                far_sine, far_cosine, near_sine, near_cosine, rest_of_turn, quarters};
+inline constexpr std::array all{sigmoid,  tanh,       erfc,      exp,         exp_series,   sin,      cos,
+                                far_sine, far_cosine, near_sine, near_cosine, rest_of_turn, quarters, transpose};
 
 inline std::string body_of(const Function& function, ElementType element, std::int64_t width, TargetKind target) {
   if (element != ElementType::float32) return std::string(function.standard);
@@ -127,8 +149,9 @@ inline std::string body_of(const Function& function, ElementType element, std::i
 
 inline std::string definition_of(const Function& function, ElementType element, std::int64_t width, TargetKind target) {
   const std::string type = type_of(element, width);
-  std::string text = fmt::format("\nstatic {0} {1} {2}_{1}({1} x) {{",
-                                 function.is_rare ? "__attribute__((noinline))" : "inline", type, function.name);
+  std::string text =
+      fmt::format("\nstatic {} {} {}_{}({}{} x) {{", function.is_called ? "__attribute__((noinline))" : "inline",
+                  function.is_in_place ? "void" : type, function.name, type, type, function.is_in_place ? "*" : "");
   for (const char c : body_of(function, element, width, target)) {
     text += c == '@' ? type : c == '$' ? vector_of("", width) : std::string(1, c);
   }
@@ -141,10 +164,14 @@ inline std::string definition_of(const Function& function, ElementType element, 
 inline std::string functions_for(std::string_view code, TargetKind target) {
   std::string text;
   for (const functions::Function& function : functions::all) {
-    for (const ElementType element : {ElementType::float32, ElementType::float64}) {
+    const auto is_mentioned = [&](const std::string& words) {
+      return code.find(words) != std::string_view::npos || text.find(words) != std::string::npos;
+    };
+    if (!is_mentioned(fmt::format("{}_", function.name))) continue;
+    using enum ElementType;
+    for (const ElementType element : {float32, float64, int32, uint32, int64}) {
       for (std::int64_t width = 16; width >= 1; width /= 2) {
-        const std::string call = fmt::format("{}_{}(", function.name, type_of(element, width));
-        if (code.find(call) == std::string_view::npos && text.find(call) == std::string::npos) continue;
+        if (!is_mentioned(fmt::format("{}_{}(", function.name, type_of(element, width)))) continue;
         text.insert(0, functions::definition_of(function, element, width, target));
       }
     }

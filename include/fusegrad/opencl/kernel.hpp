@@ -32,8 +32,10 @@ class KernelWriter {
         kernel_names.take_for(fmt::format("{}{}", launch.group_size, without_names(definition)), name + "_kernel");
     launch.kernel = taken;
     if (is_new) {
-      source += fmt::format("\n{}__kernel __attribute__((reqd_work_group_size({}, 1, 1)))\nvoid {}{}", comment(),
-                            launch.group_size, launch.kernel, definition);
+      source += "\n" + comment();
+      if (backend_->is_host()) source += fmt::format("__attribute__((noinline)) void {}_work{}", taken, definition);
+      source += fmt::format("__kernel __attribute__((reqd_work_group_size({}, 1, 1)))\nvoid {}{}", launch.group_size,
+                            taken, backend_->is_host() ? entry_to(taken + "_work") : definition);
     }
     return launch;
   }
@@ -63,7 +65,7 @@ class KernelWriter {
   }
 
   /// The parameters, and the first lines of the body.
-  [[nodiscard]] std::string signature(plan::Launch& launch) const {
+  [[nodiscard]] std::string signature(plan::Launch& launch) {
     using Role = plan::Argument::Role;
     const compiler::Module& module = *text_.module;
     std::vector<std::string> parameters;
@@ -85,13 +87,30 @@ class KernelWriter {
       parameters.emplace_back("long batch_size");
       variables.line("const Index batch = batch_size;");
     }
-    if (text_.local_bytes > 0) {
-      // Warpgroups swizzle by the bits of an address.
-      variables.line("__local uint4 local_memory[{}] __attribute__((aligned({})));", ceil_div(text_.local_bytes, 16),
-                     kernel_->tasks[0].tiling.team > 32 ? 1024 : 128);
+    parameters_ = parameters;
+    if (backend_->is_host()) {
+      if (text_.local_bytes > 0) parameters.emplace_back("__local uint4* restrict local_memory");
+      parameters.emplace_back("Index first_group, Index groups");
     }
+    return fmt::format("(\n    {}) {{\n{}{}", fmt::join(parameters, ",\n    "), variables.text(),
+                       backend_->is_host() ? "" : local_memory());
+  }
 
-    return fmt::format("(\n    {}) {{\n{}", fmt::join(parameters, ",\n    "), variables.text());
+  [[nodiscard]] std::string local_memory() const {
+    if (text_.local_bytes == 0) return "";
+    // Warpgroups swizzle by the bits of an address.
+    return fmt::format("  __local uint4 local_memory[{}] __attribute__((aligned({})));\n",
+                       ceil_div(text_.local_bytes, 16), kernel_->tasks[0].tiling.team > 32 ? 1024 : 128);
+  }
+
+  /// On a CPU a kernel only calls its work, since PoCL builds each kernel three times over. PoCL crashes if that
+  /// function is static.
+  [[nodiscard]] std::string entry_to(std::string_view work) const {
+    std::string arguments;
+    for (const std::string& parameter : parameters_) arguments += parameter.substr(parameter.rfind(' ') + 1) + ", ";
+    return fmt::format("(\n    {}) {{\n{}  {}({}{}get_group_id(0), get_num_groups(0));\n}}\n",
+                       fmt::join(parameters_, ",\n    "), local_memory(), work, arguments,
+                       text_.local_bytes > 0 ? "local_memory, " : "");
   }
 
   [[nodiscard]] std::string comment() const {
@@ -128,8 +147,7 @@ class KernelWriter {
       out.line("const Index end{} = {}{};", i, i == 0 ? "" : fmt::format("end{} + ", i - 1), tile_count(all[i]));
     }
     if (backend_->is_host()) {
-      const auto tiles =
-          out.open("for (Index group = get_group_id(0); group < end{}; group += get_num_groups(0))", count - 1);
+      const auto tiles = out.open("for (Index group = first_group; group < end{}; group += groups)", count - 1);
       write_tasks();
     } else {
       out.line("const Index group = get_group_id(0);");
@@ -196,6 +214,7 @@ class KernelWriter {
   const Backend* backend_;
   const compiler::Kernel* kernel_;
   KernelText text_;
+  std::vector<std::string> parameters_;
 };
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::opencl
