@@ -18,13 +18,17 @@ inline Task translate(const Group& group, const Domain& domain, const Anchors& a
   return translator.task();
 }
 
-/// Whether no index divides the column, so that each moves along it in equal steps.
-inline bool is_linear(const Task& task) {
-  const auto linear = [](const Term& term) { return !axes_of(term.atom->operand).contains(Axis::column); };
-  return std::ranges::all_of(task.values, [&](const Instruction& value) {
-    const Index* index = value.index();
-    return index == nullptr || std::ranges::all_of(index->terms, linear);
+/// Whether the index does not divide the column, so that it moves along it in equal steps until it is held.
+inline bool is_linear(const Index& index) {
+  return std::ranges::all_of(index.terms, [](const Term& term) {
+    const Atom& atom = *term.atom;
+    return atom.kind == Atom::Kind::clamp ? is_linear(atom.operand) : !axes_of(atom.operand).contains(Axis::column);
   });
+}
+
+inline bool is_linear(const Task& task) {
+  return std::ranges::all_of(
+      task.values, [](const Instruction& value) { return value.index() == nullptr || is_linear(*value.index()); });
 }
 
 /// Folds a flat map into the longest rows along which it is linear, if there are any that the machine wants.

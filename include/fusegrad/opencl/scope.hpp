@@ -27,6 +27,19 @@ inline std::string storage_type(const compiler::Sheet& sheet, std::int64_t width
   return sheet.storage == ElementType::bfloat16 ? vector_of("ushort", width) : type_of(sheet.storage, width);
 }
 
+/// Whether the index moves by 0 or 1 from each position of a run to the next, as one does that is held within a piece.
+inline bool creeps(const compiler::Index& index, Run run) {
+  using compiler::Stride;
+  int moving = 0;
+  return std::ranges::all_of(index.terms, [&](const compiler::Term& term) {
+    const Stride stride = stride_of(*term.atom, run);
+    if (stride == Stride::uniform) return true;
+    return ++moving == 1 && term.scale == 1 &&
+           (stride == Stride::contiguous ||
+            (term.atom->kind == compiler::Atom::Kind::clamp && creeps(term.atom->operand, run)));
+  });
+}
+
 /// What the tasks of one kernel share.
 struct KernelText {
   const compiler::Module* module = nullptr;
@@ -209,13 +222,24 @@ class Scope {
     const std::string name = kernel_->source_of(op.tensor);
     const std::string address = name + " + " + bracketed(op.index);
     const bool copied = name != (*kernel_->names)(op.tensor);
-    const std::string code = width == 1 || copied || stride_of(op.index, run_) == compiler::Stride::scattered
-                                 ? gather(stored_type_of(element), name + "[{}]", op.index)
-                             : is_aligned(op.index)
-                                 ? fmt::format("*(__global const {}*)({})", stored_type_of(element, width), address)
-                                 : fmt::format("vload{}(0, {})", width, address);
+    const std::string code =
+        width == 1 || copied || stride_of(op.index, run_) == compiler::Stride::scattered ? load_lanes(op, name)
+        : is_aligned(op.index) ? fmt::format("*(__global const {}*)({})", stored_type_of(element, width), address)
+                               : fmt::format("vload{}(0, {})", width, address);
     if (element == ElementType::bfloat16) return from_bfloat16(code, width);
     return bytes_of(element) == 1 ? fmt::format("convert_{}({})", type_of(element, width), code) : code;
+  }
+
+  /// Beside a pad or a roll, only the few runs that cross the seam need their lanes one by one.
+  [[nodiscard]] std::string load_lanes(const tile::Load& op, const std::string& name) const {
+    const ElementType element = op.tensor->element();
+    const std::int64_t width = width_of(op.index);
+    std::string lanes = gather(stored_type_of(element), name + "[{}]", op.index);
+    if (!kernel_->on_host || width < 4 || !creeps(op.index, run_)) return lanes;
+    const std::string first = bracketed(op.index);
+    return fmt::format("({0} - {1} == {2} ? vload{3}(0, {4} + {1}) : {0} == {1} ? ({5}){4}[{1}] : {6})",
+                       at_lane(op.index, width - 1), first, width - 1, width, name, stored_type_of(element, width),
+                       lanes);
   }
 
   static std::string from_bfloat16(std::string_view bits, std::int64_t width) {
