@@ -21,7 +21,7 @@ foreach(source IN LISTS sources)
 endforeach()
 
 # Many small kernels take three times as long if PoCL optimizes them. These suites are not about the kernels' code.
-set_tests_properties(autodiff check layers optimizers train PROPERTIES ENVIRONMENT POCL_EXTRA_BUILD_FLAGS=-cl-opt-disable)
+set_tests_properties(autodiff check layers loops optimizers train PROPERTIES ENVIRONMENT POCL_EXTRA_BUILD_FLAGS=-cl-opt-disable)
 
 # A folder adds whatever else it needs in a CMakeLists.txt of its own.
 file(GLOB lists CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */CMakeLists.txt)

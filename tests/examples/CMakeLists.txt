@@ -40,6 +40,7 @@ endfunction()
 
 learns(cnn "test accuracy: [4-9][0-9]\\.[0-9]%" --rows 128 --epochs 2 --batch 8)
 learns(pinn "relative L2 error: [12]?[0-9]\\.[0-9][0-9]%" --points 16384 --epochs 3 --batch 32)
+learns(simulation "relative L2 error: [0-9]\\.[0-9][0-9]%" --iterations 20)
 
 string(REPEAT "fusegrad " 115 text)
 file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/words.txt "${text}")

@@ -97,22 +97,49 @@ TEST_CASE("scan says what is wrong with its operands") {
 TEST_CASE("memory grows with the root of the count, and the kernels not at all") {
   const Steps steps;
   const Given<300> start(fg::init::normal(0, 1));
-  const auto bytes = [&](const auto& body, fg::ScanOptions options) {
-    const auto program = fg::compile(support::device(), grad_of_sum(fg::scan(start, steps, body, options), start));
-    const std::string source = program.plan().source;
-    std::array<double, 2> found{};
-    for (const int count : {100, 1000}) {
-      std::ignore = std::get<0>(program(steps.bind({count}))).to_vector();
-      found.at(count / 1000) = static_cast<double>(program.device_bytes());
-    }
-    CHECK(program.plan().source == source);
-    return found[1] / found[0];
+  const auto growth = [&](const auto& body, int count, fg::ScanOptions options) {
+    const auto gradient = [&](const auto& length) {
+      return grad_of_sum(fg::scan(start, length, body, options), start);
+    };
+    const auto source = [&](int length) {
+      return fg::opencl::generate(fg::graph_of(gradient(length)), {}, {}).plan.source;
+    };
+    CHECK(source(10) == source(1'000'000'000));
+    const auto program = fg::compile(support::device(), gradient(steps));
+    const auto bytes = [&](int length) {
+      std::ignore = std::get<0>(program(steps.bind({length}))).to_vector();
+      return static_cast<double>(program.device_bytes());
+    };
+    const double fewer = bytes(count);
+    return bytes(10 * count) / fewer;
   };
   const auto apart = [](const Line& u) { return fg::sin(u); };
-  CHECK(bytes(apart, {}) < 3.3);
-  CHECK(bytes(centre, {}) < 3.3);
-  CHECK(bytes(apart, {.checkpoint = false}) > 9);
-  CHECK(bytes(centre, {.checkpoint = false}) > 9);
+  CHECK(growth(apart, 1000, {}) < 3.3);
+  CHECK(growth(centre, 1000, {}) < 3.3);
+  CHECK(growth(apart, 100, {.checkpoint = false}) > 9);
+  CHECK(growth(centre, 100, {.checkpoint = false}) > 9);
+}
+
+TEST_CASE("a loop may have no steps or no rows, and its batch may change") {
+  const fg::Input<"x", Shape<fg::dyn>> x;
+  const auto [same, none] = fg::scan(x, Given<0>(), add_up);
+  const auto apart = fg::scan(x, 5, [](const auto& y) { return y * 2; });
+  const auto together = fg::scan(x, 5, [](const auto& y) { return y + fg::sum(y); });
+  const support::Step step(support::each_backend(),
+                           fg::graph_of(same, none, grad_of_sum(apart * x, x), grad_of_sum(together, x)));
+  CHECK(step({x.bind({3})}) == std::vector<Reals>{{3}, {}, {192}, {32}});
+  CHECK(step({x.bind(std::vector<float>())}) == std::vector<Reals>(4));
+  CHECK(step({x.bind({1, 2, 3})}) == std::vector<Reals>{{1, 2, 3}, {}, {64, 128, 192}, {1024, 1024, 1024}});
+}
+
+TEST_CASE("a step trains through a loop, and updates only after it") {
+  const Steps steps;
+  const fg::Parameter<Shape<>> rate{0.5F};
+  const auto grown = fg::scan(fg::full<Shape<>>(1), steps, [&](const auto& y) { return y * rate; });
+  const fg::ir::Graph graph = fg::graph_of(fg::minimize(grown, rate, fg::SGD{.lr = 0.25}));
+  const support::Step step(support::each_backend(), graph);
+  CHECK(step({steps.bind({3})})[0] == Reals{0.125});
+  CHECK(rate.item() == 0.3125F);
 }
 
 TEST_CASE("the checker and explain see into loops") {

@@ -96,7 +96,9 @@ TEST_CASE("independent rows run in one kernel, and go back in another") {
   pairs.add(std::get<2>(last), std::get<2>(want));
   pairs.add_gradients(loss(fg::scan(first, 11, body, {.checkpoint = false})), loss(want), start, damping);
   CHECK(pairs.loops() == std::pair(4, 0));
-  pairs.check(support::each_backend(), {count.bind({11}), start.bind(wave(83))});
+  support::Backend backend = support::each_backend();
+  SUBCASE("unfused") { backend = {.fuse = false}; }
+  pairs.check(backend, {count.bind({11}), start.bind(wave(83))});
 }
 
 TEST_CASE("a row may be a short vector, with products and sums of its own") {
@@ -124,6 +126,28 @@ TEST_CASE("a row may be a short vector, with products and sums of its own") {
                       pushes);
   CHECK(pairs.loops() == std::pair(2, 0));
   pairs.check(support::each_backend(), {count.bind({3})});
+}
+
+TEST_CASE("the rows need not come first, and a sum over them that a step reads ends their independence") {
+  const Drawn<2, 70> start;
+  const Drawn<> coupling(fg::init::constant(0.4));
+  using State = std::tuple<Doubles<2, 70>, Doubles<>>;
+  const auto body = [&](bool reads_total) {
+    return [&, reads_total](const State& state) {
+      const auto& [y, total] = state;
+      const Doubles<> strength = reads_total ? Doubles<>(fg::cos(total)) : Doubles<>(coupling);
+      return State(y + strength * fg::sin(fg::flip<0>(y)), total + coupling * fg::sum(y));
+    };
+  };
+  Pairs pairs;
+  for (const bool reads_total : {false, true}) {
+    const auto loss = [](const State& last) { return fg::sum(fg::square(std::get<0>(last))) + std::get<1>(last); };
+    const State first(start, coupling);
+    pairs.add_gradients(loss(fg::scan(first, 4, body(reads_total))), loss(written_out(first, 4, body(reads_total))),
+                        start, coupling);
+  }
+  CHECK(pairs.loops() == std::pair(2, 2));
+  pairs.check(support::each_backend(), {});
 }
 
 TEST_CASE("any other body is a run of launches, for every count") {
@@ -203,9 +227,10 @@ TEST_CASE("loops nest and follow each other, and a body may take gradients") {
   const auto fall = [&](const Doubles<5, 37>& u) -> Doubles<5, 37> {
     return u - 0.1 * fg::grad(fg::sum(fg::cos(u) * rate), u);
   };
-  const auto mix = [&](const Doubles<5, 37>& u) { return diffuse(u, rate); };
   const auto run = [&](const auto& repeat) {
-    const auto outer = [&](const Doubles<5, 37>& u) { return repeat(repeat(u, 3, fall), 2, mix); };
+    const auto outer = [&](const Doubles<5, 37>& u) {
+      return repeat(repeat(u, 3, fall), 2, [&](const Doubles<5, 37>& v) { return diffuse(v, rate * fg::cos(u)); });
+    };
     return fg::sum(fg::square(repeat(fg::transpose(fg::transpose(repeat(start, 5, outer)) * 0.5), 3, fall)));
   };
   const auto looped = [&](const Doubles<5, 37>& u, int steps, const auto& body) {

@@ -70,7 +70,7 @@ class LoopTranslator : Translator {
     if (!width.at_most(widest)) return {};
     const Index row = has_rows ? task().domain[Axis::column] : Index();
     std::vector<Coordinates> places;
-    const auto [first, last] = axes_of_rows(shape);
+    const auto [first, last] = axes_of_rows(shape, rows());
     const std::int64_t inner = element_count(shape.subspan(last)).factor();
     for (std::int64_t i = 0; i < width.factor(); ++i) {
       if (first == last) {
@@ -82,16 +82,6 @@ class LoopTranslator : Translator {
       std::ranges::move(unflatten({.offset = i % inner}, shape.subspan(last)), std::back_inserter(at));
     }
     return places;
-  }
-
-  /// The first run of axes that counts just the rows, or an empty one.
-  [[nodiscard]] std::pair<std::size_t, std::size_t> axes_of_rows(std::span<const Size> shape) const {
-    for (std::size_t first = 0; first < shape.size(); ++first) {
-      for (std::size_t last = first + 1; last <= shape.size(); ++last) {
-        if (element_count(shape.subspan(first, last - first)) == rows()) return {first, last};
-      }
-    }
-    return {};
   }
 
   std::optional<LoopProgram> program(std::span<const OpenLoop> loops, const Anchors& forbidden) {

@@ -28,6 +28,28 @@ inline ir::Graph unroll_sums(const ir::Graph& graph, std::int64_t longest) {
   });
 }
 
+/// The first run of axes that counts just the rows, or an empty one.
+inline std::pair<std::size_t, std::size_t> axes_of_rows(std::span<const Size> shape, Size rows) {
+  for (std::size_t first = 0; first < shape.size(); ++first) {
+    for (std::size_t last = first + 1; last <= shape.size(); ++last) {
+      if (element_count(shape.subspan(first, last - first)) == rows) return {first, last};
+    }
+  }
+  return {};
+}
+
+/// The sum of each row's own terms, as [rows, elements of the sum], if it runs over the rows.
+inline ir::Value sum_by_rows(const ir::Node& node, const ir::op::Reduce& sum, Size rows) {
+  const Domain domain = domain_of(node);
+  if (!domain.depth.divisible_by(rows)) return {};
+  const std::span summed = std::span(node.operands[0]->shape()).subspan(sum.first, sum.last - sum.first);
+  const Size outer = element_count(summed.first(axes_of_rows(summed, rows).first));
+  const ir::Value terms =
+      ir::reshape(node.operands[0], {domain.rows, outer, rows, domain.depth / rows / outer, domain.columns});
+  return ir::reshape(ir::reduce(ir::Reduction::sum, ir::transpose(terms, {2, 0, 1, 3, 4}), {2, 3}),
+                     {rows, node.count()});
+}
+
 /// If `x` is a sum over this many rows, or a short linear function of some: each row's share, as [rows, elements of x].
 inline ir::Value shares_of(const ir::Value& x, Size rows, int depth = 16) {
   using enum ir::Arithmetic;
@@ -43,11 +65,8 @@ inline ir::Value shares_of(const ir::Value& x, Size rows, int depth = 16) {
   }
   const ir::Value first = of(0);
   if (const auto* sum = x->as<ir::op::Reduce>(); sum != nullptr && sum->kind == ir::Reduction::sum) {
-    if (!first && !domain.depth.divisible_by(rows)) return {};
-    const ir::Value terms =
-        first ? ir::reshape(first, {rows, domain.rows, domain.depth, domain.columns})
-              : ir::transpose(ir::reshape(x->operands[0], {domain.rows, rows, domain.depth / rows, domain.columns}),
-                              {1, 0, 2, 3});
+    if (!first) return sum_by_rows(*x, *sum, rows);
+    const ir::Value terms = ir::reshape(first, {rows, domain.rows, domain.depth, domain.columns});
     return ir::reshape(ir::reduce(ir::Reduction::sum, terms, {2}), shape);
   }
   if (x->is<ir::op::Reshape>()) return first;
