@@ -42,6 +42,7 @@ std::vector<std::string_view> words_of(std::string_view text) {
       uR"('(?:[stmd]|re|ve|ll)| ?(?:\p{L}+|\p{N}+|[^\p{L}\p{N}\p{WSpace}]+))"
       uR"(|\p{WSpace}+(?!\P{WSpace})|\p{WSpace}+)",
       0, status);
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the length follows
   const icu::LocalUTextPointer source(utext_openUTF8(nullptr, text.data(), std::ssize(text), &status));
   std::vector<std::string_view> words;
   if (U_SUCCESS(status) != 0) word.reset(source.getAlias());

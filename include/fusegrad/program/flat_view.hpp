@@ -1,6 +1,7 @@
 // A model's parameters as one vector on the host, which is how solvers from outside want them.
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <fusegrad/core/config.hpp>
 #include <fusegrad/dsl/model.hpp>
@@ -24,7 +25,8 @@ class FlatView {
     std::size_t count = 0;
   };
 
-  template <Model M>
+  template <class M>
+    requires(!std::same_as<M, FlatView> && Model<M>)  // `Model` asks about copying, which would ask this again
   explicit FlatView(const M& model) : segments_(lay_out(parameters(model))) {}
 
   [[nodiscard]] std::size_t size() const {

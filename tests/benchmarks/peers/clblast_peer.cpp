@@ -32,8 +32,8 @@ double error_of(const std::vector<float>& a, const std::vector<float>& b, const 
     const std::size_t i = sample * (size.rows - 1) / 15;
     for (std::size_t j = 0; j < size.columns; ++j) {
       const float* const row = &a[i * size.depth];
-      const double want =
-          std::inner_product(row, row + size.depth, &b[j * size.depth], 0.0, std::plus(), std::multiplies<double>());
+      const double want = std::inner_product(row, row + size.depth, &b[j * size.depth], 0.0, std::plus(),
+                                             [](double x, double y) { return x * y; });
       errors += std::pow(c[(i * size.columns) + j] - want, 2);
       squares += want * want;
     }
