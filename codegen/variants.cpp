@@ -50,7 +50,8 @@ Cells compile_variants(const Kernels::Entry& entry, std::vector<Module::Variant>
   const KernelOptions& chosen = entry.options;
   const CompileOptions options{.precision = chosen.precision,
                                .batch = std::min(chosen.batch, chosen.max_batch.value_or(chosen.batch)),
-                               .fuse = chosen.fuse};
+                               .fuse = chosen.fuse,
+                               .tuning = chosen.tuning};
   Cells cells;
   std::map<std::string, std::size_t> known;
   for (const Target& target : targets()) {

@@ -18,6 +18,8 @@ struct KernelOptions {
   std::int64_t batch = 128;
   Precision precision = Precision::fp32;
   bool fuse = true;
+  /// As `read_tuning` gives it. It holds for the batch size that it was made at.
+  Tuning tuning{};
 };
 
 /// The entry points of one stub. Those that use the same parameters or state share them.

@@ -16,6 +16,7 @@ struct Request {
   fg::Precision precision = fg::Precision::fp32;
   std::string form = "fusegrad";
   bool explain = false;
+  bool tune = false;
   std::optional<fg::Stage> print;
 };
 
@@ -69,6 +70,13 @@ void measure(const fg::Device& device, const Entry& entry, const Request& reques
     return;
   }
 
+  if (request.tune) {
+    const fg::AnyProgram program(device, workload.step, options);
+    const std::vector<fg::Binding> inputs = random_inputs(program, workload);
+    const double seconds = seconds_each(device, 1, [&] { options.tuning = program.tune(inputs); });
+    fmt::print(stderr, "tuned in {:.0f} s: {} choices changed\n", seconds, options.tuning.choices.size());
+  }
+
   std::optional<fg::Executable> step;
   double first = seconds_each(device, 1, [&] {
     step = request.form == "fusegrad-stub" ? from_stub(device, entry.name, on_gpu, request.precision)
@@ -117,6 +125,7 @@ int run(int argc, char** argv) {
   app.add_option("--precision", request.precision)->transform(CLI::CheckedTransformer(precisions));
   app.add_option("--form", request.form)->check(CLI::IsMember({"fusegrad", "fusegrad-gpu", "fusegrad-stub"}));
   app.add_flag("--explain", request.explain, "Show each kernel's time and floor instead");
+  app.add_flag("--tune", request.tune, "Run the tuner first");
   app.add_option("--print", request.print, "Show a stage instead")->transform(CLI::CheckedTransformer(stages));
   app.add_option("workloads", names)->check(CLI::IsMember(known));
   CLI11_PARSE(app, argc, argv);

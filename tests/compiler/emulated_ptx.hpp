@@ -120,10 +120,11 @@ inline std::string with_emulated_ptx(std::string source, fusegrad::Precision pre
   std::string code = std::regex_replace(source.substr(kernels), std::regex(R"(MULTIPLY_N(\d+)\()"),
                                         "multiply_in_warpgroup(MEMORY, $1, ");
   code = std::regex_replace(code, std::regex("  const int item = "), "  __local uint board[256 * 6];\n$&");
+  code = std::regex_replace(code, std::regex("asm volatile"), "asm");
   source.resize(kernels);
   source = std::regex_replace(source, std::regex(R"re(asm\("ex2.*"=f"\((\w+)\) : "f"(.*)\);)re"), "$1 = exp2$2;");
   source = "#define asm(...)\n" + std::regex_replace(source, std::regex("asm volatile"), "asm");
-  return source + "\n#define BF16 " + (precision == fusegrad::Precision::bf16 ? "1" : "0") + emulation + code;
+  return source + "\n#define BF16 " + (precision == fusegrad::Precision::tf32 ? "0" : "1") + emulation + code;
 }
 
 }  // namespace harness

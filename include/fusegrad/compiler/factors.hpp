@@ -136,6 +136,7 @@ class FactorPreparer {
 
   void prepare(const ir::Node& product, std::vector<Value>& factors) {
     constexpr std::int64_t repacked_reuse = 1024;  // from which on a copy costs little beside the product
+    constexpr std::int64_t runs_in_cache_line = 8;
     const Domain domain = domain_of(product);
     const Precision precision = precision_of(product);
     const std::array sides{side_of(product, 0), side_of(product, 1)};
@@ -159,7 +160,8 @@ class FactorPreparer {
       const bool awkward = side.index && side.reuse > 1 && !goes(side, Axis::depth, 1) && !goes(side, side.own, 1);
       const bool stands_alone = is_given(*side.source) || regions_->find(*side.source) != nullptr;
       if (pads || (wants_packing(side) && domain.depth.divisible_by(run))) {
-        factors[i] = packed(factors[i], i == 1, round_up(domain.depth.factor(), run), precision);
+        factors[i] =
+            packed(factors[i], i == 1, round_up(domain.depth.factor(), pads ? runs_in_cache_line * run : 1), precision);
       } else if (awkward) {
         factors[i] = as_float(copied(factors[i], precision));
       } else if (precision != Precision::fp32 && (!stands_alone || copies_leaves)) {

@@ -9,38 +9,51 @@ namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
 using Homes = NodeMap<plan::Argument>;
 
-/// Adds a home for each tensor that has none, and returns the buffers.
-inline std::vector<plan::Scratch> assign_scratch(std::span<const Kernel> kernels, std::int64_t batch, Homes& homes) {
-  NodeMap<const Kernel*> last_user;
-  for (const Kernel& kernel : kernels) {
-    for (const Tensor tensor : kernel.tensors) {
-      if (!homes.contains(tensor)) last_user[tensor] = &kernel;
+/// From the first kernel that uses a tensor to the last.
+struct Life {
+  Tensor tensor;
+  std::size_t first;
+  std::size_t last;
+};
+
+inline std::vector<Life> lives_of(std::span<const Kernel> kernels, const Homes& homes) {
+  std::vector<Life> lives;
+  NodeMap<std::size_t> places;
+  for (std::size_t now = 0; now < kernels.size(); ++now) {
+    for (const Tensor tensor : kernels[now].tensors) {
+      if (homes.contains(tensor)) continue;
+      const auto [place, fresh] = places.try_emplace(tensor, lives.size());
+      if (fresh) lives.push_back({tensor, now, now});
+      lives[place->second].last = now;
     }
   }
+  return lives;
+}
 
+/// Adds a home for each tensor that has none, and returns the buffers. The largest tensors go first, so no buffer has
+/// to grow, and no small tensor keeps a large one out.
+inline std::vector<plan::Scratch> assign_scratch(std::span<const Kernel> kernels, std::int64_t batch, Homes& homes) {
+  std::multimap<std::int64_t, Life, std::greater<>> largest_first;
+  for (const Life& life : lives_of(kernels, homes))
+    largest_first.emplace(byte_count(life.tensor->type).at(batch), life);
+
+  using Bookings = std::map<std::size_t, std::size_t>;  // the first kernel of a life, by its last
+  std::vector<Bookings> booked;
   std::vector<plan::Scratch> buffers;
-  std::vector<std::int64_t> capacities;
-  std::multimap<std::int64_t, std::size_t> vacant;  // by capacity
-  const auto house = [&](Size bytes) {
-    // The tightest fit, or else the buffer that has to grow least.
-    auto best = vacant.lower_bound(bytes.at(batch));
-    if (best == vacant.end() && !vacant.empty()) --best;
-    const std::size_t index = best == vacant.end() ? buffers.size() : vacant.extract(best).mapped();
-    buffers.resize(std::max(buffers.size(), index + 1));
-    capacities.resize(buffers.size());
-    capacities[index] = std::max(capacities[index], bytes.at(batch));
+  for (const auto& entry : largest_first) {
+    const Life& life = entry.second;
+    const auto is_vacant = [&](const Bookings& bookings) {
+      const auto next = bookings.lower_bound(life.first);
+      return next == bookings.end() || next->second > life.last;
+    };
+    const auto index = static_cast<std::size_t>(std::ranges::find_if(booked, is_vacant) - booked.begin());
+    booked.resize(std::max(booked.size(), index + 1));
+    buffers.resize(booked.size());
+    booked[index][life.last] = life.first;
+    homes[life.tensor] = {plan::Argument::Role::scratch, index};
+    const Size bytes = byte_count(life.tensor->type);
     std::vector<Size>& tenants = buffers[index].tenant_bytes;
     if (std::ranges::none_of(tenants, [&](Size other) { return bytes.at_most(other); })) tenants.push_back(bytes);
-    return index;
-  };
-  for (const Kernel& kernel : kernels) {
-    for (const Tensor tensor : kernel.tensors) {
-      if (!homes.contains(tensor)) homes[tensor] = {plan::Argument::Role::scratch, house(byte_count(tensor->type))};
-    }
-    for (const Tensor tensor : kernel.tensors) {
-      const std::size_t index = homes[tensor].index;
-      if (last_user[tensor] == &kernel) vacant.emplace(capacities[index], index);
-    }
   }
   return buffers;
 }

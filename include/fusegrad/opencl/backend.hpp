@@ -43,6 +43,11 @@ class Backend : public compiler::Machine {
  public:
   Backend(const Target& target, std::int64_t batch) : target_(target), batch_(batch) {}
 
+  void follow(const CompileOptions& options) { options_ = options; }
+
+  /// The most promising ways to do a contraction, the model's own first. None if there is nothing to choose.
+  [[nodiscard]] virtual std::vector<TileChoice> candidates(const Task& /*task*/) const { return {}; }
+
   [[nodiscard]] virtual std::int64_t group_size() const = 0;
   /// A task may want more, and then has its kernel to itself.
   [[nodiscard]] virtual std::int64_t items_for(const Domain& /*domain*/, const Tiling& /*tiling*/) const {
@@ -52,6 +57,8 @@ class Backend : public compiler::Machine {
   [[nodiscard]] virtual bool is_host() const = 0;
   /// Whether the prelude has `narrow2`, which rounds to bf16 in one instruction.
   [[nodiscard]] virtual bool narrows_to_bf16() const { return false; }
+  /// A last look at the source of all kernels.
+  virtual void amend(std::string& /*kernels*/) const {}
   /// Functions that the lowered code calls.
   [[nodiscard]] virtual std::string prelude() const { return ""; }
 
@@ -68,7 +75,21 @@ class Backend : public compiler::Machine {
   [[nodiscard]] std::int64_t tuned(Size size) const { return size.at(batch_); }
   [[nodiscard]] Extents extents(const Domain& domain) const { return {domain, batch_}; }
 
+  [[nodiscard]] std::string name_of_product(const Domain& domain, ElementType element) const {
+    return fmt::format("{}/{}/{}/{}x{}x{}x{}", name_of(target_.kind), name_of(options_.precision), name_of(element),
+                       tuned(domain.slices), tuned(domain.rows), tuned(domain.columns), tuned(domain.depth));
+  }
+  /// What the tuning says about a product, if anything.
+  [[nodiscard]] const TileChoice* choice_for(const Domain& domain, ElementType element) const {
+    const std::vector<TileChoice>& choices = options_.tuning.choices;
+    const auto found = choices.empty()
+                           ? choices.end()
+                           : std::ranges::find(choices, name_of_product(domain, element), &TileChoice::product);
+    return found == choices.end() ? nullptr : &*found;
+  }
+
  private:
+  CompileOptions options_;
   Target target_;
   std::int64_t batch_;
 };

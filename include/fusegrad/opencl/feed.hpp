@@ -17,8 +17,7 @@ inline const tile::Load* plain_load(const Task& task, const Factor& factor) {
 /// Tensor cores cut the low bits off a float in tf32, and that bias would add up through a deep network. So only given
 /// tensors that meet each other go unrounded.
 inline bool is_ready(const Task& task, const tile::Load& load, Precision precision) {
-  if (precision != Precision::tf32)
-    return precision == Precision::bf16 && load.tensor->element() == ElementType::bfloat16;
+  if (precision == Precision::bf16) return load.tensor->element() == ElementType::bfloat16;
   if (load.tensor->element() != ElementType::float32) return false;
   if (compiler::is_rounded_to_tf32(*load.tensor)) return true;
   if (task.domain.schedule != Schedule::contraction) return false;
@@ -32,7 +31,8 @@ inline bool is_ready(const Task& task, const tile::Load& load, Precision precisi
 inline const tile::Load* direct_load(const Task& task, const Factor& factor, const Multiplier& multiplier) {
   const tile::Load* const load = plain_load(task, factor);
   const Slab slab = multiplier.slab(factor);
-  const bool fits = load != nullptr && is_ready(task, *load, multiplier.precision()) &&
+  const std::optional<Precision> precision = multiplier.copies();
+  const bool fits = load != nullptr && precision && is_ready(task, *load, *precision) &&
                     slab.along_sum == factor.along_sum() &&
                     compiler::streams(load->index, {factor.fast, 16 / slab.element_bytes}, factor.fast_extent());
   return fits ? load : nullptr;
@@ -43,14 +43,13 @@ inline void put_run(Writer& out, const Multiplier& multiplier, const Factor& fac
                     const Operand& run) {
   const Slab slab = multiplier.slab(factor);
   if (slab.along_sum == factor.along_sum()) {
-    out.line("*(__local {}*)({} + {}) = {};", vector_of(slab.type, run.width), to, slab.at("own", "k"),
-             multiplier.narrowed(run));
+    multiplier.put(out, slab, fmt::format("{} + {}", to, slab.at("own", "k")), run);
     return;
   }
   for (std::int64_t lane = 0; lane < run.width; ++lane) {
     const std::string place = factor.along_sum() ? slab.at("own", fmt::format("(k + {})", lane))
                                                  : slab.at(fmt::format("(own + {})", lane), "k");
-    out.line("{}[{}] = {};", to, place, multiplier.narrowed({component(run, lane), run.element}));
+    multiplier.put(out, slab, fmt::format("{} + {}", to, place), {component(run, lane), run.element});
   }
 }
 

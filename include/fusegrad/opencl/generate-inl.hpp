@@ -9,17 +9,20 @@
 #include <fusegrad/opencl/kernel.hpp>
 #include <fusegrad/opencl/loop.hpp>
 #include <fusegrad/opencl/nvidia.hpp>
+#include <fusegrad/opencl/product_sites.hpp>
 #include <fusegrad/opencl/yardstick.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::opencl {
 
-inline std::unique_ptr<Backend> make_backend(const Target& target, std::int64_t batch, Precision precision) {
+inline std::unique_ptr<Backend> make_backend(const Target& target, std::int64_t batch, const CompileOptions& options) {
+  std::unique_ptr<Backend> backend;
   switch (target.kind) {
-    case TargetKind::cpu: return std::make_unique<CpuBackend>(target, batch);
-    case TargetKind::gpu: return std::make_unique<GpuBackend>(target, batch);
-    case TargetKind::nvidia: return std::make_unique<NvidiaBackend>(target, batch, precision);
+    case TargetKind::cpu: backend = std::make_unique<CpuBackend>(target, batch); break;
+    case TargetKind::gpu: backend = std::make_unique<GpuBackend>(target, batch); break;
+    case TargetKind::nvidia: backend = std::make_unique<NvidiaBackend>(target, batch, options.precision); break;
   }
-  detail::internal_error("unknown target");
+  backend->follow(options);
+  return backend;
 }
 
 inline compiler::Settings settings_for(const Target& target, const CompileOptions& options) {
@@ -35,7 +38,7 @@ inline compiler::Settings settings_for(const Target& target, const CompileOption
 
 inline compiler::Assembly assembly_of(const ir::Graph& graph, const Target& target, const CompileOptions& options) {
   const compiler::Settings settings = settings_for(target, options);
-  return compiler::link(graph, *make_backend(target, settings.batch, options.precision), settings);
+  return compiler::link(graph, *make_backend(target, settings.batch, options), settings);
 }
 
 template <std::predicate<const Instruction&> Test>
@@ -119,7 +122,7 @@ inline std::string to_string(const plan::Plan& plan, std::int64_t batch) {
 
 FUSEGRAD_FUNC Generated generate(const ir::Graph& graph, const Target& target, const CompileOptions& options) {
   const compiler::Settings settings = settings_for(target, options);
-  const std::unique_ptr<Backend> backend = make_backend(target, settings.batch, options.precision);
+  const std::unique_ptr<Backend> backend = make_backend(target, settings.batch, options);
   const compiler::Assembly assembly = compiler::link(graph, *backend, settings);
 
   Generated result;
@@ -152,6 +155,7 @@ FUSEGRAD_FUNC Generated generate(const ir::Graph& graph, const Target& target, c
     }
   }
   if (assembly.launches > 0) {
+    backend->amend(plan.source);
     plan.source.insert(0, prelude(assembly, target) + backend->prelude() + functions_for(plan.source, target.kind));
   }
   return result;
@@ -168,6 +172,19 @@ FUSEGRAD_FUNC std::vector<compiler::KernelTrace> trace(const ir::Graph& graph, c
     }
   }
   return traces;
+}
+
+FUSEGRAD_FUNC std::vector<ProductSite> products_of(const ir::Graph& graph, const Target& target,
+                                                   const CompileOptions& options) {
+  const compiler::Settings settings = settings_for(target, options);
+  const std::unique_ptr<Backend> backend = make_backend(target, settings.batch, options);
+  const compiler::Assembly assembly = compiler::link(graph, *backend, settings);
+  ProductSites sites(*backend);
+  for (const compiler::Piece& piece : assembly.pieces) {
+    for (const compiler::Kernel& kernel : piece.module.kernels)
+      sites.add_launch(piece.loop ? std::span<const Task>() : kernel.independent());
+  }
+  return std::move(sites).all();
 }
 
 FUSEGRAD_FUNC Yardstick yardstick(const Target& target, Precision precision) {

@@ -23,13 +23,21 @@ struct Generated {
   std::vector<std::shared_ptr<detail::Cell>> cells;  ///< One for each of the plan's states.
 };
 
-/// Reads `precision`, `batch` (128 if unset) and `fuse` of the options; the others have gone into `target`. The plan's
-/// inputs and states are the graph's, in topological order, whatever the target and the options.
+/// Reads `precision`, `batch` (128 if unset), `fuse` and `tuning` of the options; the others have gone into `target`.
+/// The plan's inputs and states are the graph's, in topological order, whatever the target and the options.
 FUSEGRAD_FUNC Generated generate(const ir::Graph& graph, const Target& target, const CompileOptions& options);
 
 /// One for each launch of the plan that `generate` makes of the same arguments.
 FUSEGRAD_FUNC std::vector<compiler::KernelTrace> trace(const ir::Graph& graph, const Target& target,
                                                        const CompileOptions& options);
+
+/// All the contractions of one shape.
+struct ProductSite {
+  std::vector<TileChoice> candidates;  ///< Never empty. The first is the one in use.
+  std::vector<std::size_t> stages;     ///< The launches that make them, or add up their parts.
+};
+FUSEGRAD_FUNC std::vector<ProductSite> products_of(const ir::Graph& graph, const Target& target,
+                                                   const CompileOptions& options);
 
 /// A plan of four launches: one that does nothing, two that each move `bytes`, and one that does `multiply_adds`.
 struct Yardstick {

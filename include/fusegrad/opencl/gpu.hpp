@@ -48,7 +48,7 @@ class GpuBackend : public Backend {
   }
 
   [[nodiscard]] Tiling tiling(const Domain& domain, const compiler::Habits& habits) const final {
-    if (domain.schedule == Schedule::contraction) return tile_product(domain, habits.element, habits.task).tiling;
+    if (domain.schedule == Schedule::contraction) return tile_product(domain, habits);
     if (domain.schedule == Schedule::attention) return tile_attention(habits.task->heads(), habits.element).value();
     constexpr std::int64_t longest_held = 1 << 17;  // beyond it, most of a row would be read again in any case
     const bool holds = habits.reread > 0 && domain.depth.at_most(longest_held) && fast_axis(domain) == Axis::depth &&
@@ -92,6 +92,22 @@ class GpuBackend : public Backend {
 
   void lower_contraction(KernelText& kernel, const Task& task) const final {
     StagedContraction(kernel, task, *multiplier(task.tiling, Product(task).element)).write();
+  }
+
+  /// One for each tile, with the parts that suit it.
+  [[nodiscard]] std::vector<TileChoice> candidates(const Task& task) const final {
+    constexpr std::size_t most = 8;
+    const ElementType element = Product(task).element;
+    const Block& own = task.tiling.tile;
+    std::vector<TileChoice> best{
+        {name_of_product(task.domain, element), own.rows, own.columns, task.tiling.slabs, task.domain.parts}};
+    for (auto [cycles, way] : ways_to_multiply(task.domain, element, &task)) {
+      way.product = best[0].product;
+      const Tiling tiling{.tile = {way.rows, way.columns}, .slabs = way.slabs};
+      const auto has_tile = [&](const TileChoice& choice) { return is_chosen(choice, tiling); };
+      if (best.size() < most && std::ranges::none_of(best, has_tile)) best.push_back(std::move(way));
+    }
+    return best;
   }
 
   [[nodiscard]] bool can_attend(const compiler::Heads& heads, ElementType element) const final {
@@ -297,10 +313,18 @@ class GpuBackend : public Backend {
     return {tiling, ((slabs - 1) * std::max(turns * slab, waits)) + (turns * (slab + epilogue)) + (2 * waits)};
   }
 
-  [[nodiscard]] Estimate tile_product(const Domain& domain, ElementType element, const Task* task = nullptr) const {
-    std::vector<Estimate> all = product_tilings(domain, element, task);
+  static bool is_chosen(const TileChoice& choice, const Tiling& tiling) {
+    return tiling.tile.rows == choice.rows && tiling.tile.columns == choice.columns && tiling.slabs == choice.slabs;
+  }
+
+  [[nodiscard]] Tiling tile_product(const Domain& domain, const compiler::Habits& habits) const {
+    const std::vector<Estimate> all = product_tilings(domain, habits.element, habits.task);
     if (all.empty()) throw Error(ErrorCode::unsupported, "matmul: the device has too little local memory");
-    return std::ranges::min(all, {}, &Estimate::cycles);
+    const TileChoice* const choice = choice_for(domain, habits.element);
+    const auto rank = [&](const Estimate& x) {
+      return std::pair(choice == nullptr || !is_chosen(*choice, x.tiling), x.cycles);
+    };
+    return std::ranges::min(all, {}, rank).tiling;
   }
 
   [[nodiscard]] AttentionFloor attention_floor(const Tiling& tiling, const compiler::Heads& heads,
@@ -323,19 +347,32 @@ class GpuBackend : public Backend {
     return std::nullopt;
   }
 
-  [[nodiscard]] std::int64_t parts_of_product(Domain domain, ElementType element) const {
+  /// Every tiling with every number of parts, by the cycles that they take.
+  [[nodiscard]] std::multimap<double, TileChoice> ways_to_multiply(Domain domain, ElementType element,
+                                                                   const Task* task) const {
     constexpr double launch = 8000;  // cycles
+    domain.parts = 1;
     const Extents size = extents(domain);
-    std::int64_t best = 1;
-    double least_cycles = tile_product(domain, element).cycles;
-    for (domain.parts = 2; domain.parts * 128 <= size.depth && domain.parts <= 4 * target().compute_units;
+    std::multimap<double, TileChoice> ways;
+    for (; domain.parts == 1 || (domain.parts * 128 <= size.depth && domain.parts <= 4 * target().compute_units);
          domain.parts = std::max(domain.parts + 1, domain.parts * 5 / 4)) {
       const double bytes = 8.0 * static_cast<double>(size.copies * size.rows * size.columns * domain.parts);
-      const double cycles =
-          tile_product(domain, element).cycles + launch + (bytes / 16 / static_cast<double>(target().compute_units));
-      if (cycles < least_cycles) std::tie(best, least_cycles) = std::pair(domain.parts, cycles);
+      const double joining =
+          domain.parts == 1 ? 0 : launch + (bytes / 16 / static_cast<double>(target().compute_units));
+      for (const auto& [tiling, cycles] : product_tilings(domain, element, task)) {
+        ways.emplace(cycles + joining,
+                     TileChoice{"", tiling.tile.rows, tiling.tile.columns, tiling.slabs, domain.parts});
+      }
     }
-    return best;
+    return ways;
+  }
+
+  [[nodiscard]] std::int64_t parts_of_product(const Domain& domain, ElementType element) const {
+    const std::multimap<double, TileChoice> ways = ways_to_multiply(domain, element, nullptr);
+    const TileChoice* const choice = choice_for(domain, element);
+    const auto has_parts = [&](const auto& way) { return way.second.parts == choice->parts; };
+    if (choice != nullptr && std::ranges::any_of(ways, has_parts)) return choice->parts;
+    return ways.empty() ? 1 : ways.begin()->second.parts;
   }
 };
 

@@ -106,7 +106,7 @@ class GpuAttention {
     out_->line("__local {}* const {} = {};", feed.slab().type, feed.factor().name, side_for(feed));
     feed.stash(feed.factor().name);
     if (copies_) out_->line("COMMIT_COPIES; AWAIT_COPIES(0);");
-    floor_->outer().publish(*out_);
+    floor_->outer().publish(*out_, "sum");
     out_->barrier();
     out_->line("side ^= 1;");
     turn + 1 < feeds.size() ? fetch(feeds[turn + 1], "depth0")

@@ -15,8 +15,11 @@ struct Slab {
   std::int64_t lines = 0;
   /// Set, longer lines are cut into this many panels, and each line has its runs of 16 bytes in an order of its own.
   std::optional<std::int64_t> swizzled_panels{};
+  std::int64_t planes = 1;  ///< Each holds a piece of every element.
 
-  [[nodiscard]] std::int64_t elements() const { return round_up(pitch * lines * swizzled_panels.value_or(1), 16); }
+  [[nodiscard]] std::int64_t elements() const {
+    return round_up(pitch * lines * swizzled_panels.value_or(1), 16) * planes;
+  }
   [[nodiscard]] std::int64_t bytes() const { return elements() * element_bytes; }
 
   /// The arguments must bind at least as tightly as a product, and a swizzled slab's more tightly.
@@ -53,20 +56,29 @@ class Multiplier : detail::Pinned {  // NOLINT(*-special-member-functions)
   Multiplier(const Tiling& tiling, Precision precision) : tiling_(tiling), precision_(precision) {}
   virtual ~Multiplier() = default;
 
-  [[nodiscard]] Precision precision() const { return precision_; }
   [[nodiscard]] const Block& tile() const { return tiling_.tile; }
   /// Of the tile, along the factor's own axis.
   [[nodiscard]] std::int64_t breadth(const Factor& factor) const {
     return factor.is_left() ? tile().rows : tile().columns;
   }
 
+  /// To which a tensor must be rounded for slabs to be plain copies of it, if they can be.
+  [[nodiscard]] virtual std::optional<Precision> copies() const {
+    return precision_ == Precision::fp32 ? std::nullopt : std::optional(precision_);
+  }
+  /// Whether a result that is not finite may be the wrong one of those, and has to be made again.
+  [[nodiscard]] virtual bool needs_finite_factors() const { return false; }
   /// What a tile's depth must be a multiple of.
   [[nodiscard]] virtual std::int64_t grain() const = 0;
   [[nodiscard]] virtual Slab slab(const Factor& factor) const = 0;
   /// Declares `team`, and whatever else says where this work-item stands. It depends on the workers alone.
   virtual void take_position(Writer& out) const = 0;
+  /// Writes a run at an address in a slab.
+  virtual void put(Writer& out, const Slab& slab, const std::string& place, const Operand& value) const {
+    out.line("*(__local {}*)({}) = {};", vector_of(slab.type, value.width), place, narrowed(value));
+  }
   /// Comes between this work-item's last write to the slabs and the barrier.
-  virtual void publish(Writer& /*out*/) const {}
+  virtual void publish(Writer& /*out*/, std::string_view /*sum*/) const {}
   /// Adds to the array `sum` this team's share of the product of the slabs that have the factors' names.
   virtual void multiply(Writer& out, const Factor& left, const Factor& right, std::string_view sum) const = 0;
   /// How many products may still be reading their slabs when `multiply` is through...
@@ -83,13 +95,6 @@ class Multiplier : detail::Pinned {  // NOLINT(*-special-member-functions)
     return std::max(slab({.own = own, .fast = own}).bytes(), slab({.own = own}).bytes());
   }
 
-  /// `value` as a slab holds it.
-  [[nodiscard]] std::string narrowed(const Operand& value) const {
-    if (precision_ == Precision::fp32) return value.code;
-    const std::string code = fmt::format("{}({})", vector_of("narrow", value.width), value.code);
-    return precision_ == Precision::bf16 && value.width == 2 ? "as_ushort2(" + code + ")" : code;
-  }
-
   void declare_sums(Writer& out, ElementType element, std::string_view sum) const {
     out.line("{} {}[{}];", type_of(element), sum, results().count);
     const auto sums = out.unrolled("s", results().count);
@@ -97,6 +102,14 @@ class Multiplier : detail::Pinned {  // NOLINT(*-special-member-functions)
   }
 
  protected:
+  /// `value` as a slab holds it.
+  [[nodiscard]] std::string narrowed(const Operand& value) const {
+    if (precision_ == Precision::fp32) return value.code;
+    const std::string code = fmt::format("{}({})", vector_of("narrow", value.width), value.code);
+    return precision_ == Precision::bf16 && value.width == 2 ? "as_ushort2(" + code + ")" : code;
+  }
+
+  [[nodiscard]] Precision precision() const { return precision_; }
   [[nodiscard]] const Block& workers() const { return tiling_.workers; }
   [[nodiscard]] std::int64_t slabs() const { return tiling_.slabs; }
 

@@ -28,19 +28,19 @@ static inline int OPAQUE(int number) {
   return number;
 }
 )";
-    if (precision_ == Precision::fp32) return std::string(shuffle);
-    return std::string(shuffle) + TensorCoreMultiplier::prelude(precision_, target()) +
-           (has_warpgroups() ? WarpgroupMultiplier::prelude(precision_) : "");
+    if (precision_ == Precision::fp32 && !has_warpgroups()) return std::string(shuffle);
+    const Precision operands = precision_ == Precision::fp32 ? Precision::bf16 : precision_;
+    return std::string(shuffle) + TensorCoreMultiplier::prelude(operands, target()) +
+           (has_warpgroups() ? WarpgroupMultiplier::prelude(operands) : "");
+  }
+  void amend(std::string& kernels) const override {
+    if (has_warpgroups()) WarpgroupMultiplier::hasten_first_build(kernels);
   }
   [[nodiscard]] bool narrows_to_bf16() const override { return precision_ == Precision::bf16; }
 
   /// A product that takes no longer than its launch would lose digits and gain no time.
   [[nodiscard]] Precision precision(const Domain& domain, ElementType element) const override {
-    constexpr double least_work = 1 << 18;  // multiply-adds for each compute unit
-    const Extents size = extents(domain);
-    const double work = static_cast<double>(size.copies * size.rows * size.columns) * static_cast<double>(size.depth);
-    const bool pays =
-        domain.schedule == Schedule::attention || work >= least_work * static_cast<double>(target().compute_units);
+    const bool pays = domain.schedule == Schedule::attention || work_for_each_unit(domain) >= 1 << 19;
     return element == ElementType::float32 && pays ? precision_ : Precision::fp32;
   }
 
@@ -99,6 +99,7 @@ static inline int OPAQUE(int number) {
 
   [[nodiscard]] std::vector<Estimate> product_tilings(const Domain& domain, ElementType element,
                                                       const Task* task) const override {
+    if (splits(domain, element)) return split_tilings(target(), extents(domain));
     if (!has_warpgroups() || precision(domain, element) == Precision::fp32)
       return GpuBackend::product_tilings(domain, element, task);
     return warpgroup_tilings(target(), extents(domain), precision_, task);
@@ -120,11 +121,25 @@ static inline int OPAQUE(int number) {
   [[nodiscard]] std::unique_ptr<Multiplier> multiplier(const Tiling& tiling, ElementType element) const override {
     if (tiling.team == 1) return GpuBackend::multiplier(tiling, element);
     if (tiling.team == warp) return std::make_unique<TensorCoreMultiplier>(tiling, precision_);
+    if (precision_ == Precision::fp32) return std::make_unique<SplitMultiplier>(tiling);
     return std::make_unique<WarpgroupMultiplier>(tiling, precision_);
   }
 
  private:
   static constexpr std::int64_t warp = 32;
+
+  /// In multiply-adds.
+  [[nodiscard]] double work_for_each_unit(const Domain& domain) const {
+    return static_cast<double>(tuned(domain.results() / domain.parts)) * static_cast<double>(tuned(domain.depth)) /
+           static_cast<double>(target().compute_units);
+  }
+
+  /// A short sum of plain floats is the more precise, and a narrow product would mostly wait for the splitting.
+  [[nodiscard]] bool splits(const Domain& domain, ElementType element) const {
+    return precision_ == Precision::fp32 && element == ElementType::float32 && has_warpgroups() &&
+           work_for_each_unit(domain) >= 1 << 20 && tuned(domain.depth) >= 128 &&
+           std::min(tuned(domain.rows), tuned(domain.columns)) >= 16;
+  }
 
   [[nodiscard]] bool has_warpgroups() const {
     return target().generation == 9 && group_size() >= 2 * WarpgroupMultiplier::team &&

@@ -76,6 +76,8 @@ static inline uint narrow2(float2 x) {
   return pair;
 }
 static inline float2 widen2(uint pair) { return (float2)(as_float(pair << 16), as_float(pair & 0xFFFF0000u)); }
+static inline float widen(ushort bits) { return as_float((uint)bits << 16); }
+static inline float4 widen4(ushort4 bits) { return (float4)(widen2(as_uint2(bits).x), widen2(as_uint2(bits).y)); }
 static inline ushort narrow(float x) { return narrow2((float2)(x, 0)); }
 static inline ushort4 narrow4(float4 x) { return as_ushort4((uint2)(narrow2(x.lo), narrow2(x.hi))); }
 )";

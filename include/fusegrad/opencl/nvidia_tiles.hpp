@@ -2,7 +2,7 @@
 #pragma once
 
 #include <fusegrad/opencl/feed.hpp>
-#include <fusegrad/opencl/nvidia_warpgroups.hpp>
+#include <fusegrad/opencl/nvidia_split.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::opencl {
 
@@ -64,6 +64,33 @@ inline std::vector<Estimate> warpgroup_tilings(const Target& target, const Exten
         if (const auto estimate = estimate_warpgroups(target, size, tiling, precision, task, together))
           all.push_back(*estimate);
       }
+    }
+  }
+  return all;
+}
+
+/// Floats come through registers, and are split there while the slab before them is multiplied.
+inline std::vector<Estimate> split_tilings(const Target& target, const Extents& size) {
+  constexpr std::int64_t depth = 32;
+  constexpr double latency = 900;
+  constexpr double cycles_per_line = 3.5;  // of a slab, which the products do not hide
+  std::vector<Estimate> all;
+  for (const std::int64_t teams : {2, 1}) {
+    for (const std::int64_t columns : {32, 64, 96, 128}) {
+      const std::int64_t rows = teams * WarpgroupMultiplier::team_rows;
+      const Tiling tiling{
+          .tile = {rows, columns, depth}, .workers = {.rows = teams}, .team = WarpgroupMultiplier::team};
+      const std::int64_t registers = columns + ((rows + columns) * depth / tiling.items()) + 48;
+      const std::int64_t slab_bytes = (rows + columns) * depth * 2 * SplitMultiplier::pieces;
+      const std::int64_t together = std::min(65536 / registers / tiling.items(), target.local_bytes / (2 * slab_bytes));
+      const double splitting = cycles_per_line * static_cast<double>(rows + columns);
+      const double busy = (static_cast<double>(SplitMultiplier::products * rows * columns * depth) / 2048) + splitting;
+      const double alone = std::max(busy, latency + splitting);
+      const std::int64_t turns = ceil_div(size.tiles(tiling.tile), target.compute_units);
+      const auto rounds = static_cast<double>(ceil_div(turns, together));
+      const double step = std::max(static_cast<double>(turns) * busy, rounds * alone);
+      const double rest = (static_cast<double>(turns * rows * columns) / 8) + (rounds * 2 * latency);
+      all.push_back({tiling, (static_cast<double>(ceil_div(size.depth, depth)) * step) + rest});
     }
   }
   return all;

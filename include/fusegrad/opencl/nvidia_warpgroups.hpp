@@ -6,7 +6,7 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::opencl {
 
-class WarpgroupMultiplier final : public Multiplier {
+class WarpgroupMultiplier : public Multiplier {
  public:
   static constexpr std::int64_t team = 128;
   static constexpr std::int64_t team_rows = 64;
@@ -44,6 +44,18 @@ class WarpgroupMultiplier final : public Multiplier {
     return out.text();
   }
 
+  /// The machine code of the first build is thrown away. An exit at the head of each kernel, which the second build has
+  /// inside a comment, saves most of the time to make it.
+  static void hasten_first_build(std::string& kernels) {
+    if (kernels.find("  COMMIT_PRODUCTS;\n") == std::string::npos) return;
+    const std::string exit = fmt::format("  asm volatile(\"{0}/*\\n exit;\\n{0}*/\");\n", hopper_only);
+    constexpr std::string_view body = ") {\n";
+    for (std::size_t at = 0; (at = kernels.find("\n__kernel", at)) != std::string::npos;) {
+      at = kernels.find(body, at) + body.size();
+      kernels.insert(at, exit);
+    }
+  }
+
   [[nodiscard]] std::int64_t grain() const override { return 64 / element_bytes(); }
 
   /// Only 16-bit factors can have their lines along their own axis.
@@ -56,24 +68,13 @@ class WarpgroupMultiplier final : public Multiplier {
   }
 
   void take_position(Writer& out) const override { out.line("const int lane = item & 31, team = 0;"); }
-  void publish(Writer& out) const override { out.line("PUBLISH_SLABS;"); }
+  void publish(Writer& out, std::string_view /*sum*/) const override { out.line("PUBLISH_SLABS;"); }
 
   /// With a short ring, a second work-group keeps the tensor cores busy instead.
   [[nodiscard]] std::int64_t lag() const override { return slabs() > 3 ? 1 : 0; }
 
   void multiply(Writer& out, const Factor& left, const Factor& right, std::string_view sum) const override {
-    const Slab a = slab(left);
-    const Slab b = slab(right);
-    const auto own = out.open("");
-    out.line("const ulong a = {:#x}UL + (SHARED({} + item / {} * {}) >> 4);", descriptor(a), left.name, team,
-             team_rows * (a.along_sum ? a.pitch : a.lines));
-    out.line("const ulong b = {:#x}UL + (SHARED({}) >> 4);", descriptor(b), right.name);
-    out.line("BEGIN_PRODUCTS(SUMS_N{}({}));", tile().columns, sum);
-    for (std::int64_t k = 0; k < tile().depth; k += TensorCoreMultiplier::step_of(precision())) {
-      out.line("MULTIPLY_N{}({}, a + {}, b + {}, {}, {});", tile().columns, sum, bytes_before(a, k) / 16,
-               bytes_before(b, k) / 16, a.along_sum ? 0 : 1, b.along_sum ? 0 : 1);
-    }
-    out.line("COMMIT_PRODUCTS;");
+    issue(out, left, right, sum, std::array{Planes{}});
     lag() == 0 ? await(out, sum) : out.line("AWAIT_EARLIER_PRODUCTS;");
   }
 
@@ -87,12 +88,37 @@ class WarpgroupMultiplier final : public Multiplier {
   [[nodiscard]] Rows rows() const override { return {2, "s / 2 % 2", "r * 2", 4, "lane & 3"}; }
   [[nodiscard]] bool regroups_sums() const override { return true; }
 
- private:
-  [[nodiscard]] std::int64_t element_bytes() const { return precision() == Precision::bf16 ? 2 : 4; }
+ protected:
+  struct Planes {
+    std::int64_t left = 0;
+    std::int64_t right = 0;
+  };
+
+  /// Starts the products of these planes of the slabs.
+  void issue(Writer& out, const Factor& left, const Factor& right, std::string_view sum,
+             std::span<const Planes> all) const {
+    const Slab a = slab(left);
+    const Slab b = slab(right);
+    const auto own = out.open("");
+    out.line("const ulong a = {:#x}UL + (SHARED({} + item / {} * {}) >> 4);", descriptor(a), left.name, team,
+             team_rows * (a.along_sum ? a.pitch : a.lines));
+    out.line("const ulong b = {:#x}UL + (SHARED({}) >> 4);", descriptor(b), right.name);
+    out.line("BEGIN_PRODUCTS(SUMS_N{}({}));", tile().columns, sum);
+    for (const Planes planes : all) {
+      for (std::int64_t k = 0; k < tile().depth; k += TensorCoreMultiplier::step_of(precision())) {
+        out.line("MULTIPLY_N{}({}, a + {}, b + {}, {}, {});", tile().columns, sum, bytes_before(a, planes.left, k) / 16,
+                 bytes_before(b, planes.right, k) / 16, a.along_sum ? 0 : 1, b.along_sum ? 0 : 1);
+      }
+    }
+    out.line("COMMIT_PRODUCTS;");
+  }
 
   void await(Writer& out, std::string_view sum) const {
     out.line("AWAIT_PRODUCTS(SUMS_N{}({}));", tile().columns, sum);
   }
+
+ private:
+  [[nodiscard]] std::int64_t element_bytes() const { return precision() == Precision::bf16 ? 2 : 4; }
 
   /// All but the address, in units of 16 bytes: the distance between panels, that between groups of eight lines, and
   /// the swizzle.
@@ -103,9 +129,10 @@ class WarpgroupMultiplier final : public Multiplier {
   }
 
   /// Where position `k` of the summed axis starts, before swizzling.
-  static std::int64_t bytes_before(const Slab& slab, std::int64_t k) {
-    return slab.element_bytes *
-           (slab.along_sum ? (k / slab.pitch * slab.pitch * slab.lines) + (k % slab.pitch) : k * slab.pitch);
+  static std::int64_t bytes_before(const Slab& slab, std::int64_t plane, std::int64_t k) {
+    const std::int64_t elements =
+        slab.along_sum ? (k / slab.pitch * slab.pitch * slab.lines) + (k % slab.pitch) : k * slab.pitch;
+    return (plane * slab.bytes() / slab.planes) + (elements * slab.element_bytes);
   }
 };
 

@@ -92,7 +92,7 @@ class StagedContraction {
       feed.stash(feed.factor().name);
     }
     if (ahead_ > 0) out_->line("AWAIT_COPIES({});", ahead_ - 1);
-    multiplier_->publish(*out_);
+    multiplier_->publish(*out_, "sum");
     out_->barrier();
     if (ahead_ > 0) {
       const std::int64_t behind = task_->tiling.slabs - ahead_;
@@ -105,10 +105,25 @@ class StagedContraction {
     multiplier_->multiply(*out_, product_.left, product_.right, "sum");
   }
 
+  /// Sums again, term by term, what has not come out finite. That is slow, and rare in any run worth having.
+  void mend_total(std::int64_t width) {
+    const auto rare = out_->open("if ({})", width == 1 ? "!isfinite(total)" : "!all(isfinite(total))");
+    out_->line("{} plain = 0;", type_of(product_.element, width));
+    {
+      out_->line("#pragma unroll 1");
+      const auto terms = out_->open("for (Index depth = depth_begin; depth < depth_end; depth++)");
+      Scope scope(*kernel_, *task_, {Axis::column, width});
+      const std::string left = widened(scope.evaluate(product_.left.value), width);
+      out_->line("plain = fma({}, {}, plain);", left, widened(scope.evaluate(product_.right.value), width));
+    }
+    out_->line("total = isfinite(total) ? total : plain;");
+  }
+
   /// The epilogue for the variable `total`, at `row` and `column`.
   void finish(std::int64_t width) {
     const auto inside = out_->open_if(both(edge_test(Axis::row, task_->domain.rows, tile_.rows),
                                            edge_test(Axis::column, task_->domain.columns, tile_.columns)));
+    if (multiplier_->needs_finite_factors()) mend_total(width);
     Scope scope(*kernel_, *task_, {Axis::column, width});
     scope.define(product_.id, {"total", product_.element, width});
     scope.perform(task_->finish);

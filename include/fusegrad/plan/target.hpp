@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <fusegrad/core/config.hpp>
+#include <fusegrad/plan/tuning.hpp>
 #include <optional>
 #include <string_view>
 
@@ -57,6 +58,7 @@ struct CompileOptions {
   std::optional<std::int64_t> max_group_size{};
   /// Off, every operation is a launch of its own: a second opinion on any result.
   bool fuse = true;
+  Tuning tuning{};
 };
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI

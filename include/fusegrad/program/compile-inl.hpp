@@ -2,6 +2,7 @@
 
 #include <fusegrad/program/compile.hpp>
 #include <fusegrad/program/recipe.hpp>
+#include <fusegrad/program/tuner.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI {
 
@@ -38,6 +39,12 @@ FUSEGRAD_FUNC Explanation AnyProgram::explain(std::span<const Binding> bindings)
   const std::vector<LaunchTime> times = detail::time_launches(*this, bindings);  // which settles the target
   const auto& [graph, target, options] = *source_;
   return detail::explain(*this, times, opencl::trace(graph, target, options), options.precision);
+}
+
+FUSEGRAD_FUNC Tuning AnyProgram::tune(std::span<const Binding> bindings, double seconds) const {
+  static_cast<void>(detail::time_launches(*this, bindings));  // which settles the target and the batch
+  const auto& [graph, target, options] = *source_;
+  return detail::Tuner(device(), graph, target, options, bindings).run(seconds);
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI
