@@ -38,7 +38,7 @@ TEST_CASE("work before, between and after reductions of a row is right") {
   for (const fg::CompileOptions& options : targets()) {
     Case test;
     for (const auto& [shape, axis] : std::vector<std::pair<fg::Dims, std::size_t>>{
-             {{batch, 10}, 1}, {{batch, 300}, 1}, {{batch, 37, 20}, 1}, {{3, batch}, 1}}) {
+             {{batch, 10}, 1}, {{batch, 300}, 1}, {{batch, 37, 20}, 1}, {{batch, 70, 24}, 1}, {{3, batch}, 1}}) {
       const Value x = test.input(shape) * test.input(shape);
       const Value low = x - max(x, {axis});
       const Value total = sum(low, {axis});
@@ -125,5 +125,22 @@ TEST_CASE("rows that several passes read are right at every length, held in regi
     fg::CompileOptions many_rows = options;
     many_rows.batch = 4096;
     c.check(many_rows, {3});
+  }
+}
+
+TEST_CASE("a costly value takes the registers of the row that it comes from") {
+  const auto cube = std::make_shared<const ir::Elementwise>(
+      ir::Elementwise{.name = "cube", .opencl_real = "{0} * {0} * {0}", .host_real = [](std::span<const double> x) {
+                        return x[0] * x[0] * x[0];
+                      }});
+  Case c;
+  const Value x = c.input({batch, 1000});
+  const Value y = ir::map(cube, {x - max(x, {1})});
+  c.output(y * sum(y, {1}));
+  const std::string source = fg::opencl::generate(c.graph, {}, {.batch = 4096}).plan.source;
+  CHECK(source.find("held0[step] = ") != source.rfind("held0[step] = "));
+  for (fg::CompileOptions options : targets()) {
+    options.batch = 4096;
+    c.check(options, {3});
   }
 }

@@ -16,6 +16,10 @@ TEST_CASE("windows are views, as operands of sums and products and in their own 
     }
     const Value patches = ir::window(ir::pad(x, 1, 2, -1), {1, 2, 1}, 3);
     test.output(ir::matmul(ir::merge_axes(patches, 2), test.input({12, 5})));
+    const Value lines = ir::reshape(ir::transpose(ir::window(test.input({batch, 3, 30}), {2, 3, 1}, 21), {0, 2, 1, 3}),
+                                    {batch * 4, 63});
+    test.output(ir::matmul(lines, test.input({63, 24})));
+    test.output(ir::matmul(ir::transpose(lines), lines));
     test.check(options, {9, 1});
   }
 }

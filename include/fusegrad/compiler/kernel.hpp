@@ -53,6 +53,7 @@ struct Floor {
   // The target fills in the rest, and the slots' sheets.
   std::vector<Copy> copies{};
   std::int64_t tile_rows = 1;
+  std::int64_t most_rows = 1;  ///< The tile that it would take if there were room.
   std::int64_t items = 1;
 
   [[nodiscard]] plan::Grid grid() const {

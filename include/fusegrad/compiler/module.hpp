@@ -76,7 +76,9 @@ inline std::optional<Kernel> resident_kernel(std::span<const ir::Value> members,
     trace_lives(kernel->tasks, floor.slots);
     if (!machine.arrange(*kernel, floor) || floor.tile_rows <= tallest) continue;
     tallest = floor.tile_rows;
+    const bool is_final = tallest == floor.most_rows;
     best = std::move(kernel);
+    if (is_final) break;
   }
   return best;
 }

@@ -213,7 +213,8 @@ class Translator {
     for (const ir::Value& piece : node.operands) {
       const std::int64_t start = std::exchange(end, end + piece->shape()[axis].factor());
       if (end <= position.offset || bound_of(position).at_most(start)) continue;
-      const std::int64_t unit = std::gcd(std::gcd(start, end), widest_run);
+      const std::int64_t common = std::gcd(std::gcd(start, end), widest_run);
+      const std::int64_t unit = common < 4 ? 1 : common;
       at[axis] = clamped(position / unit, start / unit, (end - start) / unit) * unit + position % unit;
       const ValueId value = read(*piece, at);
       if (!result) {

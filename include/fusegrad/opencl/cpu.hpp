@@ -57,7 +57,7 @@ class CpuBackend final : public Backend {
       kernel.out.line("const Index {0}_end = least({0}0 + {1}, {2});", name_of(axis), task.tiling.tile[axis],
                       compiler::to_code(extent));
       const std::string name(name_of(axis));
-      return Walk{{axis, width}, name + "0", name + "_end", extent.divisible_by(width)};
+      return Walk::alone({axis, width}, extent, name + "0", name + "_end");
     };
     const auto loop = [&](Axis axis, std::int64_t width, const std::function<void(Run)>& body) {
       task.domain.extent(axis) == 1 ? body({}) : walk(kernel.out, range(axis, width), body);
@@ -88,8 +88,8 @@ class CpuBackend final : public Backend {
     constexpr std::int64_t most_share = 1 << 18;  // longer running sums would lose digits
     const std::int64_t count = tuned(rows);
     if (count <= 2) return {.largest_weights = 1 << 17};
-    if (count < 2 * least_share) return {};
-    const std::int64_t parts = std::clamp<std::int64_t>(target().compute_units, 2, count / least_share);
+    if (count <= least_share) return {};
+    const std::int64_t parts = std::clamp<std::int64_t>(target().compute_units, 2, ceil_div(count, least_share));
     return {.largest_weights = largest_streamed,
             .parts = parts * ceil_div(count, parts * most_share),
             .most_sums = 1 << 16};

@@ -40,7 +40,7 @@ class CpuContraction {
     const std::int64_t band = band_of(product, block.rows, vector);
     const auto fits = [&](const Block& tile) {
       const auto elements = [&](bool is_deep) {
-        return ((tile.columns + band) * tile.depth) + ((is_deep ? tile.rows : band) * tile.columns);
+        return ((tile.columns + band) * (tile.depth + 1)) + ((is_deep ? tile.rows : band) * tile.columns);
       };
       return elements(!task.domain.depth.at_most(tile.depth)) <= room &&
              elements(size.depth > tile.depth) * bytes <= cache_bytes;
@@ -66,11 +66,11 @@ class CpuContraction {
 
   void write() {
     const std::int64_t bytes = register_bytes(product_.element);
-    const std::int64_t panels = tile_.depth * tile_.columns * bytes;
+    const std::int64_t panels = (tile_.depth + 1) * tile_.columns * bytes;
     const std::int64_t sums = (is_deep_ ? tile_.rows : band_) * tile_.columns * bytes;
     kernel_->declare_local(scalar_, "right", 0, panels);
     kernel_->declare_local(scalar_, "all_sums", panels, sums);
-    kernel_->declare_local(scalar_, "left", panels + sums, band_ * tile_.depth * bytes);
+    kernel_->declare_local(scalar_, "left", panels + sums, ((band_ * tile_.depth) + width_) * bytes);
     out_->line("const int rows = least({}, {} - row0), columns = least({}, {} - column0);", tile_.rows,
                compiler::to_code(task_->domain.rows), tile_.columns, compiler::to_code(task_->domain.columns));
     left_.list_own("rows");
@@ -81,6 +81,7 @@ class CpuContraction {
     out_->line("const bool is_last = depth0 + steps == depth_end;");
     left_.list_steps();
     right_.list_steps();
+    if (left_->along_sum() && left_.has_stretches()) left_.list_stretches("0", "steps", tile_.depth);
     pack({&right_, "0", "columns", wide_});
     const auto bands = out_->open("for (int top = 0; top < rows; top += {})", band_);
     out_->line("const int height = min({}, rows - top);", band_);
@@ -124,50 +125,74 @@ class CpuContraction {
     std::int64_t wide;
   };
 
-  /// What lies past the edge is zero, or a copy of the edge.
+  /// Each panel has a spare line, into which a stretch may spill.
+  [[nodiscard]] std::string place_in(const Panels& panels, std::string_view k) const {
+    return fmt::format("{0} + c / {1} * {2} + {3} * {1} + c % {1}", (*panels.factor)->name, panels.wide,
+                       panels.wide * (tile_.depth + 1), k);
+  }
+
+  void store(const Panels& panels, std::string_view k, std::int64_t width, std::string_view value) {
+    out_->line("*(__local {}*)({}) = {};", type_of(product_.element, width), place_in(panels, k), value);
+  }
+
+  /// The sums for what lies past the edge are never read.
   void pack(const Panels& panels) {
     const CpuFactor& factor = *panels.factor;
-    const bool whole_runs = factor->breadth.divisible_by(width_);
-    const auto store = [&](std::string_view k, std::int64_t width, std::string_view value) {
-      out_->line("*(__local {0}*)({1} + c / {2} * {3} + {4} * {2} + c % {2}) = {5};", type_of(product_.element, width),
-                 factor->name, panels.wide, panels.wide * tile_.depth, k, value);
-    };
     const auto block = out_->open("");
     out_->line("const uint whole = {} & ~{};", panels.count, width_ - 1);
     if (!factor->breadth.divisible_by(panels.wide)) {
       const auto edge = out_->open("for (uint c = whole; c < ({0} + {1} - 1) / {1} * {1}; c += {2})", panels.count,
                                    panels.wide, width_);
       const auto steps = out_->open("for (int k = 0; k < steps; k++)");
-      store("k", width_, "0");
+      store(panels, "k", width_, "0");
     }
-    const auto singles = [&](std::string_view from_step, std::string_view from) {
-      const auto steps = out_->open("for (int k = {}; k < steps; k++)", from_step);
-      out_->line("#pragma nounroll");
-      const auto each = out_->open("for (uint c = {}; c < {}; c++)", from, panels.count);
-      store("k", 1, factor.fetch(panels.first + " + c", "k", {}));
-    };
-    if (!factor->along_sum()) {
-      if (!whole_runs) singles("0", "whole");
-      const auto steps = out_->open("for (int k = 0; k < steps; k++)");
-      const auto runs = out_->open("for (uint c = 0; c < whole; c += {})", width_);
-      if (!factor->is_left()) factor.prefetch("c", "min(k + 8, steps - 1)");
-      store("k", width_, factor.fetch(panels.first + " + c", "k", {factor->own, width_}));
-      return;
-    }
-    if (!task_->domain.depth.divisible_by(width_)) singles(fmt::format("steps & ~{}", width_ - 1), "0");
+    factor->along_sum() ? pack_turned(panels) : pack_straight(panels);
+  }
+
+  void pack_singles(const Panels& panels, std::string_view from_step, std::string_view from) {
+    const auto steps = out_->open("for (int k = {}; k < steps; k++)", from_step);
+    out_->line("#pragma nounroll");
+    const auto each = out_->open("for (uint c = {}; c < {}; c++)", from, panels.count);
+    store(panels, "k", 1, panels.factor->fetch(panels.first + " + c", "k", {}));
+  }
+
+  void pack_straight(const Panels& panels) {
+    const CpuFactor& factor = *panels.factor;
+    const bool in_stretches = factor.has_stretches();
+    if (in_stretches) factor.list_stretches(panels.first, panels.count, panels.wide);
+    if (!in_stretches && !factor->breadth.divisible_by(width_)) pack_singles(panels, "0", "whole");
+    const auto steps = out_->open("for (int k = 0; k < steps; k++)");
+    const auto runs = in_stretches ? out_->open("for (int s = 0; s < stretches; s++)")
+                                   : out_->open("for (uint c = 0; c < whole; c += {})", width_);
+    if (in_stretches) out_->line("const uint c = starts[s];");
+    if (!factor->is_left() && !in_stretches) factor.prefetch("c", "min(k + 8, steps - 1)");
+    in_stretches ? factor.copy_stretch(panels.first + " + c", "k", place_in(panels, "k"))
+                 : store(panels, "k", width_, factor.fetch(panels.first + " + c", "k", {factor->own, width_}));
+  }
+
+  /// Only the right factor.
+  void pack_turned(const Panels& panels) {
+    if (!task_->domain.depth.divisible_by(width_)) pack_singles(panels, fmt::format("steps & ~{}", width_ - 1), "0");
     const auto runs = out_->open("for (uint c = 0; c < columns; c += {})", width_);
     const auto steps = out_->open("for (int k = 0; k + {0} <= steps; k += {0})", width_);
     const auto read = [&] {
-      factor.prefetch(fmt::format("min((int)c + i + {}, columns - 1)", width_), "k");
-      return factor.fetch(whole_runs ? "c + i" : "min((int)c + i, columns - 1)", "k", {Axis::depth, width_});
+      right_.prefetch(fmt::format("min((int)c + i + {}, columns - 1)", width_), "k");
+      return right_.fetch(right_->breadth.divisible_by(width_) ? "c + i" : "min((int)c + i, columns - 1)", "k",
+                          {Axis::depth, width_});
     };
     turn_square(*out_, product_.element, width_, read,
-                [&](const std::string& line) { store("(k + i)", width_, line); });
+                [&](const std::string& line) { store(panels, "(k + i)", width_, line); });
   }
 
   /// A left factor whose lines run along the depth keeps that layout. Rows past the edge repeat the last one.
   void pack_lines() {
     const auto rows = out_->open("for (int i = 0; i < {}; i++)", tall_);
+    if (left_.has_stretches()) {
+      const auto stretches = out_->open("for (int s = 0; s < stretches; s++)");
+      left_.copy_stretch("top + min(i, height - 1)", "starts[s]",
+                         fmt::format("left + i * {} + starts[s]", tile_.depth));
+      return;
+    }
     const auto copy = [&](std::int64_t width) {
       const std::string value = left_.fetch("top + min(i, height - 1)", "k", {Axis::depth, width});
       out_->line("*(__local {}*)(left + i * {} + k) = {};", type_of(product_.element, width), tile_.depth, value);
@@ -220,7 +245,7 @@ class CpuContraction {
       const auto columns = out_->unrolled("j", vectors);
       out_->line("{}", statement);
     };
-    out_->line("__local const {0}* const panel = (__local const {0}*)(right + c * {1});", vector_, tile_.depth);
+    out_->line("__local const {0}* const panel = (__local const {0}*)(right + c * {1});", vector_, tile_.depth + 1);
     out_->line("{} sum[{}][{}];", vector_, tall_, vectors);
     for_each_sum("sum[i][j] = 0;");
     {
@@ -242,8 +267,7 @@ class CpuContraction {
   void finish() {
     const auto rows = out_->open("for (int r = 0; r < height; r++)");
     out_->line("const Index row = row0 + top + r;");
-    const Walk columns{
-        {Axis::column, width_}, "column0", "(column0 + columns)", task_->domain.columns.divisible_by(width_)};
+    const Walk columns = Walk::alone({Axis::column, width_}, task_->domain.columns, "column0", "(column0 + columns)");
     walk(*out_, columns, [&](Run run) {
       out_->line("const {0} sum = *(__local {0}*)(sums + r * {1} + (column - column0));",
                  type_of(product_.element, run.width), tile_.columns);

@@ -47,6 +47,38 @@ class CpuFactor {
     return widened(Scope(*kernel_, *task_, run).evaluate(factor_.value), run.width);
   }
 
+  /// Whether vectors along the fast axis would straddle the gaps between a window's lines, or the factor's edge. It is
+  /// then copied in stretches: a whole vector from the start of each, of which the next overwrites what was too much.
+  [[nodiscard]] bool has_stretches() const {
+    const auto is_contiguous = [&](std::int64_t width) {
+      return load_ != nullptr && stride_of(load_->index, {factor_.fast, width}) == compiler::Stride::contiguous;
+    };
+    const std::int64_t width = task_->tiling.vector;
+    return is_contiguous(1) && (!is_contiguous(width) || !factor_.fast_extent().divisible_by(width));
+  }
+
+  /// Declares `starts` and their number, `stretches`, for `count` positions from `first` on. One starts at each
+  /// multiple of `wide`.
+  void list_stretches(std::string_view first, std::string_view count, std::int64_t wide) const {
+    Writer& out = kernel_->out;
+    out.line("ushort starts[{}];", factor_.is_left() ? wide : task_->tiling.tile.columns);
+    out.line("int stretches = 0;");
+    const auto each = out.open("for (int at = 0, start = 0; at < {}; at++)", count);
+    out.line("const Index* const place = {}_{} + {} + at;", factor_.name, factor_.along_sum() ? "steps" : "own", first);
+    out.line("if (at % {} == 0 || at - start == {} || place[0] != place[-1] + 1) starts[stretches++] = start = at;",
+             wide, task_->tiling.vector);
+  }
+
+  /// Only the tensor's last few elements go one by one.
+  void copy_stretch(std::string_view own, std::string_view k, std::string_view to) const {
+    Writer& out = kernel_->out;
+    const std::string& name = (*kernel_->names)(load_->tensor);
+    out.line("const Index from = {0}_own[{1}] + {0}_steps[{2}], remaining = {3} - from;", factor_.name, own, k,
+             compiler::to_code(load_->tensor->count()));
+    out.line("if (remaining >= {0}) vstore{0}(vload{0}(0, {1} + from), 0, {2});", task_->tiling.vector, name, to);
+    out.line("else for (int lane = 0; lane < remaining; lane++) ({})[lane] = {}[from + lane];", to, name);
+  }
+
   [[nodiscard]] bool can_prefetch() const { return load_ != nullptr; }
   void prefetch(std::string_view own, std::string_view k) const {
     if (can_prefetch()) kernel_->out.line("PREFETCH({});", address(own, k));

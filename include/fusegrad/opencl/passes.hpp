@@ -6,6 +6,7 @@
 #include <fusegrad/ir/arithmetic.hpp>
 #include <fusegrad/ir/build.hpp>
 #include <fusegrad/opencl/backend.hpp>
+#include <map>
 
 namespace fusegrad::inline FUSEGRAD_ABI::opencl {
 
@@ -14,9 +15,19 @@ struct Walk {
   Run run;
   std::string begin;
   std::string end;
-  bool whole_runs = true;  ///< Otherwise single positions follow the last whole run.
+  bool whole_runs = true;  ///< Otherwise runs of `tail` follow the last whole one.
   std::int64_t workers = 1;
   std::string worker{};
+  std::int64_t tail = 1;
+
+  /// For a single worker, along an axis of this extent.
+  static Walk alone(Run run, Size extent, std::string begin, std::string end) {
+    return {.run = run,
+            .begin = std::move(begin),
+            .end = std::move(end),
+            .whole_runs = extent.divisible_by(run.width),
+            .tail = std::gcd(extent.factor(), run.width)};
+  }
 };
 
 /// Calls `body` inside a loop over the runs, and again inside one over the positions left.
@@ -30,7 +41,7 @@ inline void walk(Writer& out, const Walk& w, const std::function<void(Run)>& bod
   };
   const bool rest = !w.whole_runs && w.run.width > 1;
   loop(w.begin, w.run, rest ? w.run.width - 1 : 0);
-  if (rest) loop(fmt::format("({} & ~{})", w.end, w.run.width - 1), {w.run.axis, 1}, 0);
+  if (rest) loop(fmt::format("({} & ~{})", w.end, w.run.width - 1), {w.run.axis, w.tail}, 0);
 }
 
 inline std::string fold(ir::Reduction kind, const Operand& a, const Operand& b) {
@@ -62,6 +73,7 @@ class PassWriter {
         scope_->evaluate(id);
     }
     const Run run = along_depth().run;
+    for (const ValueId id : task_->reread()) held_[id] = id;
     for (const ValueId id : task_->reread())
       out_->line("{} held{}[{}];", type_of(task_->values[id].element, run.width), id, steps);
     const auto loop = out_->unrolled("step", steps);
@@ -84,7 +96,7 @@ class PassWriter {
       sums.push_back({id,
                       reduce->kind,
                       {fmt::format("acc{}", id), element, std::max(range.run.width, scope_->run().width)},
-                      {fmt::format("rest{}", id), element, 1},
+                      {fmt::format("rest{}", id), element, range.whole_runs ? 1 : range.tail},
                       is_long && reduce->kind == ir::Reduction::sum && is_real(element)});
       declare(sums.back().runs, reduce->kind);
       if (!range.whole_runs) declare(sums.back().rest, reduce->kind);
@@ -120,13 +132,14 @@ class PassWriter {
     ValueId id;
     ir::Reduction kind;
     Operand runs;  ///< Over whole runs.
-    Operand rest;  ///< Over single positions, if there are any.
+    Operand rest;  ///< Over the tail, if there is one.
     bool blocked;
   };
 
   [[nodiscard]] Walk along_depth() const {
     const Domain& domain = task_->domain;
     const std::int64_t width = fast_axis(domain) == Axis::depth ? task_->tiling.vector : 1;
+    if (scope_->kernel().on_host) return Walk::alone({Axis::depth, width}, domain.depth, "depth_begin", "depth_end");
     return {{Axis::depth, width},        "depth_begin", "depth_end", domain.depth.divisible_by(width),
             task_->tiling.workers.depth, crew_.worker};
   }
@@ -155,17 +168,69 @@ class PassWriter {
       out_->line("const Index depth = {};", held_depth());
       const auto inside = out_->open_if(reach > task_->domain.depth.factor() ? "depth < depth_end" : "");
       Scope inner = scope_->nested(range.run);
-      for (const ValueId id : task_->reread()) {
-        inner.define(id, {fmt::format("held{}[step]", id), task_->values[id].element, range.run.width});
+      for (const auto& [array, id] : held_) {
+        inner.define(id, {fmt::format("held{}[step]", array), task_->values[id].element, range.run.width});
       }
       visit(inner, range.run);
+      for (auto& [array, id] : held_) {
+        const std::optional<ValueId> heir = heir_of(id, pass);
+        if (heir) out_->line("held{}[step] = {};", array, widened(inner.evaluate(id = *heir), range.run.width));
+      }
       if (task_->domain.depth.at_most(reach)) return;
       range.begin = std::to_string(reach);
     }
     walk(*out_, range, [&](Run run) {
       Scope inner = scope_->nested(range.run.width == 1 ? scope_->run() : run);
+      if (run.width == range.run.width) prefetch(pass);
       visit(inner, run);
     });
+  }
+
+  /// What the effects of some passes need, not looking behind sums or `known`.
+  [[nodiscard]] std::vector<ValueId> needed_by(std::span<const compiler::Pass> passes,
+                                               std::optional<ValueId> known = {}) const {
+    std::vector<ValueId> roots;
+    for (const ValueId id : std::views::join(passes))
+      std::ranges::copy(task_->values[id].operands, std::back_inserter(roots));
+    return task_->needs(roots, [&](ValueId id) { return id == known || task_->values[id].is<tile::Reduce>(); });
+  }
+
+  [[nodiscard]] std::span<const compiler::Pass> after(const compiler::Pass& pass) const {
+    return {std::next(std::ranges::find(task_->passes, pass)), task_->passes.end()};
+  }
+
+  /// A costly value of this pass through which alone the later ones need `held`, and which can take its registers.
+  [[nodiscard]] std::optional<ValueId> heir_of(ValueId held, const compiler::Pass& pass) const {
+    if (!std::ranges::binary_search(needed_by(after(pass)), held)) return std::nullopt;
+    for (const ValueId id : needed_by({&pass, 1})) {
+      const auto* map = task_->values[id].as<tile::Map>();
+      const bool is_taken = std::ranges::count(std::views::values(held_), id) > 0;
+      if (map == nullptr || map->function->cheap || is_taken ||
+          task_->values[id].element != task_->values[held].element)
+        continue;
+      if (!std::ranges::binary_search(needed_by(after(pass), id), held)) return id;
+    }
+    return std::nullopt;
+  }
+
+  /// On a CPU the second pass finds its row in the cache, so meanwhile the next row and the results' places can come.
+  void prefetch(const compiler::Pass& pass) {
+    const KernelText& kernel = scope_->kernel();
+    const Run run = along_depth().run;
+    if (!kernel.on_host || task_->passes.size() < 2 || pass != task_->passes[1] || run.width == 1) return;
+    const auto ask = [&](const Instruction& access) {
+      if (stride_of(*access.index(), run) != compiler::Stride::contiguous) return;
+      out_->line("PREFETCH({} + ({}));", (*kernel.names)(access.tensor()), to_code(*access.index()));
+    };
+    for (const ValueId id : std::views::join(after(pass))) {
+      if (task_->values[id].is<tile::Store>() && task_->values[id].operands.size() == 1) ask(task_->values[id]);
+    }
+    if (task_->domain.rows == 1) return;
+    out_->line("const Index next_row = least(row + {}, {} - 1);", task_->tiling.tile.rows == 1 ? "groups" : "1",
+               compiler::to_code(task_->domain.rows));
+    const auto next = out_->open("");
+    out_->line("const Index row = next_row;");
+    for (const ValueId id : task_->reread()) ask(task_->values[id]);
   }
 
   /// Each block starts from the rounding error of the last, as in Kahan's summation.
@@ -190,16 +255,21 @@ class PassWriter {
     for_blocked("acc{0} += total{0};");
   }
 
-  void conclude(const Accumulator& sum, const Walk& range) {
-    Operand result = sum.runs;
-    while (range.run.width > 1 && result.width > 1) {
-      const Operand half{fmt::format("acc{}_{}", sum.id, result.width / 2), result.element, result.width / 2};
-      out_->line("{} {} = {};", type_of(half.element, half.width), half.code,
-                 fold(sum.kind, {result.code + ".lo", half.element, half.width},
-                      {result.code + ".hi", half.element, half.width}));
-      result = half;
+  /// Folds the lanes into one.
+  Operand fold_lanes(ir::Reduction kind, Operand lanes) {
+    for (const std::string name = lanes.code; lanes.width > 1;) {
+      const Operand half{fmt::format("{}_{}", name, lanes.width / 2), lanes.element, lanes.width / 2};
+      out_->line(
+          "{} {} = {};", type_of(half.element, half.width), half.code,
+          fold(kind, {lanes.code + ".lo", half.element, half.width}, {lanes.code + ".hi", half.element, half.width}));
+      lanes = half;
     }
-    if (!range.whole_runs) out_->line("{} = {};", result.code, fold(sum.kind, result, sum.rest));
+    return lanes;
+  }
+
+  void conclude(const Accumulator& sum, const Walk& range) {
+    const Operand result = range.run.width > 1 ? fold_lanes(sum.kind, sum.runs) : sum.runs;
+    if (!range.whole_runs) out_->line("{} = {};", result.code, fold(sum.kind, result, fold_lanes(sum.kind, sum.rest)));
     if (range.workers > 1) crew_.combine(sum.kind, result);
     scope_->define(sum.id, result);
   }
@@ -208,6 +278,7 @@ class PassWriter {
   Writer* out_;
   const Task* task_;
   Crew crew_;
+  std::map<ValueId, ValueId> held_;  ///< What each array of registers, named for a load, holds by now.
 };
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::opencl

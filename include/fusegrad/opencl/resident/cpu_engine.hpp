@@ -17,8 +17,8 @@ class CpuEngine final : public Engine {
     constexpr std::int64_t tallest = 64;  // so that a stage's slots stay in the first-level cache
     const bool has_doubles = kernel.any_value([](const Instruction& x) { return x.element == ElementType::float64; });
     const std::int64_t vector = floor.residency.keeps_sums() ? target_.vector_width / (has_doubles ? 2 : 1) : 1;
-    for (floor.tile_rows = std::clamp<std::int64_t>(ceil_pow2(share), vector, tallest); floor.tile_rows >= vector;
-         floor.tile_rows /= 2) {
+    floor.most_rows = std::clamp<std::int64_t>(ceil_pow2(share), vector, tallest);
+    for (floor.tile_rows = floor.most_rows; floor.tile_rows >= vector; floor.tile_rows /= 2) {
       // The spare vector keeps the lines from sharing a few sets of the cache.
       for (Slot& slot : floor.slots)
         slot.sheet = {slot.element, slot.width, floor.tile_rows + (vector > 1 ? vector : 0)};

@@ -31,7 +31,7 @@ class GpuFloor {
   [[nodiscard]] bool arrange(compiler::Kernel& kernel, Floor& floor, std::int64_t share, std::int64_t most_items,
                              std::int64_t local_bytes) const {
     const bool streams = floor.residency.keeps_sums();
-    const std::int64_t tallest = std::min<std::int64_t>(ceil_pow2(share), 256);
+    const std::int64_t tallest = floor.most_rows = std::min<std::int64_t>(ceil_pow2(share), 256);
     // Copies of the weights are worth a tile that is half or a quarter as tall.
     for (const bool copies : {true, false}) {
       if (copies ? !streams : floor.residency.rounds) continue;
