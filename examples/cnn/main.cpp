@@ -56,9 +56,9 @@ int main(int argc, char** argv) try {
   const fg::Input<"image", fg::Shape<fg::dyn, 1, 28, 28>> image;  // from 0 to 255
   const fg::Input<"label", fg::Shape<fg::dyn>, int> label;
   const Classifier net;
-  const auto step =
-      fg::compile(device, fg::minimize(fg::cross_entropy(net(image), label), net, fg::AdamW{.lr = training.lr},
-                                       {.schedule = fg::schedule::cosine(training.steps(train))}));
+  const auto step = fg::compile(device, training.compile_options(),
+                                fg::minimize(fg::cross_entropy(net(image), label), net, fg::AdamW{.lr = training.lr},
+                                             {.schedule = fg::schedule::cosine(training.steps(train))}));
   std::cout << fg::summary(net);
   if (!training.fit(step, train)) return example::interrupted;
 

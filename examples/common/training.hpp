@@ -31,6 +31,7 @@ struct Training {
   double lr;
   std::string checkpoint;
   bool resume = false;
+  bool bf16 = false;
 
   /// These options, after the example's own.
   std::vector<Option> options_after(std::vector<Option> own) {
@@ -38,8 +39,13 @@ struct Training {
                            {"--batch", &batch, "Rows in a step"},
                            {"--lr", &lr, "The highest learning rate"},
                            {"--checkpoint", &checkpoint, "Where Ctrl-C saves the run"},
-                           {"--resume", &resume, "Go on from the checkpoint"}});
+                           {"--resume", &resume, "Go on from the checkpoint"},
+                           {"--bf16", &bf16, "Multiply in bf16, where the device can"}});
     return own;
+  }
+
+  [[nodiscard]] fg::CompileOptions compile_options() const {
+    return {.precision = bf16 ? fg::Precision::bf16 : fg::Precision::fp32};
   }
 
   [[nodiscard]] std::int64_t steps(const fg::Dataset& data) const {

@@ -64,7 +64,7 @@ int main(int argc, char** argv) try {
   const std::int64_t steps = training.steps(train);
   const auto schedule = fg::schedule::warm_up(1 + (steps / 20), fg::schedule::cosine(steps));
   const auto step = fg::minimize(loss, net, fg::AdamW{.lr = training.lr}, {.clip_norm = 1, .schedule = schedule});
-  if (!training.fit(fg::compile(device, step), train,
+  if (!training.fit(fg::compile(device, training.compile_options(), step), train,
                     {.validation = fg::Validation{fg::compile(device, loss), held_out}})) {
     return example::interrupted;
   }

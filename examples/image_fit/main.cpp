@@ -62,7 +62,7 @@ int main(int argc, char** argv) try {
   const auto step =
       fg::minimize(fg::mse(guess, colour / 255), field, fg::Adam{.lr = training.lr, .beta2 = 0.99, .eps = 1e-15},
                    {.schedule = fg::schedule::cosine(training.steps(pixels))});
-  if (!training.fit(fg::compile(device, step), pixels)) return example::interrupted;
+  if (!training.fit(fg::compile(device, training.compile_options(), step), pixels)) return example::interrupted;
 
   const auto draw = fg::compile(device, fg::cast<std::uint8_t>(fg::round(guess * 255)));
   const example::Picture learned{picture.width, picture.height,

@@ -104,7 +104,7 @@ int main(int argc, char** argv) try {
   const auto loss = fg::mean(fg::square(residual / (1 + (0.1 * fg::abs(fg::stop_gradient(u_x))))));
   const auto step = fg::minimize(loss, net, fg::Adam{.lr = training.lr, .beta2 = 0.99},
                                  {.clip_norm = 1, .schedule = fg::schedule::cosine(training.steps(points))});
-  if (!training.fit(fg::compile(device, step), points)) return example::interrupted;
+  if (!training.fit(fg::compile(device, training.compile_options(), step), points)) return example::interrupted;
 
   const double error = compare(fg::compile(device, u), output);
   std::cout << output << " shows the learned solution, the exact one, and ten times their difference\n"

@@ -3,7 +3,10 @@ find_program(OCLGRIND oclgrind)
 if(OCLGRIND)
   add_test(NAME compiler.simulated COMMAND ${OCLGRIND} --data-races $<TARGET_FILE:compiler_test>
     "--test-case=every read*,work before*,products are right in every layout*,a narrow network*,a few rows*")
-  set_tests_properties(compiler.simulated PROPERTIES
+  # The nvidia target, with its instructions emulated. Oclgrind adds up the local memory of kernels with like names.
+  add_test(NAME compiler.emulated COMMAND ${OCLGRIND} --local-mem-size 2000000 --build-options -cl-opt-disable
+    $<TARGET_FILE:compiler_test> --source-file=*tensor_cores*)
+  set_tests_properties(compiler.simulated compiler.emulated PROPERTIES
     FAIL_REGULAR_EXPRESSION "data race|Invalid (read|write)|divergence| 0 passed" ENVIRONMENT_MODIFICATION
     "FUSEGRAD_DEVICE=unset:;FUSEGRAD_TARGET=unset:")
 endif()

@@ -67,7 +67,9 @@ struct Kernel {
   std::optional<Floor> floor{};   ///< Set if the first tasks are stages.
 
   [[nodiscard]] std::span<const Task> stages() const { return std::span(tasks).first(floor ? floor->stages : 0); }
-  [[nodiscard]] std::span<const Task> independent() const { return std::span(tasks).subspan(stages().size()); }
+  [[nodiscard]] std::span<const Task> independent() const {
+    return std::span(tasks).first(tasks.size() - (tasks.back().follows ? 1 : 0)).subspan(stages().size());
+  }
 
   template <std::predicate<const Instruction&> Test>
   [[nodiscard]] bool any_value(Test test) const {

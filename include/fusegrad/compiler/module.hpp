@@ -8,6 +8,7 @@
 #include <fusegrad/compiler/limits.hpp>
 #include <fusegrad/compiler/memory.hpp>
 #include <fusegrad/compiler/order.hpp>
+#include <fusegrad/compiler/pools.hpp>
 #include <fusegrad/compiler/resident/slots.hpp>
 #include <fusegrad/compiler/resident/stages.hpp>
 #include <fusegrad/compiler/schedule.hpp>
@@ -148,6 +149,7 @@ inline Module compile(const ir::Graph& source, const Machine& machine, const Set
            module.kernels);
     }
   }
+  if (settings.fuse) join_pools(module.kernels, settings.most_buffers);
   module.scratch = assign_scratch(module.kernels, settings.batch, module.homes);
   return module;
 }

@@ -162,6 +162,7 @@ struct Task {
   std::vector<ValueId> finish{};  ///< The effects that happen once for each result, after the passes.
   std::string_view cut{};         ///< Why it is not part of the work just before it, if there is any.
   Band band{};
+  bool follows = false;  ///< It is a pool that has no tiles of its own, and reduces those of the product before it.
 
   /// Which values `roots` need, not looking behind those that `known` holds for.
   template <std::predicate<ValueId> Known>

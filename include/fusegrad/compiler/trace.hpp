@@ -67,7 +67,9 @@ inline KernelTrace trace(const Module& module, const Kernel& kernel, const Tenso
   for (const Task& task : kernel.tasks) {
     std::ranges::copy(describe(task, names), std::back_inserter(result.formulas));
     for (const Instruction& value : task.values) {
-      if (const auto* load = value.as<tile::Load>()) loaded[load->tensor] = argument_of(value);
+      const bool is_fresh = task.follows && kernel.writes(value.tensor());
+      if (const auto* load = value.as<tile::Load>(); load != nullptr && !is_fresh)
+        loaded[load->tensor] = argument_of(value);
       if (const auto* apply = value.as<tile::Apply>()) loaded[apply->tensor] = argument_of(value);
       if (value.writes()) {
         result.graph.outputs.push_back(handles.at(node_written_by(value)));

@@ -3,6 +3,7 @@
 
 #include <fusegrad/compiler/print.hpp>
 #include <fusegrad/opencl/backend.hpp>
+#include <fusegrad/opencl/scan.hpp>
 #include <locale>
 
 namespace fusegrad::inline FUSEGRAD_ABI::opencl {
@@ -71,8 +72,11 @@ class KernelWriter {
     std::vector<std::string> parameters;
     for (const compiler::Tensor tensor : kernel_->tensors) {
       launch.arguments.push_back(module.homes.at(tensor));
-      parameters.push_back(fmt::format("__global {}{}* restrict {}", kernel_->writes(tensor) ? "" : "const ",
-                                       stored_type_of(tensor->element()), (*text_.names)(tensor)));
+      // A barrier does not order the accesses through a restricted pointer.
+      const bool is_passed_on = kernel_->tasks.back().follows && kernel_->writes(tensor) && !backend_->is_host();
+      parameters.push_back(fmt::format("__global {}{}* {}{}", kernel_->writes(tensor) ? "" : "const ",
+                                       stored_type_of(tensor->element()), is_passed_on ? "" : "restrict ",
+                                       (*text_.names)(tensor)));
     }
     Writer variables(1);
     if (!backend_->is_host()) variables.line("const int item = get_local_id(0) & {};", launch.group_size - 1);
@@ -119,7 +123,7 @@ class KernelWriter {
       head.line("// resident: {} rows, {} at a time through {} stages", to_string(floor->rows), floor->tile_rows,
                 floor->stages);
     }
-    for (const Task& task : kernel_->independent()) {
+    for (const Task& task : std::span(kernel_->tasks).subspan(kernel_->stages().size())) {
       head.line("// {}", to_string(task.domain));
       for (const std::string& line : describe(task, *text_.names)) head.line("//   {}", line);
     }
@@ -194,11 +198,28 @@ class KernelWriter {
     write_depth_range(task);
     if (task.domain.schedule == Schedule::contraction) {
       backend_->lower_contraction(text_, task);
+      if (const Task& last = kernel_->tasks.back(); last.follows) write_pool(last, task.tiling.tile);
     } else if (task.domain.schedule == Schedule::attention) {
       backend_->lower_attention(text_, task);
     } else {
       backend_->lower_sweep(text_, task);
     }
+  }
+
+  void write_pool(const Task& pool, const Block& tile) {
+    Writer& out = text_.out;
+    const std::int64_t window = pool.domain.depth.factor();
+    const std::int64_t runs = tile.columns / pool.tiling.vector;
+    if (!backend_->is_host()) out.line("barrier(CLK_GLOBAL_MEM_FENCE);");
+    const auto turns = out.open("for (int at = {}; at < {}; at += {})", backend_->is_host() ? "0" : "item",
+                                tile.rows / window * runs, text_.items);
+    out.line("const Index row = row0 / {} + at / {}, column = column0 + at % {} * {};", window, runs, runs,
+             pool.tiling.vector);
+    const auto inside = out.open("if (row < {} && column < {})", compiler::to_code(pool.domain.rows),
+                                 compiler::to_code(pool.domain.columns));
+    write_depth_range(pool);
+    Scope scope(text_, pool, {Axis::column, pool.tiling.vector});
+    write_sweep(scope, {});
   }
 
   void write_depth_range(const Task& task) {
