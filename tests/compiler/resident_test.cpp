@@ -111,8 +111,9 @@ TEST_CASE("only products and tests of sign read a rounded value") {
   c.output(picked);
   const fg::CompileOptions options{.precision = fg::Precision::bf16, .batch = 1 << 16};
   const std::string source = fg::opencl::generate(c.graph, hopper, options).plan.source;
-  CHECK(source.find("_resident_kernel") != std::string::npos);
-  CHECK(source.find("<< 16);") == std::string::npos);  // as a bfloat16 is widened
+  const std::size_t kernel = source.find("_resident_kernel");
+  REQUIRE(kernel != std::string::npos);
+  for (const char* widening : {"<< 16);", "widen"}) CHECK(source.find(widening, kernel) == std::string::npos);
 }
 
 TEST_CASE("a costly value of which a row takes the largest is computed once") {

@@ -47,7 +47,7 @@ class CpuBackend final : public Backend {
   [[nodiscard]] Tiling tiling(const Domain& domain, const compiler::Habits& habits) const override {
     if (domain.schedule == Schedule::attention)
       return CpuAttention::tiling(target(), habits.task->heads(), habits.element).value();
-    return domain.schedule == Schedule::contraction ? CpuContraction::tiling(target(), *habits.task, extents(domain))
+    return domain.schedule == Schedule::contraction ? CpuTiler(target(), *habits.task, extents(domain)).tiling()
                                                     : tile_sweep(domain);
   }
 

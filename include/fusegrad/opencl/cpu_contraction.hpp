@@ -4,7 +4,7 @@
 #pragma once
 
 #include <fusegrad/opencl/cpu_factor.hpp>
-#include <fusegrad/opencl/cpu_registers.hpp>
+#include <fusegrad/opencl/cpu_tiling.hpp>
 #include <fusegrad/opencl/passes.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::opencl {
@@ -27,42 +27,6 @@ class CpuContraction {
         is_deep_(!task.domain.depth.at_most(tile_.depth)),
         scalar_(type_of(product_.element)),
         vector_(type_of(product_.element, width_)) {}
-
-  /// The tile that keeps every core equally busy with the least packing, within the cache.
-  static Tiling tiling(const Target& target, const Task& task, const Extents& size) {
-    constexpr std::int64_t cache_bytes = 640 << 10;
-    constexpr std::int64_t most_rows = 2048;
-    const Product product(task);
-    const std::int64_t bytes = register_bytes(product.element);
-    const std::int64_t vector = target.vector_width * 4 / bytes;
-    const std::int64_t room = std::min(target.local_bytes, 2 * cache_bytes) / bytes;
-    const Block block = register_block(target, size.rows, size.columns, vector);
-    const std::int64_t band = band_of(product, block.rows, vector);
-    const auto fits = [&](const Block& tile) {
-      const auto elements = [&](bool is_deep) {
-        return ((tile.columns + band) * (tile.depth + 1)) + ((is_deep ? tile.rows : band) * tile.columns);
-      };
-      return elements(!task.domain.depth.at_most(tile.depth)) <= room &&
-             elements(size.depth > tile.depth) * bytes <= cache_bytes;
-    };
-
-    Block best{band, block.columns, 16};
-    double least_cycles = std::numeric_limits<double>::max();
-    for (std::int64_t deepest = 512; deepest >= (least_cycles == std::numeric_limits<double>::max() ? 16 : 128);
-         deepest /= 2) {
-      const std::int64_t even = round_up(ceil_div(size.depth, ceil_div(size.depth, deepest)), 16);
-      const std::int64_t depth =
-          task.domain.depth.is_fixed() ? even : std::max(even, std::min<std::int64_t>(deepest, 64));
-      for (Block tile{band, block.columns, depth}; tile.columns < size.columns + block.columns && fits(tile);
-           tile = {band, tile.columns + block.columns, depth}) {
-        for (; tile.rows < std::min(size.rows, most_rows) + band && fits(tile); tile.rows += band) {
-          const double cycles = cycles_of(target, size, tile);
-          if (cycles < least_cycles) std::tie(best, least_cycles) = std::pair(tile, cycles);
-        }
-      }
-    }
-    return {.tile = best, .workers = {best.rows / block.rows, best.columns / block.columns}, .vector = vector};
-  }
 
   void write() {
     const std::int64_t bytes = register_bytes(product_.element);
@@ -101,21 +65,6 @@ class CpuContraction {
 
  private:
   static constexpr std::int64_t cache_line = 64;
-
-  /// The rows that are packed together: whole blocks, and whole vectors too if those run along the rows.
-  static std::int64_t band_of(const Product& product, std::int64_t tall, std::int64_t vector) {
-    return product.left.along_sum() ? tall : std::lcm(tall, vector);
-  }
-
-  /// Of the core that has the most to do, in multiply-adds.
-  static double cycles_of(const Target& target, const Extents& size, const Block& tile) {
-    constexpr std::int64_t packing = 12;  // the multiply-adds that an element costs to pack
-    constexpr std::int64_t starting = 8;  // and a sum to start and put away
-    const std::int64_t area = tile.rows * tile.columns;
-    return static_cast<double>(ceil_div(size.tiles(tile), target.compute_units)) *
-           ((static_cast<double>(area + (packing * (tile.rows + tile.columns))) * static_cast<double>(size.depth)) +
-            static_cast<double>(starting * area * ceil_div(size.depth, tile.depth)));
-  }
 
   /// `count` positions from `first` on, in panels with a line of `wide` for each step.
   struct Panels {

@@ -48,6 +48,18 @@ inline std::string fold(ir::Reduction kind, const Operand& a, const Operand& b) 
   return spell_map(*ir::definition_of(kind), std::array{a, b});
 }
 
+/// Folds the lanes of a variable into one.
+inline Operand fold_lanes(Writer& out, ir::Reduction kind, Operand lanes) {
+  for (const std::string name = lanes.code; lanes.width > 1;) {
+    const Operand half{fmt::format("{}_{}", name, lanes.width / 2), lanes.element, lanes.width / 2};
+    out.line(
+        "{} {} = {};", type_of(half.element, half.width), half.code,
+        fold(kind, {lanes.code + ".lo", half.element, half.width}, {lanes.code + ".hi", half.element, half.width}));
+    lanes = half;
+  }
+  return lanes;
+}
+
 /// The workers that share a result.
 struct Crew {
   std::string worker{};  ///< This one's number.
@@ -179,6 +191,11 @@ class PassWriter {
       if (task_->domain.depth.at_most(reach)) return;
       range.begin = std::to_string(reach);
     }
+    // The corners of a cell and the taps of a small window then have constant positions.
+    if (scope_->kernel().on_host && range.run.width == 1 && task_->domain.depth.at_most(9) &&
+        task_->domain.parts == 1) {
+      out_->line("#pragma unroll");
+    }
     walk(*out_, range, [&](Run run) {
       Scope inner = scope_->nested(range.run.width == 1 ? scope_->run() : run);
       if (run.width == range.run.width) prefetch(pass);
@@ -255,21 +272,10 @@ class PassWriter {
     for_blocked("acc{0} += total{0};");
   }
 
-  /// Folds the lanes into one.
-  Operand fold_lanes(ir::Reduction kind, Operand lanes) {
-    for (const std::string name = lanes.code; lanes.width > 1;) {
-      const Operand half{fmt::format("{}_{}", name, lanes.width / 2), lanes.element, lanes.width / 2};
-      out_->line(
-          "{} {} = {};", type_of(half.element, half.width), half.code,
-          fold(kind, {lanes.code + ".lo", half.element, half.width}, {lanes.code + ".hi", half.element, half.width}));
-      lanes = half;
-    }
-    return lanes;
-  }
-
   void conclude(const Accumulator& sum, const Walk& range) {
-    const Operand result = range.run.width > 1 ? fold_lanes(sum.kind, sum.runs) : sum.runs;
-    if (!range.whole_runs) out_->line("{} = {};", result.code, fold(sum.kind, result, fold_lanes(sum.kind, sum.rest)));
+    const Operand result = range.run.width > 1 ? fold_lanes(*out_, sum.kind, sum.runs) : sum.runs;
+    if (!range.whole_runs)
+      out_->line("{} = {};", result.code, fold(sum.kind, result, fold_lanes(*out_, sum.kind, sum.rest)));
     if (range.workers > 1) crew_.combine(sum.kind, result);
     scope_->define(sum.id, result);
   }

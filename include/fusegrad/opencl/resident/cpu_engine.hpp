@@ -184,7 +184,7 @@ class CpuEngine final : public Engine {
     }
     const auto columns = out.unrolled("i", tall);
     out.line("const {} part = parts[i];", type_of(part.element, part.width));
-    const std::string total = across_lanes(out, part);
+    const std::string total = fold_lanes(out, ir::Reduction::sum, part).code;
     out.line("sum{}[i][0] = {};", id, total);
   }
 

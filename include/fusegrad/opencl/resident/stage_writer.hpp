@@ -10,18 +10,6 @@ inline std::string sums_for(const KernelText& kernel, compiler::Tensor tensor) {
   return (*kernel.names)(tensor) + "_sums";
 }
 
-/// The sum of a vector's lanes.
-inline std::string across_lanes(Writer& out, Operand vector) {
-  while (vector.width > 1) {
-    const Operand half{fmt::format("{}_{}", vector.code, vector.width / 2), vector.element, vector.width / 2};
-    out.line("const {} {} = {};", type_of(half.element, half.width), half.code,
-             fold(ir::Reduction::sum, {vector.code + ".lo", half.element, half.width},
-                  {vector.code + ".hi", half.element, half.width}));
-    vector = half;
-  }
-  return vector.code;
-}
-
 class StageWriter {
  public:
   StageWriter(KernelText& kernel, const Task& stage, const Engine& engine)
@@ -171,8 +159,8 @@ class StageWriter {
       finish_run(ragged);
     }
     for_each<tile::Total>([&](const tile::Total& op, ValueId id, const Instruction& total) {
-      const Operand lanes{across_lanes(*out_, {fmt::format("total{}", id), total.element, share_.vector}),
-                          total.element};
+      const Operand lanes =
+          fold_lanes(*out_, ir::Reduction::sum, {fmt::format("total{}", id), total.element, share_.vector});
       const Operand so_far{fmt::format("{}[turn * {} + i]", sums_for(*kernel_, op.tensor), share_.tall), total.element};
       out_->line("{} = {};", so_far.code, fold(ir::Reduction::sum, so_far, lanes));
     });
