@@ -8,11 +8,8 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::autodiff {
 
-/// The rate at which `output` changes when each seed's node, which may be any real one, is pushed along its derivative.
-/// No value if none reaches the output. Nodes are made only along paths that lead to the output.
+/// For a single `output`, which must be real.
 FUSEGRAD_FUNC ir::Value push_forward(std::span<const Seed> seeds, const ir::Value& output);
-/// The same for several, in one pass.
-FUSEGRAD_FUNC std::vector<ir::Value> push_forward(std::span<const Seed> seeds, std::span<const ir::Value> outputs);
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::autodiff
 

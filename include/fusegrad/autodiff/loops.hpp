@@ -5,8 +5,7 @@
 
 #include <algorithm>
 #include <functional>
-#include <fusegrad/autodiff/forward.hpp>
-#include <fusegrad/autodiff/reverse.hpp>
+#include <fusegrad/autodiff/modes.hpp>
 #include <fusegrad/autodiff/rules.hpp>
 #include <fusegrad/ir/loop.hpp>
 #include <optional>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <concepts>
-#include <fusegrad/autodiff/reverse.hpp>
+#include <fusegrad/autodiff/modes.hpp>
 #include <fusegrad/autodiff/rules.hpp>
 #include <utility>
 #include <vector>

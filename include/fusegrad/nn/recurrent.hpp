@@ -107,7 +107,7 @@ class Recurrent {
   /// `x` is [batch, steps, inputs].
   template <Expression X>
   auto operator()(const X& x, const nn::RecurrentStart<T>& start = {}) const {
-    using Count = At<options.layers * options.directions()>;
+    using Count = At<std::int64_t{options.layers} * options.directions()>;
     static_assert(fits<rule::RecurrentState, ShapeOf<X>, Widths, Count>,
                   "the input of a recurrent layer must be [batch, steps, inputs]");
     static_assert(std::same_as<ElementOf<X>, T>,
