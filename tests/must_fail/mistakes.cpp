@@ -73,5 +73,9 @@ int main() {
   fg::relu(fg::nn::LayerNorm<10>()(x));
 #elif defined(ATTENTION_WIDTH)            // [..., length, width] | Shape<256, 10>
   fg::relu(fg::nn::MultiheadAttention<8, 2>()(w));
+#elif defined(SCAN_STATE)                 // must return the next state | 784>
+  fg::scan(x, 3, [&](const auto& state) { return fg::sum(state); });
+#elif defined(LSTM_INPUT)                 // [batch, steps, inputs] | Shape<256, 10>
+  fg::relu(fg::nn::LSTM<8, 2>()(w).output);
 #endif
 }
