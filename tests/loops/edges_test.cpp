@@ -184,7 +184,7 @@ TEST_CASE("a recurrent layer takes named sizes, ignores its padding, and checks 
   const fg::Input<"lengths", Shape<fg::dyn>, int> lengths;
   const auto [output, hidden, cell] = lstm(x, {.lengths = lengths});
   static_assert(std::same_as<fg::ShapeOf<decltype(hidden)>, Shape<1, fg::dyn, width>>);
-  const auto shorter = original(fg::slice<1, 0, 2>(fg::where(x == x, x, 0)));
+  const auto shorter = original(fg::slice<1, 0, 2>(fg::where(x < inf, x, 0)));
   const auto first_row = fg::cast<float>(fg::reshape<Shape<fg::dyn, 1>>(lengths == 2));
   const support::Step step(support::each_backend(),
                            fg::graph_of(cell, shorter.cell * first_row, grad_of_sum(output, lstm.weights[0]),

@@ -174,24 +174,29 @@ class Linker {
     std::vector<ir::Value> operands = operands_of(*node);
     if (member > 0) operands[0] = family.meaning;
     explain_kernel(kernel, kernels, member, with_operands(node, std::move(operands)));
-    std::vector<plan::Argument> destinations;
     Module module = module_of(kernel, settings_.batch);
+    std::vector<plan::Argument> destinations;
+    destinations.reserve(module.graph.outputs.size());
     for (const ir::Value& output : module.graph.outputs) destinations.push_back(assembly_->house(*output));
     assembly_->add(std::move(module), destinations).loop = std::move(kernel);
   }
 
   void settle_results(const Family& family, std::size_t member) {
     std::vector<ir::Value> results = demand_.of(*family.nodes[member]).results;
-    for (const auto& [loop, state, before] :
-         family.kernels ? std::span(family.kernels->shared) : std::span<const KernelLoops::Shared>()) {
+    if (family.kernels) settle_shares(*family.kernels, member, results);
+    for (const ir::Value& result : results) {
+      if (result) cutter_.settle(result);
+    }
+  }
+
+  /// Takes out of the `results` those that are sums of the rows' shares.
+  void settle_shares(const KernelLoops& kernels, std::size_t member, std::vector<ir::Value>& results) {
+    for (const auto& [loop, state, before] : kernels.shared) {
       if (loop != member || !before.last) continue;
-      const ir::Value sums = ir::reduce(ir::Reduction::sum, family.kernels->loops[loop].states[state].last, {0});
+      const ir::Value sums = ir::reduce(ir::Reduction::sum, kernels.loops[loop].states[state].last, {0});
       const Dims& shape = before.now->shape();
       cutter_.settle(std::exchange(results[before.index], {}),
                      ir::reshape(before.first, shape) + ir::reshape(sums, shape));
-    }
-    for (const ir::Value& result : results) {
-      if (result) cutter_.settle(result);
     }
   }
 

@@ -45,8 +45,11 @@ class CpuBackend final : public Backend {
   }
 
   [[nodiscard]] Tiling tiling(const Domain& domain, const compiler::Habits& habits) const override {
-    if (domain.schedule == Schedule::attention)
-      return CpuAttention::tiling(target(), habits.task->heads(), habits.element).value();
+    if (domain.schedule == Schedule::attention) {
+      const std::optional<Tiling> tiling = CpuAttention::tiling(target(), habits.task->heads(), habits.element);
+      if (!tiling) detail::internal_error("attention does not fit the local memory");
+      return *tiling;
+    }
     return domain.schedule == Schedule::contraction ? CpuTiler(target(), *habits.task, extents(domain)).tiling()
                                                     : tile_sweep(domain);
   }

@@ -71,6 +71,7 @@ class Cutter {
   /// What is left after the last loop.
   [[nodiscard]] ir::Graph rest(ir::Graph graph) const {
     std::vector<ir::Value*> places;
+    places.reserve(graph.outputs.size() + graph.kept.size() + graph.updates.size());
     for (ir::Value& output : graph.outputs) places.push_back(&output);
     for (ir::Value& check : graph.kept) places.push_back(&check);
     for (ir::Update& update : graph.updates) places.push_back(&update.next);

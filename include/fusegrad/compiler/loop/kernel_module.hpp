@@ -81,6 +81,7 @@ inline KernelTrace trace(const Module& module, const KernelLoop& loop, const Ten
   };
   for (const Tensor tensor : loop.written) result.written.push_back(argument_of(*tensor));
   std::vector<ir::Value> inputs;
+  inputs.reserve(result.arguments.size());
   for (const auto& [name, type] : result.arguments) inputs.push_back(ir::input(name, type));
   result.graph = rewrite({.outputs = loop.meaning.outputs}, [&](const ir::Value& old, std::vector<ir::Value> operands) {
     if (!is_given(*old)) return with_operands(old, std::move(operands));

@@ -28,6 +28,7 @@ struct OpenLoop {
 
   [[nodiscard]] std::vector<ir::Value> results() const {
     std::vector<ir::Value> all;
+    all.reserve(states.size() + outputs.size());
     for (const State& state : states) all.push_back(state.next);
     for (const Sequence& output : outputs) all.push_back(output.slice);
     return all;

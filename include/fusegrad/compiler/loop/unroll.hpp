@@ -63,7 +63,7 @@ inline ir::Value shares_of(const ir::Value& x, Size rows, int depth = 16) {
     const ir::Value left = ir::reshape(ir::transpose(x->operands[0]), {rows, domain.rows, 1});
     return ir::reshape(left * ir::reshape(x->operands[1], {rows, 1, domain.columns}), shape);
   }
-  const ir::Value first = of(0);
+  ir::Value first = of(0);
   if (const auto* sum = x->as<ir::op::Reduce>(); sum != nullptr && sum->kind == ir::Reduction::sum) {
     if (!first) return sum_by_rows(*x, *sum, rows);
     const ir::Value terms = ir::reshape(first, {rows, domain.rows, domain.depth, domain.columns});

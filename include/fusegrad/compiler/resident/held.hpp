@@ -87,6 +87,26 @@ inline void trade_costly(const Anchors& late, const NodeMap<Formula>& formulas, 
   }
 }
 
+/// Holds the operands that `node` cannot do without, and takes off `optional` those that it could not have made again.
+inline Formula formula_of(const ir::Node& node, const NodeMap<Formula>& formulas, Size rows, Anchors& held,
+                          Anchors& optional) {
+  const auto* map = node.as<ir::op::Map>();
+  Formula formula{.costly = map != nullptr && !map->function->cheap};
+  for (const ir::Value& operand : node.operands) {
+    const ir::Node& source = behind_views(*operand);
+    if (!formulas.contains(&source)) continue;
+    const Formula& own = formulas.at(&source);
+    if (must_hold(node, *operand, own, rows)) held.insert(&source);
+    if (must_hold(node, *operand, {.costly = true}, rows)) {
+      optional.erase(&source);
+      for (const ir::Node* behind : own.sources) optional.erase(behind);
+    }
+    const bool bent = node.is<ir::op::Concat>() || (is_view(*operand) && !operand->is<ir::op::Broadcast>());
+    formula.add(held.contains(&source) ? Formula{{&source}} : own, bent);
+  }
+  return formula;
+}
+
 /// `members` is in topological order, and `stored` holds the anchors. If `thrifty`, a factor is held only if it is
 /// costly: a cheap one is gone as soon as its product is done.
 inline Anchors choose_held(std::span<const ir::Value> members, const Regions& regions, const Anchors& stored,
@@ -96,19 +116,7 @@ inline Anchors choose_held(std::span<const ir::Value> members, const Regions& re
   Anchors only_factors;  // held for no other reason
   NodeMap<Formula> formulas;
   for (const ir::Value& value : members) {
-    const auto* map = value->as<ir::op::Map>();
-    Formula formula{.costly = map != nullptr && !map->function->cheap};
-    for (const ir::Value& operand : value->operands) {
-      const ir::Node& source = behind_views(*operand);
-      if (!formulas.contains(&source)) continue;
-      if (must_hold(*value, *operand, formulas[&source], regions.rows)) held.insert(&source);
-      if (must_hold(*value, *operand, {.costly = true}, regions.rows)) {
-        only_factors.erase(&source);
-        for (const ir::Node* behind : formulas[&source].sources) only_factors.erase(behind);
-      }
-      const bool bent = value->is<ir::op::Concat>() || (is_view(*operand) && !operand->is<ir::op::Broadcast>());
-      formula.add(held.contains(&source) ? Formula{{&source}} : formulas[&source], bent);
-    }
+    Formula formula = formula_of(*value, formulas, regions.rows, held, only_factors);
     if (sums_rows(regions.find(*value)->part)) continue;
     if (is_sum(*value) || stored.contains(value.get())) {
       held.insert(value.get());
