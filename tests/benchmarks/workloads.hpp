@@ -229,6 +229,7 @@ inline std::vector<Entry> workloads() {
       {"field-silu", [](bool on_gpu) { return field<32, 64, 4, 3>(rows(on_gpu, 1 << 18), silu, mse); }, true},
       {"field-skip", [](bool on_gpu) { return field<32, 64, 4, 3, true>(rows(on_gpu, 1 << 18), relu, mse); }, true},
       {"field-128", [](bool on_gpu) { return field<32, 128, 3, 3>(rows(on_gpu, 1 << 18), relu, mse); }, true},
+      {"field-deep", [](bool on_gpu) { return field<32, 64, 16, 3>(rows(on_gpu, 1 << 18), relu, mse); }, true},
       {"hashgrid",
        [](bool on_gpu) {
          return on_gpu ? hashgrid<3, 16, 1 << 19, 2, 64>(1 << 18) : hashgrid<3, 16, 1 << 15, 2, 64>(1 << 14);

@@ -154,7 +154,7 @@ TEST_CASE("a whole narrow step is two launches, and no activation reaches memory
   }
 }
 
-TEST_CASE("gradients that a work-group cannot hold, and networks that it cannot, fall back to contractions") {
+TEST_CASE("gradients that a work-group cannot hold become contractions, and a network that it cannot is cut") {
   Case wide;
   add_network(wide, {32, 128, 128, 128, 128, 3});
   const fg::plan::Plan split = fg::opencl::generate(wide.graph, hopper, {.batch = 1 << 16}).plan;
@@ -163,7 +163,19 @@ TEST_CASE("gradients that a work-group cannot hold, and networks that it cannot,
 
   Case deep;
   add_network(deep, std::vector<std::int64_t>(40, 16));
-  CHECK(resident_kernels(fg::opencl::generate(deep.graph, portable, {.batch = 1 << 16}).plan) == 0);
+  const fg::plan::Plan pieces = fg::opencl::generate(deep.graph, portable, {.batch = 1 << 16}).plan;
+  CHECK(resident_kernels(pieces) > 1);
+  CHECK(resident_kernels(pieces) <= 8);
+}
+
+TEST_CASE("a network in pieces is right") {
+  Case c;
+  add_network(c, std::vector<std::int64_t>(9, 8));
+  fg::Target cramped = device().target();
+  cramped.argument_bytes = 256;
+  const fg::opencl::Generated generated = fg::opencl::generate(c.graph, cramped, {.batch = many_rows()});
+  CHECK(resident_kernels(generated.plan) > 1);
+  c.check(fg::Executable(device(), generated.plan, generated.cells), {many_rows(), 1});
 }
 
 }  // namespace resident_test

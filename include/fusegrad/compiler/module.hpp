@@ -119,6 +119,18 @@ inline std::vector<int> form_groups(const ir::Graph& graph, Regions regions, con
   return declined;
 }
 
+/// Cuts the regions to half the depth of the `declined` waves, or gives those up once pieces would save too little.
+inline void retreat(Regions& regions, std::span<const int> declined, const ir::Graph& graph, const Machine& machine) {
+  constexpr int least_depth = 4;
+  int deepest = 0;
+  for (const int wave : declined) deepest = std::max(deepest, regions.depth_of(wave));
+  if (const int half = (deepest + 1) / 2; half >= least_depth) {
+    regions = find_regions(graph, machine, half);
+  } else {
+    for (const int wave : declined) regions.dissolve(wave);
+  }
+}
+
 inline Module compile(const ir::Graph& source, const Machine& machine, const Settings& settings) {
   ir::validate(source);
   const ir::Graph simple = simplify(source);
@@ -129,7 +141,7 @@ inline Module compile(const ir::Graph& source, const Machine& machine, const Set
   Anchors anchors;
   for (std::vector<int> declined;
        !(declined = form_groups(expanded, regions, machine, settings, module, anchors)).empty();) {
-    for (const int wave : declined) regions.dissolve(wave);
+    retreat(regions, declined, expanded, machine);
   }
   house_ports(source, module);
   module.limits = limits_of(ir::topological_order(module.graph), settings.batch);

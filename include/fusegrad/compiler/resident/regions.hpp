@@ -11,6 +11,7 @@ namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 struct Member {
   int wave = 0;
   Part part = Part::rowwise;
+  int depth = 0;  ///< The products on the longest way to it within its wave.
 };
 
 struct Regions {
@@ -25,6 +26,11 @@ struct Regions {
   [[nodiscard]] bool holds(int wave, const ir::Node& node) const {
     return find(node) != nullptr && find(node)->wave == wave;
   }
+  [[nodiscard]] int depth_of(int wave) const {
+    int deepest = 0;
+    for (const auto& [node, member] : members) deepest = std::max(deepest, member.wave == wave ? member.depth : 0);
+    return deepest;
+  }
   void dissolve(int wave) {
     std::erase_if(members, [&](const auto& entry) { return entry.second.wave == wave; });
   }
@@ -32,7 +38,8 @@ struct Regions {
 
 class RegionFinder {
  public:
-  RegionFinder(const ir::Graph& graph, const Machine& machine) : order_(ir::topological_order(graph)) {
+  RegionFinder(const ir::Graph& graph, const Machine& machine, int most_depth)
+      : order_(ir::topological_order(graph)), most_depth_(most_depth) {
     for (const ir::Value& value : order_) {
       if (is_view(*value) || value->operands.empty()) continue;
       computed_.insert(value.get());
@@ -166,8 +173,18 @@ class RegionFinder {
       latest = std::max(latest, {inside ? member->wave : ready_[&source], inside});
     }
     if (!latest.second && part != Part::product) return;
-    regions_.members[&node] = {latest.first, *part};
-    ready_[&node] = latest.first + 1;
+    ready_[&node] = (regions_.members[&node] = member_of(latest.first, node, *part)).wave + 1;
+  }
+
+  /// A product that would make its wave too deep starts the next.
+  [[nodiscard]] Member member_of(int wave, const ir::Node& node, Part part) const {
+    int depth = 0;
+    for (const ir::Value& operand : node.operands) {
+      const Member* source = regions_.find(behind_views(*operand));
+      if (source != nullptr && source->wave == wave) depth = std::max(depth, source->depth);
+    }
+    if (part != Part::product) return {wave, part, depth};
+    return depth < most_depth_ ? Member{wave, part, depth + 1} : Member{wave + 1, part, 1};
   }
 
   /// The gradients for which a work-group has no room become contractions of their own.
@@ -203,6 +220,7 @@ class RegionFinder {
   }
 
   std::vector<ir::Value> order_;
+  int most_depth_;
   Anchors computed_;                             ///< All but leaves and views.
   NodeMap<std::vector<const ir::Node*>> users_;  ///< Through views. Null stands for a result of the step.
   NodeMap<int> ready_;                           ///< The first wave that can read all of a node.
@@ -210,8 +228,9 @@ class RegionFinder {
   ElementType element_ = ElementType::float32;  ///< Of the products.
 };
 
-inline Regions find_regions(const ir::Graph& graph, const Machine& machine) {
-  return RegionFinder(graph, machine).find();
+inline Regions find_regions(const ir::Graph& graph, const Machine& machine,
+                            int most_depth = std::numeric_limits<int>::max()) {
+  return RegionFinder(graph, machine, most_depth).find();
 }
 
 /// Anchors what a region takes as weights or gives to others, and nothing else in it.
