@@ -45,6 +45,15 @@ target_link_libraries(fusegrad PUBLIC fusegrad_header_only)
 target_link_libraries(fusegrad PRIVATE $<TARGET_NAME_IF_EXISTS:ZLIB::ZLIB>
   $<TARGET_NAME_IF_EXISTS:nlohmann_json::nlohmann_json>)
 
+# For fusegrad/mpi.hpp. Link it beside either form of the library.
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI 3.0 QUIET COMPONENTS CXX)
+if(MPI_CXX_FOUND)
+  add_library(fusegrad_mpi INTERFACE)
+  add_library(fusegrad::mpi ALIAS fusegrad_mpi)
+  target_link_libraries(fusegrad_mpi INTERFACE MPI::MPI_CXX)
+endif()
+
 add_subdirectory(codegen)
 if(FUSEGRAD_BUILD_EXAMPLES)
   add_subdirectory(examples)

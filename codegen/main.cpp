@@ -1,9 +1,11 @@
 // The generator, linked with a model's `define_kernels`. fusegrad_add_kernels() runs it as
-//   generator FOLDER NAME PRECISION
+//   generator FOLDER NAME PRECISION [DATA_PARALLEL]
 // to write FOLDER/NAME.hpp and FOLDER/kernels/*.cl.
 #include <filesystem>
 #include <fstream>
 #include <fusegrad/kernels.hpp>
+#include <fusegrad/program/halves.hpp>
+#include <fusegrad/runtime/team.hpp>
 #include <iostream>
 #include <string_view>
 #include <vector>
@@ -33,10 +35,23 @@ void save(const fs::path& path, std::string_view text) {
   fs::rename(draft, path);
 }
 
-void generate(const fs::path& folder, const std::string& name, fg::Precision precision) {
+/// Gives each entry point that trains the two that several ranks run in its place.
+void add_halves(fg::Kernels& kernels) {
+  for (const auto& entry : std::vector(kernels.entries())) {
+    if (entry.graph.descents.empty()) continue;
+    const auto [gradients, update] = fg::detail::within([&] { return "entry point \"" + entry.name + '"'; },
+                                                        [&] { return fg::detail::halves_of(entry.graph); });
+    kernels.options = entry.options;
+    kernels.add(entry.name + std::string(fg::detail::gradients_suffix), gradients);
+    kernels.add(entry.name + std::string(fg::detail::update_suffix), update);
+  }
+}
+
+void generate(const fs::path& folder, const std::string& name, fg::Precision precision, bool data_parallel) {
   fg::Kernels kernels;
   kernels.options.precision = precision;
   define_kernels(kernels);
+  if (data_parallel) add_halves(kernels);
   const fg::detail::Module module = fg::codegen::compile_module(kernels);
 
   fs::create_directories(folder / "kernels");
@@ -50,8 +65,10 @@ void generate(const fs::path& folder, const std::string& name, fg::Precision pre
 }  // namespace
 
 int main(int argc, char** argv) try {
-  if (argc != 4) throw fg::Error(fg::ErrorCode::invalid_option, "the arguments are: FOLDER NAME PRECISION");
-  generate(argv[1], argv[2], precision_named(argv[3]));
+  const bool data_parallel = argc == 5 && argv[4] == std::string_view("DATA_PARALLEL");
+  if (argc != 4 && !data_parallel)
+    throw fg::Error(fg::ErrorCode::invalid_option, "the arguments are: FOLDER NAME PRECISION [DATA_PARALLEL]");
+  generate(argv[1], argv[2], precision_named(argv[3]), data_parallel);
   return 0;
 } catch (const std::exception& error) {
   std::cerr << "fusegrad_add_kernels: " << error.what() << '\n';

@@ -17,11 +17,16 @@ if [[ -z $name || $name == *[./]* || ! -f $root/examples/$name/CMakeLists.txt ]]
 fi
 
 packages=("${library_packages[@]}")
-if [[ $name =~ ^(fashion_mnist|cnn)$ && " $*" != *" --data"* ]]; then packages+=(dataset-fashion-mnist); fi
+if [[ $name =~ ^(fashion_mnist|cnn|distributed)$ && " $*" != *" --data"* ]]; then packages+=(dataset-fashion-mnist); fi
+launcher=()
+if [[ $name == distributed ]]; then
+  packages+=(libopenmpi-dev openmpi-bin)
+  launcher=("$root/examples/distributed/launch.sh")
+fi
 install_packages "${packages[@]}"
 
 folder=${FUSEGRAD_BUILD_DIR:-$root/build-examples}
 configure "$folder" -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_FLAGS_RELEASE="-O2 -DNDEBUG" \
   -DFUSEGRAD_BUILD_EXAMPLES=ON -DFUSEGRAD_BUILD_TESTS=OFF
 build "$folder" "$name"
-exec "$folder/examples/$name/$name" "$@"
+exec ${launcher[@]+"${launcher[@]}"} "$folder/examples/$name/$name" "$@"

@@ -1,41 +1,20 @@
 // Trains the network of model.cpp on Fashion-MNIST. Neither the DSL nor the compiler is part of this program.
 #include <fashion_kernels.hpp>
-#include <fusegrad/io/idx.hpp>
 #include <fusegrad/train/checkpoint.hpp>
 #include <fusegrad/train/fit.hpp>
 #include <fusegrad/train/weights.hpp>
 #include <iomanip>
 #include <iostream>
 
+#include "data.hpp"
 #include "options.hpp"
-
-namespace fg = fusegrad;
-
-namespace {
-
-fg::HostArray read(const std::string& stem, const fg::Dims& row) {
-  const std::string path = std::filesystem::exists(stem) ? stem : stem + ".gz";
-  fg::HostArray file = fg::read_idx(path);
-  fg::TensorType wanted{row, fg::ElementType::uint8};
-  wanted.shape.insert(wanted.shape.begin(), file.type.shape.empty() ? 1 : file.type.shape[0]);
-  if (file.type == wanted) return file;
-  throw fg::Error(fg::ErrorCode::bad_file, path + " holds " + to_string(file.type) + ", not " + to_string(wanted));
-}
-
-fg::Dataset load(const fg::Device& device, const std::string& prefix) {
-  return fg::Dataset(device)
-      .add("image", read(prefix + "-images-idx3-ubyte", {28, 28}))
-      .add("label", read(prefix + "-labels-idx1-ubyte", {}));
-}
-
-}  // namespace
 
 int main(int argc, char** argv) try {
   const Options options = parse_options(argc, argv);
   const fg::Device device = fg::Device::best();
   std::cout << "device: " << device.name() << " (target " << name_of(device.target().kind) << ")\n" << std::flush;
-  const fg::Dataset train = load(device, options.data + "/train");
-  const fg::Dataset test = load(device, options.data + "/t10k");
+  const fg::Dataset train = fashion::load(device, options.data + "/train");
+  const fg::Dataset test = fashion::load(device, options.data + "/t10k");
 
   const FashionKernels model(device);
   const auto checkpoint =

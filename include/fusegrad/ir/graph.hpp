@@ -12,6 +12,12 @@ struct Update {
   Value next;
 };
 
+/// A loss, and the gradients of it that an optimizer is given.
+struct Descent {
+  Value loss;
+  std::vector<Value> gradients{};
+};
+
 struct Graph {
   std::vector<Value> outputs{};
   std::vector<Update> updates{};
@@ -19,6 +25,8 @@ struct Graph {
   std::vector<Value> kept{};
   /// Scalars that must all be true, or the step updates nothing. `finish_graph` works them into the updates.
   std::vector<Value> guards{};
+  /// Where several ranks would take their mean. The compiler's passes neither read this nor keep it up to date.
+  std::vector<Descent> descents{};
 };
 
 /// Every node that the roots depend on, once, after its operands.

@@ -41,6 +41,8 @@ template <Real T>
 std::tuple<T> add_part(StepDraft& draft, const TrainingStep<T>& step) {
   add_part(draft, step.updates());
   draft.graph.guards.insert(draft.graph.guards.end(), step.guards().begin(), step.guards().end());
+  ir::Descent& descent = draft.graph.descents.emplace_back(ir::Descent{step.loss().value()});
+  for (const Trained<T>& parameter : step.parameters()) descent.gradients.push_back(parameter.gradient.value());
   return add_part(draft, step.loss());
 }
 

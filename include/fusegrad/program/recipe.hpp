@@ -3,8 +3,10 @@
 
 #include <algorithm>
 #include <fusegrad/core/config.hpp>
+#include <fusegrad/core/hash.hpp>
 #include <fusegrad/ir/graph.hpp>
 #include <fusegrad/opencl/generate.hpp>
+#include <fusegrad/program/halves.hpp>
 #include <fusegrad/runtime/executable.hpp>
 #include <string>
 #include <unordered_set>
@@ -30,6 +32,13 @@ inline Recipe recipe_of(const ir::Graph& graph, const CompileOptions& options) {
   recipe.make_plan = [graph, tuned = options](const Target& target, std::int64_t batch) mutable {
     tuned.batch = batch;
     return opencl::generate(graph, target, tuned).plan;
+  };
+  recipe.make_halves = [graph, for_shards = options](const Device& device) mutable {
+    for_shards.batch.reset();
+    const auto [gradients, update] = halves_of(graph);
+    return Halves{{device, recipe_of(gradients, for_shards)},
+                  {device, recipe_of(update, for_shards)},
+                  hash_of(ir::to_string(graph))};
   };
   return recipe;
 }

@@ -11,13 +11,19 @@ FUSEGRAD_FUNC void Event::wait() const {
   detail::require_success(clWaitForEvents(1, &event), "wait for an event");
 }
 
+FUSEGRAD_FUNC bool Event::is_complete() const {
+  const cl_int status = detail::checked("poll an event", [&] { return detail::compute::event(get()).status(); });
+  if (status < 0) detail::throw_status(status, "wait for an event");
+  return status == CL_COMPLETE;
+}
+
 FUSEGRAD_FUNC Device Device::best() {
-  return detail::checked("open a device", [] {
-    const auto devices = detail::some_devices();
-    const std::string_view request = detail::environment("FUSEGRAD_DEVICE");
-    return Device(detail::Contexts::instance().open(
-        request.empty() ? detail::strongest(devices) : detail::matching(devices, request, "FUSEGRAD_DEVICE")));
-  });
+  return detail::checked("open a device", [] { return Device(detail::Contexts::instance().open(detail::best(0))); });
+}
+
+FUSEGRAD_FUNC Device Device::for_team(detail::Team& team, std::size_t local_rank) {
+  return detail::checked("open a device",
+                         [&] { return Device(detail::Contexts::instance().open(detail::best(local_rank), &team)); });
 }
 
 FUSEGRAD_FUNC std::vector<Device> Device::all() {
@@ -49,6 +55,7 @@ FUSEGRAD_FUNC Device Device::adopt(Native<_cl_command_queue*> queue) {
   });
 }
 
+FUSEGRAD_FUNC detail::Team* Device::team() const { return context_->team; }
 FUSEGRAD_FUNC std::string Device::name() const { return context_->name; }
 FUSEGRAD_FUNC bool Device::supports_double() const { return context_->supports_double; }
 FUSEGRAD_FUNC std::int64_t Device::alignment() const { return context_->alignment; }

@@ -16,6 +16,7 @@ namespace fusegrad::inline FUSEGRAD_ABI {
 
 namespace detail {
 class Context;
+class Team;
 }  // namespace detail
 
 /// A point in a device's queue.
@@ -24,6 +25,8 @@ class Event {
   explicit Event(std::shared_ptr<_cl_event> event) : event_(std::move(event)) {}
 
   FUSEGRAD_FUNC void wait() const;
+  /// Does not wait.
+  [[nodiscard]] FUSEGRAD_FUNC bool is_complete() const;
   /// The `cl_event`, valid while this object lives.
   [[nodiscard]] _cl_event* get() const { return event_.shared().get(); }
 
@@ -58,6 +61,8 @@ class Device {
   static Device at(std::size_t index) { return find(std::to_string(index)); }
   /// Works in the application's queue, which must be in-order, and in its context. Both are retained.
   FUSEGRAD_FUNC static Device adopt(Native<_cl_command_queue*> queue);
+  /// For `mpi::device`: one of those that are like `best`, in a context of the team's own.
+  FUSEGRAD_FUNC static Device for_team(detail::Team& team, std::size_t local_rank);
 
   explicit Device(std::shared_ptr<detail::Context> context) : context_(std::move(context)) {}
 
@@ -86,6 +91,8 @@ class Device {
   [[nodiscard]] FUSEGRAD_FUNC _cl_command_queue* native_queue() const;
 
   [[nodiscard]] const std::shared_ptr<detail::Context>& context() const { return context_.shared(); }
+  /// The ranks with which `fit` shares its work, or null.
+  [[nodiscard]] FUSEGRAD_FUNC detail::Team* team() const;
 
   friend bool operator==(const Device&, const Device&) = default;
 

@@ -33,7 +33,7 @@ struct Executable::Body {
         target.kind = TargetKind::gpu;
       }
     }
-    recipe.make_plan = nullptr;  // and with it the graph
+    recipe.make_plan = nullptr;
   }
 
   void prepare(std::int64_t batch) {
@@ -50,8 +50,18 @@ struct Executable::Body {
     return results;
   }
 
+  void set_up(std::span<const Binding> bindings, std::span<const AnyArray> results) {
+    std::vector<std::shared_ptr<detail::DeviceTensor>> tensors(results.size());
+    std::ranges::transform(results, tensors.begin(), &AnyArray::tensor);
+    const std::int64_t batch = runner.bind(bindings);
+    runner.require_usable(tensors, batch);
+    prepare(batch);
+    runner.set_arguments(tensors, false);
+  }
+
   detail::Recipe recipe;
   detail::Runner runner;
+  std::optional<detail::Halves> halves;
 };
 
 FUSEGRAD_FUNC Executable::Executable(const Device& device, plan::Plan plan,
@@ -83,13 +93,18 @@ FUSEGRAD_FUNC std::vector<AnyArray> Executable::run(std::span<const Binding> bin
 }
 
 FUSEGRAD_FUNC void Executable::run(std::span<const Binding> bindings, std::span<const AnyArray> results) const {
-  std::vector<std::shared_ptr<detail::DeviceTensor>> tensors(results.size());
-  std::ranges::transform(results, tensors.begin(), &AnyArray::tensor);
-  const std::int64_t batch = body_->runner.bind(bindings);
-  body_->runner.require_usable(tensors, batch);
-  body_->prepare(batch);
-  body_->runner.set_arguments(tensors, false);
+  body_->set_up(bindings, results);
   body_->runner.launch();
+}
+
+FUSEGRAD_FUNC void Executable::run(std::span<const Binding> bindings, std::span<const AnyArray> results,
+                                   const std::function<void(std::size_t)>& started) const {
+  body_->set_up(bindings, results);
+  cl_command_queue queue = body_->runner.context()->queue.get();
+  body_->runner.launch_each(queue, [&](std::size_t stage) {
+    body_->runner.launcher()->launch(queue, stage);
+    started(stage);
+  });
 }
 
 FUSEGRAD_FUNC std::vector<LaunchTime> Executable::profile(std::span<const Binding> bindings) const {
@@ -142,5 +157,11 @@ FUSEGRAD_FUNC const plan::Plan& Executable::plan() const {
 FUSEGRAD_FUNC std::int64_t Executable::launches() const { return std::ssize(plan().stages); }
 FUSEGRAD_FUNC std::optional<std::int64_t> Executable::last_batch() const { return body_->runner.batch(); }
 FUSEGRAD_FUNC std::int64_t Executable::device_bytes() const { return body_->runner.device_bytes(); }
+
+FUSEGRAD_FUNC const detail::Halves& Executable::halves() const {
+  if (!body_->recipe.make_halves) throw Error(ErrorCode::unsupported, "a bare plan cannot be shared among ranks");
+  std::optional<detail::Halves>& halves = body_->halves;
+  return halves ? *halves : halves.emplace(body_->recipe.make_halves(device()));
+}
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI

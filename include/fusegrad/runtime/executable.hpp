@@ -23,6 +23,8 @@ namespace fusegrad::inline FUSEGRAD_ABI {
 
 namespace detail {
 
+struct Halves;
+
 /// How to get a plan once the batch size is known.
 struct Recipe {
   std::vector<plan::Port> inputs;  ///< Those of every plan that `make_plan` gives, as are the outputs.
@@ -34,6 +36,7 @@ struct Recipe {
   std::function<plan::Plan(const Target& target, std::int64_t batch)> make_plan{};
   /// If the driver refuses the kernels of a tuned target that was not forced, say so and try those for `gpu`.
   bool falls_back = false;
+  std::function<Halves(const Device&)> make_halves{};
 };
 
 }  // namespace detail
@@ -77,6 +80,9 @@ class Executable {
   FUSEGRAD_FUNC std::vector<AnyArray> run(std::span<const Binding> bindings) const;  // NOLINT(*-nodiscard)
   /// The same into the caller's arrays, which must have the results' types and overlap neither inputs nor each other.
   FUSEGRAD_FUNC void run(std::span<const Binding> bindings, std::span<const AnyArray> results) const;
+  /// The same, with a call of `started` for each stage of the plan as soon as that is in the queue.
+  FUSEGRAD_FUNC void run(std::span<const Binding> bindings, std::span<const AnyArray> results,
+                         const std::function<void(std::size_t stage)>& started) const;
 
   /// `run` for a caller that knows the results' element types.
   template <Element... T>
@@ -102,9 +108,19 @@ class Executable {
   /// Of state, scratch space, results and copies of host inputs.
   [[nodiscard]] FUSEGRAD_FUNC std::int64_t device_bytes() const;
 
+  /// What `fit` runs instead on several ranks. Throws `unsupported` if the step cannot be shared among them.
+  [[nodiscard]] FUSEGRAD_FUNC const detail::Halves& halves() const;
+
  private:
   struct Body;
   detail::Handle<Body, "program"> body_;
+};
+
+/// A training step, cut where ranks sum their gradients. program/halves.hpp says what each half does.
+struct detail::Halves {
+  Executable gradients;
+  Executable update;
+  std::uint64_t fingerprint = 0;  ///< Of what the step computes.
 };
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cmath>
 #include <fusegrad/core/format.hpp>
+#include <fusegrad/core/hash.hpp>
 #include <fusegrad/runtime/detail/module.hpp>
 #include <fusegrad/runtime/stub.hpp>
+#include <fusegrad/runtime/team.hpp>
 #include <tuple>
 
 namespace fusegrad::inline FUSEGRAD_ABI {
@@ -45,6 +47,40 @@ inline plan::Plan choose_variant(const Module::Entry& entry, const Target& devic
   return plan;
 }
 
+/// What the entry points of one stub share.
+struct StubParts {
+  std::shared_ptr<const Module> module;
+  std::vector<std::shared_ptr<Cell>> cells;
+  StubOptions options;
+
+  /// `entry` is one of the module's.
+  [[nodiscard]] Recipe recipe_of(const Module::Entry& entry) const {
+    const plan::Plan& any = entry.variants.front().plan;
+    const std::shared_ptr<const Module::Entry> held(module, &entry);
+    Recipe recipe{
+        .inputs = any.inputs,
+        .outputs = any.outputs,
+        .cells = {},
+        .options = {.target = options.target, .max_group_size = options.max_group_size},
+        .make_plan = [held](const Target& target, std::int64_t) { return choose_variant(*held, target); },
+        .falls_back = true,
+        .make_halves = [parts = *this, held](const Device& device) { return parts.halves_of(*held, device); }};
+    for (const std::size_t state : entry.states) recipe.cells.push_back(cells.at(state));
+    return recipe;
+  }
+
+  [[nodiscard]] Halves halves_of(const Module::Entry& entry, const Device& device) const {
+    const auto half = [&](std::string_view suffix) {
+      const auto found = std::ranges::find(module->entries, entry.name + std::string(suffix), &Module::Entry::name);
+      if (found != module->entries.end()) return Executable(device, recipe_of(*found));
+      throw Error(ErrorCode::unsupported, fmt::format("entry point \"{}\" cannot be shared among ranks: it must hold a "
+                                                      "minimize, and fusegrad_add_kernels() needs DATA_PARALLEL",
+                                                      entry.name));
+    };
+    return {half(gradients_suffix), half(update_suffix), hash_of(entry.variants.front().plan.source)};
+  }
+};
+
 }  // namespace detail
 
 FUSEGRAD_FUNC Stub::Stub(Device device, const StubOptions& options, std::span<const std::string_view> text)
@@ -59,17 +95,7 @@ FUSEGRAD_FUNC Stub::Stub(Device device, const StubOptions& options, std::span<co
 }
 
 FUSEGRAD_FUNC Executable Stub::entry_point(std::size_t index) const {
-  const std::shared_ptr<const detail::Module::Entry> entry(module_.shared(), &module_->entries.at(index));
-  const plan::Plan& any = entry->variants.front().plan;
-  detail::Recipe recipe{
-      .inputs = any.inputs,
-      .outputs = any.outputs,
-      .cells = {},
-      .options = {.target = options_.target, .max_group_size = options_.max_group_size},
-      .make_plan = [entry](const Target& target, std::int64_t) { return detail::choose_variant(*entry, target); },
-      .falls_back = true};
-  for (const std::size_t state : entry->states) recipe.cells.push_back(cells_.at(state));
-  return {device_, std::move(recipe)};
+  return {device_, detail::StubParts{module_.shared(), cells_, options_}.recipe_of(module_->entries.at(index))};
 }
 
 FUSEGRAD_FUNC std::vector<plan::Port> Stub::states() const {

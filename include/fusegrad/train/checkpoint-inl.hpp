@@ -175,7 +175,7 @@ FUSEGRAD_FUNC Checkpointer checkpoint_file(const std::filesystem::path& path, co
     format::add_run(contents, run);
     write_safetensors(path, contents);
   };
-  return {detail::in_quotes(path), options.every_seconds, options.only_on_interrupt, resume, save};
+  return {detail::in_quotes(path), options.every_seconds, options.only_on_interrupt, resume, save, options.also};
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI

@@ -120,13 +120,13 @@ FUSEGRAD_FUNC std::pair<Dataset, Dataset> Dataset::split(double share, const Spl
   return {subset(kept), subset(held_out)};
 }
 
-FUSEGRAD_FUNC std::shared_ptr<detail::Batches> Dataset::batches(std::span<const plan::Port> inputs,
-                                                                std::int64_t batch) const {
-  if (!batches_ || !batches_->serves(inputs, batch)) {
+FUSEGRAD_FUNC std::shared_ptr<detail::Batches> Dataset::batches(std::span<const plan::Port> inputs, std::int64_t batch,
+                                                                detail::Shard shard) const {
+  if (!batches_ || !batches_->serves(inputs, batch, shard)) {
     std::vector<detail::Feed> feeds;
     for (const plan::Port& input : inputs) feeds.push_back({input, detail::column_for(input, columns_)});
     batches_.reset();  // first, so that both need not fit
-    batches_ = std::make_shared<detail::Batches>(device_, std::move(feeds), rows(), batch);
+    batches_ = std::make_shared<detail::Batches>(device_, std::move(feeds), rows(), batch, shard);
   }
   return batches_;
 }

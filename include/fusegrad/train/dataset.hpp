@@ -16,7 +16,21 @@
 namespace fusegrad::inline FUSEGRAD_ABI {
 
 namespace detail {
+
 class Batches;
+
+/// One rank's part of every batch, whose rows are dealt out in turn.
+struct Shard {
+  std::int64_t rank = 0;
+  std::int64_t ranks = 1;
+
+  [[nodiscard]] std::int64_t rows_of(std::int64_t batch) const { return (batch + ranks - 1 - rank) / ranks; }
+  /// Never 0, so that there is something to build for and to allocate.
+  [[nodiscard]] std::int64_t room_for(std::int64_t batch) const { return batch > rank ? rows_of(batch) : 1; }
+
+  friend bool operator==(const Shard&, const Shard&) = default;
+};
+
 }  // namespace detail
 
 struct DatasetOptions {
@@ -62,7 +76,8 @@ class Dataset {
 
   /// Kept from call to call, so that a second pass with these inputs builds and allocates nothing.
   [[nodiscard]] FUSEGRAD_FUNC std::shared_ptr<detail::Batches> batches(std::span<const plan::Port> inputs,
-                                                                       std::int64_t batch) const;
+                                                                       std::int64_t batch,
+                                                                       detail::Shard shard = {}) const;
 
  private:
   FUSEGRAD_FUNC void require_addable(const std::string& name, const TensorType& type) const;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <fusegrad/core/error.hpp>
 #include <fusegrad/core/format.hpp>
+#include <fusegrad/train/detail/facts.hpp>
 #include <fusegrad/train/detail/pass.hpp>
 #include <fusegrad/train/detail/progress.hpp>
 #include <fusegrad/train/fit.hpp>
@@ -25,12 +26,15 @@ inline Run new_run(const Executable& step, const Dataset& data, const FitOptions
   at_least("stop.steps", options.stop.steps.value_or(0), 0);
   at_least("stop.patience", options.stop.patience.value_or(1), 1);
   at_least("stop.margin", options.stop.margin, 0);
+  at_least("bucket_bytes", options.bucket_bytes, 1);
   require_scorable("fit", step, data, options.batch);
 
   Run run{.batching = {data.rows(), std::min(options.batch, data.rows()), options.seed, options.shuffle},
           .tally = empty_tally(step)};
   if (const std::optional<Validation>& validation = options.validation) {
     require_scorable("fit, validation", validation->step, validation->data, options.batch);
+    require(validation->step.device().team() == step.device().team(),
+            "either both the step and that of validation run on mpi::device(), or neither");
     run.validation_scores = score_count(validation->step);
   }
 
@@ -77,12 +81,16 @@ class Trainer {
         run_(new_run(step, data, options)),
         blank_(run_.tally),
         states_(options.validation ? States(step, options.validation->step) : States(step)),
-        resumed_(options.checkpoint && options.checkpoint->resume(states_, run_)),
-        training_(in_epoch([&] { return Pass(step, data, options.batch, true); })),
-        progress_(std::cout, options.verbosity == Verbosity::progress ? terminal_width() : 0, options.epochs,
+        ranks_(step.device()),
+        verbosity_(ranks_.leads() ? options.verbosity : Verbosity::silent),
+        resumed_(resume(step, data)),
+        training_(in_epoch([&] { return training_pass(step, data); })),
+        // To its ranks, mpirun passes for a terminal even if it writes to a file.
+        progress_(std::cout, verbosity_ == Verbosity::progress && !exchange_ ? terminal_width() : 0, options.epochs,
                   data.rows()) {
     if (const std::optional<Validation>& validation = options.validation) {
-      validation_ = in_validation([&] { return Pass(validation->step, validation->data, options.batch); });
+      validation_ =
+          in_validation([&] { return Pass(validation->step, validation->data, options.batch, ranks_.shard()); });
     }
     if (options.interruptible) interrupt_.emplace();
   }
@@ -96,13 +104,16 @@ class Trainer {
       advance();
       if (run_.tally.rows == run_.batching.rows) finish_epoch();
       ending = reason_to_end();
-      if (checkpoint && (ending ? !checkpoint->only_on_interrupt || ending == Ending::interrupted : is_save_due())) {
-        checkpoint->save(states_, run_);
+      if (checkpoint &&
+          (ending ? !checkpoint->only_on_interrupt || ending == Ending::interrupted : ranks_.any(is_save_due()))) {
+        if (ranks_.leads()) checkpoint->save(states_, run_);
+        ranks_.wait_for_all();
         since_save_ = {};
         if (ending == Ending::interrupted) say("saved a checkpoint to " + checkpoint->place);
       }
     }
     run_.history.ending = *ending;
+    if (exchange_) run_.history.waiting_seconds = exchange_->waiting_seconds();
     if (ending != Ending::epochs) say(fmt::format("stopped after step {}: {}", run_.history.steps, why(*ending)));
     return std::move(run_.history);
   }
@@ -117,6 +128,25 @@ class Trainer {
                                  "the condition is met",
                                  "interrupted"};
     return reasons.at(static_cast<std::size_t>(ending));
+  }
+
+  /// Only rank 0 reads the checkpoint. All start from what it then has.
+  bool resume(const Executable& step, const Dataset& data) {
+    const std::optional<Checkpointer>& checkpoint = options_.checkpoint;
+    const States all = checkpoint ? States(states_, checkpoint->also) : states_;
+    if (ranks_.team() != nullptr) ranks_.require_same(facts_of(step, data, options_, all));
+    const bool resumed = checkpoint && ranks_.leads() && checkpoint->resume(states_, run_);
+    if (ranks_.team() != nullptr) {
+      ranks_.share(all);
+      ranks_.share(run_);
+    }
+    return resumed;
+  }
+
+  Pass training_pass(const Executable& step, const Dataset& data) {
+    const std::int64_t batch = run_.batching.batch;
+    if (ranks_.team() == nullptr) return {step, data, batch, Shard{}, true};
+    return {step, data, batch, exchange_.emplace(step, ranks_.shard().room_for(batch), options_.bucket_bytes)};
   }
 
   [[nodiscard]] std::int64_t epoch() const { return std::ssize(run_.history.epochs) + 1; }
@@ -136,8 +166,9 @@ class Trainer {
     return std::nullopt;
   }
   [[nodiscard]] std::optional<Ending> reason_to_end() const {
-    if (const auto goal = run_.tally.rows == 0 ? goal_met(run_.history, options_.stop) : std::nullopt) return goal;
-    return epoch() > options_.epochs ? Ending::epochs : reason_to_break_off();
+    if (const auto goal = run_.tally.rows == 0 ? ranks_.any(goal_met(run_.history, options_.stop)) : std::nullopt)
+      return goal;
+    return epoch() > options_.epochs ? Ending::epochs : ranks_.any(reason_to_break_off());
   }
   [[nodiscard]] bool is_save_due() const {
     const std::optional<Checkpointer>& checkpoint = options_.checkpoint;
@@ -154,17 +185,17 @@ class Trainer {
     const auto after_step = [&] {
       ++run_.history.steps;
       if (options_.on_step) options_.on_step(run_.history.steps);
-      if (options_.verbosity == Verbosity::progress) show_bar(run_.seconds + watch.seconds());
-      return !fault() && !reason_to_break_off() && !is_save_due();
+      if (verbosity_ == Verbosity::progress) show_bar(run_.seconds + watch.seconds());
+      return !ranks_.any(fault() || reason_to_break_off() || is_save_due());
     };
     const auto key = shuffle ? std::optional(shuffle_key(seed, epoch())) : std::nullopt;
     run_.tally = in_epoch([&] { return training_.advance(key, run_.tally, after_step); });
     run_.seconds += watch.seconds();
     if (const auto found = fault()) {
       const std::int64_t step = (found->row / batch) + 1;
-      throw Error(ErrorCode::not_finite,
-                  fmt::format("fit: the loss is {} at step {} (batch {} of epoch {})",
-                              std::isnan(found->loss) ? "NaN" : "infinite", earlier_steps + step, step, epoch()));
+      throw SharedError(ErrorCode::not_finite,
+                        fmt::format("fit: the loss is {} at step {} (batch {} of epoch {})",
+                                    std::isnan(found->loss) ? "NaN" : "infinite", earlier_steps + step, step, epoch()));
     }
   }
 
@@ -177,7 +208,7 @@ class Trainer {
   void finish_epoch() {
     Epoch done{{std::exchange(run_.tally, blank_).means(), std::exchange(run_.seconds, 0)}};
     if (validation_) done.validation = in_validation([&] { return validation_->score(); });
-    if (options_.verbosity != Verbosity::silent) {
+    if (verbosity_ != Verbosity::silent) {
       const std::vector<std::string>& names = run_.history.names;
       progress_.show(
           {epoch(), run_.batching.rows,
@@ -189,14 +220,17 @@ class Trainer {
   }
 
   void say(std::string_view text) {
-    if (options_.verbosity != Verbosity::silent) progress_.say(text);
+    if (verbosity_ != Verbosity::silent) progress_.say(text);
   }
 
   const FitOptions& options_;
   Run run_;
   Tally blank_;
   States states_;
+  Ranks ranks_;
+  Verbosity verbosity_;
   bool resumed_;
+  std::optional<Exchange> exchange_;
   Pass training_;
   std::optional<Pass> validation_;
   Progress progress_;
@@ -207,7 +241,22 @@ class Trainer {
 }  // namespace detail
 
 FUSEGRAD_FUNC History fit(const Executable& step, const Dataset& data, const FitOptions& options) {
-  return detail::Trainer(step, data, options).run();
+  detail::Team* const team = step.device().team();
+  if (team == nullptr) return detail::Trainer(step, data, options).run();
+  team->begin_work();
+  try {
+    History history = detail::Trainer(step, data, options).run();
+    team->end_work();
+    return history;
+  } catch (const detail::SharedError&) {
+    team->end_work();
+    throw;
+  } catch (const std::exception& error) {
+    team->abort(error.what());  // the others may be waiting in a sum, where nothing else can reach them
+  } catch (...) {
+    team->abort("a callback has thrown");
+  }
+  detail::internal_error("the job has outlived its end");
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI

@@ -49,6 +49,7 @@ struct Checkpointer {
   /// Given a run that has not begun, puts it and the state to where they were saved, and says whether it did.
   std::function<bool(const States&, detail::Run&)> resume;
   std::function<void(const States&, const detail::Run&)> save;
+  States also{};  ///< What else those two restore and save.
 };
 
 struct FitOptions {
@@ -67,8 +68,11 @@ struct FitOptions {
   std::optional<Checkpointer> checkpoint{};
   /// Holds an `Interrupt`: Ctrl-C or SIGTERM ends the run after the present step, and saves the checkpoint.
   bool interruptible = false;
+  /// On several ranks, gradients are summed as soon as so many bytes of them are ready.
+  std::int64_t bucket_bytes = std::int64_t{4} << 20;
 };
 
+/// On `mpi::device()` every rank must call it, and `batch` counts the rows of all.
 FUSEGRAD_FUNC History fit(const Executable& step, const Dataset& data, const FitOptions& options = {});
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI

@@ -42,6 +42,8 @@ struct History {
   std::vector<Epoch> epochs;       ///< Those that are complete.
   std::int64_t steps = 0;
   Ending ending = Ending::epochs;
+  /// On several ranks: how long, in this call, the device had finished its gradients and waited for their sums.
+  double waiting_seconds = 0;
 
   /// A score of each epoch: "loss", "accuracy", or "val_loss" and so on for validation. Throws if there is no such.
   [[nodiscard]] FUSEGRAD_FUNC std::vector<double> series(std::string_view name) const;

@@ -60,26 +60,43 @@ inline compute::device strongest(std::span<const compute::device> devices) {
   });
 }
 
-/// `origin` opens the error message. One or two digits are an index; more are part of a name ("4090").
-inline compute::device matching(std::span<const compute::device> devices, std::string_view request,
-                                std::string_view origin) {
+/// One or two digits are an index; more are part of a name ("4090").
+inline std::optional<std::size_t> as_index(std::string_view request) {
   std::size_t index = 0;
   const char* const end = request.data() + request.size();
-  const bool is_index =
-      !request.empty() && request.size() < 3 && std::from_chars(&request.front(), end, index).ptr == end;
-  if (is_index && index < devices.size()) return devices[index];
+  if (request.empty() || request.size() > 2 || std::from_chars(&request.front(), end, index).ptr != end) return {};
+  return index;
+}
+
+/// `origin` opens the error message.
+inline compute::device matching(std::span<const compute::device> devices, std::string_view request,
+                                std::string_view origin) {
+  const std::optional<std::size_t> index = as_index(request);
+  if (index && *index < devices.size()) return devices[*index];
 
   const auto lower = [](char c) { return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c; };
   std::vector<compute::device> matches;
   std::string list;
   for (std::size_t i = 0; i < devices.size(); ++i) {
     const std::string name = describe(devices[i]);
-    if (!is_index && !std::ranges::search(name, request, {}, lower, lower).empty()) matches.push_back(devices[i]);
+    if (!index && !std::ranges::search(name, request, {}, lower, lower).empty()) matches.push_back(devices[i]);
     list += fmt::format("\n  {}: {}", i, name);
   }
   if (!matches.empty()) return strongest(matches);
   throw Error(ErrorCode::no_device,
               fmt::format("{}: no device matches \"{}\". The devices are:{}", origin, request, list));
+}
+
+/// Processes with different `turn`s get different devices of the best model, as far as those go. An index in
+/// FUSEGRAD_DEVICE leaves no choice.
+inline compute::device best(std::size_t turn) {
+  std::vector<compute::device> devices = some_devices();
+  const std::string_view request = environment("FUSEGRAD_DEVICE");
+  compute::device first = request.empty() ? strongest(devices) : matching(devices, request, "FUSEGRAD_DEVICE");
+  if (turn == 0 || as_index(request)) return first;
+  std::erase_if(devices, [&](const compute::device& other) { return describe(other) != describe(first); });
+  const auto start = static_cast<std::size_t>(std::ranges::find(devices, first) - devices.begin());
+  return devices[(start + turn) % devices.size()];
 }
 
 inline std::optional<TargetKind> target_from_environment() {

@@ -14,14 +14,17 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail {
 
+class Team;
+
 class Context : Pinned {
  public:
-  Context(compute::command_queue commands, bool application_owned)
+  Context(compute::command_queue commands, bool application_owned, Team* ranks)
       : queue(std::move(commands)),
         context(queue.get_context()),
         device(queue.get_device()),
         name(device.name()),
         adopted(application_owned),
+        team(ranks),
         is_nvidia(device.supports_extension("cl_nv_device_attribute_query")),
         supports_double(device.supports_extension("cl_khr_fp64")),
         compute_units(device.compute_units()),
@@ -82,6 +85,7 @@ class Context : Pinned {
   const compute::device device;
   const std::string name;
   const bool adopted;
+  Team* const team;  ///< Null for most. It outlives the context.
   const bool is_nvidia;
   const bool supports_double;
   const std::int64_t compute_units;
@@ -121,24 +125,26 @@ class Contexts {
     return *contexts;
   }
 
-  std::shared_ptr<Context> open(const compute::device& device) {
-    return find_or_add([&](const Context& context) { return !context.adopted && context.device == device; },
-                       [&] { return compute::command_queue(compute::context(device), device); }, false);
+  std::shared_ptr<Context> open(const compute::device& device, Team* team = nullptr) {
+    return find_or_add(
+        [&](const Context& context) { return !context.adopted && context.device == device && context.team == team; },
+        [&] { return compute::command_queue(compute::context(device), device); }, false, team);
   }
 
   std::shared_ptr<Context> adopt(const compute::command_queue& queue) {
-    return find_or_add([&](const Context& context) { return context.queue == queue; }, [&] { return queue; }, true);
+    return find_or_add([&](const Context& context) { return context.queue == queue; }, [&] { return queue; }, true,
+                       nullptr);
   }
 
  private:
   template <std::predicate<const Context&> Matches, std::invocable MakeQueue>
-  std::shared_ptr<Context> find_or_add(const Matches& matches, const MakeQueue& make_queue, bool adopted) {
+  std::shared_ptr<Context> find_or_add(const Matches& matches, const MakeQueue& make_queue, bool adopted, Team* team) {
     const std::scoped_lock lock(mutex_);
     std::erase_if(alive_, [](const auto& context) { return context.expired(); });
     for (const auto& candidate : alive_) {
       if (auto context = candidate.lock(); context && matches(*context)) return context;
     }
-    auto context = make_owner<Context>(make_queue(), adopted);
+    auto context = make_owner<Context>(make_queue(), adopted, team);
     watch_exit();
     alive_.push_back(context);
     return context;

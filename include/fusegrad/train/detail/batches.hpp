@@ -25,31 +25,33 @@ struct Feed {
 
 class Batches {
  public:
-  Batches(const Device& device, std::vector<Feed> feeds, std::int64_t rows, std::int64_t batch)
+  Batches(const Device& device, std::vector<Feed> feeds, std::int64_t rows, std::int64_t batch, Shard shard)
       : feeds_(std::move(feeds)),
         rows_(rows),
         batch_(batch),
-        slots_(std::min(batches_to_stage(feeds_, batch), pieces_of(rows, batch))),
-        gather_(device, gather_plan(device.target(), connect(device), batch, slots_)) {
+        shard_(shard),
+        room_(shard.room_for(batch)),
+        slots_(std::min(batches_to_stage(feeds_, room_), pieces_of(rows, batch))),
+        gather_(device, gather_plan(device.target(), connect(device), room_, slots_)) {
     sources_.emplace_back("window", window_);
     for (const plan::Port& output : gather_.outputs()) staged_.push_back(AnyArray::zeros(device, output.type));
-    for (std::int64_t slot = 0; slot < slots_; ++slot) whole_.push_back(bind(slot, batch));
-    partial_ = bind(rows / batch % slots_, rows % batch);
+    for (std::int64_t slot = 0; slot < slots_; ++slot) whole_.push_back(bind(slot, shard.rows_of(batch)));
+    partial_ = bind(rows / batch % slots_, shard.rows_of(rows % batch));
   }
   Batches(const Batches&) = delete;  // a binding views window_
   Batches& operator=(const Batches&) = delete;
 
   /// Columns are never replaced, so their names stand for them. A pass that a callback starts within another gets
   /// batches of its own, or it would overwrite the rows that are staged.
-  [[nodiscard]] bool serves(std::span<const plan::Port> inputs, std::int64_t batch) const {
-    return walk_.expired() && batch == batch_ &&
+  [[nodiscard]] bool serves(std::span<const plan::Port> inputs, std::int64_t batch, Shard shard) const {
+    return walk_.expired() && batch == batch_ && shard == shard_ &&
            std::ranges::equal(inputs, feeds_, [](const plan::Port& input, const Feed& feed) {
              return input.name == feed.input.name && input.type == feed.input.type;
            });
   }
 
-  /// Calls `visit` with the bindings and the size of each batch, for as long as it returns true. The order is the one
-  /// that `key` picks, or else as stored, from the place `first` on, which is where a batch starts.
+  /// Calls `visit` with the shard's bindings and the whole size of each batch, for as long as it returns true. The
+  /// order is the one that `key` picks, or else as stored, from the place `first` on, which is where a batch starts.
   template <std::predicate<std::span<const Binding>, std::int64_t> Visit>
   void for_each(std::optional<std::uint64_t> key, std::int64_t first, const Visit& visit) {
     const auto walk = std::make_shared<Walk>();
@@ -57,14 +59,15 @@ class Batches {
     const std::int64_t span = slots_ * batch_;
     const auto window_at = [&](std::int64_t place) {
       const std::int64_t start = place / span * span;
-      return Window{start, std::min(span, rows_ - start), Shuffle(rows_, key)};
+      const std::int64_t rows = std::min(span, rows_ - start);
+      const std::int64_t count = (rows / batch_ * shard_.rows_of(batch_)) + shard_.rows_of(rows % batch_);
+      return Window{start + shard_.rank, count, Shuffle(rows_, key), room_, batch_, shard_.ranks};
     };
     std::future<void> landed = stream_ ? stream_->send(window_at(first)) : std::future<void>();
     for (std::int64_t place = first; place < rows_;) {
-      const Window window = window_at(place);
-      const std::int64_t end = window.first + window.count;
+      const std::int64_t end = std::min((place / span * span) + span, rows_);
       if (stream_) landed.get();
-      window_ = window.words(batch_);
+      window_ = window_at(place).words();
       gather_.run(sources_, staged_);
       if (stream_ && end < rows_) landed = stream_->send(window_at(end));
       for (; place < end; place += batch_) {
@@ -89,7 +92,7 @@ class Batches {
   std::span<const GatherColumn> connect(const Device& device) {
     for (const auto& [input, column] : feeds_) {
       if (column.host && !stream_) stream_ = std::make_unique<Stream>(device);
-      const AnyArray source = column.array ? *column.array : stream_->add(column.host, slots_ * batch_);
+      const AnyArray source = column.array ? *column.array : stream_->add(column.host, slots_ * room_);
       sources_.emplace_back(std::to_string(columns_.size()), source);
       columns_.push_back({source.type(), input.type.element, row_size(source.shape()).factor(),
                           device.alignment() / bytes_of(input.type.element), !column.array});
@@ -101,7 +104,7 @@ class Batches {
     std::vector<Binding> bindings;
     for (std::size_t i = 0; i < feeds_.size(); ++i) {
       const auto& [name, type] = feeds_[i].input;
-      const std::int64_t offset = slot * columns_[i].stride(batch_) * bytes_of(type.element);
+      const std::int64_t offset = slot * columns_[i].stride(room_) * bytes_of(type.element);
       bindings.emplace_back(name, staged_[i].view(offset, {at_batch(type.shape, size), type.element}));
     }
     return bindings;
@@ -110,6 +113,8 @@ class Batches {
   std::vector<Feed> feeds_;
   std::int64_t rows_;
   std::int64_t batch_;
+  Shard shard_;
+  std::int64_t room_;               // for the rows of one shard
   std::int64_t slots_;              // batches in one window
   std::unique_ptr<Stream> stream_;  // null unless a column lives on the host
   std::vector<GatherColumn> columns_;

@@ -28,17 +28,25 @@ struct GatherColumn {
   [[nodiscard]] std::int64_t stride(std::int64_t batch) const { return pieces_of(batch * row, aligned) * aligned; }
 };
 
-/// The rows that one launch stages: `count` places of an order, from `first` on.
+/// The rows that one launch stages: `count` places of an order, from `first` on. Of each `whole` batch it takes `batch`
+/// rows, which are `apart`.
 struct Window {
   std::int64_t first;
   std::int64_t count;
   Shuffle order;
+  std::int64_t batch;
+  std::int64_t whole;
+  std::int64_t apart;
+
+  [[nodiscard]] std::int64_t row(std::int64_t at) const {
+    return order(first + (at / batch * whole) + (at % batch * apart));
+  }
 
   /// As the kernel reads it.
-  using Words = std::array<std::int64_t, 6>;
-  [[nodiscard]] Words words(std::int64_t batch) const {
+  using Words = std::array<std::int64_t, 8>;
+  [[nodiscard]] Words words() const {
     const auto word = [](std::uint64_t bits) { return static_cast<std::int64_t>(bits); };
-    return {first, count, batch, word(order.rows), word(order.key), word(order.half)};
+    return {first, count, batch, word(order.rows), word(order.key), word(order.half), whole, apart};
   }
 };
 
@@ -62,7 +70,8 @@ inline std::string gather_source(std::span<const GatherColumn> columns) {
 __kernel void gather_batches(__global const long* window{}) {{
   const long first = window[0], count = window[1], batch = window[2];
   for (long at = get_group_id(0); at < count; at += get_num_groups(0)) {{
-    const long row = shuffled(first + at, window[3], window[4], window[5]), slot = at / batch;
+    const long slot = at / batch, place = first + slot * window[6] + (at - slot * batch) * window[7];
+    const long row = shuffled(place, window[3], window[4], window[5]);
 {}  }}
 }}
 )",

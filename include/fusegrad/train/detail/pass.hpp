@@ -2,27 +2,19 @@
 #pragma once
 
 #include <algorithm>
-#include <chrono>
 #include <concepts>
 #include <cstdint>
 #include <fusegrad/core/error.hpp>
 #include <fusegrad/core/format.hpp>
 #include <fusegrad/train/detail/batches.hpp>
+#include <fusegrad/train/detail/exchange.hpp>
 #include <fusegrad/train/detail/scoreboard.hpp>
+#include <fusegrad/train/detail/stopwatch.hpp>
 #include <memory>
 #include <optional>
 #include <string_view>
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail {
-
-class Stopwatch {
- public:
-  [[nodiscard]] double seconds() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
-
- private:
-  using Clock = std::chrono::steady_clock;
-  Clock::time_point start_ = Clock::now();
-};
 
 /// `caller` opens the messages.
 inline void require_runnable(std::string_view caller, const Executable& step, const Dataset& data, std::int64_t batch) {
@@ -43,16 +35,26 @@ inline void require_scorable(std::string_view caller, const Executable& step, co
 }
 
 /// Builds all that a pass needs.
-inline std::shared_ptr<Batches> prepare(const Executable& step, const Dataset& data, std::int64_t batch) {
-  std::shared_ptr<Batches> batches = data.batches(step.inputs(), std::min(batch, data.rows()));
-  step.prepare(std::min(batch, data.rows()));
+inline std::shared_ptr<Batches> prepare(const Executable& step, const Dataset& data, std::int64_t batch,
+                                        Shard shard = {}) {
+  batch = std::min(batch, data.rows());
+  std::shared_ptr<Batches> batches = data.batches(step.inputs(), batch, shard);
+  step.prepare(shard.room_for(batch));
   return batches;
 }
 
 class Pass {
  public:
-  Pass(const Executable& step, const Dataset& data, std::int64_t batch, bool finite_only = false)
-      : step_(step), batches_(prepare(step, data, batch)), scoreboard_(step, finite_only) {}
+  /// It runs and scores the rows of one shard.
+  Pass(const Executable& step, const Dataset& data, std::int64_t batch, Shard shard = {}, bool finite_only = false)
+      : step_(step), shard_(shard), batches_(prepare(step, data, batch, shard)), scoreboard_(step, finite_only) {}
+  /// It trains along with the other ranks, and scores the rows of all.
+  Pass(const Executable& step, const Dataset& data, std::int64_t batch, Exchange& exchange)
+      : step_(step),
+        shard_(Ranks(step.device()).shard()),
+        exchange_(&exchange),
+        batches_(data.batches(step.inputs(), batch, shard_)),
+        scoreboard_(exchange.update(), true) {}
 
   [[nodiscard]] const Scoreboard& scoreboard() const { return scoreboard_; }
 
@@ -61,7 +63,12 @@ class Pass {
   const Tally& advance(std::optional<std::uint64_t> key, const Tally& tally, const GoesOn& goes_on) {
     scoreboard_.resume(tally);
     batches_->for_each(key, tally.rows, [&](std::span<const Binding> bindings, std::int64_t rows) {
-      step_.run(bindings, scoreboard_.next(rows));
+      const std::int64_t own = shard_.rows_of(rows);
+      if (exchange_ != nullptr) {
+        exchange_->step(bindings, own, scoreboard_.next(rows));
+      } else if (own > 0) {
+        step_.run(bindings, scoreboard_.next(own));
+      }
       return goes_on();
     });
     scoreboard_.settle();
@@ -71,11 +78,14 @@ class Pass {
   /// All rows, as they are stored.
   Scores score() {
     const Stopwatch watch;
-    return {advance({}, empty_tally(step_), [] { return true; }).means(), watch.seconds()};
+    const Tally& own = advance({}, empty_tally(step_), [] { return true; });
+    return {(shard_.ranks == 1 ? own : Ranks(step_.device()).total(own)).means(), watch.seconds()};
   }
 
  private:
   Executable step_;
+  Shard shard_;
+  Exchange* exchange_ = nullptr;
   std::shared_ptr<Batches> batches_;
   Scoreboard scoreboard_;
 };

@@ -44,7 +44,7 @@ class Stream {
   /// The window lands once the device has done all that has been started, which may still read the last one.
   [[nodiscard]] std::future<void> send(const Window& window) {
     return std::async(std::launch::async, [this, window, vacated = device_.mark()] {
-      const auto row_at = [&](std::int64_t i) { return window.order(window.first + i); };
+      const auto row_at = [&](std::int64_t i) { return window.row(i); };
       for (Column& column : columns_) pick_rows(*column.whole, window.count, row_at, column.picked);
       vacated.wait();
       for (const Column& column : columns_) uploader_.write(column.landing, column.picked);

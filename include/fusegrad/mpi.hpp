@@ -1,0 +1,153 @@
+// Training on several devices. With `fg::mpi::device()` in place of `fg::Device::best()`, a program that `mpirun`
+// starts shares each batch of `fit` among its ranks. This header alone needs MPI. See docs/distributed.md.
+#pragma once
+
+#include <mpi.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <deque>
+#include <fusegrad/core/error.hpp>
+#include <fusegrad/runtime/device.hpp>
+#include <fusegrad/runtime/team.hpp>
+#include <iostream>
+#include <string>
+#include <thread>
+#include <vector>
+
+namespace fusegrad::inline FUSEGRAD_ABI {
+namespace detail {
+
+/// All ranks, in a communicator of their own. An MPI call that fails ends the job, so none is checked.
+class MpiTeam final : public Team {
+ public:
+  /// Starts MPI, unless the application has. Never destroyed: MPI calls it back while it ends.
+  static MpiTeam& world() {
+    static auto* const team = new MpiTeam;
+    return *team;
+  }
+
+  [[nodiscard]] int rank() const override { return rank_; }
+  [[nodiscard]] int size() const override { return size_; }
+  /// Among the ranks on this machine.
+  [[nodiscard]] int local_rank() const { return local_rank_; }
+
+  void begin_work() override {
+    if (const std::int64_t gone = max(-1); gone >= 0)
+      abort("rank " + std::to_string(gone) + " has ended, and fit needs all ranks");
+    is_at_work_ = true;
+  }
+  void end_work() override { is_at_work_ = false; }
+
+  std::int64_t max(std::int64_t value) override {
+    MPI_Request request = MPI_REQUEST_NULL;
+    MPI_Iallreduce(MPI_IN_PLACE, &value, 1, MPI_INT64_T, MPI_MAX, ranks_, &request);
+    // A blocking call would spin on a core that the device may need.
+    for (int done = 0; MPI_Test(&request, &done, MPI_STATUS_IGNORE) == MPI_SUCCESS && done == 0;)
+      std::this_thread::yield();
+    return value;
+  }
+
+  void broadcast(std::span<std::byte> bytes, int root) override {
+    in_pieces(bytes, [&](std::byte* piece, int count) { MPI_Bcast(piece, count, MPI_BYTE, root, ranks_); });
+  }
+
+  void start_sum(std::span<std::byte> values, ElementType element) override {
+    std::vector<MPI_Request>& requests = sums_.emplace_back();
+    in_pieces(values, [&](std::byte* piece, int bytes) {
+      MPI_Iallreduce(MPI_IN_PLACE, piece, bytes / static_cast<int>(bytes_of(element)),
+                     element == ElementType::float64 ? MPI_DOUBLE : MPI_FLOAT, MPI_SUM, ranks_,
+                     &requests.emplace_back());
+    });
+  }
+
+  bool test_sum() override {
+    int done = 0;
+    MPI_Testall(static_cast<int>(sums_.front().size()), sums_.front().data(), &done, MPI_STATUSES_IGNORE);
+    if (done != 0) sums_.pop_front();
+    return done != 0;
+  }
+
+  [[noreturn]] void abort(std::string_view why) override {
+    std::cout.flush();
+    std::cerr << "fusegrad: rank " + std::to_string(rank_) + " ends the job: " + std::string(why) + '\n';
+    MPI_Abort(ranks_, EXIT_FAILURE);
+    std::abort();
+  }
+
+ private:
+  MpiTeam() {
+    start_mpi();
+    MPI_Comm_dup(MPI_COMM_WORLD, &ranks_);
+    MPI_Comm_set_errhandler(ranks_, MPI_ERRORS_ARE_FATAL);
+    MPI_Comm_rank(ranks_, &rank_);
+    MPI_Comm_size(ranks_, &size_);
+    MPI_Comm machine = MPI_COMM_NULL;
+    MPI_Comm_split_type(ranks_, MPI_COMM_TYPE_SHARED, rank_, MPI_INFO_NULL, &machine);
+    MPI_Comm_rank(machine, &local_rank_);
+    MPI_Comm_free(&machine);
+
+    int key = MPI_KEYVAL_INVALID;  // MPI_Finalize begins by deleting such attributes
+    MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, &leave, &key, nullptr);
+    MPI_Comm_set_attr(MPI_COMM_SELF, key, this);
+  }
+
+  static bool has_ended() {
+    int ended = 0;
+    MPI_Finalized(&ended);
+    return ended != 0;
+  }
+
+  static void start_mpi() {
+    if (has_ended()) throw Error(ErrorCode::not_initialized, "fusegrad::mpi: MPI has been finalized");
+    int started = 0;
+    MPI_Initialized(&started);
+    if (started != 0) return;
+    int provided = 0;
+    MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
+    std::atexit([] {
+      if (!has_ended()) MPI_Finalize();
+    });
+  }
+
+  /// Answers the roll call of ranks that would otherwise wait for this one for ever.
+  static int leave(MPI_Comm /*self*/, int /*key*/, void* attribute, void* /*extra*/) {
+    auto* const team = static_cast<MpiTeam*>(attribute);
+    if (team->is_at_work_) team->abort("it has left in the middle of fit");
+    team->max(team->rank_);
+    MPI_Barrier(team->ranks_);  // if they end the job, it should not find this rank half gone
+    return MPI_SUCCESS;
+  }
+
+  /// MPI counts with an int.
+  static void in_pieces(std::span<std::byte> bytes, const std::invocable<std::byte*, int> auto& send) {
+    constexpr std::size_t most = std::size_t{1} << 30U;
+    for (std::size_t done = 0; done < bytes.size(); done += most)
+      send(&bytes[done], static_cast<int>(std::min(most, bytes.size() - done)));
+  }
+
+  MPI_Comm ranks_ = MPI_COMM_NULL;
+  int rank_ = 0;
+  int size_ = 1;
+  int local_rank_ = 0;
+  bool is_at_work_ = false;
+  std::deque<std::vector<MPI_Request>> sums_;
+};
+
+}  // namespace detail
+
+/// The first of these calls must come on every rank. It starts MPI, unless the application has, and then also ends it.
+namespace mpi {
+
+[[nodiscard]] inline int rank() { return detail::MpiTeam::world().rank(); }
+[[nodiscard]] inline int size() { return detail::MpiTeam::world().size(); }
+
+/// This rank's device, on which `fit` is work for all ranks together. Everything else on it stays the rank's own.
+/// The ranks of a machine take turns among the devices that are like `Device::best()`.
+[[nodiscard]] inline Device device() {
+  detail::MpiTeam& world = detail::MpiTeam::world();
+  return world.size() == 1 ? Device::best() : Device::for_team(world, static_cast<std::size_t>(world.local_rank()));
+}
+
+}  // namespace mpi
+}  // namespace fusegrad::inline FUSEGRAD_ABI

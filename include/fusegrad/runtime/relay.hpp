@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <fusegrad/core/config.hpp>
+#include <fusegrad/runtime/array.hpp>
+#include <fusegrad/runtime/device.hpp>
+#include <memory>
+#include <span>
+
+namespace fusegrad::inline FUSEGRAD_ABI::detail {
+
+/// Pinned host memory with a queue for each direction, so that arrays go there and back while the device computes. The
+/// arrays lie one after the other in `place`, which is a part of `memory()`.
+class Relay {
+ public:
+  FUSEGRAD_FUNC Relay(const Device& device, std::int64_t bytes);
+
+  [[nodiscard]] FUSEGRAD_FUNC std::span<std::byte> memory() const;
+
+  /// Starts to copy to the host, once the device has come to `ready`.
+  [[nodiscard]] FUSEGRAD_FUNC Event fetch(std::span<const AnyArray> arrays, std::span<std::byte> place,
+                                          const Event& ready) const;
+  /// Starts to copy back. No work that uses the arrays may be under way.
+  FUSEGRAD_FUNC void deliver(std::span<const AnyArray> arrays, std::span<const std::byte> place) const;
+  /// Waits for all deliveries.
+  FUSEGRAD_FUNC void finish() const;
+
+ private:
+  struct Body;
+  std::shared_ptr<Body> body_;
+};
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::detail
+
+#ifndef FUSEGRAD_COMPILED
+#include <fusegrad/runtime/relay-inl.hpp>
+#endif

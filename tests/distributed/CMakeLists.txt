@@ -1,0 +1,22 @@
+if(NOT TARGET fusegrad::mpi)
+  message(STATUS "Without MPI (libopenmpi-dev), the tests of several ranks are left out.")
+  return()
+endif()
+
+fusegrad_add_kernels(rank_kernels SOURCES stub_model.cpp DATA_PARALLEL)
+add_executable(distributed_ranks ranks.cpp)
+target_link_libraries(distributed_ranks PRIVATE test_main rank_kernels fusegrad::mpi)
+
+set(launch ${PROJECT_SOURCE_DIR}/examples/distributed/launch.sh)
+add_test(NAME distributed COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/jobs.sh ${launch} $<TARGET_FILE:distributed_ranks>)
+set_tests_properties(distributed PROPERTIES ENVIRONMENT POCL_EXTRA_BUILD_FLAGS=-cl-opt-disable PROCESSORS 2)
+
+if(TARGET distributed)
+  add_test(NAME examples.distributed COMMAND ${launch} $<TARGET_FILE:distributed> --ranks 2 --epochs 3)
+  set_tests_properties(examples.distributed PROPERTIES PROCESSORS 2
+    PASS_REGULAR_EXPRESSION "^device: [^\n]*ranks: 2\n.*epoch 3/3 [^\n]*\ntest accuracy: (8[5-9]|9[0-9])\\.[0-9]%\n$")
+endif()
+
+# A measurement, not a test.
+add_executable(communication_share EXCLUDE_FROM_ALL communication_share.cpp)
+target_link_libraries(communication_share PRIVATE fusegrad::fusegrad fusegrad::mpi)
