@@ -44,12 +44,12 @@ struct Sabotage {
   std::string victim{};
 
   void operator()(fg::plan::Plan& plan) {
-    const std::size_t at = plan.source.find(from, plan.source.find("__kernel"));
+    const std::size_t at = plan.source.find(from, plan.source.find("\n// ", plan.source.find("typedef")));
     REQUIRE(at != std::string::npos);
-    for (const fg::plan::Stage& stage : plan.stages) {
-      const std::string& kernel = std::get<fg::plan::Launch>(stage).kernel;
-      if (plan.source.find("void " + kernel + "(") < at) victim = kernel;
-    }
+    // Each kernel, with any function that does its work, stands below a comment.
+    const std::size_t name =
+        plan.source.find("\nvoid ", plan.source.find("__kernel", plan.source.rfind("\n// ", at))) + 6;
+    victim = plan.source.substr(name, plan.source.find('(', name) - name);
     plan.source.replace(at, from.size(), to);
   }
 };
@@ -93,7 +93,7 @@ TEST_CASE_FIXTURE(Training, "no kernel of a correct step is blamed") {
 
 TEST_CASE_FIXTURE(Training, "a corrupted kernel is found and named, with its operations") {
   for (const fg::CompileOptions& way : targets()) {
-    Sabotage sabotage{"exp(v", "exp2(v"};
+    Sabotage sabotage{"= exp_float", "= 2 * exp_float"};
     const auto report = fg::compare_backends(graph, bindings, {.compile = way, .edit_plan = std::ref(sabotage)});
     std::ostringstream text;
     text << report;
@@ -123,11 +123,11 @@ TEST_CASE("a small fault in a next state is found, a close call is none, and a d
   CHECK(sound.max_abs == 1);
   CHECK_MESSAGE(!sound.suspect, sound);
 
-  const fg::BackendDivergence biased = check(Sabotage{"sin(", "1.002f * sin("});
+  const fg::BackendDivergence biased = check(Sabotage{"= sin_", "= 1.002f * sin_"});
   CHECK_MESSAGE(biased.reason.starts_with("the next \"total\""), biased);
   CHECK(biased.kernel.has_value());
 
-  const fg::BackendDivergence broken = check(Sabotage{"sin(", "no_such_function("});
+  const fg::BackendDivergence broken = check(Sabotage{"= sin_", "= no_such_function"});
   CHECK(broken.suspect);
   CHECK((broken.failure && broken.failure->code() == ErrorCode::compilation_failed));
   CHECK(to_string(broken).find("no_such_function") != std::string::npos);

@@ -6,7 +6,7 @@ using namespace harness;
 
 namespace {
 
-std::vector<fg::Target> all_targets() {
+std::vector<fg::Target> attention_targets() {
   return {{.kind = fg::TargetKind::cpu, .local_bytes = 512 << 10, .vector_width = 8},
           {.kind = fg::TargetKind::gpu},
           {.kind = fg::TargetKind::nvidia, .local_bytes = 48 << 10},
@@ -50,7 +50,7 @@ TEST_CASE("attention takes masks, dropout, doubles and a length that is the batc
 }
 
 TEST_CASE("attention's memory grows with the length, and not with its square") {
-  for (const fg::Target& target : all_targets()) {
+  for (const fg::Target& target : attention_targets()) {
     for (const fg::Precision precision : {fg::Precision::fp32, fg::Precision::bf16}) {
       const auto bytes = [&](std::int64_t length) {
         Case test;
