@@ -82,3 +82,9 @@ TEST_CASE_FIXTURE(IdxFiles, "no cut or damaged gzip file passes") {
       .write("ruin", 4);
   expect_refusal(folder / "sample", "damaged");
 }
+
+TEST_CASE_FIXTURE(IdxFiles, "a gzip bomb is refused before it is unpacked, unless it is expected") {
+  const fs::path bomb = gzipped("\0\0\x08\x01\x04\0\0\x01"s + std::string((64 << 20) + 1, '\0'));
+  expect_refusal(bomb, "uint8[67108865], which is more than max_ratio = 100 times");
+  CHECK(fg::read_idx(bomb, {.max_ratio = 2000}).bytes.size() == (64 << 20) + 1);
+}

@@ -43,6 +43,8 @@ class IdxStream {
     return bytes;
   }
 
+  [[nodiscard]] bool is_packed() const { return gzdirect(file_.get()) == 0; }
+
   /// Also makes zlib compare its checksum.
   void require_end(const TensorType& type) {
     if (!read(1).empty()) fail(fmt::format("it goes on after the {} that its header announces", to_string(type)));
@@ -107,6 +109,19 @@ inline std::vector<std::byte> to_host_elements(std::vector<std::byte> bytes, con
   return host;
 }
 
+/// A plain file needs no such test, since no more is allocated than it holds. A pipe has no size.
+inline void refuse_bomb(const IdxStream& stream, const std::filesystem::path& path, const TensorType& type,
+                        std::int64_t max_ratio) {
+  constexpr std::int64_t harmless_bytes = std::int64_t{64} << 20;
+  std::error_code no_size;
+  const std::uintmax_t size = file_size(path, no_size);
+  const std::int64_t bytes = byte_count(type).factor();
+  if (no_size || !stream.is_packed() || bytes <= harmless_bytes) return;
+  if (static_cast<double>(bytes) <= static_cast<double>(max_ratio) * static_cast<double>(size)) return;
+  stream.fail(fmt::format("its header announces {}, which is more than max_ratio = {} times its {} bytes",
+                          to_string(type), max_ratio, size));
+}
+
 }  // namespace detail
 
 FUSEGRAD_FUNC HostArray read_idx(const std::filesystem::path& path, const IdxOptions& options) {
@@ -121,6 +136,7 @@ FUSEGRAD_FUNC HostArray read_idx(const std::filesystem::path& path, const IdxOpt
   if (room < 1) {
     stream.fail(fmt::format("its header announces {}, more than max_bytes = {}", to_string(type), options.max_bytes));
   }
+  detail::refuse_bomb(stream, path, type, options.max_ratio);
 
   const std::size_t wanted = static_cast<std::size_t>(element_count(type.shape).factor()) * element.bytes;
   std::vector<std::byte> bytes = stream.read(wanted);
