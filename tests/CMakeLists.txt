@@ -23,6 +23,9 @@ endforeach()
 # Many small kernels take three times as long if PoCL optimizes them. These suites are not about the kernels' code.
 set_tests_properties(autodiff check layers loops optimizers train PROPERTIES ENVIRONMENT POCL_EXTRA_BUILD_FLAGS=-cl-opt-disable)
 
+# PoCL then has 1 GiB, of which one buffer may take a quarter.
+set_tests_properties(limits PROPERTIES ENVIRONMENT POCL_MEMORY_LIMIT=1)
+
 # A folder adds whatever else it needs in a CMakeLists.txt of its own.
 file(GLOB lists CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */CMakeLists.txt)
 foreach(list IN LISTS lists)

@@ -34,7 +34,8 @@ trap 'rm -rf "$scratch"' EXIT
 cold() {
   local cache
   cache=$(mktemp -d -p "$scratch")
-  POCL_CACHE_DIR=$cache CUDA_CACHE_PATH=$cache TORCHINDUCTOR_CACHE_DIR=$cache TRITON_CACHE_DIR=$cache CACHEDB=$cache/db "$@"
+  XDG_CACHE_HOME=$cache POCL_CACHE_DIR=$cache CUDA_CACHE_PATH=$cache TORCHINDUCTOR_CACHE_DIR=$cache \
+    TRITON_CACHE_DIR=$cache CACHEDB=$cache/db "$@"
 }
 
 python=${PYTHON:-python3}

@@ -144,3 +144,11 @@ TEST_CASE("a costly value takes the registers of the row that it comes from") {
     c.check(options, {3});
   }
 }
+
+TEST_CASE("a buffer that rows have left still holds a sum over an empty batch") {
+  Case test;
+  const Value x = test.input({batch, 8});
+  const Value total = sum(-(x + x), {0});
+  test.output(-(total + total));
+  test.check({.fuse = false}, {0, 3, 0});
+}

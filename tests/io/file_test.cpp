@@ -1,8 +1,3 @@
-#ifndef _WIN32
-#include <sys/resource.h>
-#endif
-
-#include <csignal>
 #include <fusegrad/io/file.hpp>
 #include <io/files.hpp>
 
@@ -51,21 +46,8 @@ TEST_CASE_FIXTURE(Files, "replacing a file keeps its links and permissions") {
 }
 
 TEST_CASE_FIXTURE(Files, "running out of room is reported and leaves the old file whole") {
-  // The limit holds for the test's own log too, so nothing is checked under it.
   const auto replace_in_little_room = [&](std::size_t size) {
-    struct Limit {
-      Limit() {
-        getrlimit(RLIMIT_FSIZE, &before);
-        const rlimit little{10, before.rlim_max};
-        setrlimit(RLIMIT_FSIZE, &little);
-      }
-      ~Limit() {
-        setrlimit(RLIMIT_FSIZE, &before);
-        std::signal(SIGXFSZ, handler);
-      }
-      rlimit before{};
-      void (*handler)(int) = std::signal(SIGXFSZ, SIG_IGN);
-    } const limit;
+    const support::LittleRoom limit;
     replace_file(path, std::string(size, 'x'));
   };
   replace_file(path, "old");

@@ -1,6 +1,11 @@
 // A folder for the files of one test, and samples that several formats share.
 #pragma once
 
+#ifndef _WIN32
+#include <sys/resource.h>
+#endif
+
+#include <csignal>
 #include <cstdint>
 #include <filesystem>
 #include <fstream>
@@ -44,6 +49,28 @@ class Files {
       std::filesystem::temp_directory_path() / ("fusegrad-io-" + std::to_string(std::random_device()()));
   const std::filesystem::path path = folder / "sample";
 };
+
+#ifndef _WIN32
+/// While it lives, no file grows past ten bytes, as on a full disk. That holds for a test's log too.
+class LittleRoom {
+ public:
+  LittleRoom() {
+    getrlimit(RLIMIT_FSIZE, &before_);
+    const rlimit little{10, before_.rlim_max};
+    setrlimit(RLIMIT_FSIZE, &little);
+  }
+  LittleRoom(const LittleRoom&) = delete;
+  LittleRoom& operator=(const LittleRoom&) = delete;
+  ~LittleRoom() {
+    setrlimit(RLIMIT_FSIZE, &before_);
+    std::signal(SIGXFSZ, handler_);
+  }
+
+ private:
+  rlimit before_{};
+  void (*handler_)(int) = std::signal(SIGXFSZ, SIG_IGN);
+};
+#endif
 
 /// While it lives, streams write 1234.5 as 1.234,5.
 class CommaLocale {

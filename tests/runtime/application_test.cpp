@@ -2,6 +2,7 @@
 #define CL_TARGET_OPENCL_VERSION 120
 #include <boost/compute/command_queue.hpp>
 #include <boost/compute/user_event.hpp>
+#include <future>
 #include <support/expect.hpp>
 
 #include "plans.hpp"
@@ -45,6 +46,18 @@ TEST_CASE_FIXTURE(Application, "steps work in the application's buffers, ordered
   Floats read(2);
   other.enqueue_read_buffer(sums, 0, 8, read.data(), compute::wait_list(compute::event(done.get())));
   CHECK(read == Floats{6, 14});
+}
+
+TEST_CASE_FIXTURE(Application, "the host does not run ahead of the device without limit") {
+  const fg::Executable step(device, descent(), {scalar_cell("a", 1), scalar_cell("b", 1)});
+  compute::user_event gate(context);
+  device.run_after(gate);
+  auto steps = std::async(std::launch::async, [&] {
+    for (int i = 0; i < 5000; ++i) step.run({});
+  });
+  CHECK(steps.wait_for(std::chrono::seconds(1)) == std::future_status::timeout);
+  gate.set_status(CL_COMPLETE);
+  steps.get();
 }
 
 TEST_CASE_FIXTURE(Application, "what belongs to another context is refused") {

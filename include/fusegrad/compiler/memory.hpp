@@ -52,8 +52,11 @@ inline std::vector<plan::Scratch> assign_scratch(std::span<const Kernel> kernels
     booked[index][life.last] = life.first;
     homes[life.tensor] = {plan::Argument::Role::scratch, index};
     const Size bytes = byte_count(life.tensor->type);
-    std::vector<Size>& tenants = buffers[index].tenant_bytes;
-    if (std::ranges::none_of(tenants, [&](Size other) { return bytes.at_most(other); })) tenants.push_back(bytes);
+    auto& [tenants, largest] = buffers[index];
+    if (tenants.empty()) largest = ir::name_of(life.tensor->operation) + ", " + to_string(life.tensor->type);
+    // What grows with the batch makes no room for anything else when that is empty.
+    const auto covers = [&](Size other) { return bytes.at_most(other) && bytes.is_fixed() == other.is_fixed(); };
+    if (std::ranges::none_of(tenants, covers)) tenants.push_back(bytes);
   }
   return buffers;
 }

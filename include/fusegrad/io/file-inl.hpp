@@ -111,6 +111,10 @@ FUSEGRAD_FUNC AtomicFile::~AtomicFile() {
   if (!draft_.empty()) std::filesystem::remove(draft_, ignored);
 }
 
+FUSEGRAD_FUNC bool AtomicFile::is_draft(const std::filesystem::path& path) {
+  return path.filename().u8string().starts_with(u8".fusegrad-") && path.extension() == ".tmp";
+}
+
 FUSEGRAD_FUNC void AtomicFile::require(bool succeeded) const {
   if (!succeeded) fail(std::generic_category().message(errno));
 }

@@ -52,6 +52,9 @@ class AtomicFile {
   AtomicFile& operator=(const AtomicFile&) = delete;
   FUSEGRAD_FUNC ~AtomicFile();
 
+  /// Whether a file has the name of a draft, which a process that is killed leaves behind.
+  FUSEGRAD_FUNC static bool is_draft(const std::filesystem::path& path);
+
   [[noreturn]] void fail(std::string_view why) const { file_error("write", path_, why); }
 
   FUSEGRAD_FUNC void write(std::span<const std::byte> bytes);

@@ -1,6 +1,7 @@
 // A compiled step as plain data: all that the runtime needs, and all that a stub embeds.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <fusegrad/core/config.hpp>
@@ -15,7 +16,7 @@
 namespace fusegrad::inline FUSEGRAD_ABI::plan {
 
 /// Changes whenever a stub written for the previous value would be misread.
-inline constexpr int format_version = 2;
+inline constexpr int format_version = 3;
 
 struct Port {
   std::string name;
@@ -26,6 +27,13 @@ struct Port {
 /// Without tenants it is a name that a loop gives to one buffer after another.
 struct Scratch {
   std::vector<Size> tenant_bytes;
+  std::string largest{};  ///< For messages, such as "relu, float32[batch, 256]".
+
+  [[nodiscard]] std::int64_t bytes(std::int64_t batch) const {
+    std::int64_t most = 0;
+    for (const Size tenant : tenant_bytes) most = std::max(most, tenant.at(batch));
+    return most;
+  }
 };
 
 /// The status buffer is `status_words` 32-bit words, all zero while nothing is wrong. The first kernel to meet a value

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <fusegrad/core/format.hpp>
 #include <fusegrad/program/summary.hpp>
+#include <fusegrad/runtime/detail/footprint.hpp>
 #include <variant>
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail {
@@ -10,15 +11,6 @@ namespace fusegrad::inline FUSEGRAD_ABI::detail {
 /// "1,234,567", whatever the locale.
 inline std::string in_thousands(std::int64_t count) {
   return count < 1000 ? std::to_string(count) : fmt::format("{},{:03}", in_thousands(count / 1000), count % 1000);
-}
-
-inline std::string in_binary_units(std::int64_t bytes) {
-  auto amount = static_cast<double>(bytes) / 1024;
-  for (const std::string_view unit : {"KiB", "MiB"}) {
-    if (amount < 1024) return fmt::format("{:.1f} {}", amount, unit);
-    amount /= 1024;
-  }
-  return fmt::format("{:.1f} GiB", amount);
 }
 
 FUSEGRAD_FUNC std::string summarize(const std::vector<Member>& members) {
@@ -47,21 +39,7 @@ FUSEGRAD_FUNC std::string summarize(const std::vector<Member>& members) {
   }
   return text + fmt::format("{} parameters{}, {} in all\n", in_thousands(parameters),
                             frozen > 0 ? fmt::format(" ({} frozen)", in_thousands(frozen)) : "",
-                            in_binary_units(bytes));
-}
-
-/// Of state, inputs, outputs and scratch space.
-inline std::int64_t bytes_needed(const plan::Plan& plan, std::int64_t batch) {
-  std::int64_t bytes = 0;
-  for (const auto* ports : {&plan.states, &plan.inputs, &plan.outputs}) {
-    for (const plan::Port& port : *ports) bytes += byte_count(port.type).at(batch);
-  }
-  for (const plan::Scratch& scratch : plan.scratch) {
-    std::int64_t largest = 0;
-    for (const Size tenant : scratch.tenant_bytes) largest = std::max(largest, tenant.at(batch));
-    bytes += largest;
-  }
-  return bytes;
+                            in_binary_units(static_cast<double>(bytes)));
 }
 
 FUSEGRAD_FUNC std::string summarize(const Executable& step, std::int64_t batch) {
@@ -73,7 +51,8 @@ FUSEGRAD_FUNC std::string summarize(const Executable& step, std::int64_t batch) 
     if (const auto* launch = std::get_if<plan::Launch>(&stage)) text += fmt::format("kernel  {}\n", launch->kernel);
   }
   return text + fmt::format("{} kernel{}, and {} on the device for a batch of {}\n", step.launches(),
-                            step.launches() == 1 ? "" : "s", in_binary_units(bytes_needed(step.plan(), batch)), batch);
+                            step.launches() == 1 ? "" : "s", in_binary_units(Footprint(step.plan(), batch).bytes()),
+                            batch);
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::detail

@@ -60,7 +60,9 @@ FUSEGRAD_FUNC std::string Device::name() const { return context_->name; }
 FUSEGRAD_FUNC bool Device::supports_double() const { return context_->supports_double; }
 FUSEGRAD_FUNC std::int64_t Device::alignment() const { return context_->alignment; }
 FUSEGRAD_FUNC DeviceMemory Device::memory() const { return {context_->memory, context_->largest_buffer}; }
-FUSEGRAD_FUNC DeviceUsage Device::usage() const { return {context_->allocations, context_->builds, context_->bytes}; }
+FUSEGRAD_FUNC DeviceUsage Device::usage() const {
+  return {context_->allocations, context_->builder.builds, context_->bytes, context_->builder.cached_builds};
+}
 
 FUSEGRAD_FUNC std::string Device::driver() const {
   return detail::checked("query the device", [&] {

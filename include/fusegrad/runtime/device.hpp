@@ -38,7 +38,8 @@ class Event {
 struct DeviceUsage {
   std::int64_t allocations = 0;
   std::int64_t builds = 0;
-  std::int64_t bytes = 0;  ///< Held now.
+  std::int64_t bytes = 0;          ///< Held now.
+  std::int64_t cached_builds = 0;  ///< Those of the builds that came from fusegrad's cache on the disk.
 };
 
 /// In bytes.

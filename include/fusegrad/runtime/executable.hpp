@@ -57,9 +57,9 @@ struct LaunchRecord {
 
 /// A handle: copies share the kernels and their buffers, and only one thread at a time may use them.
 ///
-/// A step waits for nothing, and allocates device memory only for a batch larger than any before, or for results while
-/// the earlier ones are all held. Only a loop waits, for a count that lies on the device, and allocates, for one that
-/// is larger than any before.
+/// A step waits only if the device is thousands of launches behind, and allocates device memory only for a batch larger
+/// than any before, or for results while the earlier ones are all held. A loop also waits, for a count that lies on the
+/// device, and allocates, for one that is larger than any before.
 class Executable {
  public:
   /// Builds the kernels now. `cells` has one for each of the plan's states.

@@ -68,7 +68,7 @@ class Assembly {
   /// Gives a new leaf its memory.
   plan::Argument house(const ir::Node& leaf) {
     const plan::Argument place = place_of(leaf);
-    scratch[place.index].tenant_bytes = {byte_count(leaf.type)};
+    scratch[place.index] = {{byte_count(leaf.type)}, "of a scan, " + to_string(leaf.type)};
     return place;
   }
 
@@ -83,7 +83,9 @@ class Assembly {
     for (std::size_t i = 0; i < own.scratch.size(); ++i) {
       if (i == shared_.size()) shared_.push_back(new_scratch());
       piece.wiring[{Role::scratch, i}] = shared_[i];
-      std::ranges::copy(own.scratch[i].tenant_bytes, std::back_inserter(scratch[shared_[i].index].tenant_bytes));
+      plan::Scratch& shared = scratch[shared_[i].index];
+      if (own.scratch[i].bytes(1) > shared.bytes(1)) shared.largest = own.scratch[i].largest;
+      std::ranges::copy(own.scratch[i].tenant_bytes, std::back_inserter(shared.tenant_bytes));
     }
     launches += own.kernels.size();
     limits = {limits.wide_indices || own.limits.wide_indices, std::max(limits.min_batch, own.limits.min_batch),

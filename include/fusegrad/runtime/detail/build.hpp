@@ -34,7 +34,7 @@ inline std::string save_source(const std::string& source) {
 }
 
 inline compute::program build_program(Context& context, const std::string& source) {
-  auto [program, status] = context.build(source);
+  auto [program, status] = context.builder.build(source);
   if (status == CL_SUCCESS) return program;
   const auto log = program.get_build_info<std::string>(CL_PROGRAM_BUILD_LOG, context.device);
   throw Error(ErrorCode::compilation_failed,

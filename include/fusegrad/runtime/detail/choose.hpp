@@ -3,9 +3,9 @@
 
 #include <algorithm>
 #include <charconv>
-#include <cstdlib>
 #include <fusegrad/plan/target.hpp>
 #include <fusegrad/runtime/detail/context.hpp>
+#include <fusegrad/runtime/detail/environment.hpp>
 #include <optional>
 #include <span>
 #include <string>
@@ -14,12 +14,6 @@
 #include <vector>
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail {
-
-/// Empty if the variable is not set.
-inline std::string_view environment(const char* name) {
-  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): the library never changes the environment
-  return value == nullptr ? "" : value;
-}
 
 /// A platform whose driver fails to answer hides no other's devices.
 inline std::vector<compute::device> installed_devices() {

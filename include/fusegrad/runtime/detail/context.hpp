@@ -5,7 +5,7 @@
 #include <atomic>
 #include <cstdint>
 #include <cstdlib>
-#include <fusegrad/runtime/detail/hopper.hpp>
+#include <fusegrad/runtime/detail/builder.hpp>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -30,7 +30,8 @@ class Context : Pinned {
         compute_units(device.compute_units()),
         alignment(std::max<std::int64_t>(device.get_info<cl_uint>(CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8, 8)),
         largest_buffer(static_cast<std::int64_t>(device.max_memory_alloc_size())),
-        memory(static_cast<std::int64_t>(device.global_memory_size())) {}
+        memory(static_cast<std::int64_t>(device.global_memory_size())),
+        builder(context, device, is_nvidia) {}
 
   /// Drivers do not expect to lose a context while kernels run. The application's queue is its own affair.
   ~Context() {
@@ -39,28 +40,10 @@ class Context : Pinned {
 
   void finish() const { require_success(clFinish(queue.get()), "wait for the device"); }
 
-  /// The program, built or not: the status says which, and the program has the log.
-  std::pair<compute::program, cl_int> build(const std::string& source) {
-    ++builds;
-    compute::program program =
-        checked("load kernels", [&] { return compute::program::create_with_source(source, context); });
-    cl_device_id id = device.id();
-    // Without warnings, which PoCL would count aloud on the application's standard error.
-    const auto attempt = [&] { return clBuildProgram(program.get(), 1, &id, "-w", nullptr, nullptr); };
-    cl_int status = attempt();
-    if (status == CL_SUCCESS && is_nvidia && source.find(hopper_only) != std::string::npos) {
-      if (auto second = checked("load kernels", [&] { return uncover_hopper(program, context); })) {
-        program = std::move(*second);
-        status = attempt();
-      }
-    }
-    return {std::move(program), status};
-  }
-
   /// Whether the driver takes inline PTX for the tensor cores of Ampere and later. The first call builds a trial.
   bool has_tensor_cores() {
-    std::call_once(trial_,
-                   [this] { has_tensor_cores_ = generation() >= 8 && build(trial_source).second == CL_SUCCESS; });
+    std::call_once(
+        trial_, [this] { has_tensor_cores_ = generation() >= 8 && builder.build(trial_source).status == CL_SUCCESS; });
     return has_tensor_cores_;
   }
 
@@ -68,7 +51,7 @@ class Context : Pinned {
   bool is_hopper() {
     std::call_once(hopper_trial_, [this] {
       if (generation() != 9) return;
-      const auto [program, status] = build(hopper_trial);
+      const auto [program, status] = builder.build(hopper_trial);
       is_hopper_ = status == CL_SUCCESS && passes_hopper_trial(program, context);
     });
     return is_hopper_;
@@ -93,8 +76,8 @@ class Context : Pinned {
   const std::int64_t largest_buffer;
   const std::int64_t memory;
 
+  Builder builder;
   std::atomic<std::int64_t> allocations = 0;
-  std::atomic<std::int64_t> builds = 0;
   std::atomic<std::int64_t> bytes = 0;
 
  private:

@@ -12,6 +12,24 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail {
 
+/// Some drivers queue without limit, and a host that is quicker than its device would fill its memory with commands.
+/// So it waits once it is two stretches of launches ahead, which leaves the device a whole one to go on with.
+class Pace {
+ public:
+  void count_launch(cl_command_queue queue) {
+    if (++launches_ % stretch != 0) return;
+    if (mark_.get() != nullptr) require_success(clWaitForEvents(1, &mark_.get()), "wait for the device");
+    mark_ = {};
+    require_success(clEnqueueMarkerWithWaitList(queue, 0, nullptr, &mark_.get()), "mark the queue");
+  }
+
+ private:
+  static constexpr std::uint64_t stretch = 2048;
+
+  std::uint64_t launches_ = 0;
+  compute::event mark_;
+};
+
 class Launcher : Pinned {
  public:
   using Role = plan::Argument::Role;
@@ -110,18 +128,20 @@ class Launcher : Pinned {
   }
 
   // Boost.Compute's own enqueue makes an event for every launch, which small steps cannot afford.
-  static void enqueue(cl_command_queue queue, const Command& command, cl_event* event) {
+  void enqueue(cl_command_queue queue, const Command& command, cl_event* event) const {
     if (command.work_items == 0) return;
     const auto group_size = static_cast<std::size_t>(command.launch->group_size);
     const cl_int status = clEnqueueNDRangeKernel(queue, command.kernel.get(), 1, nullptr, &command.work_items,
                                                  &group_size, 0, nullptr, event);
     if (status != CL_SUCCESS) throw_status(status, "launch " + command.launch->kernel);
+    pace_.count_launch(queue);
   }
 
   plan::Plan plan_;
   std::int64_t compute_units_;
   std::vector<Command> commands_;
   std::array<std::vector<Slot>, static_cast<std::size_t>(Role::stride) + 1> slots_;
+  mutable Pace pace_;
 };
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::detail

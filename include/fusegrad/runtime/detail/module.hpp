@@ -63,7 +63,7 @@ FUSEGRAD_FIELDS(Fill, kind, first, second, seed, bytes)
 FUSEGRAD_FIELDS(Target, kind, max_group_size, local_bytes, argument_bytes, vector_width, compute_units,
                 barriers_in_branches, generation)
 FUSEGRAD_FIELDS(plan::Port, name, type)
-FUSEGRAD_FIELDS(plan::Scratch, tenant_bytes)
+FUSEGRAD_FIELDS(plan::Scratch, tenant_bytes, largest)
 FUSEGRAD_FIELDS(plan::RangeCheck, what, limit)
 FUSEGRAD_FIELDS(plan::Argument, role, index)
 FUSEGRAD_FIELDS(plan::Cut, extent, tile)

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <fusegrad/runtime/detail/binder.hpp>
+#include <fusegrad/runtime/detail/footprint.hpp>
 #include <fusegrad/runtime/detail/launcher.hpp>
 #include <fusegrad/runtime/detail/loops.hpp>
 #include <fusegrad/runtime/detail/residence.hpp>
@@ -46,6 +47,7 @@ class Runner : Pinned {
         !std::ranges::equal(plan.states, cells, {}, &plan::Port::type, type_of_cell)) {
       internal_error("a plan does not have the inputs, outputs and states of its step");
     }
+    require_room(plan, 1);
     auto launcher = std::make_unique<Launcher>(*context_, std::move(plan));
     std::vector<DeviceResidence*> residences;
     for (const auto& cell : cells) residences.push_back(&DeviceResidence::of(*cell, context_));
@@ -82,13 +84,12 @@ class Runner : Pinned {
       throw Error(ErrorCode::unsupported,
                   fmt::format("the step takes a batch of at most {}, and was given {}", plan.max_batch, batch));
     }
+    require_room(plan, batch);
     batch_.reset();
     for (std::size_t i = 0; i < scratch_.size(); ++i) {
-      std::int64_t bytes = 0;
-      for (const Size tenant : plan.scratch[i].tenant_bytes) bytes = std::max(bytes, tenant.at(batch));
       within(
           [&] { return fmt::format("kernel {} has no memory for its results at a batch of {}", first_user(i), batch); },
-          [&] { launcher_->set(Role::scratch, i, reserve(scratch_[i], bytes)); });
+          [&] { launcher_->set(Role::scratch, i, reserve(scratch_[i], plan.scratch[i].bytes(batch))); });
     }
     launcher_->set_batch(batch);
     batch_ = batch;
@@ -186,6 +187,12 @@ class Runner : Pinned {
     Staging staging;
   };
 
+  void require_room(const plan::Plan& plan, std::int64_t batch) {
+    if (batch <= roomy_batch_) return;
+    Footprint(plan, batch).require_room({context_->memory, context_->largest_buffer}, context_->name);
+    if (launcher_) roomy_batch_ = batch;
+  }
+
   const Buffer* reserve(BufferPtr& buffer, std::int64_t bytes) const {
     if (bytes > (buffer ? buffer->bytes() : 0)) {
       buffer.reset();  // first, so that both need not fit
@@ -223,6 +230,7 @@ class Runner : Pinned {
   std::shared_ptr<Monitor> monitor_;  // null for a plan without checks
   std::unique_ptr<Launcher> launcher_;
   std::optional<std::int64_t> batch_;
+  std::int64_t roomy_batch_ = -1;  // the largest that is known to fit
 };
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::detail
