@@ -1,67 +1,18 @@
 #include <csignal>
-#include <cstdlib>
-#include <fusegrad/core/format.hpp>
 #include <fusegrad/io/safetensors.hpp>
 #include <fusegrad/train/checkpoint.hpp>
 #include <fusegrad/train/weights.hpp>
 #include <io/files.hpp>
 #include <set>
+#include <support/process.hpp>
 
-#include "toy.hpp"
+#include "regularized.hpp"
 
 using support::expect_error;
 using support::Files;
 using namespace toy;
 
 namespace {
-
-/// Each kind of state in one step.
-struct Regularized {
-  struct Net {
-    BOOST_HANA_DEFINE_STRUCT(Net, (fg::nn::Linear<2, 3, double>, hidden), (fg::nn::BatchNorm<3, double>, norm),
-                             (fg::nn::Dropout, dropout));
-  };
-
-  fg::Input<"x", fg::Shape<fg::dyn, 2>, double> x;
-  fg::Input<"label", Rows, int> label;
-  Net net;
-  fg::Executable step = compiled();
-
-  [[nodiscard]] fg::Executable compiled() const {
-    fg::reseed(net, 1);
-    const auto loss = fg::cross_entropy(net.dropout(net.norm(net.hidden(x))), label);
-    const fg::MinimizeOptions<double> options{.skip_non_finite = true, .schedule = fg::schedule::cosine(40)};
-    return fg::compile(fg::Device::best(), {.batch = 4}, fg::minimize(loss, net, fg::Adam{.lr = 0.1}, options));
-  }
-
-  static fg::Dataset data(const fg::DatasetOptions& options = {}, int last_label = 1) {
-    std::vector<double> points;
-    std::vector<int> labels;
-    for (int i = 0; i < 22; ++i) {
-      points.insert(points.end(), {i % 3 - 1.0, i / 8.0});
-      labels.push_back(i == 21 ? last_label : i % 3);
-    }
-    return fg::Dataset(fg::Device::best(), options)
-        .add("x", fg::HostArray::of(points, {22, 2}))
-        .add("label", fg::HostArray::of(labels, {22}));
-  }
-
-  [[nodiscard]] fg::History fit(const fg::Dataset& rows, const std::filesystem::path& path,
-                                fg::FitOptions options = {}) const {
-    options.epochs = 4;
-    options.batch = 4;
-    options.verbosity = silent;
-    options.checkpoint = fg::checkpoint_file(path);
-    return fg::fit(step, rows, options);
-  }
-};
-
-/// The bytes of all state.
-std::map<std::string, std::vector<std::byte>> snapshot(const fg::States& states) {
-  std::map<std::string, std::vector<std::byte>> values;
-  for (const auto& [name, cell] : fg::detail::named_apart(states.cells())) values[name] = read(*cell);
-  return values;
-}
 
 /// Adam on the square of one weight.
 template <int size = 1>
@@ -80,20 +31,10 @@ struct Square {
   }
 };
 
-constexpr const char* folder_variable = "FUSEGRAD_TEST_CHECKPOINTS";
-
-/// One OpenCL loader cuts this list after its first driver as it reads it, which would hide the others from a child.
-const std::string first_drivers = [] {
-  const char* const drivers = std::getenv("OCL_ICD_FILENAMES");  // NOLINT(concurrency-mt-unsafe): before main
-  return drivers == nullptr ? "" : fmt::format("OCL_ICD_FILENAMES='{}'", drivers);
-}();
-
 }  // namespace
 
 TEST_CASE("the second process" * doctest::skip()) {
-  const char* const named = std::getenv(folder_variable);  // NOLINT(concurrency-mt-unsafe): nothing changes it
-  if (named == nullptr) return;
-  const std::filesystem::path folder = named;
+  const std::filesystem::path folder = support::variable("FUSEGRAD_TEST_FOLDER");
   const Square square;
   CHECK(fg::load_checkpoint(folder / "square", square.step).step == 2);
   support::expect_close({square.descend(), square.descend()}, {0.7015863, 0.6039391});
@@ -119,10 +60,7 @@ TEST_CASE_FIXTURE(Files, "a run that is interrupted and resumed in a new process
   expect_error(Code::invalid_option, {"middle of an epoch", "the seed 0", "the seed 5"},
                [&] { return run.fit(data, folder / "broken", {.seed = 5}); });
 
-  const std::string command = fmt::format(
-      "{} FUSEGRAD_DEVICE='{}' {}='{}' '{}' --no-skip --minimal '--test-case=the second process'", first_drivers,
-      run.step.device().name(), folder_variable, folder.string(), doctest::getContextOptions()->binary_name.c_str());
-  REQUIRE(std::system(command.c_str()) == 0);  // NOLINT(concurrency-mt-unsafe)
+  REQUIRE(support::Child("the second process", {"FUSEGRAD_TEST_FOLDER=" + folder.string()}).passes());
 
   const auto no_step = [](std::int64_t) { FAIL("the run was finished"); };
   const fg::History resumed = run.fit(data, folder / "broken", {.on_step = no_step});
