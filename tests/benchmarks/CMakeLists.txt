@@ -7,6 +7,9 @@ fusegrad_add_kernels(benchmark_kernels SOURCES stub_model.cpp)
 add_executable(benchmark_steps steps.cpp)
 target_link_libraries(benchmark_steps PRIVATE benchmark_kernels CLI11::CLI11)
 
+add_executable(benchmark_scaling EXCLUDE_FROM_ALL scaling.cpp)
+target_link_libraries(benchmark_scaling PRIVATE fusegrad::fusegrad)
+
 # Statically if it can be, so that the program also runs on a machine without CLBlast.
 find_path(CLBLAST_HEADERS clblast.h)
 find_library(CLBLAST_LIBRARY NAMES libclblast.a clblast)
