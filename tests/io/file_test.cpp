@@ -1,4 +1,4 @@
-#include <fusegrad/io/file.hpp>
+#include <fusegrad/core/file.hpp>
 #include <io/files.hpp>
 
 using support::Files;

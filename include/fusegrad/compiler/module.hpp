@@ -61,16 +61,18 @@ inline Anchors stored_anchors(const Module& module) {
   return stored;
 }
 
+inline constexpr int most_stages = 128;  // longer kernels build slowly
+inline constexpr int least_depth = 4;    // of a piece of a region that saves enough
+
 /// The kernel for one wave, if the machine has room for it.
 inline std::optional<Kernel> resident_kernel(std::span<const ir::Value> members, const Regions& regions,
                                              const Anchors& anchors, const Anchors& earlier, const Machine& machine,
                                              const Settings& settings) {
-  constexpr std::size_t most_stages = 128;  // longer kernels build slowly
   std::optional<Kernel> best;
   std::int64_t tallest = 0;
   for (const bool thrifty : {false, true}) {  // computing more is only worth a taller tile
     std::optional<Kernel> kernel = stages_of(members, regions, anchors, earlier, thrifty);
-    if (!kernel || !kernel->floor || kernel->tasks.size() > most_stages ||
+    if (!kernel || !kernel->floor || std::ssize(kernel->tasks) > most_stages ||
         std::ssize(kernel->tensors) > settings.most_buffers)
       break;
     Floor& floor = *kernel->floor;
@@ -85,8 +87,8 @@ inline std::optional<Kernel> resident_kernel(std::span<const ir::Value> members,
 }
 
 /// Gives the module its graph and its groups, unless there are waves that the machine declines: those are returned.
-inline std::vector<int> form_groups(const ir::Graph& graph, Regions regions, const Machine& machine,
-                                    const Settings& settings, Module& module, Anchors& anchors) {
+inline std::set<int> form_groups(const ir::Graph& graph, Regions regions, const Machine& machine,
+                                 const Settings& settings, Module& module, Anchors& anchors) {
   module.graph =
       split_sums(settings.fuse ? prepare_factors(graph, machine, regions, settings.batch) : graph, machine, regions);
   Roles roles{.results = claim_results(module.graph)};
@@ -102,17 +104,18 @@ inline std::vector<int> form_groups(const ir::Graph& graph, Regions regions, con
 
   Fuser fuser(anchors, roles.scores, machine, settings, nodes);
   Anchors earlier;
-  std::vector<int> declined;
+  std::set<int> declined;
   for (const auto& [turn, run] : sort_by_wave(nodes, regions)) {
     const Member* wave = regions.find(*run[0]);
     if (wave != nullptr) {
       std::optional<Kernel> kernel = resident_kernel(run, regions, anchors, earlier, machine, settings);
-      kernel ? fuser.add(std::move(*kernel)) : declined.push_back(wave->wave);
+      if (!kernel) declined.insert(wave->wave);
+      if (kernel && declined.empty()) fuser.add(std::move(*kernel));
     }
     for (const ir::Value& value : run) {
       if (!anchors.contains(value.get())) continue;
       earlier.insert(value.get());
-      if (wave == nullptr) fuser.add(*value);
+      if (wave == nullptr && declined.empty()) fuser.add(*value);
     }
   }
   if (declined.empty()) module.groups = order(std::move(fuser).groups(), module.graph.updates, anchors);
@@ -120,14 +123,11 @@ inline std::vector<int> form_groups(const ir::Graph& graph, Regions regions, con
 }
 
 /// Cuts the regions to half the depth of the `declined` waves, or gives those up once pieces would save too little.
-inline void retreat(Regions& regions, std::span<const int> declined, const ir::Graph& graph, const Machine& machine) {
-  constexpr int least_depth = 4;
-  int deepest = 0;
-  for (const int wave : declined) deepest = std::max(deepest, regions.depth_of(wave));
-  if (const int half = (deepest + 1) / 2; half >= least_depth) {
+inline void retreat(Regions& regions, const std::set<int>& declined, const ir::Graph& graph, const Machine& machine) {
+  if (const int half = (regions.depth_of(declined) + 1) / 2; half >= least_depth) {
     regions = find_regions(graph, machine, half);
   } else {
-    for (const int wave : declined) regions.dissolve(wave);
+    regions.dissolve(declined);
   }
 }
 
@@ -136,10 +136,10 @@ inline Module compile(const ir::Graph& source, const Machine& machine, const Set
   const ir::Graph simple = simplify(source);
   const ir::Graph expanded =
       start_scatters(simplify(expand(settings.fuse ? sink_transposes(simple) : simple, machine)));
-  Regions regions = settings.fuse ? find_regions(expanded, machine) : Regions{};
+  Regions regions = settings.fuse ? find_regions(expanded, machine, most_stages) : Regions{};
   Module module;
   Anchors anchors;
-  for (std::vector<int> declined;
+  for (std::set<int> declined;
        !(declined = form_groups(expanded, regions, machine, settings, module, anchors)).empty();) {
     retreat(regions, declined, expanded, machine);
   }

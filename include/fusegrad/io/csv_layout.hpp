@@ -4,9 +4,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <fusegrad/core/config.hpp>
+#include <fusegrad/core/file.hpp>
 #include <fusegrad/io/csv.hpp>
 #include <fusegrad/io/csv_records.hpp>
-#include <fusegrad/io/file.hpp>
 #include <string_view>
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail::csv {

@@ -1,7 +1,7 @@
 #pragma once
 
+#include <fusegrad/core/file.hpp>
 #include <fusegrad/io/chart.hpp>
-#include <fusegrad/io/file.hpp>
 #include <fusegrad/io/plot.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI {

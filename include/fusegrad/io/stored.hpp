@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <fusegrad/core/config.hpp>
-#include <fusegrad/io/file.hpp>
+#include <fusegrad/core/file.hpp>
 #include <fusegrad/io/host_array.hpp>
 #include <span>
 #include <string_view>

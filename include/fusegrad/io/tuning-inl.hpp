@@ -1,7 +1,7 @@
 #pragma once
 
+#include <fusegrad/core/file.hpp>
 #include <fusegrad/core/format.hpp>
-#include <fusegrad/io/file.hpp>
 #include <fusegrad/io/tuning.hpp>
 #include <sstream>
 

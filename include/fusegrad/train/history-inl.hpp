@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <fusegrad/core/error.hpp>
+#include <fusegrad/core/file.hpp>
 #include <fusegrad/core/format.hpp>
 #include <fusegrad/io/escape.hpp>
-#include <fusegrad/io/file.hpp>
 #include <fusegrad/train/history.hpp>
 #include <limits>
 

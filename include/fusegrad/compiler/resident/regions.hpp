@@ -5,6 +5,7 @@
 
 #include <fusegrad/compiler/resident/rows.hpp>
 #include <map>
+#include <set>
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
@@ -26,13 +27,14 @@ struct Regions {
   [[nodiscard]] bool holds(int wave, const ir::Node& node) const {
     return find(node) != nullptr && find(node)->wave == wave;
   }
-  [[nodiscard]] int depth_of(int wave) const {
+  [[nodiscard]] int depth_of(const std::set<int>& waves) const {
     int deepest = 0;
-    for (const auto& [node, member] : members) deepest = std::max(deepest, member.wave == wave ? member.depth : 0);
+    for (const auto& [node, member] : members)
+      deepest = std::max(deepest, waves.contains(member.wave) ? member.depth : 0);
     return deepest;
   }
-  void dissolve(int wave) {
-    std::erase_if(members, [&](const auto& entry) { return entry.second.wave == wave; });
+  void dissolve(const std::set<int>& waves) {
+    std::erase_if(members, [&](const auto& entry) { return waves.contains(entry.second.wave); });
   }
 };
 
@@ -59,9 +61,7 @@ class RegionFinder {
     // A single product is better off as a contraction.
     std::map<int, int> sums;
     for (const auto& [node, member] : regions_.members) sums[member.wave] += is_sum(*node) ? 1 : 0;
-    for (const auto& [wave, count] : sums) {
-      if (count < 2) regions_.dissolve(wave);
-    }
+    std::erase_if(regions_.members, [&](const auto& entry) { return sums[entry.second.wave] < 2; });
     return std::move(regions_);
   }
 
@@ -228,8 +228,7 @@ class RegionFinder {
   ElementType element_ = ElementType::float32;  ///< Of the products.
 };
 
-inline Regions find_regions(const ir::Graph& graph, const Machine& machine,
-                            int most_depth = std::numeric_limits<int>::max()) {
+inline Regions find_regions(const ir::Graph& graph, const Machine& machine, int most_depth) {
   return RegionFinder(graph, machine, most_depth).find();
 }
 

@@ -252,16 +252,32 @@ class StageBuilder {
   std::vector<Site> sources_;  ///< One for each slot.
 };
 
+/// Those of the `earlier` anchors that the members read.
+inline Anchors sources_among(const Anchors& earlier, std::span<const ir::Value> members) {
+  Anchors sources;
+  Anchors seen;
+  for (std::vector<ir::Value> pending(members.begin(), members.end()); !pending.empty();) {
+    const ir::Value node = std::move(pending.back());
+    pending.pop_back();
+    if (earlier.contains(node.get())) {
+      sources.insert(node.get());
+    } else if (seen.insert(node.get()).second) {
+      pending.insert(pending.end(), node->operands.begin(), node->operands.end());
+    }
+  }
+  return sources;
+}
+
 /// The stages of one wave, still without a floor plan. `anchors` are those of the whole graph.
 inline std::optional<Kernel> stages_of(std::span<const ir::Value> members, const Regions& regions,
-                                       const Anchors& anchors, Anchors earlier, bool thrifty) {
+                                       const Anchors& anchors, const Anchors& earlier, bool thrifty) {
   NodeMap<Tensor> results;  // the terms of a gradient have that of their sum
   for (const ir::Value& value : std::views::reverse(members)) {
     if (anchors.contains(value.get())) results[value.get()] = value.get();
     if (regions.find(*value)->part != Part::gradient || is_sum(*value)) continue;
     for (const ir::Value& term : value->operands) results[term.get()] = results.at(value.get());
   }
-  StageBuilder builder(regions, std::move(earlier), choose_held(members, regions, anchors, thrifty));
+  StageBuilder builder(regions, sources_among(earlier, members), choose_held(members, regions, anchors, thrifty));
   for (const ir::Value& value : members) builder.add(*value, results[value.get()]);
   return std::move(builder).kernel(thrifty);
 }

@@ -6,9 +6,9 @@
 #include <chrono>
 #include <filesystem>
 #include <fusegrad/core/error.hpp>
+#include <fusegrad/core/file.hpp>
 #include <fusegrad/core/format.hpp>
 #include <fusegrad/core/hash.hpp>
-#include <fusegrad/io/file.hpp>
 #include <fusegrad/runtime/detail/environment.hpp>
 #include <optional>
 #include <string>

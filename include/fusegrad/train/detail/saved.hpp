@@ -9,10 +9,10 @@
 #include <filesystem>
 #include <functional>
 #include <fusegrad/core/error.hpp>
+#include <fusegrad/core/file.hpp>
 #include <fusegrad/core/format.hpp>
 #include <fusegrad/core/states.hpp>
 #include <fusegrad/core/visit.hpp>
-#include <fusegrad/io/file.hpp>
 #include <fusegrad/io/safetensors.hpp>
 #include <map>
 #include <memory>

@@ -75,5 +75,5 @@ class AtomicFile {
 }  // namespace fusegrad::inline FUSEGRAD_ABI::detail
 
 #ifndef FUSEGRAD_COMPILED
-#include <fusegrad/io/file-inl.hpp>
+#include <fusegrad/core/file-inl.hpp>
 #endif

@@ -10,8 +10,8 @@
 #include <algorithm>
 #include <cerrno>
 #include <fusegrad/core/error.hpp>
+#include <fusegrad/core/file.hpp>
 #include <fusegrad/core/format.hpp>
-#include <fusegrad/io/file.hpp>
 #include <random>
 #include <system_error>
 #include <utility>
