@@ -12,4 +12,4 @@ folder=${FUSEGRAD_BUILD_DIR:-$root/build-tests}
 configure "$folder" -DCMAKE_CXX_FLAGS="-Wall -Wextra ${CXXFLAGS:-}" -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
   -DFUSEGRAD_BUILD_EXAMPLES=ON -DFUSEGRAD_BUILD_TESTS=ON -DFUSEGRAD_UNITY_TESTS=ON
 build "$folder"
-exec ctest --test-dir "$folder" --parallel "$jobs" --output-on-failure --no-tests=error --timeout 600 "$@"
+exec ctest --test-dir "$folder" --parallel "$jobs" --output-on-failure --no-tests=error --timeout 1500 "$@"

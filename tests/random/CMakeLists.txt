@@ -3,4 +3,7 @@ find_package(CLI11 REQUIRED)
 add_executable(random_graphs main.cpp)
 target_link_libraries(random_graphs PRIVATE fusegrad::fusegrad CLI11::CLI11)
 
-add_test(NAME random.slice COMMAND random_graphs 0 16 --unfused-every 4)
+add_test(NAME random.cpu COMMAND random_graphs 0 16 --target cpu --unfused-every 4 --trials 0)
+add_test(NAME random.gpu COMMAND random_graphs 0 16 --target gpu --unfused-every 0 --trials 0)
+# PoCL takes many times as long to optimize kernels with barriers, and gets some wrong: see docs/reliability.md.
+set_tests_properties(random.gpu PROPERTIES ENVIRONMENT POCL_EXTRA_BUILD_FLAGS=-cl-opt-disable)
