@@ -15,7 +15,7 @@ class TransposeSinker {
   Value make(const Value& old, std::vector<Value> operands) {
     const auto is_image = [&](const Value& x) { return images_.contains(x.get()); };
     if (old->is<ir::op::Window>() || std::ranges::any_of(old->operands, is_image)) images_.insert(old.get());
-    const Value node = operands.empty() ? old : simplifier_.make(old->operation, std::move(operands), old->type);
+    Value node = operands.empty() ? old : simplifier_.make(old->operation, std::move(operands), old->type);
     const auto lead = std::ranges::find_if(node->operands, is_turned);
     if (!is_image(old) || lead == node->operands.end()) return node;
     const Order& order = (*lead)->as<ir::op::Transpose>()->order;

@@ -7,29 +7,35 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
+/// The real that a value is where `condition` holds, if what is `known` of earlier values settles it.
+inline std::optional<double> folded(const Instruction& value, std::span<const std::optional<double>> known,
+                                    ValueId condition) {
+  if (!is_real(value.element)) return std::nullopt;
+  if (const auto* constant = value.as<tile::Constant>()) return std::get<double>(constant->value);
+  if (value.is<tile::Select>()) {
+    const bool settled = value.operands[0] == condition || known[value.operands[1]] == known[value.operands[2]];
+    return settled ? known[value.operands[1]] : std::nullopt;
+  }
+  const auto* map = value.as<tile::Map>();
+  if (map == nullptr || !map->function->host_real) return std::nullopt;
+  std::vector<double> operands;
+  for (const ValueId operand : value.operands) {
+    const std::optional<double> number = known[operand];
+    if (!number) return std::nullopt;
+    operands.push_back(*number);
+  }
+  return map->function->host_real(operands);
+}
+
 /// Whether no sum of the task changes at positions where `condition` holds.
 inline bool is_idle_where(const Task& task, ValueId condition) {
-  std::vector<std::optional<double>> known(task.values.size());
-  for (ValueId id = 0; id < task.values.size(); ++id) {
-    const Instruction& value = task.values[id];
-    std::vector<double> operands;
-    for (const ValueId operand : value.operands) {
-      if (const std::optional<double> number = known[operand]) operands.push_back(*number);
-    }
-    if (value.is<tile::Reduce, tile::Dot>()) {
-      const ir::Reduction kind = value.is<tile::Dot>() ? ir::Reduction::sum : value.as<tile::Reduce>()->kind;
-      const std::optional<double> term = known[value.operands[0]];
-      if (!term || ir::Scalar(*term) != ir::identity_of(kind, value.element)) return false;
-    } else if (!is_real(value.element)) {
-      continue;
-    } else if (const auto* constant = value.as<tile::Constant>()) {
-      known[id] = std::get<double>(constant->value);
-    } else if (value.is<tile::Select>()) {
-      const bool settled = value.operands[0] == condition || known[value.operands[1]] == known[value.operands[2]];
-      if (settled) known[id] = known[value.operands[1]];
-    } else if (value.is<tile::Map>() && operands.size() == value.operands.size()) {
-      if (const auto& function = value.as<tile::Map>()->function->host_real) known[id] = function(operands);
-    }
+  std::vector<std::optional<double>> known;
+  for (const Instruction& value : task.values) {
+    known.push_back(folded(value, known, condition));
+    if (!value.is<tile::Reduce, tile::Dot>()) continue;
+    const ir::Reduction kind = value.is<tile::Dot>() ? ir::Reduction::sum : value.as<tile::Reduce>()->kind;
+    const std::optional<double> term = known[value.operands[0]];
+    if (!term || ir::Scalar(*term) != ir::identity_of(kind, value.element)) return false;
   }
   return true;
 }

@@ -115,6 +115,7 @@ class GpuAttention {
 
   void write_pass(const AttentionPass& pass) {
     std::vector<Feed> feeds;
+    feeds.reserve(pass.inner.size() + 1);
     for (const InnerProduct& product : pass.inner) feeds.push_back(feed_of(product, product.streamed));
     if (pass.outer) {
       feeds.emplace_back(*kernel_, *task_, floor_->outer(), pass.outer->right, depth_test());
@@ -157,7 +158,7 @@ class GpuAttention {
   }
 
   static Factor weights_of(const AttentionPass& pass) {
-    Factor weights = pass.outer.value().left;
+    Factor weights = pass.outer.value().left;  // NOLINT(*-unchecked-optional-access): its callers have one
     weights.fast = Axis::depth;
     return weights;
   }

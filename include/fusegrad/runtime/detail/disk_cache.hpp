@@ -113,7 +113,8 @@ class DiskCache {
     }
     std::ranges::sort(entries, std::greater(), &Entry::used);
     for (std::uint64_t total = 0; const Entry& entry : entries) {
-      if ((total += entry.bytes) > max_bytes_) remove(entry.path, gone);
+      total += entry.bytes;
+      if (total > max_bytes_) remove(entry.path, gone);
     }
   }
 

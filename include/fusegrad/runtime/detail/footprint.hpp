@@ -13,7 +13,8 @@ namespace fusegrad::inline FUSEGRAD_ABI::detail {
 
 inline std::string in_binary_units(double bytes) {
   for (const std::string_view unit : {"KiB", "MiB"}) {
-    if ((bytes /= 1024) < 1024) return fmt::format("{:.1f} {}", bytes, unit);
+    bytes /= 1024;
+    if (bytes < 1024) return fmt::format("{:.1f} {}", bytes, unit);
   }
   return fmt::format("{:.1f} GiB", bytes / 1024);
 }
@@ -28,7 +29,7 @@ class Footprint {
     }
     for (const plan::Scratch& scratch : plan.scratch) claims_.push_back({scratch.bytes(batch), "", scratch.largest});
     for (const Claim& claim : claims_) total_ += static_cast<double>(claim.bytes);
-    std::ranges::stable_sort(claims_, std::greater(), &Claim::bytes);
+    std::ranges::sort(claims_, {}, [](const Claim& claim) { return std::pair(-claim.bytes, claim.name); });
   }
 
   [[nodiscard]] double bytes() const { return total_; }
