@@ -31,7 +31,7 @@ std::int64_t batch_of(std::uint64_t pack) {
 std::vector<Form> forms_of(std::uint64_t pack, const fg::Device& device, const Request& request) {
   using enum fg::Precision;
   Dice dice(~pack);
-  const std::int64_t tuned = dice.pick<std::int64_t>({std::max<std::int64_t>(batch_of(pack), 1), 1, 128, 3000, 30000});
+  const auto tuned = dice.pick<std::int64_t>({std::max<std::int64_t>(batch_of(pack), 1), 1, 128, 3000, 30000});
   const std::initializer_list<std::int64_t> local_bytes{0, 16384, 32768, 65536};
   const Form cpu{{.batch = tuned, .target = fg::TargetKind::cpu}, dice.pick({0, 0, 4, 8}), dice.pick(local_bytes)};
   Form gpu{{.batch = tuned, .target = fg::TargetKind::gpu}, 0, dice.pick(local_bytes)};
