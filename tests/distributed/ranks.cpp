@@ -175,8 +175,8 @@ TEST_SUITE("features") {
     fg::FitOptions options = usual();
     options.verbosity = fg::Verbosity::epochs;
     options.stop.when = [](const fg::History&) { return is_last_rank(); };
-    std::ostringstream printed;
-    std::streambuf* const terminal = std::cout.rdbuf(printed.rdbuf());
+    std::stringbuf printed;
+    std::streambuf* const terminal = std::cout.rdbuf(&printed);
     CHECK(fg::fit(training.step, training.data, options).steps == steps_an_epoch);
     std::cout.rdbuf(terminal);
     CHECK(printed.str().empty() == (fg::mpi::rank() != 0));
