@@ -1,60 +1,22 @@
 cmake_minimum_required(VERSION 3.22)
-project(fusegrad LANGUAGES CXX)
+
+file(STRINGS include/fusegrad/core/version.hpp version REGEX "^#define FUSEGRAD_VERSION_")
+list(TRANSFORM version REPLACE ".* " "")
+list(JOIN version . version)
+project(fusegrad VERSION ${version} LANGUAGES CXX
+  DESCRIPTION "Trains and runs differentiable models on any OpenCL device")
 
 option(FUSEGRAD_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(FUSEGRAD_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
+option(FUSEGRAD_INSTALL "Add rules to install and package the library" ${PROJECT_IS_TOP_LEVEL})
 
-find_package(Boost 1.74 REQUIRED CONFIG)
-find_package(fmt 8 REQUIRED)
-find_package(OpenCL REQUIRED)
-find_package(Threads REQUIRED)
-find_package(ZLIB)
-find_package(nlohmann_json 3.10 QUIET)
-
-add_library(fusegrad_header_only INTERFACE)
-add_library(fusegrad::header_only ALIAS fusegrad_header_only)
-target_compile_features(fusegrad_header_only INTERFACE cxx_std_20)
-target_include_directories(fusegrad_header_only INTERFACE ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(fusegrad_header_only INTERFACE Boost::headers OpenCL::OpenCL Threads::Threads)
-# Only fmt's headers: whether its library is linked is the application's choice.
-get_target_property(fmt_headers fmt::fmt INTERFACE_INCLUDE_DIRECTORIES)
-target_include_directories(fusegrad_header_only SYSTEM INTERFACE ${fmt_headers})
-
-# The compiled form has a translation unit for each folder, made of that folder's -inl.hpp files.
-file(GLOB folders CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/include include/fusegrad/*)
-foreach(folder IN LISTS folders)
-  file(GLOB bodies CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/include include/${folder}/*-inl.hpp)
-  if(NOT ZLIB_FOUND)
-    list(REMOVE_ITEM bodies fusegrad/io/idx-inl.hpp)
-  endif()
-  if(NOT nlohmann_json_FOUND)
-    list(REMOVE_ITEM bodies fusegrad/io/safetensors-inl.hpp fusegrad/train/checkpoint-inl.hpp
-      fusegrad/train/weights-inl.hpp)
-  endif()
-  if(bodies)
-    list(TRANSFORM bodies REPLACE "(.+)" "#include <\\1>\n")
-    string(JOIN "" text ${bodies})
-    file(CONFIGURE OUTPUT ${folder}.cpp CONTENT "${text}")
-    list(APPEND units ${PROJECT_BINARY_DIR}/${folder}.cpp)
-  endif()
-endforeach()
-add_library(fusegrad STATIC ${units})
-add_library(fusegrad::fusegrad ALIAS fusegrad)
-target_compile_definitions(fusegrad PUBLIC FUSEGRAD_COMPILED)
-target_link_libraries(fusegrad PUBLIC fusegrad_header_only)
-target_link_libraries(fusegrad PRIVATE $<TARGET_NAME_IF_EXISTS:ZLIB::ZLIB>
-  $<TARGET_NAME_IF_EXISTS:nlohmann_json::nlohmann_json>)
-
-# For fusegrad/mpi.hpp. Link it beside either form of the library.
-set(MPI_CXX_SKIP_MPICXX ON)
-find_package(MPI 3.0 QUIET COMPONENTS CXX)
-if(MPI_CXX_FOUND)
-  add_library(fusegrad_mpi INTERFACE)
-  add_library(fusegrad::mpi ALIAS fusegrad_mpi)
-  target_link_libraries(fusegrad_mpi INTERFACE MPI::MPI_CXX)
+set(fusegrad_headers ${PROJECT_SOURCE_DIR}/include)
+include(codegen/cmake/libraries.cmake)
+include(codegen/cmake/fusegrad_add_kernels.cmake)
+if(FUSEGRAD_INSTALL)
+  include(codegen/cmake/install.cmake)
 endif()
 
-add_subdirectory(codegen)
 if(FUSEGRAD_BUILD_EXAMPLES)
   add_subdirectory(examples)
 endif()

@@ -1,12 +1,13 @@
 """Runs clang-tidy on a finished build, and fails if a file named on standard input was not part of it.
 
-Most of the time goes into the standard headers, once for each translation unit. So there are few: one for the
-whole library, and one for each folder of tests.
+Most of the time goes into headers, once for each translation unit. So there are few: one for the whole library, and
+one for each folder of tests. The plugin own_code.cpp spares the checks the system headers.
 """
 
 import argparse
 import json
 import re
+import shlex
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -36,9 +37,19 @@ def with_one_library(build: Path, commands: list[dict[str, str]]) -> list[dict[s
     return [merged, *(command for command in commands if command not in parts)]
 
 
+def build_plugin(database: Path) -> dict[str, str]:
+    """Returns the command that compiled it, so that it is checked too."""
+    source = str(ROOT / ".ci" / "own_code.cpp")
+    headers = subprocess.check_output(["llvm-config-19", "--includedir"], text=True).strip()
+    command = ["c++", "-std=c++20", "-fPIC", "-fno-rtti", "-isystem", headers, source]
+    subprocess.run([*command, "-shared", "-o", database / "own_code.so"], check=True)
+    return {"directory": str(database), "file": source, "command": shlex.join(command)}
+
+
 def tidy(database: Path, source: str) -> tuple[bool, set[Path]]:
     """Returns whether the unit is clean, and the files in it."""
     options = [f"-p={database}", f"--config-file={ROOT / '.clang-tidy'}", "--quiet", "--extra-arg=-H"]
+    options.append(f"--load={database / 'own_code.so'}")
     if Path(source).name != "library.cpp":  # a third of the time would go into templates that are never instantiated
         options += ["--extra-arg=-fdelayed-template-parsing", "--extra-arg=-Wno-delayed-template-parsing-in-cxx20"]
     if Path(source).parent != ROOT / "codegen":
@@ -58,7 +69,7 @@ def main() -> int:
     build = arguments.build.resolve()
     database = build / "tidy"
     database.mkdir(exist_ok=True)
-    commands = with_one_library(build, first_commands(build))
+    commands = [*with_one_library(build, first_commands(build)), build_plugin(database)]
     (database / "compile_commands.json").write_text(json.dumps(commands))
     with ThreadPoolExecutor(arguments.jobs) as pool:
         results = list(pool.map(lambda command: tidy(database, command["file"]), commands))

@@ -1,15 +1,18 @@
 // The generator, linked with a model's `define_kernels`. fusegrad_add_kernels() runs it as
-//   generator FOLDER NAME PRECISION [DATA_PARALLEL]
-// to write FOLDER/NAME.hpp and FOLDER/kernels/*.cl.
+//   generator FOLDER NAME PRECISION [DATA_PARALLEL] [C_HEADER]
+// to write FOLDER/NAME.hpp and FOLDER/kernels/*.cl, and for C also NAME.h and NAME_c.cpp.
+#include <algorithm>
 #include <filesystem>
 #include <fstream>
 #include <fusegrad/kernels.hpp>
 #include <fusegrad/program/halves.hpp>
 #include <fusegrad/runtime/team.hpp>
 #include <iostream>
+#include <set>
 #include <string_view>
 #include <vector>
 
+#include "c_writer.hpp"
 #include "stub_writer.hpp"
 #include "variants.hpp"
 
@@ -47,7 +50,8 @@ void add_halves(fg::Kernels& kernels) {
   }
 }
 
-void generate(const fs::path& folder, const std::string& name, fg::Precision precision, bool data_parallel) {
+void generate(const fs::path& folder, const std::string& name, fg::Precision precision, bool data_parallel,
+              bool for_c) {
   fg::Kernels kernels;
   kernels.options.precision = precision;
   define_kernels(kernels);
@@ -59,16 +63,25 @@ void generate(const fs::path& folder, const std::string& name, fg::Precision pre
     if (old.extension() == ".cl") fs::remove(old);
   }
   for (const auto& [file, text] : fg::codegen::kernel_files(module)) save(folder / "kernels" / file, text);
+  if (for_c) {
+    const auto [header, source] = fg::codegen::c_stub(module, name);
+    save(folder / (name + ".h"), header);
+    save(folder / (name + "_c.cpp"), source);
+  }
   save(folder / (name + ".hpp"), fg::codegen::stub_header(module, name));
 }
 
 }  // namespace
 
 int main(int argc, char** argv) try {
-  const bool data_parallel = argc == 5 && argv[4] == std::string_view("DATA_PARALLEL");
-  if (argc != 4 && !data_parallel)
-    throw fg::Error(fg::ErrorCode::invalid_option, "the arguments are: FOLDER NAME PRECISION [DATA_PARALLEL]");
-  generate(argv[1], argv[2], precision_named(argv[3]), data_parallel);
+  std::set<std::string_view> flags(argv + std::min(argc, 4), argv + argc);
+  const bool data_parallel = flags.erase("DATA_PARALLEL") != 0;
+  const bool for_c = flags.erase("C_HEADER") != 0;
+  if (argc < 4 || !flags.empty()) {
+    throw fg::Error(fg::ErrorCode::invalid_option,
+                    "the arguments are: FOLDER NAME PRECISION [DATA_PARALLEL] [C_HEADER]");
+  }
+  generate(argv[1], argv[2], precision_named(argv[3]), data_parallel, for_c);
   return 0;
 } catch (const std::exception& error) {
   std::cerr << "fusegrad_add_kernels: " << error.what() << '\n';

@@ -14,8 +14,8 @@ constexpr std::string_view reserved =
     " mutable namespace new noexcept not not_eq nullptr operator or or_eq private protected public register"
     " reinterpret_cast requires return short signed sizeof static static_assert static_cast struct switch template this"
     " thread_local throw true try typedef typeid typename typeof union unsigned using virtual void volatile wchar_t"
-    " while xor xor_eq"
-    " assert errno far i386 linux major max min minor near offsetof stderr stdin stdout unix ";
+    " restrict typeof_unqual while xor xor_eq"
+    " assert complex errno far i386 linux major max min minor near offsetof stderr stdin stdout unix ";
 
 constexpr bool is_digit(char c) { return c >= '0' && c <= '9'; }
 constexpr bool is_lower(char c) { return c >= 'a' && c <= 'z'; }

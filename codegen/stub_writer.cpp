@@ -74,12 +74,9 @@ std::string embed(std::string_view text) {
   return pieces;
 }
 
-std::string entry_point(const Module::Entry& entry, std::size_t index, Scope& stub) {
+std::string entry_point(const Module::Entry& entry, std::size_t index, const StubNames::Entry& names) {
   const plan::Plan& plan = entry.variants.front().plan;
-
-  // Designated initializers must come in order, and the alphabet's is one that the caller can know.
-  std::vector<plan::Port> inputs = plan.inputs;
-  std::ranges::sort(inputs, {}, &plan::Port::name);
+  const std::vector<plan::Port> inputs = inputs_in_order(plan);
   Scope scope;
   std::string members;
   std::vector<std::string> bindings;
@@ -100,11 +97,11 @@ std::string entry_point(const Module::Entry& entry, std::size_t index, Scope& st
   }
 
   const auto list = [](const auto& items) { return fmt::format("{}", fmt::join(items, ", ")); };
-  return fmt::format(entry_form, arg("type", stub.camel_case(entry.name + " step")),
-                     arg("name", stub.snake_case(entry.name)), arg("index", index), arg("members", members),
-                     arg("count", inputs.size()), arg("parameter", inputs.empty() ? "" : "const Inputs& inputs"),
-                     arg("bindings", list(bindings)), arg("outputs", list(outputs)), arg("elements", list(elements)),
-                     arg("arrays", list(arrays)), arg("max_batch", plan.max_batch));
+  return fmt::format(entry_form, arg("type", names.type), arg("name", names.member), arg("index", index),
+                     arg("members", members), arg("count", inputs.size()),
+                     arg("parameter", inputs.empty() ? "" : "const Inputs& inputs"), arg("bindings", list(bindings)),
+                     arg("outputs", list(outputs)), arg("elements", list(elements)), arg("arrays", list(arrays)),
+                     arg("max_batch", plan.max_batch));
 }
 
 std::string label_of(const Target& target) {
@@ -116,17 +113,37 @@ std::string label_of(const Target& target) {
 
 }  // namespace
 
-std::string stub_header(const Module& module, std::string_view name) {
-  const std::string class_name = Scope().camel_case(name);
-  Scope members{class_name, "cells", "entry_point", "state", "states", "weights"};
-  std::string entries;
-  for (std::size_t i = 0; i < module.entries.size(); ++i) entries += entry_point(module.entries[i], i, members);
-  std::string states;
-  for (const Module::State& state : module.states) {
-    states += fmt::format("///   {} {}\n", to_string(state.type), literal(state.name));
+StubNames names_in_stub(const Module& module, std::string_view name) {
+  StubNames names{.type = Scope().camel_case(name), .entries = {}};
+  Scope members{names.type, "cells", "entry_point", "state", "states", "weights"};
+  for (const Module::Entry& entry : module.entries) {
+    names.entries.push_back({members.camel_case(entry.name + " step"), members.snake_case(entry.name)});
   }
-  return fmt::format(header_form, arg("version", plan::format_version), arg("class", class_name), arg("states", states),
-                     arg("entries", entries), arg("text", embed(detail::Archive::write(module))));
+  return names;
+}
+
+std::vector<plan::Port> inputs_in_order(const plan::Plan& plan) {
+  std::vector<plan::Port> inputs = plan.inputs;
+  std::ranges::sort(inputs, {}, &plan::Port::name);
+  return inputs;
+}
+
+std::string state_comments(const Module& module, std::string_view slashes) {
+  std::string lines;
+  for (const Module::State& state : module.states) {
+    lines += fmt::format("{}   {} {}\n", slashes, to_string(state.type), literal(state.name));
+  }
+  return lines;
+}
+
+std::string stub_header(const Module& module, std::string_view name) {
+  const StubNames names = names_in_stub(module, name);
+  std::string entries;
+  for (std::size_t i = 0; i < module.entries.size(); ++i)
+    entries += entry_point(module.entries[i], i, names.entries[i]);
+  return fmt::format(header_form, arg("version", plan::format_version), arg("class", names.type),
+                     arg("states", state_comments(module, "///")), arg("entries", entries),
+                     arg("text", embed(detail::Archive::write(module))));
 }
 
 std::map<std::string, std::string> kernel_files(const Module& module) {

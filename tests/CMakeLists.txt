@@ -21,7 +21,7 @@ foreach(source IN LISTS sources)
 endforeach()
 
 # Many small kernels take three times as long if PoCL optimizes them. These suites are not about the kernels' code.
-set_tests_properties(autodiff check layers loops optimizers train PROPERTIES ENVIRONMENT POCL_EXTRA_BUILD_FLAGS=-cl-opt-disable)
+set_tests_properties(autodiff check layers loops optimizers programs train PROPERTIES ENVIRONMENT POCL_EXTRA_BUILD_FLAGS=-cl-opt-disable)
 
 # PoCL then has 1 GiB, of which one buffer may take a quarter.
 set_tests_properties(limits PROPERTIES ENVIRONMENT POCL_MEMORY_LIMIT=1)

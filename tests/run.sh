@@ -5,7 +5,7 @@ set -euo pipefail
 # shellcheck source=examples/setup.sh
 source "$(dirname "$0")/../examples/setup.sh"
 
-install_packages "${library_packages[@]}" dataset-fashion-mnist oclgrind libclblast-dev libopenmpi-dev openmpi-bin
+install_packages "${library_packages[@]}" dataset-fashion-mnist oclgrind libclblast-dev libopenmpi-dev openmpi-bin python3
 
 # Unoptimized: the time goes into compiling the tests and their kernels, not into running host code.
 folder=${FUSEGRAD_BUILD_DIR:-$root/build-tests}

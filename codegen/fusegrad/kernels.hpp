@@ -1,4 +1,4 @@
-// The build-time stage, as a model's source file sees it. See fusegrad_add_kernels.cmake.
+// The build-time stage, as a model's source file sees it. See docs/build-time.md.
 #pragma once
 
 #include <cstdint>

@@ -9,4 +9,5 @@
 #include <fusegrad/program/compile.hpp>
 #include <fusegrad/program/objective.hpp>
 #include <fusegrad/program/summary.hpp>
+#include <fusegrad/runtime/printing.hpp>
 #include <fusegrad/train/fit.hpp>

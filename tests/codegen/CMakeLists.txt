@@ -2,9 +2,9 @@
 set(factor ${CMAKE_CURRENT_BINARY_DIR}/include/factor.hpp)
 file(CONFIGURE OUTPUT ${factor} CONTENT "inline constexpr float factor = 2;\n")
 
-fusegrad_add_kernels(sample_kernels SOURCES model.cpp)
+fusegrad_add_kernels(sample_kernels SOURCES model.cpp C_HEADER)
 target_include_directories(sample_kernels_generator PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/include)
-target_link_libraries(codegen_test PRIVATE sample_kernels fusegrad::codegen)
+target_link_libraries(codegen_test PRIVATE sample_kernels sample_kernels_c fusegrad::codegen)
 
 add_executable(stub_only stub_only.cpp)
 target_link_libraries(stub_only PRIVATE sample_kernels)

@@ -118,3 +118,19 @@ TEST_CASE("a user's function runs and differentiates like the library's") {
   const auto slope = grad_of_sum(y, x);
   expect({{y, {-0.5, 0, 0.75}}, {slope, {0.25, 1, 0.0625}}, {grad_of_sum(slope, x), {0.25, 0, -0.03125}}});
 }
+
+TEST_CASE("axes are selected from, added and taken away") {
+  const Given<2, 3> x{1, 2, 3, 4, 5, 6};
+  const fg::Tensor<Shape<2>> last = fg::select<1, -1>(x);
+  const fg::Tensor<Shape<2, 1>> column = fg::unsqueeze<-1>(last);
+  const fg::Tensor<Shape<2>> flat = fg::squeeze<1>(column);
+  const fg::AnyTensor<float> any = x;
+  expect_error(fg::ErrorCode::shape_mismatch, {"squeeze", "[2, 3]"}, [&] { return fg::squeeze<0>(any); });
+  expect_error(fg::ErrorCode::shape_mismatch, {"[2, 3]"}, [&] { return fg::select<0, 2>(any); });
+  expect_error(fg::ErrorCode::shape_mismatch, {"[2, 3]"}, [&] { return fg::select<0, -3>(any); });
+  expect({{flat, {3, 6}},
+          {fg::select<0, 1>(x), {4, 5, 6}},
+          {x * column, {3, 6, 9, 24, 30, 36}},
+          {grad_of_sum(flat, x), {0, 0, 1, 0, 0, 1}},
+          {fg::eye<2>() * last, {3, 0, 0, 6}}});
+}

@@ -18,6 +18,13 @@ add_test(NAME examples.check_devices COMMAND check_devices dense)
 set_tests_properties(examples.check_devices PROPERTIES
   PASS_REGULAR_EXPRESSION "dense \\(gpu kernels\\): agrees.*\nall devices agree with the host\n$")
 
+add_test(NAME examples.c_interface COMMAND c_interface)
+set_tests_properties(examples.c_interface PROPERTIES PASS_REGULAR_EXPRESSION "^sin.1. = 0.84\n$" FIXTURES_SETUP wave)
+add_test(NAME examples.ctypes COMMAND
+  python3 ${PROJECT_SOURCE_DIR}/examples/c_interface/predict.py $<TARGET_FILE:wave_c> wave.safetensors 0.5 2)
+set_tests_properties(examples.ctypes PROPERTIES PASS_REGULAR_EXPRESSION "^sin.0.5. = 0.48\nsin.2. = 0.91\n$"
+  FIXTURES_REQUIRED wave)
+
 # A made-up table with semicolons, decimal commas, text, and gaps in the weights.
 set(fruit ${CMAKE_CURRENT_SOURCE_DIR}/fruit.csv)
 add_test(NAME examples.tabular COMMAND tabular ${fruit} --target kind --steps 400)

@@ -1,4 +1,5 @@
 #include <fusegrad/io/csv.hpp>
+#include <fusegrad/io/csv_number.hpp>
 #include <io/files.hpp>
 
 namespace {
@@ -135,4 +136,12 @@ TEST_CASE_FIXTURE(CsvFiles, "labels are numbered in sorted order, or as given") 
   CHECK(table.labels("kind", {"dog", "eel", "cat"}).indices.to_vector<int>() == std::vector{0, 2, 0});
   expect_bad_file(R"(line 3, column "kind": "cat" is none)", [&] { return table.labels("kind", {"dog"}); });
   expect_bad_file(R"(line 2, column "gap": "" is no label)", [&] { return table.labels("gap"); });
+}
+
+TEST_CASE("numbers are the same with and without from_chars") {
+  for (const std::string text :
+       {"1",  "-0.1", ".5", "5.",  "1e3",  "1E-3", "-Inf", "infinity", "nan",    "",       "-",      ".",    "1e",
+        "e1", "1-2",  "+1", "--1", "0x10", " 1",   "1 ",   "1e999",    "1e-999", "0e-999", "5e-324", "1.2.3"}) {
+    CHECK_MESSAGE(fg::detail::csv::parse_by_stream(text) == fg::detail::csv::parse_plain(text), text);
+  }
 }

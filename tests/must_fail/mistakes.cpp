@@ -12,6 +12,13 @@ struct Outer {
   Unlisted inner;
 };
 BOOST_HANA_ADAPT_STRUCT(Outer, inner);
+struct Forgetful {
+  fg::nn::Linear<784, 256> hidden;
+  float slope = 0.1F;
+  std::array<fg::nn::Linear<256, 256>, 2> forgotten;
+  fg::nn::Linear<256, 10> out;
+};
+BOOST_HANA_ADAPT_STRUCT(Forgetful, hidden, out);
 
 int main() {
   const fg::Input<"x", Shape<fg::dyn, 784>> x;
@@ -35,6 +42,8 @@ int main() {
   fg::sum(fg::reshape<Shape<2561>>(w));
 #elif defined(SPLIT)                      // points must ascend | Shape<256, 10>
   fg::sum(std::get<1>(fg::split<1, 7, 3>(w)));
+#elif defined(SQUEEZE)                    // must have the size 1 | Shape<256, 10>
+  fg::sum(fg::squeeze<1>(w));
 #elif defined(CONCAT)                     // equal off it | Shape<256, 10> | Shape<10, 256>
   fg::sum(fg::concat<0>(w, fg::transpose(w)));
 #elif defined(TARGET_SHAPE)               // different shapes | Shape<3, 1> | Shape<3>
@@ -67,6 +76,8 @@ int main() {
   const auto copy = w;
 #elif defined(UNLISTED_STRUCT)            // BOOST_HANA_ADAPT_STRUCT | Unlisted
   fg::parameters(Outer());
+#elif defined(MEMBER_LEFT_OUT)            // would not be trained | Forgetful
+  fg::minimize(fg::sum(x), Forgetful(), fg::SGD{});
 #elif defined(CONV_CHANNELS)              // weight's channels | 1, 28, 28> | Shape<8, 3, 5, 5>
   fg::max_pool2d<2>(fg::nn::Conv2d<3, 8, 5>()(fg::reshape<Shape<fg::dyn, 1, 28, 28>>(x)));
 #elif defined(NORM_WIDTH)                 // input's last axes | 784> | Shape<10>

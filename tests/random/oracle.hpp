@@ -17,12 +17,13 @@ class Jitter {
 
   void operator()(const fg::check::Visit& visit, fg::check::Elements& elements) {
     auto* const values = std::get_if<Reals>(&elements);
+    if (gain_ > 1) spoil_close_calls(visit, values);
     if (values == nullptr || !visit.node->is<ir::op::Map, ir::op::Reduce, ir::op::Matmul, ir::op::Cumsum,
                                              ir::op::Scatter, ir::op::Iota, ir::op::SizeOf>()) {
       return;
     }
     const bool is_float = visit.node->element() == ElementType::float32;
-    const Reals bounds = gain_ == 0 ? Reals() : bounds_of(visit, *values, is_float ? 0x1p-23 : 0x1p-52);
+    const Reals bounds = gain_ == 0 ? Reals() : bounds_of(visit, *values, ulp_of(visit.node->element()));
     for (std::size_t i = 0; i < values->size(); ++i) {
       double& value = (*values)[i];
       if (!bounds.empty() && std::isfinite(bounds[i])) value += gain_ * bounds[i] * dice_.real();
@@ -34,6 +35,24 @@ class Jitter {
   static const Reals& operand(const fg::check::Visit& visit, std::size_t k) {
     return std::get<Reals>(*visit.operands[k]);
   }
+
+  /// Two numbers that only rounding keeps apart may be equal on a device, which chance would seldom show here. What is
+  /// selected by their comparison can be anything, and NaN stands for that.
+  void spoil_close_calls(const fg::check::Visit& visit, Reals* values) {
+    const ir::Node& node = *visit.node;
+    if (ir::applies(node, ir::Arithmetic::equal) && is_real(node.operands[0]->element())) {
+      const double reach = 16 * ulp_of(node.operands[0]->element());
+      std::vector<std::size_t>& places = close_calls_[&node] = {};
+      for (std::size_t i = 0; i < operand(visit, 0).size(); ++i) {
+        const double gap = std::abs(operand(visit, 0)[i] - operand(visit, 1)[i]);
+        if (gap > 0 && gap < reach * std::abs(operand(visit, 0)[i])) places.push_back(i);
+      }
+    } else if (values != nullptr && node.is<ir::op::Select, ir::op::Cast>()) {
+      for (const std::size_t i : close_calls_[node.operands[0].get()]) (*values)[i] = std::nan("");
+    }
+  }
+
+  static double ulp_of(ElementType element) { return element == ElementType::float32 ? 0x1p-23 : 0x1p-52; }
 
   /// The node's value, had each real operand been its magnitude to this `power`.
   static Reals of_magnitudes(const fg::check::Visit& visit, int power) {
@@ -91,6 +110,7 @@ class Jitter {
   fg::Precision precision_;
   Dice dice_;
   double gain_;
+  std::map<const ir::Node*, std::vector<std::size_t>> close_calls_;
 };
 
 struct Miss {

@@ -1,7 +1,9 @@
 #include <cstring>
+#include <fusegrad/runtime/printing.hpp>
 #include <list>
 #include <numeric>
 #include <ranges>
+#include <sstream>
 #include <support/expect.hpp>
 
 #include "plans.hpp"
@@ -62,4 +64,16 @@ TEST_CASE("misused arrays name the sizes") {
   expect_error(Code::out_of_range, {"2 rows from row 3", "[4]"}, [&] { return four.rows(3, 2); });
   expect_error(Code::out_of_range, {"20 bytes"}, [&] { return four.view(0, {{5}}); });
   expect_error(Code::invalid_option, {"offset 4"}, [&] { return four.view(4, {{1}}); });
+}
+
+TEST_CASE("arrays print in brackets, and large ones by their ends") {
+  const fg::Device device = fg::Device::best();
+  const auto text = [](const auto& array) { return (std::ostringstream() << array).str(); };
+  CHECK(text(fg::Array<double>(device, {0.5}, fg::Dims{})) == "0.5");
+  CHECK(text(fg::Array<std::uint8_t>(device, {65, 2, 3, 4}, fg::Dims{2, 2})) == "[[65, 2],\n [3, 4]]");
+  CHECK(text(fg::Array<float>::zeros(device, {0, 3})) == "[]");
+  std::vector<int> many(2000);
+  std::iota(many.begin(), many.end(), 0);
+  CHECK(text(fg::Array(device, many, fg::Dims{2, 1000})) ==
+        "[[0, 1, 2, ..., 997, 998, 999],\n [1000, 1001, 1002, ..., 1997, 1998, 1999]]");
 }

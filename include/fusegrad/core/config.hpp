@@ -3,6 +3,8 @@
 // program that mixes them gets a link error or two separate copies, never a clash.
 #pragma once
 
+#include <fusegrad/core/version.hpp>
+
 #ifdef FUSEGRAD_COMPILED
 #define FUSEGRAD_ABI compiled
 #define FUSEGRAD_FUNC

@@ -147,6 +147,11 @@ FUSEGRAD_FUNC Value solve(const Value& a, const Value& b, Triangle read) {
   return vectors ? without_axes(x, {shape.size() - 1}) : x;
 }
 
+FUSEGRAD_FUNC Value eye(Size size, ElementType element) {
+  const Value positions = ir::iota(size, ElementType::int32);
+  return ir::cast(equal(with_axis(positions, 1), positions), element);
+}
+
 FUSEGRAD_FUNC Value cholesky(const Value& a) {
   stacked::require_small_squares("cholesky", a);
   if (a->count() == 0) return ir::reshape(a, a->shape());

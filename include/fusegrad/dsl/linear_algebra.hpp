@@ -15,6 +15,7 @@ enum class Triangle : std::uint8_t { both, lower, upper };
 namespace detail {
 namespace untyped {
 
+FUSEGRAD_FUNC ir::Value eye(Size size, ElementType element);
 FUSEGRAD_FUNC ir::Value solve(const ir::Value& a, const ir::Value& b, Triangle read);
 FUSEGRAD_FUNC ir::Value cholesky(const ir::Value& a);
 
@@ -39,6 +40,13 @@ struct Solve {
 
 }  // namespace rule
 }  // namespace detail
+
+/// The identity matrix. `size` is a number, `dyn` or a `dim`.
+template <auto size, Element T = float>
+auto eye(const Sizes& sizes = {}) {
+  using S = detail::Canonical<Shape<size, size>>;
+  return detail::express<"eye", S, T>(detail::untyped::eye(sizes.resolve(S::value).front(), element_type_of<T>));
+}
 
 /// The `x` for which `a x = b`, by elimination with partial pivoting. `a` is [..., n, n]. `b` holds vectors [..., n] if
 /// it has fewer axes than `a`, and otherwise matrices [..., n, k]. Leading axes broadcast.

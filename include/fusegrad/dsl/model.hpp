@@ -14,6 +14,7 @@
 #include <cstdint>
 #include <functional>
 #include <fusegrad/core/config.hpp>
+#include <fusegrad/dsl/aggregate.hpp>
 #include <fusegrad/dsl/state.hpp>
 #include <iterator>
 #include <optional>
@@ -63,6 +64,23 @@ constexpr bool may_hold_state() {
   return !std::is_copy_constructible_v<M>;
 }
 
+/// Unlike `may_hold_state`, it passes over a mutex or a `unique_ptr`.
+template <class M>
+constexpr bool is_part() {
+  if constexpr (std::ranges::range<M>) {
+    using Item = std::ranges::range_value_t<M>;
+    if constexpr (!std::same_as<Item, M>) return is_part<Item>();
+  }
+  return StateLeaf<M> || WalkableStruct<M>;
+}
+
+template <class M>
+struct IsPart : std::bool_constant<is_part<std::remove_cvref_t<M>>()> {};
+
+template <class M, class... Listed>
+inline constexpr bool lists_all_parts =
+    count_if_more_than<M, IsPart, sizeof...(Listed)>() <= (std::size_t{IsPart<Listed>::value} + ... + 0);
+
 struct Member {
   std::string path;
   Variable variable;
@@ -80,6 +98,8 @@ void collect(const M& model, const std::string& path, std::vector<Member>& membe
     members.push_back({path, model.variable(), decltype(detail::is_trained(model))::value, std::same_as<M, Generator>});
   } else if constexpr (WalkableStruct<M>) {
     boost::hana::unpack(boost::hana::accessors<M>(), [&](const auto&... member) {
+      static_assert(lists_all_parts<M, decltype(boost::hana::second(member)(model))...>,
+                    "a member of this model would not be trained or saved: list it in BOOST_HANA_ADAPT_STRUCT");
       // NOLINTNEXTLINE(readability-redundant-string-cstr): most names are Hana's strings
       (collect(boost::hana::second(member)(model), child_path(path, boost::hana::first(member).c_str()), members), ...);
     });

@@ -251,6 +251,22 @@ struct Insert {
   }
 };
 
+/// The numbers are the axis and a position in it, which counts from the end if it is negative.
+struct Select {
+  static constexpr Extents of(const Extents& x, Numbers at) {
+    const std::size_t axis = numbered_axis(x, at[0]);
+    if (axis == x.rank || at[1] < -x[axis].size.factor() || at[1] >= x[axis].size.factor()) return unknown_extents;
+    return splice(x, axis, axis + 1, {});
+  }
+};
+
+struct Squeeze {
+  static constexpr Extents of(const Extents& x, Numbers at) {
+    const std::size_t axis = axis_index(at[0], x.rank);
+    return axis < x.rank && x[axis] == one ? splice(x, axis, axis + 1, {}) : unknown_extents;
+  }
+};
+
 /// The axes of the indices take the place of the one that they index.
 struct Gather {
   static constexpr Extents of(const Extents& x, Numbers at, const Extents& indices) {

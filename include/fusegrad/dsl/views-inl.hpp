@@ -79,6 +79,22 @@ FUSEGRAD_FUNC Value slice(const Value& x, std::int64_t axis, std::int64_t start,
   return ir::slice(x, index, start, (stop == rule::to_end ? length_of(x, index) : stop) - start);
 }
 
+FUSEGRAD_FUNC Value select(const Value& x, std::int64_t axis, std::int64_t position) {
+  const std::size_t index = index_of("select", x, axis);
+  return without_axes(ir::slice(x, index, position < 0 ? position + length_of(x, index) : position, 1), {index});
+}
+
+FUSEGRAD_FUNC Value squeeze(const Value& x, std::int64_t axis) {
+  const std::size_t index = index_of("squeeze", x, axis);
+  if (x->shape()[index] == 1) return without_axes(x, {index});
+  throw Error(ErrorCode::shape_mismatch,
+              fmt::format("squeeze: axis {} of {} does not have the size 1", axis, to_string(x->shape())));
+}
+
+FUSEGRAD_FUNC Value unsqueeze(const Value& x, std::int64_t axis) {
+  return with_axis(x, index_among(x->rank() + 1, "unsqueeze", x, axis));
+}
+
 FUSEGRAD_FUNC Value flip(const Value& x, std::int64_t axis) { return ir::flip(x, index_of("flip", x, axis)); }
 
 FUSEGRAD_FUNC Value concat(std::vector<Value> pieces, std::int64_t axis) {

@@ -32,6 +32,9 @@ namespace untyped {
 FUSEGRAD_FUNC ir::Value flatten(const ir::Value& x);
 FUSEGRAD_FUNC ir::Value transpose(const ir::Value& x, Numbers order);
 FUSEGRAD_FUNC ir::Value slice(const ir::Value& x, std::int64_t axis, std::int64_t start, std::int64_t stop);
+FUSEGRAD_FUNC ir::Value select(const ir::Value& x, std::int64_t axis, std::int64_t position);
+FUSEGRAD_FUNC ir::Value squeeze(const ir::Value& x, std::int64_t axis);
+FUSEGRAD_FUNC ir::Value unsqueeze(const ir::Value& x, std::int64_t axis);
 FUSEGRAD_FUNC ir::Value flip(const ir::Value& x, std::int64_t axis);
 FUSEGRAD_FUNC ir::Value roll(const ir::Value& x, std::int64_t axis, std::int64_t shift);
 FUSEGRAD_FUNC ir::Value pad(const ir::Value& x, std::int64_t axis, std::int64_t before, std::int64_t after,
@@ -79,6 +82,25 @@ auto flatten(const X& x) {
       detail::untyped::flatten(x.value()), x);
 }
 
+/// Takes away an axis of size 1.
+template <int axis, Expression X>
+auto squeeze(const X& x) {
+  using Axis = detail::At<axis>;
+  static_assert(detail::fits<detail::rule::Squeeze, ShapeOf<X>, Axis>, "squeeze: the axis must have the size 1");
+  return detail::express<"squeeze", detail::ShapeBy<detail::rule::Squeeze, ShapeOf<X>, Axis>, ElementOf<X>, Axis>(
+      detail::untyped::squeeze(x.value(), axis), x);
+}
+
+/// Gives the result an axis of size 1.
+template <int axis, Expression X>
+auto unsqueeze(const X& x) {
+  using Axis = detail::At<axis>;
+  static_assert(detail::fits<detail::rule::Insert, ShapeOf<X>, Axis, Shape<1>>,
+                "unsqueeze: the result has no such axis");
+  return detail::express<"unsqueeze", detail::ShapeBy<detail::rule::Insert, ShapeOf<X>, Axis, Shape<1>>, ElementOf<X>,
+                         Axis>(detail::untyped::unsqueeze(x.value(), axis), x);
+}
+
 template <ShapeType To, Expression X>
 auto broadcast_to(const X& x, const Sizes& sizes = {}) {
   static_assert(detail::fits<detail::rule::Stretch, ShapeOf<X>, To>, "broadcast_to: the shape does not stretch so");
@@ -103,6 +125,16 @@ auto slice(const X& x) {
   static_assert(detail::fits<detail::rule::Slice, ShapeOf<X>, detail::At<axis, start, stop>>,
                 "slice: the range must lie in an axis whose size is a number");
   return detail::piece<axis, start, stop>(x);
+}
+
+/// One position of an axis, without that axis. A negative one counts from the end.
+template <int axis, std::int64_t position, Expression X>
+auto select(const X& x) {
+  using Place = detail::At<axis, position>;
+  static_assert(detail::fits<detail::rule::Select, ShapeOf<X>, Place>,
+                "select: the position must lie in an axis whose size is a number");
+  return detail::express<"select", detail::ShapeBy<detail::rule::Select, ShapeOf<X>, Place>, ElementOf<X>, Place>(
+      detail::untyped::select(x.value(), axis, position), x);
 }
 
 /// A tuple of the pieces between the `points`.

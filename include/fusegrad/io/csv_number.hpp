@@ -7,7 +7,10 @@
 #include <cmath>
 #include <cstddef>
 #include <fusegrad/core/config.hpp>
+#include <limits>
+#include <locale>
 #include <optional>
+#include <sstream>
 #include <string>
 #include <string_view>
 #include <system_error>
@@ -51,6 +54,34 @@ inline void take_whole_part(std::string_view& text, char decimal, std::string& p
   }
 }
 
+/// `parse_plain` where the standard library has no `from_chars` for reals, as on macOS.
+inline std::optional<double> parse_by_stream(const std::string& plain) {
+  const bool negative = plain.starts_with('-');
+  const std::string size = plain.substr(negative ? 1 : 0);
+  double value = std::numeric_limits<double>::infinity();
+  if (!spells(size, "inf") && !spells(size, "infinity")) {
+    if (size.find_first_not_of("0123456789.eE+-") != std::string::npos || size.find_first_of("+-") == 0) return {};
+    std::istringstream stream(size);
+    stream.imbue(std::locale::classic());
+    const bool failed = (stream >> value).fail() && std::fpclassify(value) != FP_SUBNORMAL;
+    const bool underflowed = value == 0 && size.find_first_of("123456789") < size.find_first_of("eE");
+    if (failed || underflowed || !stream.eof()) return std::nullopt;
+  }
+  return negative ? -value : value;
+}
+
+/// A number with a point, no groups and no plus in front, if a double can hold it.
+inline std::optional<double> parse_plain(const std::string& plain) {
+#ifdef __cpp_lib_to_chars
+  double value = 0;
+  const auto [end, error] = std::from_chars(plain.data(), plain.data() + plain.size(), value);
+  if (error != std::errc() || end != plain.data() + plain.size() || std::isnan(value)) return std::nullopt;
+  return value;
+#else
+  return parse_by_stream(plain);
+#endif
+}
+
 /// The value of all of `text`. It is never NaN.
 inline std::optional<double> parse_number(std::string_view text, char decimal) {
   if (spells(text, "true")) return 1;
@@ -66,11 +97,7 @@ inline std::optional<double> parse_number(std::string_view text, char decimal) {
   take_whole_part(text, decimal, plain);
   if (plain.ends_with('.') || text.starts_with(decimal == '.' ? ',' : '.')) return std::nullopt;
   for (const char c : text) plain += c == decimal ? '.' : c;
-
-  double value = 0;
-  const auto [end, error] = std::from_chars(plain.data(), plain.data() + plain.size(), value);
-  if (error != std::errc() || end != plain.data() + plain.size() || std::isnan(value)) return std::nullopt;
-  return value;
+  return parse_plain(plain);
 }
 
 inline bool is_number(std::string_view text) { return parse_number(text, '.') || parse_number(text, ','); }

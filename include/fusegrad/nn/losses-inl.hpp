@@ -40,9 +40,9 @@ inline Value propped_up(const Value& x, double least) {
 }
 
 inline Value parabola_then_line(const Value& error, double joint) {
-  const Value near = abs(error) < joint;
-  const Value small = where(near, error, 0);
-  return where(near, small * small * (0.5 / joint), abs(error) - (0.5 * joint));
+  const Value inside = abs(error) < joint;
+  const Value kept = where(inside, error, 0);
+  return where(inside, kept * kept * (0.5 / joint), abs(error) - (0.5 * joint));
 }
 
 FUSEGRAD_FUNC Value mse(const Value& prediction, const Value& target) {

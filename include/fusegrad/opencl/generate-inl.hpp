@@ -72,6 +72,12 @@ inline std::string prelude(const compiler::Assembly& assembly, const Target& tar
   out.line("\ntypedef {} Index;", assembly.limits.wide_indices ? "long" : "int");
   out.line("static inline Index least(Index a, Index b) {{ return a < b ? a : b; }}");
   out.line("static inline Index within(Index i, Index count) {{ return i < 0 ? 0 : least(i, count - 1); }}");
+  if (target.kind != TargetKind::cpu) {
+    // Where a branch comes straight after a barrier, PoCL can send all work-items the way of the first. The optimizer
+    // makes such places, by moving conditions out of loops. It can move no volatile store.
+    out.line("#define BARRIER(fence) {}",
+             target.barriers_in_branches ? "barrier(fence)" : "{ barrier(fence); volatile int passed = 0; }");
+  }
   if (target.kind != TargetKind::cpu && any_value(assembly, [](const Instruction& x) {
         return x.is<tile::Accumulate>() && x.element == ElementType::int64;
       })) {

@@ -210,7 +210,7 @@ class KernelWriter {
     Writer& out = text_.out;
     const std::int64_t window = pool.domain.depth.factor();
     const std::int64_t runs = tile.columns / pool.tiling.vector;
-    if (!backend_->is_host()) out.line("barrier(CLK_GLOBAL_MEM_FENCE);");
+    if (!backend_->is_host()) out.global_barrier();
     const auto turns = out.open("for (int at = {}; at < {}; at += {})", backend_->is_host() ? "0" : "item",
                                 tile.rows / window * runs, text_.items);
     out.line("const Index row = row0 / {} + at / {}, column = column0 + at % {} * {};", window, runs, runs,

@@ -130,7 +130,7 @@ class PassWriter {
     }
     // The whole crew may have read the state that its first worker is about to replace.
     if (std::ranges::any_of(task_->finish, [&](ValueId id) { return task_->values[id].updates_state(); })) {
-      out_->line("barrier(CLK_GLOBAL_MEM_FENCE);");
+      out_->global_barrier();
     }
     scope_->perform(task_->finish, both(crew_.worker + " == 0", crew_.live));
   }

@@ -62,7 +62,8 @@ class Writer {
     return open("for (int {0} = 0; {0} < {1}; {0}{2})", counter, count, step == 1 ? "++" : fmt::format(" += {}", step));
   }
 
-  void barrier() { put("barrier(CLK_LOCAL_MEM_FENCE);"); }
+  void barrier() { put("BARRIER(CLK_LOCAL_MEM_FENCE);"); }
+  void global_barrier() { put("BARRIER(CLK_GLOBAL_MEM_FENCE);"); }
 
   [[nodiscard]] const std::string& text() const { return text_; }
 

@@ -47,6 +47,16 @@ inline plan::Plan choose_variant(const Module::Entry& entry, const Target& devic
   return plan;
 }
 
+FUSEGRAD_FUNC std::shared_ptr<Cell> cell_named(std::span<const std::shared_ptr<Cell>> cells, std::string_view name) {
+  std::vector<std::string_view> names;
+  for (const auto& cell : cells) {
+    if (cell->name == name) return cell;
+    names.emplace_back(cell->name);
+  }
+  throw Error(ErrorCode::bad_binding,
+              fmt::format("the stub has no state \"{}\"; it has: {}", name, fmt::join(names, ", ")));
+}
+
 /// What the entry points of one stub share.
 struct StubParts {
   std::shared_ptr<const Module> module;
@@ -114,16 +124,10 @@ FUSEGRAD_FUNC Weights Stub::weights() const {
 }
 
 FUSEGRAD_FUNC std::shared_ptr<detail::Cell> Stub::find_cell(std::string_view name, ElementType element) const {
-  std::vector<std::string_view> names;
-  for (const auto& cell : cells_) {
-    names.emplace_back(cell->name);
-    if (cell->name != name) continue;
-    if (cell->type.element == element) return cell;
-    throw Error(ErrorCode::type_mismatch, fmt::format("state \"{}\" is {}, and was asked for as {}", name,
-                                                      to_string(cell->type), name_of(element)));
-  }
-  throw Error(ErrorCode::bad_binding,
-              fmt::format("the stub has no state \"{}\"; it has: {}", name, fmt::join(names, ", ")));
+  std::shared_ptr<detail::Cell> cell = detail::cell_named(cells_, name);
+  if (cell->type.element == element) return cell;
+  throw Error(ErrorCode::type_mismatch, fmt::format("state \"{}\" is {}, and was asked for as {}", name,
+                                                    to_string(cell->type), name_of(element)));
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI

@@ -11,6 +11,7 @@
 #include <fusegrad/core/states.hpp>
 #include <fusegrad/runtime/executable.hpp>
 #include <fusegrad/runtime/handle.hpp>
+#include <fusegrad/runtime/printing.hpp>
 #include <fusegrad/runtime/state.hpp>
 #include <initializer_list>
 #include <memory>
@@ -23,7 +24,12 @@
 namespace fusegrad::inline FUSEGRAD_ABI {
 
 namespace detail {
+
 struct Module;
+
+/// Throws if a stub has none of that name.
+FUSEGRAD_FUNC std::shared_ptr<Cell> cell_named(std::span<const std::shared_ptr<Cell>> cells, std::string_view name);
+
 }  // namespace detail
 
 /// The elements for one input of a stub's step: a list, a range or an array. Nothing stands for "left out".

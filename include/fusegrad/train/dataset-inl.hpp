@@ -48,6 +48,16 @@ inline std::shared_ptr<const HostArray> on_host(const Dataset::Column& column) {
 
 }  // namespace detail
 
+FUSEGRAD_FUNC Dims Dataset::shape_of_column(const std::string& name, std::int64_t count, Dims row) {
+  const Size each = element_count(row);
+  if (!each.is_fixed() || each.factor() <= 0 || count % each.factor() != 0) {
+    throw Error(ErrorCode::shape_mismatch,
+                fmt::format("column \"{}\": {} values do not make rows of {}", name, count, to_string(row)));
+  }
+  row.insert(row.begin(), count / each.factor());
+  return row;
+}
+
 FUSEGRAD_FUNC void Dataset::require_addable(const std::string& name, const TensorType& type) const {
   const auto refuse = [&](ErrorCode code, std::string_view why) {
     throw Error(code, fmt::format("column \"{}\" {}", name, why));

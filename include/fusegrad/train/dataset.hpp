@@ -64,6 +64,13 @@ class Dataset {
   FUSEGRAD_FUNC Dataset& add(std::string name, const AnyArray& values);
   /// The values go to the device if they fit. Otherwise they stay on the host, and are streamed with the same results.
   FUSEGRAD_FUNC Dataset& add(std::string name, HostArray values);
+  /// A copy of any range, cut into rows of one shape: scalars, unless another is given.
+  template <ElementRange Range>
+    requires std::ranges::sized_range<Range>
+  Dataset& add(std::string name, const Range& values, const Dims& row = {}) {
+    Dims shape = shape_of_column(name, std::ranges::ssize(values), row);
+    return add(std::move(name), HostArray::of(values, std::move(shape)));
+  }
 
   [[nodiscard]] const Device& device() const { return device_; }
   [[nodiscard]] std::span<const Column> columns() const { return columns_; }
@@ -80,6 +87,7 @@ class Dataset {
                                                                        detail::Shard shard = {}) const;
 
  private:
+  FUSEGRAD_FUNC static Dims shape_of_column(const std::string& name, std::int64_t count, Dims row);
   FUSEGRAD_FUNC void require_addable(const std::string& name, const TensorType& type) const;
   [[nodiscard]] FUSEGRAD_FUNC bool has_room_for(std::int64_t bytes) const;
 

@@ -152,7 +152,7 @@ class GpuFloor {
 
   /// Weights, and tensors so small that their loads would be hoisted into registers for the whole kernel.
   void choose_copies(const compiler::Kernel& kernel, Floor& floor, bool weights) const {
-    constexpr std::int64_t small = 256;
+    constexpr std::int64_t most_elements = 256;
     floor.copies.clear();
     for (const Task& stage : floor.residency.keeps_sums() ? std::span(kernel.tasks) : std::span<const Task>()) {
       for (const Instruction& value : stage.values) {
@@ -164,7 +164,7 @@ class GpuFloor {
               {tensor, length, true, sheet_of_weights(value.element, tensor->count().factor() / length, length)});
         }
         const auto stands_in = [&](const Copy& copy) { return copy.tensor == tensor && !copy.weights; };
-        if (value.is<tile::Load>() && tensor->count().at_most(small) && tensor->count() != 1 &&
+        if (value.is<tile::Load>() && tensor->count().at_most(most_elements) && tensor->count() != 1 &&
             bytes_of(value.element) >= 4 && std::ranges::none_of(floor.copies, stands_in)) {
           floor.copies.push_back(
               {tensor, tensor->count().factor(), false, {value.element, 1, tensor->count().factor()}});

@@ -1,0 +1,46 @@
+# shellcheck shell=bash disable=SC2154 # run.sh sets the folders
+# The headers under several compilers and systems. Each case starts in an empty folder.
+
+strict=(-std=c++20 -Wall -Wextra -Werror)
+
+# other_system FOLDER: the headers that we need, apart from those of this machine's C library.
+other_system() {
+  mkdir "$1"
+  ln -s /usr/include/{boost,CL,fmt,nlohmann,zlib.h,zconf.h} "$1"
+}
+
+everything() { find "$root/include" -name '*.hpp' ! -name '*-inl.hpp' ! -name mpi.hpp -printf '#include <%P>\n' | sort; }
+
+# two_units COMPILER [OPTION...]: both include everything.
+two_units() {
+  cp -r "$root/include" .
+  everything >first.cpp
+  cat first.cpp "$here/consumer/derivative.cpp" >second.cpp
+  "$@" "${strict[@]}" -Iinclude first.cpp second.cpp -lOpenCL
+  prints 6 ./a.out
+}
+
+case_copied() { two_units g++; }
+
+# With the standard library of macOS.
+case_newest() {
+  command -v micromamba || fail "the current Boost and fmt come from conda-forge, by micromamba, which is not installed"
+  micromamba create --quiet --yes --prefix "$PWD/newest" --channel conda-forge libboost-headers fmt
+  two_units clang++-19 -stdlib=libc++ -isystem newest/include
+}
+
+# Windows' own header comes first, with its macros. Microsoft's form of it also defines `small`.
+case_mingw() {
+  other_system system
+  { printf '#include <windows.h>\n#define small char\n' && everything && cat "$here/consumer/derivative.cpp"; } >windows.cpp
+  x86_64-w64-mingw32-g++-posix "${strict[@]}" -I"$root/include" -isystem system -fsyntax-only windows.cpp
+}
+
+# In the compiled form a header gets least from the others.
+case_alone() {
+  local mpi
+  read -ra mpi <<<"$(pkg-config --cflags mpi-c)"
+  python3 "$here/chains.py" "$root/include"
+  clang++-19 -std=c++20 -DFUSEGRAD_COMPILED -DOMPI_SKIP_MPICXX -I"$root/include" "${mpi[@]}" -w -fsyntax-only \
+    -fdelayed-template-parsing ./*.cpp
+}

@@ -1,0 +1,14 @@
+// Prints 6.
+#include <fusegrad/fusegrad.hpp>
+#include <iostream>
+
+namespace fg = fusegrad;
+
+int main() try {
+  const fg::Input<"x", fg::Shape<>> x;
+  const auto [slope] = fg::compile(fg::Device::best(), fg::grad(x * x, x))(x.bind({3}));
+  std::cout << slope.item() << '\n';
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}
