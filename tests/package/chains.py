@@ -15,7 +15,8 @@ FOLDER = Path(sys.argv[1])
 @cache
 def below(header):
     """The headers that it includes in the compiled form, at any depth."""
-    names = re.findall(r"^#include <(fusegrad/[\w/]+\.hpp)>", (FOLDER / header).read_text(encoding="utf-8"), re.MULTILINE)
+    text = (FOLDER / header).read_text(encoding="utf-8").partition("#ifndef FUSEGRAD_COMPILED")[0]
+    names = re.findall(r"^#include <(fusegrad/.+)>", text, re.MULTILINE)
     return frozenset(names).union(*map(below, names))
 
 

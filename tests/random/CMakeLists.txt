@@ -10,3 +10,15 @@ add_test(NAME random.barrier COMMAND random_graphs 8 4 --target gpu --unfused-ev
 add_test(NAME random.close_call COMMAND random_graphs 11604 1 --target cpu --unfused-every 0 --trials 0)
 # PoCL takes many times as long to optimize kernels with barriers.
 set_tests_properties(random.gpu PROPERTIES ENVIRONMENT POCL_EXTRA_BUILD_FLAGS=-cl-opt-disable)
+
+# Under a simulator, a process for each seed: it takes the buffers of a second program for uninitialized. These seeds have
+# updates in place after attention and after a row's sum, and weights whose lines are no multiple of 4.
+find_program(OCLGRIND oclgrind)
+if(OCLGRIND)
+  foreach(seed IN ITEMS 20048 20072 20089)
+    add_test(NAME random.simulated_${seed} COMMAND ${OCLGRIND} --data-races --uninitialized --build-options -cl-opt-disable
+      $<TARGET_FILE:random_graphs> ${seed} 1 --target gpu --unfused-every 0 --trials 0)
+    set_tests_properties(random.simulated_${seed} PROPERTIES ENVIRONMENT_MODIFICATION FUSEGRAD_DEVICE=unset:
+      FAIL_REGULAR_EXPRESSION "data race|ninitialized|Invalid (read|write)|divergence")
+  endforeach()
+endif()

@@ -91,7 +91,9 @@ class Ordering {
   /// Whether the group reads each element of the state only where it will write it.
   [[nodiscard]] bool reads_in_place(const Group& group, const ir::Update& update) const {
     if (group.closed) return false;
-    const std::optional<Index> place = place_of(*update.next, group.domain);
+    // Attention's work-items share the reading of whole rows, whatever the index says.
+    const std::optional<Index> place =
+        group.domain.schedule == Schedule::attention ? std::nullopt : place_of(*update.next, group.domain);
     return std::ranges::all_of(group.members, [&](const ir::Node* member) {
       return std::ranges::all_of(loads_of(*member, group.domain, *anchors_), [&](const tile::Load& load) {
         return load.tensor != update.state.get() || load.index == place;

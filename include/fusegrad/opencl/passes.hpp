@@ -114,10 +114,14 @@ class PassWriter {
       if (!range.whole_runs) declare(sums.back().rest, reduce->kind);
     }
 
-    if (std::ranges::any_of(sums, &Accumulator::blocked)) {
-      walk_in_blocks(range, block, pass, sums);
-    } else {
-      walk_through(range, pass, sums);
+    {
+      // A crew past the edge repeats the last row, and must not read its state while the row's own crew replaces it.
+      const auto inside = out_->open_if(wait_for_readers(pass) ? crew_.live : "");
+      if (std::ranges::any_of(sums, &Accumulator::blocked)) {
+        walk_in_blocks(range, block, pass, sums);
+      } else {
+        walk_through(range, pass, sums);
+      }
     }
     for (const Accumulator& sum : sums) conclude(sum, range);
   }
@@ -128,10 +132,7 @@ class PassWriter {
       scope_->perform(task_->finish, crew_.live);
       return;
     }
-    // The whole crew may have read the state that its first worker is about to replace.
-    if (std::ranges::any_of(task_->finish, [&](ValueId id) { return task_->values[id].updates_state(); })) {
-      out_->global_barrier();
-    }
+    wait_for_readers(task_->finish);
     scope_->perform(task_->finish, both(crew_.worker + " == 0", crew_.live));
   }
 
@@ -147,6 +148,14 @@ class PassWriter {
     Operand rest;  ///< Over the tail, if there is one.
     bool blocked;
   };
+
+  /// Others in the work-group may have read a state that these effects replace. Returns whether there is one.
+  bool wait_for_readers(std::span<const ValueId> effects) {
+    const auto updates = [&](ValueId id) { return task_->values[id].updates_state(); };
+    if (task_->tiling.workers.depth == 1 || std::ranges::none_of(effects, updates)) return false;
+    out_->global_barrier();
+    return true;
+  }
 
   [[nodiscard]] Walk along_depth() const {
     const Domain& domain = task_->domain;

@@ -71,7 +71,9 @@ class ResidentWriter {
     const Sheet& sheet = copy.sheet;
     const std::int64_t lines = copy.tensor->count().factor() / copy.length;
     const bool rounds = copy.weights && floor_->residency.rounds;
-    const std::int64_t length = rounds ? round_up(copy.length, 32 / sheet.element_bytes()) : copy.length;
+    // Zeros fill a line up to the unit in which it is read.
+    const std::int64_t unit = rounds ? 32 / sheet.element_bytes() : copy.weights && sheet.pitch % 4 == 0 ? 4 : 1;
+    const std::int64_t length = round_up(copy.length, unit);
     const std::int64_t vector = copy.weights && copy.length % 4 == 0 ? 4 : 1;
     declare(name, sheet);
     const std::int64_t count = sheet.lines * length;
