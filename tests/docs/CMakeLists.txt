@@ -28,6 +28,8 @@ target_link_libraries(line_app PRIVATE line_kernels)
 add_test(NAME docs.build_time COMMAND line_app)
 set_tests_properties(docs.build_time PROPERTIES PASS_REGULAR_EXPRESSION "^21 2\n$")
 
+add_test(NAME docs.chart COMMAND Python3::Interpreter ${PROJECT_SOURCE_DIR}/tests/benchmarks/chart.py --check)
+
 foreach(target IN ITEMS manual tutorial line_kernels_generator line_app)
   add_dependencies(${target} manual_sources)
 endforeach()

@@ -13,11 +13,13 @@ namespace random_graphs {
 /// Amends each real that the interpreter computes. Its errors are `gain` times a device's; with none it only rounds.
 class Jitter {
  public:
-  Jitter(fg::Precision precision, std::uint64_t seed, double gain) : precision_(precision), dice_(seed), gain_(gain) {}
+  /// `gaps` has a place for each test of equality, in their order. A run without errors fills it, and rough runs read it.
+  Jitter(fg::Precision precision, std::uint64_t seed, double gain, std::vector<Reals>* gaps = nullptr)
+      : precision_(precision), dice_(seed), gain_(gain), gaps_(gaps) {}
 
   void operator()(const fg::check::Visit& visit, fg::check::Elements& elements) {
     auto* const values = std::get_if<Reals>(&elements);
-    if (gain_ > 1) spoil_close_calls(visit, values);
+    if (gaps_ != nullptr && gain_ != 1) spoil_close_calls(visit, values);
     if (values == nullptr || !visit.node->is<ir::op::Map, ir::op::Reduce, ir::op::Matmul, ir::op::Cumsum,
                                              ir::op::Scatter, ir::op::Iota, ir::op::SizeOf>()) {
       return;
@@ -41,11 +43,18 @@ class Jitter {
   void spoil_close_calls(const fg::check::Visit& visit, Reals* values) {
     const ir::Node& node = *visit.node;
     if (ir::applies(node, ir::Arithmetic::equal) && is_real(node.operands[0]->element())) {
+      Reals gaps = operand(visit, 0);
+      std::ranges::transform(gaps, operand(visit, 1), gaps.begin(), std::minus());
+      if (gain_ == 0) {
+        gaps_->push_back(std::move(gaps));
+        return;
+      }
+      const Reals& exact = comparisons_ < gaps_->size() ? (*gaps_)[comparisons_++] : gaps;
       const double reach = 16 * ulp_of(node.operands[0]->element());
       std::vector<std::size_t>& places = close_calls_[&node] = {};
-      for (std::size_t i = 0; i < operand(visit, 0).size(); ++i) {
-        const double gap = std::abs(operand(visit, 0)[i] - operand(visit, 1)[i]);
-        if (gap > 0 && gap < reach * std::abs(operand(visit, 0)[i])) places.push_back(i);
+      for (std::size_t i = 0; i < std::min(gaps.size(), exact.size()); ++i) {
+        const bool is_close = gaps[i] != 0 && std::abs(gaps[i]) < reach * std::abs(operand(visit, 0)[i]);
+        if (is_close || gaps[i] * exact[i] < 0) places.push_back(i);
       }
     } else if (values != nullptr && node.is<ir::op::Select, ir::op::Cast>()) {
       for (const std::size_t i : close_calls_[node.operands[0].get()]) (*values)[i] = std::nan("");
@@ -110,6 +119,8 @@ class Jitter {
   fg::Precision precision_;
   Dice dice_;
   double gain_;
+  std::vector<Reals>* gaps_;
+  std::size_t comparisons_ = 0;
   std::map<const ir::Node*, std::vector<std::size_t>> close_calls_;
 };
 
@@ -153,9 +164,9 @@ class Oracle {
     return std::isfinite(a - b) ? std::abs(a - b) : std::numeric_limits<double>::infinity();
   }
 
-  [[nodiscard]] std::vector<Reals> step(std::uint64_t seed, double gain) const {
+  [[nodiscard]] std::vector<Reals> step(std::uint64_t seed, double gain) {
     const auto [outputs, states] =
-        fg::check::interpret(sample_->graph, sample_->inputs, Jitter(precision_, seed, gain));
+        fg::check::interpret(sample_->graph, sample_->inputs, Jitter(precision_, seed, gain, &gaps_));
     std::vector<Reals> results;
     for (const auto* tensors : {&outputs, &states}) {
       for (const fg::check::HostTensor& tensor : *tensors) results.push_back(fg::check::to_reals(tensor.elements));
@@ -189,6 +200,7 @@ class Oracle {
 
   const Sample* sample_;
   fg::Precision precision_;
+  std::vector<Reals> gaps_;
   std::vector<Reals> centres_;
   std::vector<Reals> spreads_;
   std::uint64_t runs_ = 0;

@@ -9,7 +9,7 @@ int main() try {
   model.state("bias").set({0});
   if (std::filesystem::exists("line.safetensors")) fusegrad::load_weights("line.safetensors", model.weights());
   std::cout.precision(3);
-  std::cout << std::get<0>(model.predict({.x = {10}})).item() << '\n';
+  std::cout << std::get<0>(model.predict({.x = {10}})).item() << '\n' << std::flush;
   for (int i = 0; i < 200; ++i) model.train({.x = {0, 1, 2}, .y = {1, 3, 5}});
   fusegrad::save_weights("line.safetensors", model.weights());
 } catch (const std::exception& error) {
