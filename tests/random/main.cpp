@@ -61,8 +61,12 @@ class Campaign {
       const std::uint64_t pack = seed / pack_size;
       Sample packed{.batch = batch_of(pack)};
       const std::uint64_t first = seed;
-      for (; seed < end && seed / pack_size == pack; ++seed) packed.add(Generator(seed, packed.batch).make());
-      graphs_ += seed - first;
+      for (; seed < end && seed / pack_size == pack; ++seed) {
+        const Sample sample = Generator(seed, packed.batch).make();
+        if (!suits_device(sample)) continue;
+        packed.add(sample);
+        ++graphs_;
+      }
       const std::string name = fmt::format("seeds {} to {}, batch {}", first, seed - 1, packed.batch);
       fmt::print(stderr, "{}\n", name);
       if (packed.results().empty()) continue;
@@ -76,6 +80,11 @@ class Campaign {
   }
 
  private:
+  [[nodiscard]] bool suits_device(const Sample& sample) const {
+    const auto is_double = [](const Value& x) { return x->element() == ElementType::float64; };
+    return device_.supports_double() || std::ranges::none_of(ir::topological_order(sample.graph), is_double);
+  }
+
   void test(const Sample& sample, std::uint64_t pack, const std::string& name) {
     std::map<fg::Precision, Oracle> oracles;
     for (const Form& form : forms_of(pack, device_, request_)) {

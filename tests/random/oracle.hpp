@@ -13,7 +13,8 @@ namespace random_graphs {
 /// Amends each real that the interpreter computes. Its errors are `gain` times a device's; with none it only rounds.
 class Jitter {
  public:
-  /// `gaps` has a place for each test of equality, in their order. A run without errors fills it, and rough runs read it.
+  /// `gaps` has a place for each test of equality, in their order. A run without errors fills it, and rough runs read
+  /// it.
   Jitter(fg::Precision precision, std::uint64_t seed, double gain, std::vector<Reals>* gaps = nullptr)
       : precision_(precision), dice_(seed), gain_(gain), gaps_(gaps) {}
 
@@ -165,8 +166,8 @@ class Oracle {
   }
 
   [[nodiscard]] std::vector<Reals> step(std::uint64_t seed, double gain) {
-    const auto [outputs, states] =
-        fg::check::interpret(sample_->graph, sample_->inputs, Jitter(precision_, seed, gain, &gaps_));
+    Jitter jitter(precision_, seed, gain, &gaps_);
+    const auto [outputs, states] = fg::check::interpret(sample_->graph, sample_->inputs, std::ref(jitter));
     std::vector<Reals> results;
     for (const auto* tensors : {&outputs, &states}) {
       for (const fg::check::HostTensor& tensor : *tensors) results.push_back(fg::check::to_reals(tensor.elements));

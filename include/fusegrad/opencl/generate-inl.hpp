@@ -86,7 +86,8 @@ inline std::string prelude(const compiler::Assembly& assembly, const Target& tar
   if (!assembly.checks().empty()) {
     const auto function =
         out.open("static inline void check_range(__global int* status, int check, long value, long limit)");
-    out.line("if ((value >= 0 && value < limit) || atomic_cmpxchg(status, 0, check) != 0) return;");
+    // One comparison, since Mesa's llvmpipe gets the two that it stands for wrong.
+    const auto first = out.open("if ((ulong)value >= (ulong)limit && atomic_cmpxchg(status, 0, check) == 0)");
     out.line("status[1] = (int)value, status[2] = (int)(value >> 32);");
   }
   return out.text();
