@@ -56,7 +56,7 @@ TEST_CASE("the common functions are within a few ulp at every float") {
 }
 
 TEST_CASE("they are exact at 0, and where they level off") {
-  const Given<3> x{-inf, 0, inf};
+  const Given<3> x{-inf, 0, inf};  // NOLINT(*-narrowing-conversions): it takes an infinity for a number out of range
   expect({{fg::exp(x), {0, 1, inf}, exact},
           {fg::tanh(x), {-1, 0, 1}, exact},
           {fg::sigmoid(x), {0, 0.5, 1}, exact},

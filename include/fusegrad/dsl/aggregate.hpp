@@ -26,18 +26,20 @@ struct Probe {
 
 template <class M, template <class> class Refused, std::size_t Place, std::size_t... I>
 constexpr bool accepts(std::index_sequence<I...>) {
-  return requires { M{std::declval<std::conditional_t<I == Place, Probe<Refused>, Probe<Never>>>()...}; };
+  return requires {
+    requires std::is_aggregate_v<M>;
+    M{std::declval<std::conditional_t<I == Place, Probe<Refused>, Probe<Never>>>()...};
+  };
 }
 
 /// How many members are `Wanted`, if `M` is an aggregate of more than `Count`. Otherwise 0.
 template <class M, template <class> class Wanted, std::size_t Count>
 constexpr std::size_t count_if_more_than() {
   using OneMore = std::make_index_sequence<Count + 1>;
-  if constexpr (!std::is_aggregate_v<M>) {
+  using TwoMore = std::make_index_sequence<Count + 2>;
+  if constexpr (!accepts<M, Never, 0>(OneMore())) {
     return 0;
-  } else if constexpr (!accepts<M, Never, 0>(OneMore())) {
-    return 0;
-  } else if constexpr (accepts<M, Never, 0>(std::make_index_sequence<Count + 2>())) {
+  } else if constexpr (accepts<M, Never, 0>(TwoMore())) {  // NOLINT(*-branch-clone): discarded branches look alike
     return count_if_more_than<M, Wanted, Count + 1>();
   } else {
     return []<std::size_t... I>(std::index_sequence<I...> all) {

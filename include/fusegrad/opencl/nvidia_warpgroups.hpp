@@ -26,7 +26,7 @@ class WarpgroupMultiplier : public Multiplier {
 #define COMMIT_PRODUCTS asm volatile("{0}wgmma.commit_group.sync.aligned;" : : : "memory")
 #define AWAIT_EARLIER_PRODUCTS asm volatile("{0}wgmma.wait_group.sync.aligned 1;" : : : "memory")
 #define AWAIT_PRODUCTS(sums) asm volatile("{0}wgmma.wait_group.sync.aligned 0;" : sums : : "memory"))",
-             hopper_only);
+             plan::hopper_only);
     for (const std::int64_t width : widths) {
       std::vector<std::string> operands;
       std::vector<std::string> names;
@@ -38,8 +38,8 @@ class WarpgroupMultiplier : public Multiplier {
       out.line(R"(#define MULTIPLY_N{0}(s, a, b, a_turned, b_turned) \
   asm volatile("{1}wgmma.mma_async.sync.aligned.m64n{0}{2} {{{3}}}, %{4}, %{5}, 1, 1, 1{6};" \
                : SUMS_N{0}(s) : "l"(a), "l"(b)))",
-               width, hopper_only, bf16 ? "k16.f32.bf16.bf16" : "k8.f32.tf32.tf32", fmt::join(names, ","), width / 2,
-               (width / 2) + 1, bf16 ? R"(, " #a_turned ", " #b_turned ")" : "");
+               width, plan::hopper_only, bf16 ? "k16.f32.bf16.bf16" : "k8.f32.tf32.tf32", fmt::join(names, ","),
+               width / 2, (width / 2) + 1, bf16 ? R"(, " #a_turned ", " #b_turned ")" : "");
     }
     return out.text();
   }
@@ -48,7 +48,7 @@ class WarpgroupMultiplier : public Multiplier {
   /// inside a comment, saves most of the time to make it.
   static void hasten_first_build(std::string& kernels) {
     if (kernels.find("  COMMIT_PRODUCTS;\n") == std::string::npos) return;
-    const std::string exit = fmt::format("  asm volatile(\"{0}/*\\n exit;\\n{0}*/\");\n", hopper_only);
+    const std::string exit = fmt::format("  asm volatile(\"{0}/*\\n exit;\\n{0}*/\");\n", plan::hopper_only);
     constexpr std::string_view body = ") {\n";
     for (std::size_t at = 0; (at = kernels.find("\n__kernel", at)) != std::string::npos;) {
       at = kernels.find(body, at) + body.size();

@@ -45,8 +45,10 @@ struct Target {
   friend bool operator==(const Target&, const Target&) = default;
 };
 
+namespace plan {
 /// In kernels for Hopper, this hides an instruction from the first of two builds.
 inline constexpr std::string_view hopper_only = "//sm_90a ";
+}  // namespace plan
 
 struct CompileOptions {
   Precision precision = Precision::fp32;

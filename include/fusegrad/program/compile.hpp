@@ -124,8 +124,8 @@ template <StepPart... Parts>
 [[nodiscard]] auto compile(const Device& device, const CompileOptions& options, const Parts&... parts) {
   detail::StepDraft draft;
   (detail::add_part(draft, parts), ...);
-  return decltype(detail::program_for(OutputsOf<Parts...>()))(device, std::move(draft.graph), options,
-                                                              std::move(draft.stores));
+  return decltype(detail::program_for(detail::OutputsOf<Parts...>()))(device, std::move(draft.graph), options,
+                                                                      std::move(draft.stores));
 }
 
 template <StepPart... Parts>

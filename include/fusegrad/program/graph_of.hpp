@@ -69,10 +69,12 @@ FUSEGRAD_FUNC ir::Graph finish_graph(ir::Graph graph);
 template <class Part>
 concept StepPart = requires(detail::StepDraft& draft, const Part& part) { detail::add_part(draft, part); };
 
+namespace detail {
 /// A `std::tuple` with the element type of each output, or `GradientStore` for all those of a store.
 template <StepPart... Parts>
 using OutputsOf =
     decltype(std::tuple_cat(detail::add_part(std::declval<detail::StepDraft&>(), std::declval<const Parts&>())...));
+}  // namespace detail
 
 template <StepPart... Parts>
 ir::Graph graph_of(const Parts&... parts) {

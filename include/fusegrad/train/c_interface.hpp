@@ -25,7 +25,7 @@ template <class M>
 concept Holder = std::derived_from<decltype(M::stub), Stub>;
 
 template <Holder M>
-M* create(const char* device) noexcept {
+M* create(const char* device) {
   M* model = nullptr;
   guarded([&] { model = new M{decltype(M::stub)(device == nullptr ? Device::best() : Device::find(device))}; });
   return model;

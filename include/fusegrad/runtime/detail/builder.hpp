@@ -59,7 +59,8 @@ class Builder : Pinned {
   [[nodiscard]] Outcome from_source(const std::string& source) const {
     return checked("load kernels", [&] {
       Outcome first = finish(compute::program::create_with_source(source, context_));
-      if (first.status != CL_SUCCESS || !is_nvidia_ || source.find(hopper_only) == std::string::npos) return first;
+      if (first.status != CL_SUCCESS || !is_nvidia_ || source.find(plan::hopper_only) == std::string::npos)
+        return first;
       std::optional<compute::program> second = uncover_hopper(first.program, context_);
       return second ? finish(std::move(*second)) : first;
     });

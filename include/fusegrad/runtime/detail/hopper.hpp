@@ -18,10 +18,10 @@ inline std::optional<compute::program> uncover_hopper(const compute::program& fi
   const std::vector<unsigned char> binary = first.binary();
   std::string ptx(binary.begin(), binary.end());
   const std::size_t line = ptx.find(target);
-  if (line == std::string::npos || ptx.find(hopper_only) == std::string::npos) return std::nullopt;
+  if (line == std::string::npos || ptx.find(plan::hopper_only) == std::string::npos) return std::nullopt;
   ptx.insert(line + target.size(), "a");
-  for (std::size_t at = 0; (at = ptx.find(hopper_only, at)) != std::string::npos;) {
-    ptx.replace(at, hopper_only.size(), hopper_only.size(), ' ');
+  for (std::size_t at = 0; (at = ptx.find(plan::hopper_only, at)) != std::string::npos;) {
+    ptx.replace(at, plan::hopper_only.size(), plan::hopper_only.size(), ' ');
   }
   return compute::program::create_with_binary({ptx.begin(), ptx.end()}, context);
 }
