@@ -56,8 +56,8 @@ TEST_CASE("the common functions are within a few ulp at every float") {
 }
 
 TEST_CASE("they are exact at 0, and where they level off") {
-  const Given<3> x{-inf, 0, inf};  // NOLINT(*-narrowing-conversions): it takes an infinity for a number out of range
-  expect({{fg::exp(x), {0, 1, inf}, exact},
+  const Given<3> x{-inf, 0, inf};
+  expect({{fg::exp(x), {0, 1, std::numeric_limits<double>::infinity()}, exact},
           {fg::tanh(x), {-1, 0, 1}, exact},
           {fg::sigmoid(x), {0, 0.5, 1}, exact},
           {fg::cos(x), {not_a_number, 1, not_a_number}, exact},

@@ -55,6 +55,7 @@ class Backend : public compiler::Machine {
   }
   /// Whether this is a processor that shares the host's memory and runs a few long-lived work-groups.
   [[nodiscard]] virtual bool is_host() const = 0;
+  [[nodiscard]] bool has_true_barriers() const { return target_.barriers_in_branches; }
   /// Whether the prelude has `narrow2`, which rounds to bf16 in one instruction.
   [[nodiscard]] virtual bool narrows_to_bf16() const { return false; }
   /// A last look at the source of all kernels.

@@ -169,8 +169,8 @@ class GpuBackend : public Backend {
     for (std::int64_t radix = 0; count > 1; count /= radix, stride *= radix) {
       radix = std::min<std::int64_t>(count, 16);
       const auto round = out.open("");
-      kernel.declare_local(type_of(variable.element, variable.width), "shares", 0,
-                           kernel.items * variable.width * register_bytes(variable.element));
+      kernel.declare_shares(type_of(variable.element, variable.width), 0,
+                            kernel.items * variable.width * register_bytes(variable.element));
       out.line("shares[item] = {};", variable.code);
       out.barrier();
       out.line("const int first = item & ~{};", (radix - 1) * stride);

@@ -221,7 +221,7 @@ class GpuAttention {
   void combine(ValueId id) {
     const Multiplier::Rows rows = floor_->outer().rows();
     const auto round = out_->open("");
-    kernel_->declare_local(type_of(task_->values[id].element), "shares", floor_->weights, 0);
+    kernel_->declare_shares(type_of(task_->values[id].element), floor_->weights, 0);
     out_->barrier();
     for_each_row([&] { out_->line("shares[({}) * {} + own] = acc{}[r];", rows.peer, tile_.rows, id); });
     out_->barrier();

@@ -12,7 +12,9 @@ class KernelWriter {
  public:
   KernelWriter(const compiler::Module& module, const compiler::TensorNames& names, const Backend& backend,
                const compiler::Kernel& kernel)
-      : backend_(&backend), kernel_(&kernel), text_{&module, &names, backend.is_host(), backend.narrows_to_bf16()} {}
+      : backend_(&backend),
+        kernel_(&kernel),
+        text_{&module, &names, backend.is_host(), backend.narrows_to_bf16(), backend.has_true_barriers()} {}
 
   /// Appends the kernel to `source`, unless one is there that differs only in names, as those of equal layers do.
   plan::Launch write(compiler::NamePool& kernel_names, std::string& source) && {

@@ -73,7 +73,7 @@ static inline int OPAQUE(int number) {
     }
     // Each warp has one value now. Every warp takes them all, one for each lane, and shuffles again.
     const auto round = kernel.out.open("");
-    kernel.declare_local(type_of(variable.element, variable.width), "shares", 0, warp * variable.width * 4);
+    kernel.declare_shares(type_of(variable.element, variable.width), 0, warp * variable.width * 4);
     kernel.out.line("if ((item & 31) == 0) shares[item >> 5] = {};", variable.code);
     kernel.out.barrier();
     kernel.out.line("{0} = shares[(item >> 5 & ~{1}) + (item & {1})];", variable.code, count - 1);

@@ -13,8 +13,8 @@ inline void scan_crew(KernelText& kernel, const Operand& prefix, const Block& wo
     out.line("const {} stretch = prefix;", type);
     return;
   }
-  kernel.declare_local(type, "shares", 0,
-                       workers.rows * workers.columns * workers.depth * prefix.width * register_bytes(prefix.element));
+  kernel.declare_shares(type, 0,
+                        workers.rows * workers.columns * workers.depth * prefix.width * register_bytes(prefix.element));
   out.line("shares[item] = prefix;");
   out.barrier();
   {

@@ -47,6 +47,7 @@ struct KernelText {
   /// On a CPU, buffers may be the application's own host memory and so start anywhere, and scatters run in order.
   bool on_host = false;
   bool narrows_to_bf16 = false;
+  bool has_true_barriers = true;  ///< Otherwise the driver turns them into loops.
   Writer out{1};
   std::int64_t local_bytes = 0;
   std::int64_t items = 1;                  ///< In a work-group.
@@ -62,6 +63,12 @@ struct KernelText {
   void declare_local(std::string_view type, std::string_view name, std::int64_t offset, std::int64_t bytes) {
     out.line("__local {0}* const {1} = (__local {0}*)(local_memory + {2});", type, name, offset / 16);
     local_bytes = std::max(local_bytes, offset + bytes);
+  }
+
+  /// Declares `shares`, through which work-items hand values over. Rather than keep a value across a barrier, PoCL 7
+  /// may load it again, when its place has long been reused. It repeats no volatile load.
+  void declare_shares(std::string_view type, std::int64_t offset, std::int64_t bytes) {
+    declare_local(fmt::format("{}{}", has_true_barriers ? "" : "volatile ", type), "shares", offset, bytes);
   }
 };
 
