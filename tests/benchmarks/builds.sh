@@ -28,7 +28,7 @@ model() {
       const fg::Parameter<fg::Shape<16, 16>> w;'
   RANDOM=1
   for ((i = 0; i < $1; ++i)); do echo "const auto x$((i + 1)) = ${forms[RANDOM % ${#forms[@]}]/@/x$i};"; done
-  echo "fg::compile(fg::Device::best(), fg::minimize(fg::mean(x$1), w, fg::Adam{})); }"
+  echo "const auto step = fg::compile(fg::Device::best(), fg::minimize(fg::mean(x$1), w, fg::Adam{})); }"
 }
 
 for count in 10 100 1000; do
