@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <fusegrad/core/config.hpp>
+#include <fusegrad/core/pinned.hpp>
 #include <fusegrad/core/size.hpp>
 #include <memory>
 #include <span>
@@ -25,13 +26,9 @@ struct Fill {
 };
 
 /// Where a cell's value lives once a program has used it.
-class Residence {
+class Residence : Pinned {
  public:
   Residence() = default;
-  Residence(const Residence&) = delete;
-  Residence(Residence&&) = delete;
-  Residence& operator=(const Residence&) = delete;
-  Residence& operator=(Residence&&) = delete;
   virtual ~Residence() = default;
 
   /// Both are ordered after every step that has been started.

@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <fstream>
 #include <fusegrad/core/config.hpp>
+#include <fusegrad/core/pinned.hpp>
 #include <span>
 #include <string>
 #include <string_view>
@@ -45,11 +46,9 @@ class InputFile {
 
 /// A draft beside a file, which takes that file's place once it is whole and on the disk. Until then, and after any
 /// failure, the old file is untouched. A link is followed, and the old file's permissions are kept.
-class AtomicFile {
+class AtomicFile : Pinned {
  public:
   FUSEGRAD_FUNC explicit AtomicFile(std::filesystem::path path);
-  AtomicFile(const AtomicFile&) = delete;
-  AtomicFile& operator=(const AtomicFile&) = delete;
   FUSEGRAD_FUNC ~AtomicFile();
 
   /// Whether a file has the name of a draft, which a process that is killed leaves behind.

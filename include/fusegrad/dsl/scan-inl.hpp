@@ -1,5 +1,6 @@
 #pragma once
 
+#include <fusegrad/core/pinned.hpp>
 #include <fusegrad/dsl/scan.hpp>
 #include <fusegrad/dsl/untyped.hpp>
 #include <fusegrad/ir/loop.hpp>
@@ -9,13 +10,9 @@ namespace fusegrad::inline FUSEGRAD_ABI::detail {
 namespace untyped {
 
 /// Makes a loop's step known for as long as its body is being called.
-class OpenStep {
+class OpenStep : Pinned {
  public:
   explicit OpenStep(const Value& step) { all().push_back(step); }
-  OpenStep(const OpenStep&) = delete;
-  OpenStep(OpenStep&&) = delete;
-  OpenStep& operator=(const OpenStep&) = delete;
-  OpenStep& operator=(OpenStep&&) = delete;
   ~OpenStep() { all().pop_back(); }
 
   static Values& all() {

@@ -3,6 +3,7 @@
 
 #include <fusegrad/core/config.hpp>
 #include <fusegrad/core/format.hpp>
+#include <fusegrad/core/pinned.hpp>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -15,16 +16,12 @@ concept Printable = fmt::is_formattable<std::remove_cvref_t<T>>::value;
 class Writer {
  public:
   /// Closes a block when it goes out of scope, so that the generator is indented like the code that it writes.
-  class [[nodiscard]] Braces {
+  class [[nodiscard]] Braces : detail::Pinned {
    public:
     /// Without a writer there is no block.
     explicit Braces(Writer* writer) : writer_(writer) {
       if (writer_ != nullptr) ++writer_->depth_;
     }
-    Braces(const Braces&) = delete;
-    Braces(Braces&&) = delete;
-    Braces& operator=(const Braces&) = delete;
-    Braces& operator=(Braces&&) = delete;
     ~Braces() {
       if (writer_ == nullptr) return;
       --writer_->depth_;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <fusegrad/compiler/resident/slots.hpp>
+#include <fusegrad/core/pinned.hpp>
 #include <fusegrad/opencl/passes.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::opencl {
@@ -96,13 +97,9 @@ inline std::int64_t columns_visited(const Floor& floor, const Task& stage) {
   return round_up(columns, stage.tiling.tile.columns);
 }
 
-class Engine {
+class Engine : detail::Pinned {
  public:
   Engine() = default;
-  Engine(const Engine&) = delete;
-  Engine(Engine&&) = delete;
-  Engine& operator=(const Engine&) = delete;
-  Engine& operator=(Engine&&) = delete;
   virtual ~Engine() = default;
 
   /// Whether a work-group is a single worker, who needs no barriers and likes loops better than long code.

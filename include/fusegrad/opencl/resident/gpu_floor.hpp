@@ -2,6 +2,7 @@
 // work-items share out each stage. All of it comes from counting instructions and bytes.
 #pragma once
 
+#include <fusegrad/core/pinned.hpp>
 #include <fusegrad/opencl/resident/engine.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::opencl {
@@ -15,13 +16,9 @@ inline const tile::Apply* first_product(const Task& stage) {
   return product == stage.values.end() ? nullptr : product->as<tile::Apply>();
 }
 
-class GpuFloor {
+class GpuFloor : detail::Pinned {
  public:
   GpuFloor() = default;
-  GpuFloor(const GpuFloor&) = delete;
-  GpuFloor(GpuFloor&&) = delete;
-  GpuFloor& operator=(const GpuFloor&) = delete;
-  GpuFloor& operator=(GpuFloor&&) = delete;
   virtual ~GpuFloor() = default;
 
   /// The registers of a work-item that may hold gradients.

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <concepts>
 #include <cstdint>
+#include <fusegrad/core/pinned.hpp>
 #include <fusegrad/runtime/executable.hpp>
 #include <fusegrad/train/dataset.hpp>
 #include <fusegrad/train/detail/gather.hpp>
@@ -23,7 +24,7 @@ struct Feed {
   Dataset::Column column;
 };
 
-class Batches {
+class Batches : Pinned {  // a binding views window_
  public:
   Batches(const Device& device, std::vector<Feed> feeds, std::int64_t rows, std::int64_t batch, Shard shard)
       : feeds_(std::move(feeds)),
@@ -38,8 +39,6 @@ class Batches {
     for (std::int64_t slot = 0; slot < slots_; ++slot) whole_.push_back(bind(slot, shard.rows_of(batch)));
     partial_ = bind(rows / batch % slots_, shard.rows_of(rows % batch));
   }
-  Batches(const Batches&) = delete;  // a binding views window_
-  Batches& operator=(const Batches&) = delete;
 
   /// Columns are never replaced, so their names stand for them. A pass that a callback starts within another gets
   /// batches of its own, or it would overwrite the rows that are staged.

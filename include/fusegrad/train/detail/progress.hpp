@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <fusegrad/core/config.hpp>
 #include <fusegrad/core/format.hpp>
+#include <fusegrad/core/pinned.hpp>
 #include <ostream>
 #include <span>
 #include <string>
@@ -47,7 +48,7 @@ inline std::string list_scores(std::span<const std::string> names, std::span<con
   return text;
 }
 
-class Progress {
+class Progress : Pinned {
  public:
   /// How far an epoch has come.
   struct Point {
@@ -60,8 +61,6 @@ class Progress {
   /// `width` is that of the terminal, or 0.
   Progress(std::ostream& out, std::int64_t width, std::int64_t epochs, std::int64_t rows)
       : out_(&out), width_(width), epochs_(epochs), rows_(rows) {}
-  Progress(const Progress&) = delete;
-  Progress& operator=(const Progress&) = delete;
   /// Leaves an error message a line of its own.
   ~Progress() { end_line(); }
 
