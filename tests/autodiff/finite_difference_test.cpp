@@ -31,6 +31,8 @@ std::vector<std::pair<std::string, fg::AnyTensor<T>>> functions_of(const Matrix<
           {"exp and log", fg::exp(x) + fg::log(x) + fg::expm1(x) * fg::log1p(x)},
           {"roots and powers", fg::sqrt(x) + fg::pow(x, fg::flip<1>(x))},
           {"waves", fg::sin(x) * fg::cos(x) + fg::tanh(x) + fg::sigmoid(x)},
+          {"inverse waves", fg::asin(x / 2) * fg::acos(x / 3) + fg::atan(x) * fg::hypot(x, fg::flip<0>(x))},
+          {"hyperbolas", fg::sinh(x) / fg::cosh(x / 2)},
           {"kinks", fg::abs(x - 1) + fg::relu(x - 1) + fg::maximum(x, fg::flip<0>(x)) + fg::minimum(x, 1)},
           {"where", fg::where(x > 1, x * x, -x)},
           {"transpose", fg::transpose<2, 0, 1>(cube)},

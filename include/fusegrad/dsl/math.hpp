@@ -115,6 +115,58 @@ struct Tan {
   }
 };
 
+struct Asin {
+  static constexpr Name name = "asin";
+  static constexpr std::string_view opencl = "asin({0})";
+  static double host(double x) { return std::asin(x); }
+  template <Real T>
+  static AnyTensor<T> derivative(const Partial<T>& d) {
+    return d.seed * elementwise<Rsqrt>((1 - d[0]) * (1 + d[0]));
+  }
+};
+
+struct Acos {
+  static constexpr Name name = "acos";
+  static constexpr std::string_view opencl = "acos({0})";
+  static double host(double x) { return std::acos(x); }
+  template <Real T>
+  static AnyTensor<T> derivative(const Partial<T>& d) {
+    return -Asin::derivative(d);
+  }
+};
+
+struct Atan {
+  static constexpr Name name = "atan";
+  static constexpr std::string_view opencl = "atan({0})";
+  static double host(double x) { return std::atan(x); }
+  template <Real T>
+  static AnyTensor<T> derivative(const Partial<T>& d) {
+    return d.seed / (1 + (d[0] * d[0]));
+  }
+};
+
+struct Cosh;
+
+struct Sinh {
+  static constexpr Name name = "sinh";
+  static constexpr std::string_view opencl = "sinh({0})";
+  static double host(double x) { return std::sinh(x); }
+  template <Real T>
+  static AnyTensor<T> derivative(const Partial<T>& d) {
+    return d.seed * elementwise<Cosh>(d[0]);
+  }
+};
+
+struct Cosh {
+  static constexpr Name name = "cosh";
+  static constexpr std::string_view opencl = "cosh({0})";
+  static double host(double x) { return std::cosh(x); }
+  template <Real T>
+  static AnyTensor<T> derivative(const Partial<T>& d) {
+    return d.seed * elementwise<Sinh>(d[0]);
+  }
+};
+
 struct Hypot {
   static constexpr Name name = "hypot";
   static constexpr std::string_view opencl = "hypot({0}, {1})";
@@ -258,6 +310,37 @@ template <Expression X>
 auto tan(const X& x) {
   return elementwise<detail::Tan>(x);
 }
+template <Expression X>
+auto asin(const X& x) {
+  return elementwise<detail::Asin>(x);
+}
+
+template <Expression X>
+auto acos(const X& x) {
+  return elementwise<detail::Acos>(x);
+}
+
+template <Expression X>
+auto atan(const X& x) {
+  return elementwise<detail::Atan>(x);
+}
+
+template <Expression X>
+auto sinh(const X& x) {
+  return elementwise<detail::Sinh>(x);
+}
+
+template <Expression X>
+auto cosh(const X& x) {
+  return elementwise<detail::Cosh>(x);
+}
+
+/// The length of the point (x, y), which overflows only if the result does. The gradient at the origin is 0.
+template <Operand X, Operands<X> Y>
+auto hypot(const X& x, const Y& y) {
+  return elementwise<detail::Hypot>(x, y);
+}
+
 /// The angle of the point (x, y). The gradient at the origin is 0.
 template <Operand Y, Operands<Y> X>
 auto atan2(const Y& y, const X& x) {
@@ -294,6 +377,17 @@ template <Operand A, Operands<A> B>
 auto pow(const A& base, const B& exponent) {
   return elementwise<detail::Pow>(base, exponent);
 }
+template <Expression X>
+auto is_nan(const X& x) {
+  return x != x;  // NOLINT(misc-redundant-expression)
+}
+
+template <Expression X>
+auto is_finite(const X& x) {
+  detail::require_floating<ElementOf<X>>();
+  return fusegrad::abs(x) < std::numeric_limits<double>::infinity();
+}
+
 template <Expression X>
 auto square(const X& x) {
   return x * x;
