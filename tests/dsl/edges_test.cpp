@@ -67,6 +67,42 @@ TEST_CASE("padding, rounding, powers and angles at their edges") {
                [] { fg::pad<0, 1>(Given<0>(), {.mode = fg::PadMode::edge}); });
 }
 
+TEST_CASE("inverse and hyperbolic functions, lengths, and tests for NaN") {
+  constexpr double pi = std::numbers::pi;
+  const Given<3> x{-1, 0.5, 2};
+  const Given<2> legs{0, 3e30F};
+  const Given<4> odd{not_a_number, -inf, 3e38F, 0};
+  expect({{fg::asin(x), {-pi / 2, pi / 6, not_a_number}},
+          {fg::acos(x), {pi, pi / 3, not_a_number}},
+          {fg::atan(x), {-pi / 4, 0.4636476, 1.107149}},
+          {fg::sinh(x), {-1.175201, 0.5210953, 3.626860}},
+          {fg::cosh(x), {1.543081, 1.127626, 3.762196}},
+          {fg::hypot(legs, legs / 0.75), {0, 5e30}},
+          {grad_of_sum(fg::hypot(legs, 0), legs), {0, 1}},
+          {fg::is_nan(odd), {1, 0, 0, 0}},
+          {fg::is_finite(odd), {0, 0, 1, 1}}});
+}
+
+TEST_CASE("no value from the host wraps or is cut on its way into a tensor") {
+  const fg::State<Shape<2>, std::uint8_t> bytes{7, 255};
+  const fg::Input<"label", Shape<2>, int> label;
+  const auto refused = [](std::string_view words, const std::function<void()>& action) {
+    expect_error(ErrorCode::out_of_range, {words}, action);
+  };
+  refused("300 beside a tensor is no value of uint8", [&] { return bytes < 300; });
+  refused("-1 beside a tensor is no value of uint32", [&] { return fg::cast<std::uint32_t>(label) > -1; });
+  refused("element 1 of the given range is no value of uint8", [&] { bytes.set(std::vector{1, 256}); });
+  refused("element 0", [&] { bytes.set(std::vector{1.5, 2.0}); });
+  refused("no value of int32", [&] { return label.bind(std::vector<std::size_t>{0, std::size_t{1} << 31U}); });
+  refused("no value of float32", [] { Given<1>().set(std::vector{1e39}); });
+  expect({{~bytes, {248, 0}}, {bytes == 255, {0, 1}}});
+
+  constexpr std::int64_t most = std::numeric_limits<std::int64_t>::max();
+  const fg::State<Shape<>, std::int64_t> wide;
+  wide.set(std::vector<std::uint64_t>{most});
+  CHECK(wide.item() == most);
+}
+
 TEST_CASE("remainders, shifts and bitwise operators are defined for every operand") {
   constexpr int least = std::numeric_limits<int>::min();
   const Integers<6> a{-7, 7, least, -7, 7, 1};

@@ -46,6 +46,20 @@ TEST_CASE("sums whose lengths fill no work-group are exact") {
   expect(cases);
 }
 
+TEST_CASE("extreme scores give the same shares under any limit on work-groups") {
+  const Given<3> large{1000, 1001, 1002};
+  const Given<2> far{0, -200};
+  for (const std::int64_t limit : {1, 16, 48}) {
+    const auto [shares, logarithms, total] =
+        fg::compile(support::device(), {.target = fg::TargetKind::gpu, .max_group_size = limit}, fg::softmax(large),
+                    fg::log_softmax(far), fg::logsumexp(-large))();
+    const auto reals = [](const fg::AnyArray& x) { return fg::check::to_reals(fg::check::to_host(x).elements); };
+    expect_close(reals(shares), {0.09003057, 0.2447285, 0.6652410});
+    expect_close(reals(logarithms), {0, -200});
+    expect_close(reals(total), {-999.5924});
+  }
+}
+
 TEST_CASE("long sums do not stall or drift") {
   constexpr support::Tolerance within{1e-4, 0};
   const Given<> one{1};

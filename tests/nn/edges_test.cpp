@@ -62,6 +62,12 @@ TEST_CASE("the mean of cross entropy divides by the weights of the labels that a
           {fg::grad(fg::cross_entropy(x - inf, ignored), x), Reals(9, 0), exact}});
 }
 
+TEST_CASE("accuracy counts the first best class, also beyond those that its labels can name") {
+  const fg::State<Shape<2>, int> best{44, 300};
+  expect({{fg::accuracy(Given<3, 2>{1, 2, 5, 5, 4, 3}, fg::State<Shape<3>, int>{1, 0, 1}), {2.0 / 3}},
+          {fg::accuracy(fg::one_hot<400>(best), fg::State<Shape<2>, std::uint8_t>{44, 44}), {0.5}}});
+}
+
 TEST_CASE("a loss names the operand or the option that is wrong") {
   const Given<2, 3> x;
   const auto labels = fg::iota<2>();

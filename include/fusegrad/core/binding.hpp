@@ -1,10 +1,10 @@
 // A value for one named input. Plain data: the typed front makes bindings, the runtime reads them.
 #pragma once
 
-#include <algorithm>
 #include <concepts>
 #include <cstddef>
 #include <fusegrad/core/config.hpp>
+#include <fusegrad/core/convert.hpp>
 #include <fusegrad/core/element.hpp>
 #include <initializer_list>
 #include <memory>
@@ -23,7 +23,8 @@ struct DeviceTensor;  // what an array of the runtime points to
 /// A range that can be walked twice and whose values convert to `T`.
 template <class Range, class T>
 concept RangeOf =
-    Element<T> && std::ranges::forward_range<Range> && std::convertible_to<std::ranges::range_value_t<Range>, T>;
+    Element<T> && std::ranges::forward_range<Range> && std::convertible_to<std::ranges::range_value_t<Range>, T> &&
+    std::convertible_to<std::ranges::range_value_t<Range>, double>;
 
 /// A range whose values are of an element type.
 template <class Range>
@@ -41,7 +42,8 @@ struct HostData {
   std::span<const std::byte> bytes{};
   std::shared_ptr<const void> owner{};  ///< Unset if the bytes are the caller's.
 
-  /// A view of `values` if they are `T`s in one piece and no temporary; otherwise a converted copy.
+  /// A view of `values` if they are `T`s in one piece and no temporary; otherwise a converted copy. Throws
+  /// `out_of_range` if a value would change by more than rounding.
   template <Element T, RangeOf<T> Range>
   static HostData of(Range&& values) {
     if constexpr (std::ranges::contiguous_range<Range> && std::ranges::borrowed_range<Range> &&
@@ -50,7 +52,11 @@ struct HostData {
     } else {
       const std::size_t size = count(values);
       const auto copy = std::make_shared<T[]>(size);  // NOLINT(*-c-arrays): a vector would pack bools
-      std::ranges::transform(values, copy.get(), [](const auto& value) { return static_cast<T>(value); });
+      for (std::size_t i = 0; const std::ranges::range_value_t<Range> value : values) {
+        copy[i] =
+            detail::checked_element<T>(value, [i] { return "element " + std::to_string(i) + " of the given range"; });
+        ++i;
+      }
       return {element_type_of<T>, std::as_bytes(std::span<const T>(copy.get(), size)), copy};
     }
   }

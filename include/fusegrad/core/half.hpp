@@ -9,10 +9,11 @@
 #include <type_traits>
 
 namespace fusegrad::inline FUSEGRAD_ABI {
-namespace detail {
 
 template <class T>
 concept Number = std::is_arithmetic_v<T>;
+
+namespace detail {
 
 /// A sign, `exponent_bits` of exponent, and the rest for the fraction. Conversion goes through float, and rounds to
 /// the nearest value, or to the even one of two.

@@ -69,7 +69,7 @@ auto operator^(const A& a, const B& b) {
 }
 template <Expression X>
 auto operator~(const X& x) {
-  return x ^ -1;
+  return x ^ static_cast<ElementOf<X>>(-1);
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI

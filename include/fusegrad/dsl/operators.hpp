@@ -5,6 +5,7 @@
 #include <concepts>
 #include <cstdint>
 #include <fusegrad/core/config.hpp>
+#include <fusegrad/core/convert.hpp>
 #include <fusegrad/dsl/tensor.hpp>
 #include <fusegrad/ir/arithmetic.hpp>
 #include <fusegrad/ir/build.hpp>
@@ -12,9 +13,6 @@
 #include <type_traits>
 
 namespace fusegrad::inline FUSEGRAD_ABI {
-
-template <class X>
-concept Number = std::is_arithmetic_v<X>;
 
 template <class X>
 concept Operand = Expression<X> || Number<X>;
@@ -57,6 +55,8 @@ const X& lift(const X& x) {
 template <Element T, Number X>
 Tensor<Shape<>, T> lift(X number) {
   static_assert(Floating<T> || std::integral<X>, "a real number cannot meet a tensor of integers: cast the tensor");
+  if constexpr (std::integral<T> && std::integral<X>)
+    checked_element<T>(number, [&] { return "the number " + std::to_string(+number) + " beside a tensor"; });
   const auto wide = static_cast<std::conditional_t<std::integral<X>, std::int64_t, double>>(number);
   return Tensor<Shape<>, T>(ir::constant(wide, {{}, element_type_of<T>}));
 }

@@ -1,48 +1,20 @@
 // What the readers of files return, and the writers take.
 #pragma once
 
-#include <cmath>
 #include <concepts>
 #include <cstddef>
 #include <cstring>
 #include <fusegrad/core/config.hpp>
+#include <fusegrad/core/convert.hpp>
 #include <fusegrad/core/error.hpp>
 #include <fusegrad/core/size.hpp>
 #include <fusegrad/core/visit.hpp>
-#include <limits>
-#include <optional>
 #include <ranges>
 #include <string>
-#include <type_traits>
 #include <utility>
 #include <vector>
 
 namespace fusegrad::inline FUSEGRAD_ABI {
-namespace detail {
-
-/// A `static_cast` that also leads from one 16-bit real to the other.
-template <Element To, Element From>
-To cast_element(From value) {
-  using Between = std::conditional_t<ShortReal<From> && !std::same_as<To, From>, float, From>;
-  return static_cast<To>(static_cast<Between>(value));
-}
-
-/// A real may be rounded, but not to infinity. An integer must stay what it is.
-template <Element To, Element From>
-std::optional<To> convert_element(From value) {
-  const auto real = static_cast<double>(value);
-  if constexpr (std::integral<To>) {
-    using Limits = std::numeric_limits<To>;
-    const bool fits = std::same_as<To, From> || (real >= static_cast<double>(Limits::min()) &&
-                                                 real < std::ldexp(1.0, Limits::digits) && real == std::trunc(real));
-    if (!fits) return std::nullopt;
-  } else if (std::isfinite(real) && !std::isfinite(static_cast<double>(static_cast<To>(real)))) {
-    return std::nullopt;
-  }
-  return cast_element<To>(value);
-}
-
-}  // namespace detail
 
 struct HostArray {
   TensorType type;
@@ -69,15 +41,11 @@ struct HostArray {
   /// With another element type. Reals are rounded; any other change of a value throws `out_of_range`.
   template <Element T>
   [[nodiscard]] HostArray as() const {
-    std::size_t index = 0;
+    std::int64_t index = -1;
     const auto convert = [&](auto value) {
-      const std::optional<T> converted = detail::convert_element<T>(value);
-      if (!converted) {
-        throw Error(ErrorCode::out_of_range, "element " + std::to_string(index) + " of " + to_string(type) +
-                                                 " is no value of " + std::string(name_of(element_type_of<T>)));
-      }
       ++index;
-      return *converted;
+      return detail::checked_element<T>(value,
+                                        [&] { return "element " + std::to_string(index) + " of " + to_string(type); });
     };
     return of(map<T>(convert), type.shape);
   }
