@@ -1,6 +1,8 @@
 // Runs that are killed, that fill the disk, that share a device, and that go on for long.
+#define CL_TARGET_OPENCL_VERSION 120
 #include <malloc.h>
 
+#include <boost/compute/user_event.hpp>
 #include <future>
 #include <io/files.hpp>
 #include <support/process.hpp>
@@ -21,6 +23,20 @@ std::int64_t heap_bytes() {
   fg::Device::best().finish();
   const struct mallinfo2 heap = mallinfo2();
   return static_cast<std::int64_t>(heap.uordblks + heap.hblkhd);
+}
+
+/// The pool for copies to the device stays as large as it has ever had to be, which would depend on the machine's load.
+/// This fills it to its limit, by holding the device back until the host has to wait.
+void fill_the_pool(const fg::Device& device, const std::function<void()>& take_step) {
+  take_step();  // builds the kernels
+  boost::compute::user_event gate{boost::compute::context(device.native_context())};
+  device.run_after(gate);
+  auto steps = std::async(std::launch::async, [&] {
+    for (int i = 0; i < 1100; ++i) take_step();
+  });
+  CHECK(steps.wait_for(std::chrono::seconds(1)) == std::future_status::timeout);
+  gate.set_status(CL_COMPLETE);
+  steps.get();
 }
 
 }  // namespace
@@ -100,8 +116,12 @@ TEST_CASE("memory does not grow with the steps") {
     on_device.push_back(device.usage().bytes);
   };
   SUBCASE("of a loop that never waits") {
-    for (std::int64_t step = 1; step <= steps; ++step) {
+    const auto take_step = [&] {
       run.step.run(std::array{run.x.bind({4, 1, 2, 0, 5, 3, -1, 7}), run.label.bind({2, 0, 1, 2})});
+    };
+    fill_the_pool(device, take_step);
+    for (std::int64_t step = 1; step <= steps; ++step) {
+      take_step();
       look(step);
     }
   }
