@@ -33,9 +33,6 @@ class ShortFloat {
     return (bits_ & sign) != 0 ? -magnitude : magnitude;
   }
 
-  static ShortFloat from_bits(std::uint16_t bits) { return std::bit_cast<ShortFloat>(bits); }
-  [[nodiscard]] std::uint16_t bits() const { return bits_; }
-
  private:
   static constexpr unsigned fraction_bits = 15 - exponent_bits;
   static constexpr int bias = (1 << (exponent_bits - 1)) - 1;
