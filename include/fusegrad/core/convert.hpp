@@ -6,7 +6,6 @@
 #include <fusegrad/core/element.hpp>
 #include <fusegrad/core/error.hpp>
 #include <limits>
-#include <optional>
 #include <string>
 #include <type_traits>
 #include <utility>
@@ -22,28 +21,33 @@ To cast_element(From value) {
 
 /// A real may be rounded, but not to infinity. An integer must stay what it is.
 template <Element To, std::convertible_to<double> From>
-std::optional<To> convert_element(From value) {
-  const auto real = static_cast<double>(value);
-  bool fits = false;
-  if constexpr (std::integral<To> && std::integral<From>) {
+bool is_value_of(From value) {
+  using Limits = std::numeric_limits<To>;
+  if constexpr (std::same_as<To, From>) {
+    return true;
+  } else if constexpr (std::integral<To> && std::integral<From>) {
     // The plus makes an int of a bool or a character, which these functions do not take.
-    fits = std::cmp_greater_equal(+value, +std::numeric_limits<To>::min()) &&
-           std::cmp_less_equal(+value, +std::numeric_limits<To>::max());
+    return std::cmp_greater_equal(+value, +Limits::min()) && std::cmp_less_equal(+value, +Limits::max());
   } else if constexpr (std::integral<To>) {
-    using Limits = std::numeric_limits<To>;
-    fits = real >= static_cast<double>(Limits::min()) && real < std::ldexp(1.0, Limits::digits) &&
+    const auto real = static_cast<double>(value);
+    return real >= static_cast<double>(Limits::min()) && real < std::ldexp(1.0, Limits::digits) &&
            real == std::trunc(real);
   } else {
-    fits = !std::isfinite(real) || std::isfinite(static_cast<double>(static_cast<To>(real)));
+    constexpr double largest_half = 65504;  // up to which no type overflows, so that few values are converted twice
+    const auto real = static_cast<double>(value);
+    return std::abs(real) <= largest_half || !std::isfinite(real) ||
+           std::isfinite(static_cast<double>(static_cast<To>(real)));
   }
-  return fits ? std::optional(cast_element<To>(value)) : std::nullopt;
 }
 
-/// The same, or else it throws that what `describe` returns is no such value.
+/// The value as a `To`, or else it throws that what `describe` returns is no such value.
 template <Element To, std::convertible_to<double> From, std::invocable Describe>
 To checked_element(From value, const Describe& describe) {
-  if (const std::optional<To> converted = convert_element<To>(value)) return *converted;
-  throw Error(ErrorCode::out_of_range, describe() + " is no value of " + std::string(name_of(element_type_of<To>)));
+  const auto refuse = [&] {
+    throw Error(ErrorCode::out_of_range, describe() + " is no value of " + std::string(name_of(element_type_of<To>)));
+  };
+  if (!is_value_of<To>(value)) refuse();
+  return cast_element<To>(value);
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::detail

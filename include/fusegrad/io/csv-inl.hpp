@@ -149,10 +149,9 @@ FUSEGRAD_FUNC HostArray Table::numbers_of(ElementType element, const std::vector
     for (std::size_t row = 0; row < lines_.size(); ++row) {
       for (const std::size_t column : columns) {
         const double real = number(row, column, decimal);
-        const std::optional<T> value = detail::convert_element<T>(real);
-        if (!value) fail(row, column, fmt::format("is no value of {}", name_of(element)));
+        if (!detail::is_value_of<T>(real)) fail(row, column, fmt::format("is no value of {}", name_of(element)));
         if (std::integral<T> && std::abs(real) >= 0x1p53) fail(row, column, "is too large to be read exactly");
-        values.push_back(*value);
+        values.push_back(detail::cast_element<T>(real));
       }
     }
     return HostArray::of(values, {rows(), std::ssize(columns)});
