@@ -3,6 +3,7 @@
 // in memory is laid out anew.
 #pragma once
 
+#include <bit>
 #include <fusegrad/compiler/scores.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {

@@ -1,6 +1,7 @@
 // The shape of a piece of work, and the questions about it that only a target can answer.
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <fusegrad/compiler/index.hpp>
 #include <fusegrad/core/pinned.hpp>

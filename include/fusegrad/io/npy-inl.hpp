@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <charconv>
 #include <fusegrad/core/format.hpp>
 #include <fusegrad/io/npy.hpp>

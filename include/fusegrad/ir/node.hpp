@@ -7,6 +7,7 @@
 #include <functional>
 #include <fusegrad/core/cell.hpp>
 #include <fusegrad/core/config.hpp>
+#include <fusegrad/core/pinned.hpp>
 #include <fusegrad/core/size.hpp>
 #include <memory>
 #include <span>
@@ -226,12 +227,8 @@ using Operation = std::variant<op::Input, op::State, op::Constant, op::Iota, op:
                                op::Concat, op::Reduce, op::Matmul, op::Cumsum, op::Gather, op::Scatter, op::Check,
                                op::Custom, op::Track, op::Loop, op::Unwind, op::Result>;
 
-struct Node {
+struct Node : detail::Pinned {
   FUSEGRAD_FUNC Node(Operation what, std::vector<Value> from, TensorType result);
-  Node(const Node&) = delete;
-  Node(Node&&) = delete;
-  Node& operator=(const Node&) = delete;
-  Node& operator=(Node&&) = delete;
   /// Frees a chain of any length without recursion.
   FUSEGRAD_FUNC ~Node();
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cmath>
 #include <fusegrad/dsl/integers.hpp>
 #include <fusegrad/dsl/untyped.hpp>

@@ -1,6 +1,7 @@
 // Resident kernels on a GPU, with ordinary multiply-adds.
 #pragma once
 
+#include <bit>
 #include <fusegrad/opencl/resident/gpu_floor.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::opencl {

@@ -2,6 +2,7 @@
 // work-items share out each stage. All of it comes from counting instructions and bytes.
 #pragma once
 
+#include <bit>
 #include <fusegrad/core/pinned.hpp>
 #include <fusegrad/opencl/resident/engine.hpp>
 
