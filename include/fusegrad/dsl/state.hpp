@@ -125,6 +125,14 @@ class Parameter : public State<S, T> {
   Parameter& operator=(const Parameter&) = delete;  // use clone or tie
   Parameter& operator=(Parameter&&) noexcept = default;
   ~Parameter() = default;
+
+  /// As for `State`, but the step fails rather than store a NaN or an infinity.
+  template <Expression X>
+  [[nodiscard]] ir::Update next(const X& x) const {
+    ir::Update update = State<S, T>::next(x);
+    update.learned = true;
+    return update;
+  }
 };
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI

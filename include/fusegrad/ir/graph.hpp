@@ -10,6 +10,8 @@ namespace fusegrad::inline FUSEGRAD_ABI::ir {
 struct Update {
   Value state;
   Value next;
+  /// The state is a weight, an optimizer's or a running statistic. `finish_graph` keeps NaN and infinities out of it.
+  bool learned = false;
 };
 
 /// A loss, and the gradients of it that an optimizer is given.

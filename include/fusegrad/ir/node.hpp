@@ -195,6 +195,8 @@ struct Check {
 struct Custom {
   std::string name;
   std::function<std::vector<Value>(const Chain&)> rule;
+  /// The result's tangent, from one (or no value) for each of the others. Unset, forward mode transposes `rule`.
+  std::function<Value(const Value& result, std::span<const Value> operands, std::span<const Value> tangents)> forward{};
 };
 /// Its first operand. A step that holds the node also folds the second into `state`, as a running statistic is kept.
 struct Track {
