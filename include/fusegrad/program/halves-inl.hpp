@@ -36,7 +36,7 @@ class Halver {
 
   GraphHalves halves() && {
     for (const ir::Value& value : order_) visit(value);
-    for (const auto& [state, next] : step_->updates) {
+    for (const auto& [state, next, learned] : step_->updates) {
       require(!local_.contains(next.get()), fmt::format("state \"{}\" would differ between them, since its next value "
                                                         "needs the rows themselves",
                                                         state->as<ir::op::State>()->cell->name));
