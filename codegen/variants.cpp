@@ -25,10 +25,10 @@ std::vector<Target> targets() {
     }
   }
 
-  for (const std::int64_t units : {132, 40}) all.push_back({nvidia, 1024, 48 * kib, 4 * kib, 4, units});
-  all.push_back({nvidia, 1024, 227 * kib, 4 * kib, 4, 132, true, 9});
-  all.push_back({gpu, 1024, 48 * kib, kib, 4, 132});
-  all.push_back({gpu, 256, 48 * kib, kib, 4, 132});
+  for (const std::int64_t units : {132, 40}) all.push_back({nvidia, 1024, plan::nvidia_local_bytes, 4 * kib, 4, units});
+  all.push_back({nvidia, 1024, plan::hopper_local_bytes, 4 * kib, 4, 132, true, 9});
+  all.push_back({gpu, 1024, plan::nvidia_local_bytes, kib, 4, 132});
+  all.push_back({gpu, 256, plan::nvidia_local_bytes, kib, 4, 132});
   all.push_back({gpu, 256, 32 * kib, kib, 4, 32});
   all.push_back({gpu, 256, 32 * kib, kib, 4, 2, false});
   all.push_back({gpu, 64, 16 * kib, kib, 4, 8, false});

@@ -51,7 +51,7 @@ TEST_CASE("the precision reaches the kernels") {
   kernels.options.precision = fg::Precision::bf16;
   kernels.add("square", fg::matmul(x, x));
   const auto files = fg::codegen::kernel_files(fg::codegen::compile_module(kernels));
-  CHECK(files.at("square.nvidia_group1024_local48k_units132.cl").find(".bf16.bf16") != std::string::npos);
+  CHECK(files.at("square.nvidia_group1024_local47k_units132.cl").find(".bf16.bf16") != std::string::npos);
 }
 
 TEST_CASE("bad entry points are refused") {

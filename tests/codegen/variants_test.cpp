@@ -59,6 +59,19 @@ TEST_CASE("a stub falls back to the gpu kernels if the driver refuses the tuned 
                         [&] { return Edited(text, {.target = fg::TargetKind::cpu}).twice(1); });
 }
 
+TEST_CASE("the variants that NVIDIA's chips before Hopper take leave room for the driver's local memory") {
+  fg::Kernels kernels;
+  kernels.add("twice", fg::Input<"x", fg::Shape<fg::dyn>>() * 2);
+  const fg::detail::Module module = fg::codegen::compile_module(kernels);
+  std::int64_t most = 0;
+  for (const Variant& variant : module.entries.at(0).variants) {
+    for (const fg::Target& target : variant.targets) {
+      if (target.kind != fg::TargetKind::cpu && target.generation != 9) most = std::max(most, target.local_bytes);
+    }
+  }
+  CHECK(most == 47 << 10);
+}
+
 TEST_CASE("two models cannot give a stub the same weight") {
   fg::Kernels kernels;
   const fg::nn::Linear<1, 1> first;

@@ -4,32 +4,185 @@
 #include <CL/cl.h>
 #include <dlfcn.h>
 
-#include <cstdint>
+#include <array>
+#include <cstdlib>
+#include <cstring>
+#include <map>
+#include <sstream>
+
+#define REAL(name) reinterpret_cast<decltype(&(name))>(dlsym(RTLD_NEXT, #name))
 
 namespace {
 
-std::size_t refused_from = SIZE_MAX;
+struct Program {
+  std::string text;
+  std::optional<driver::Refusal> refusal{};
+};
+
+// Never destroyed, since handles are released until the process ends.
+driver::Quirks& quirks = *new driver::Quirks;
+std::map<cl_program, Program>& programs = *new std::map<cl_program, Program>;
+std::map<cl_context, int>& references = *new std::map<cl_context, int>;
+int late_uses = 0;
+
+// Each build must reach the driver, and no binary made up here may outlast the tests.
+[[maybe_unused]] const int uncached = setenv("FUSEGRAD_CACHE", "off", 1);  // NOLINT(concurrency-mt-unsafe): before main
+
+cl_int answer(const void* bytes, std::size_t count, std::size_t room, void* value, std::size_t* size) {
+  if (value != nullptr && room < count) return CL_INVALID_VALUE;
+  if (value != nullptr) std::memcpy(value, bytes, count);
+  if (size != nullptr) *size = count;
+  return CL_SUCCESS;
+}
+
+std::string without_ptx(const std::string& text) {
+  std::istringstream lines(text);
+  std::string kept;
+  for (std::string line; std::getline(lines, line);) {
+    if (line.find("asm volatile") == std::string::npos && !line.starts_with(".target")) kept += line + '\n';
+  }
+  return kept;
+}
+
+cl_program create(cl_context context, const std::string& text, cl_int* status) {
+  const std::string source = quirks.generation == 0 ? text : without_ptx(text);
+  const char* start = source.c_str();
+  cl_program program = REAL(clCreateProgramWithSource)(context, 1, &start, nullptr, status);
+  programs[program] = {text};
+  return program;
+}
 
 }  // namespace
 
-// NOLINTNEXTLINE(readability-identifier-naming): the name is OpenCL's
-cl_mem clCreateBuffer(cl_context context, cl_mem_flags flags, std::size_t size, void* host_ptr, cl_int* errcode_ret) {
-  static const auto real = reinterpret_cast<decltype(&clCreateBuffer)>(dlsym(RTLD_NEXT, "clCreateBuffer"));
-  if (size < refused_from) return real(context, flags, size, host_ptr, errcode_ret);
-  *errcode_ret = CL_MEM_OBJECT_ALLOCATION_FAILURE;
+// NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name): OpenCL's names
+cl_mem clCreateBuffer(cl_context context, cl_mem_flags flags, std::size_t size, void* host, cl_int* status) {
+  if (size < quirks.too_large) return REAL(clCreateBuffer)(context, flags, size, host, status);
+  *status = CL_MEM_OBJECT_ALLOCATION_FAILURE;
   return nullptr;
 }
 
-namespace driver {
+cl_context clCreateContext(const cl_context_properties* properties, cl_uint count, const cl_device_id* devices,
+                           void(CL_CALLBACK* notify)(const char*, const void*, std::size_t, void*), void* data,
+                           cl_int* status) {
+  cl_context context = REAL(clCreateContext)(properties, count, devices, notify, data, status);
+  references[context] = 1;
+  return context;
+}
 
-MemoryLimit::MemoryLimit(std::size_t bytes) { refused_from = bytes; }
-MemoryLimit::~MemoryLimit() { refused_from = SIZE_MAX; }
+cl_int clRetainContext(cl_context context) {
+  if (references[context]++ == 0) ++late_uses;
+  return REAL(clRetainContext)(context);
+}
+
+cl_int clReleaseContext(cl_context context) {
+  --references[context];
+  return REAL(clReleaseContext)(context);
+}
+
+cl_int clWaitForEvents(cl_uint count, const cl_event* events) {
+  cl_context context = nullptr;
+  clGetEventInfo(*events, CL_EVENT_CONTEXT, sizeof(cl_context), static_cast<void*>(&context), nullptr);
+  if (references[context] == 0) ++late_uses;
+  return REAL(clWaitForEvents)(count, events);
+}
+
+cl_int clGetDeviceInfo(cl_device_id device, cl_device_info what, std::size_t room, void* value, std::size_t* size) {
+  constexpr cl_device_info compute_capability_major = 0x4000;
+  constexpr std::string_view extensions = "cl_nv_device_attribute_query";
+  constexpr cl_ulong local_bytes = 48 << 10;
+  if (quirks.generation != 0) {
+    if (what == compute_capability_major) return answer(&quirks.generation, sizeof(cl_uint), room, value, size);
+    if (what == CL_DEVICE_LOCAL_MEM_SIZE) return answer(&local_bytes, sizeof(local_bytes), room, value, size);
+    if (what == CL_DEVICE_EXTENSIONS)
+      return answer(std::string(extensions).c_str(), extensions.size() + 1, room, value, size);
+  }
+  return REAL(clGetDeviceInfo)(device, what, room, value, size);
+}
+
+cl_program clCreateProgramWithSource(cl_context context, cl_uint, const char** texts, const std::size_t*,
+                                     cl_int* status) {
+  return create(context, *texts, status);
+}
+
+cl_program clCreateProgramWithBinary(cl_context context, cl_uint count, const cl_device_id* devices,
+                                     const std::size_t* sizes, const unsigned char** binaries, cl_int* statuses,
+                                     cl_int* status) {
+  if (quirks.generation != 0) return create(context, {*binaries, *binaries + *sizes}, status);
+  cl_program program = REAL(clCreateProgramWithBinary)(context, count, devices, sizes, binaries, statuses, status);
+  programs[program] = {};
+  return program;
+}
+
+cl_int clBuildProgram(cl_program program, cl_uint count, const cl_device_id* devices, const char* options,
+                      void(CL_CALLBACK* notify)(cl_program, void*), void* data) {
+  auto& [text, refusal] = programs[program];
+  if (quirks.refuses) refusal = quirks.refuses(text);
+  return refusal ? refusal->status : REAL(clBuildProgram)(program, count, devices, options, notify, data);
+}
+
+cl_int clGetProgramBuildInfo(cl_program program, cl_device_id device, cl_program_build_info what, std::size_t room,
+                             void* value, std::size_t* size) {
+  const std::optional<driver::Refusal>& refusal = programs[program].refusal;
+  if (refusal && what == CL_PROGRAM_BUILD_LOG)
+    return answer(refusal->log.c_str(), refusal->log.size() + 1, room, value, size);
+  return REAL(clGetProgramBuildInfo)(program, device, what, room, value, size);
+}
+
+cl_int clGetProgramInfo(cl_program program, cl_program_info what, std::size_t room, void* value, std::size_t* size) {
+  const auto real = REAL(clGetProgramInfo);
+  if (quirks.generation == 0) return real(program, what, room, value, size);
+  const std::string binary = (quirks.unknown_binaries ? "" : ".target sm_90\n") + programs[program].text;
+  const std::size_t count = quirks.second_device ? 2 : 1;
+  if (what == CL_PROGRAM_DEVICES) {
+    std::array<cl_device_id, 2> devices{};
+    real(program, what, sizeof(cl_device_id), static_cast<void*>(&devices.at(count - 1)), nullptr);
+    return answer(static_cast<const void*>(devices.data()), count * sizeof(cl_device_id), room, value, size);
+  }
+  if (what == CL_PROGRAM_BINARY_SIZES) {
+    std::array<std::size_t, 2> sizes{};
+    sizes.at(count - 1) = binary.size();
+    return answer(sizes.data(), count * sizeof(std::size_t), room, value, size);
+  }
+  if (what != CL_PROGRAM_BINARIES) return real(program, what, room, value, size);
+  if (room < count * sizeof(char*)) return CL_INVALID_VALUE;
+  binary.copy(static_cast<char**>(value)[count - 1], binary.size());
+  return CL_SUCCESS;
+}
+// NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
+
+namespace driver {
+namespace {
+
+fusegrad::AnyArray wrapped(const fusegrad::Device& device, cl_mem_flags flags, void* host,
+                           const fusegrad::TensorType& type) {
+  const auto bytes = static_cast<std::size_t>(byte_count(type).factor());
+  const std::shared_ptr<_cl_mem> memory(clCreateBuffer(device.native_context(), flags, bytes, host, nullptr),
+                                        clReleaseMemObject);
+  return fusegrad::AnyArray::wrap(device, memory, type);
+}
+
+}  // namespace
+
+Acting::Acting(Quirks chosen) { quirks = std::move(chosen); }
+Acting::~Acting() { quirks = {}; }
+
+int uses_of_released_contexts() { return late_uses; }
+
+fusegrad::Device reopened(const fusegrad::Device& device) {
+  cl_device_id id = device.native_device();
+  const std::shared_ptr<_cl_context> context(clCreateContext(nullptr, 1, &id, nullptr, nullptr, nullptr),
+                                             clReleaseContext);
+  const std::shared_ptr<_cl_command_queue> queue(clCreateCommandQueue(context.get(), id, 0, nullptr),
+                                                 clReleaseCommandQueue);
+  return fusegrad::Device::adopt(queue);
+}
 
 fusegrad::Array<float> closed_to_the_host(const fusegrad::Device& device) {
-  cl_mem memory = clCreateBuffer(device.native_context(), CL_MEM_HOST_NO_ACCESS, 4 * sizeof(float), nullptr, nullptr);
-  auto array = fusegrad::Array<float>::wrap(device, memory, {4});
-  clReleaseMemObject(memory);
-  return array;
+  return fusegrad::Array<float>(wrapped(device, CL_MEM_HOST_NO_ACCESS, nullptr, {{4}}));
+}
+
+fusegrad::AnyArray in_host_memory(const fusegrad::Device& device, void* memory, const fusegrad::TensorType& type) {
+  return wrapped(device, CL_MEM_USE_HOST_PTR, memory, type);
 }
 
 }  // namespace driver

@@ -1,22 +1,54 @@
-// What takes OpenCL's own interface. It has a file to itself, so that the tests parse none of it.
+// The test program has its own OpenCL functions in front of the loader's, through which the installed driver can act
+// as others do. They have a file to themselves, so that the tests parse none of OpenCL's interface.
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <fusegrad/core/pinned.hpp>
 #include <fusegrad/runtime/array.hpp>
+#include <optional>
+#include <string>
+#include <string_view>
 
 namespace driver {
 
-/// While this lives, the driver seems to have no room for a buffer of `bytes` or more. Truly filling a device would
-/// take all of the host's memory with PoCL, so the test program has its own clCreateBuffer in front of the loader's.
-class MemoryLimit {
- public:
-  explicit MemoryLimit(std::size_t bytes);
-  MemoryLimit(const MemoryLimit&) = delete;
-  MemoryLimit& operator=(const MemoryLimit&) = delete;
-  ~MemoryLimit();
+struct Refusal {
+  std::int32_t status = 0;
+  std::string log{};
 };
+
+struct Quirks {
+  /// There is no room for a buffer of so many bytes. Truly filling a device would take all of the host's memory.
+  std::size_t too_large = SIZE_MAX;
+  /// Unless 0, the device is NVIDIA's, of this compute capability. A program's binary is then its source as if it were
+  /// PTX. Lines with inline PTX are not compiled.
+  std::uint32_t generation = 0;
+  /// That binary names no target.
+  bool unknown_binaries = false;
+  /// Programs list another device before the one that they are built for.
+  bool second_device = false;
+  /// Decides on each build, given the source or the binary.
+  std::function<std::optional<Refusal>(std::string_view)> refuses{};
+};
+
+/// The driver has the quirks while this lives.
+class Acting : fusegrad::detail::Pinned {  // NOLINT(*-special-member-functions)
+ public:
+  explicit Acting(Quirks chosen);
+  ~Acting();
+};
+
+/// How often a context has been retained or waited in after its last release, which a strict driver refuses.
+int uses_of_released_contexts();
+
+/// The same hardware in a new context, which asks the driver for its facts again.
+fusegrad::Device reopened(const fusegrad::Device& device);
 
 /// Four floats that the driver lets kernels use, and refuses to the host.
 fusegrad::Array<float> closed_to_the_host(const fusegrad::Device& device);
+
+/// Wraps a buffer that works in the host's `memory`.
+fusegrad::AnyArray in_host_memory(const fusegrad::Device& device, void* memory, const fusegrad::TensorType& type);
 
 }  // namespace driver

@@ -147,7 +147,7 @@ TEST_CASE("a training step that runs out of memory tells the whole chain, and lo
   data.add("x", fg::Array<float>(device(), std::vector<float>(64, 3), fg::Dims{64, 1}));
 
   const fg::Error error = error_of([&] {
-    const driver::MemoryLimit limit(std::size_t{1} << 20U);
+    const driver::Acting full({.too_large = std::size_t{1} << 20U});
     fg::fit(step, data, {.verbosity = fg::Verbosity::silent});
   });
   INFO(std::string(error.what()));

@@ -51,6 +51,17 @@ TEST_CASE_FIXTURE(Cache, "an entry that is cut, changed or foreign is not found"
   CHECK(cache.load("driver 1") == Bytes("again"));
 }
 
+TEST_CASE_FIXTURE(Cache, "an entry is the user's alone, and one that anyone could have written is not loaded") {
+  using enum std::filesystem::perms;
+  const std::filesystem::path entry = cache.path_of("key");
+  cache.store("key", "binary");
+  CHECK(status(entry).permissions() == (owner_read | owner_write));
+  permissions(entry, all);
+  CHECK_FALSE(cache.load("key"));
+  cache.store("key", "again");
+  CHECK(cache.load("key") == Bytes("again"));
+}
+
 TEST_CASE_FIXTURE(Cache, "the entries that were used longest ago make room, and other files stay") {
   age(holding(std::string(5000, 'x')), 9);
   for (const auto& [draft, days] : {std::pair(".fusegrad-old.tmp", 2), {".fusegrad-new.tmp", 0}}) {

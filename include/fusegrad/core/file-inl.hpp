@@ -4,6 +4,7 @@
 #include <io.h>
 #else
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 #endif
 
@@ -19,11 +20,26 @@
 namespace fusegrad::inline FUSEGRAD_ABI::detail {
 
 #ifdef _WIN32
-inline std::FILE* create_new_file(const std::filesystem::path& path) { return _wfopen(path.c_str(), L"wbx"); }
+FUSEGRAD_FUNC bool is_own_file(const std::filesystem::path&) { return true; }
+inline std::FILE* create_new_file(const std::filesystem::path& path, Readers) { return _wfopen(path.c_str(), L"wbx"); }
 inline bool sync_file(std::FILE* file) { return _commit(_fileno(file)) == 0; }
 inline void sync_folder(const std::filesystem::path&) {}
 #else
-inline std::FILE* create_new_file(const std::filesystem::path& path) { return std::fopen(path.c_str(), "wbx"); }
+FUSEGRAD_FUNC bool is_own_file(const std::filesystem::path& path) {
+  struct stat facts{};
+  return ::lstat(path.c_str(), &facts) == 0 && (facts.st_uid == ::geteuid() || facts.st_uid == 0) &&
+         (facts.st_mode & S_IWOTH) == 0;
+}
+
+inline std::FILE* create_new_file(const std::filesystem::path& path, Readers readers) {
+  const int descriptor =
+      ::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, readers == Readers::owner ? 0600 : 0666);
+  if (descriptor < 0) return nullptr;
+  std::FILE* const file = ::fdopen(descriptor, "wb");
+  if (file == nullptr) ::close(descriptor);
+  return file;
+}
+
 inline bool sync_file(std::FILE* file) { return ::fsync(::fileno(file)) == 0; }
 
 /// Makes a rename outlast a power cut. Not every file system can, and one whole file is there either way.
@@ -93,16 +109,25 @@ FUSEGRAD_FUNC std::uint64_t InputFile::read_little_endian(std::size_t width, std
   return value;
 }
 
-FUSEGRAD_FUNC AtomicFile::AtomicFile(std::filesystem::path path) : path_(std::move(path)) {
+FUSEGRAD_FUNC std::string InputFile::peek(std::uint64_t count) {
+  std::string text = read_text(std::min(count, remaining_), "the start");
+  stream_.seekg(-std::ssize(text), std::ios::cur);
+  remaining_ += text.size();
+  return text;
+}
+
+FUSEGRAD_FUNC AtomicFile::AtomicFile(std::filesystem::path path, Readers readers) : path_(std::move(path)) {
   std::error_code error;
   const std::filesystem::file_status old = std::filesystem::status(path_, error);
   if (exists(old) && !is_regular_file(old)) fail("it is there already, and is not a regular file");
   target_ = exists(old) ? canonical(path_, error) : absolute(path_, error);
   if (error) fail(error.message());
   draft_ = target_.parent_path() / fmt::format(".fusegrad-{:08x}.tmp", std::random_device()());
-  file_ = create_new_file(draft_);
+  // Whoever opened the draft before it had the permissions of the old file could go on reading it.
+  file_ = create_new_file(draft_, exists(old) ? Readers::owner : readers);
   require(file_ != nullptr);
-  if (exists(old)) permissions(draft_, old.permissions(), error);  // some file systems have none
+  if (exists(old) && readers == Readers::usual)
+    permissions(draft_, old.permissions(), error);  // some file systems have none
 }
 
 FUSEGRAD_FUNC AtomicFile::~AtomicFile() {

@@ -22,6 +22,9 @@ namespace fusegrad::inline FUSEGRAD_ABI::detail {
 /// Text from a file, in quotes and fit for a message: short, and on one line.
 FUSEGRAD_FUNC std::string excerpt(std::string_view text);
 
+/// Whether the file is the user's or the administrator's, and not open for everyone to write.
+FUSEGRAD_FUNC bool is_own_file(const std::filesystem::path& path);
+
 /// A regular file, read from front to back. No read allocates more than the file holds, whatever a header claims.
 class InputFile {
  public:
@@ -34,6 +37,8 @@ class InputFile {
   FUSEGRAD_FUNC std::vector<std::byte> read(std::uint64_t count, std::string_view what);
   FUSEGRAD_FUNC std::string read_text(std::uint64_t count, std::string_view what);
   FUSEGRAD_FUNC std::uint64_t read_little_endian(std::size_t width, std::string_view what);
+  /// Up to `count` of the next bytes, which stay unread.
+  FUSEGRAD_FUNC std::string peek(std::uint64_t count);
 
  private:
   FUSEGRAD_FUNC std::size_t claim(std::uint64_t count, std::string_view what);
@@ -44,11 +49,16 @@ class InputFile {
   std::uint64_t remaining_ = 0;
 };
 
+enum class Readers : std::uint8_t {
+  usual,  ///< Those of the old file, or else those of any new one.
+  owner,
+};
+
 /// A draft beside a file, which takes that file's place once it is whole and on the disk. Until then, and after any
-/// failure, the old file is untouched. A link is followed, and the old file's permissions are kept.
+/// failure, the old file is untouched. A link is followed.
 class AtomicFile : Pinned {
  public:
-  FUSEGRAD_FUNC explicit AtomicFile(std::filesystem::path path);
+  FUSEGRAD_FUNC explicit AtomicFile(std::filesystem::path path, Readers readers = Readers::usual);
   FUSEGRAD_FUNC ~AtomicFile();
 
   /// Whether a file has the name of a draft, which a process that is killed leaves behind.

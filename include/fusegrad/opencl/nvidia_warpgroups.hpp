@@ -48,7 +48,7 @@ class WarpgroupMultiplier : public Multiplier {
   /// inside a comment, saves most of the time to make it.
   static void hasten_first_build(std::string& kernels) {
     if (kernels.find("  COMMIT_PRODUCTS;\n") == std::string::npos) return;
-    const std::string exit = fmt::format("  asm volatile(\"{0}/*\\n exit;\\n{0}*/\");\n", plan::hopper_only);
+    const std::string exit = fmt::format("  {}\n", plan::first_build_exit);
     constexpr std::string_view body = ") {\n";
     for (std::size_t at = 0; (at = kernels.find("\n__kernel", at)) != std::string::npos;) {
       at = kernels.find(body, at) + body.size();

@@ -48,6 +48,14 @@ struct Target {
 namespace plan {
 /// In kernels for Hopper, this hides an instruction from the first of two builds.
 inline constexpr std::string_view hopper_only = "//sm_90a ";
+/// Heads each kernel of a source that needs the second build, which has this exit inside a comment.
+inline constexpr std::string_view first_build_exit = R"(asm volatile("//sm_90a /*\n exit;\n//sm_90a */");)";
+
+/// What a kernel may declare of the 48 KiB that NVIDIA's driver reports. The driver adds bytes of its own, and then
+/// refuses the sum on all chips but Hopper.
+inline constexpr std::int64_t nvidia_local_bytes = 47 << 10;
+/// The driver builds and runs kernels that declare all that a Hopper chip has for one work-group.
+inline constexpr std::int64_t hopper_local_bytes = 227 << 10;
 }  // namespace plan
 
 struct CompileOptions {

@@ -7,6 +7,7 @@
 namespace fusegrad::inline FUSEGRAD_ABI {
 
 struct Download::Transfer {
+  std::shared_ptr<detail::Context> context;  // without which a driver may refuse to wait
   detail::HostBlock block;
   detail::Verdicts verdicts;
 };
@@ -39,6 +40,9 @@ FUSEGRAD_FUNC AnyArray AnyArray::wrap(const Device& device, Native<_cl_mem*> buf
   if (buffer.handle == nullptr) throw Error(ErrorCode::bad_binding, "wrap: the buffer is null");
   detail::checked("wrap a buffer", [&] {
     detail::compute::buffer memory(buffer.handle);
+    if (memory.get_memory_type() != CL_MEM_OBJECT_BUFFER) {
+      throw Error(ErrorCode::bad_binding, "wrap: this is an image, and not a buffer. Use clEnqueueCopyImageToBuffer");
+    }
     if (memory.get_context() != tensor->context->context) {
       throw Error(ErrorCode::bad_binding, "wrap: the buffer belongs to another context; see Device::adopt");
     }
@@ -48,6 +52,7 @@ FUSEGRAD_FUNC AnyArray AnyArray::wrap(const Device& device, Native<_cl_mem*> buf
     }
     tensor->writable = (memory.get_memory_flags() & CL_MEM_READ_ONLY) == 0;
     tensor->buffer = detail::make_owner<detail::Buffer>(tensor->context, std::move(memory), false);
+    tensor->buffer->require_aligned_for(tensor->type, "wrap");
   });
   return AnyArray(std::move(tensor));
 }
@@ -67,6 +72,7 @@ FUSEGRAD_FUNC void AnyArray::read(std::span<std::byte> to) const {
 
 FUSEGRAD_FUNC Download AnyArray::download() const {
   auto transfer = detail::make_owner<Download::Transfer>();
+  transfer->context = tensor_->context;
   transfer->verdicts = tensor_->verdicts();
   transfer->verdicts.prefetch();
   if (tensor_->bytes != 0) transfer->block.start_read(*tensor_->buffer, static_cast<std::size_t>(tensor_->bytes));
@@ -84,8 +90,10 @@ FUSEGRAD_FUNC AnyArray AnyArray::view(std::int64_t byte_offset, TensorType type)
     throw Error(ErrorCode::invalid_option, fmt::format("view: the offset {} is no multiple of the device's {} bytes",
                                                        byte_offset, part->context->alignment));
   }
-  if (part->bytes != 0)
+  if (part->bytes != 0) {
+    tensor_->buffer->require_aligned_for(part->type, "view");
     part->buffer = byte_offset == 0 ? tensor_->buffer : tensor_->buffer->part(byte_offset, part->bytes);
+  }
   part->base = tensor_->base ? tensor_->base : tensor();
   part->writable = tensor_->writable;
   return AnyArray(std::move(part));

@@ -39,7 +39,8 @@ class AnyArray {
   explicit AnyArray(std::shared_ptr<detail::DeviceTensor> tensor) : tensor_(std::move(tensor)) {}
 
   FUSEGRAD_FUNC static AnyArray zeros(const Device& device, TensorType type);
-  /// The start of the application's buffer, retained and not copied. It must belong to the device's context.
+  /// The start of the application's buffer, retained and not copied. It must belong to the device's context. On a
+  /// CPU, host memory that it uses must be aligned to four elements.
   FUSEGRAD_FUNC static AnyArray wrap(const Device& device, Native<_cl_mem*> buffer, TensorType type);
 
   [[nodiscard]] FUSEGRAD_FUNC Device device() const;

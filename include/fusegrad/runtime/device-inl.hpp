@@ -44,6 +44,7 @@ FUSEGRAD_FUNC Device Device::find(std::string_view index_or_name) {
 
 FUSEGRAD_FUNC Device Device::adopt(Native<_cl_command_queue*> queue) {
   if (queue.handle == nullptr) throw Error(ErrorCode::no_command_queue, "Device::adopt: the queue is null");
+  detail::enter_driver();
   return detail::checked("adopt a queue", [&] {
     const detail::compute::command_queue commands(queue.handle);
     if ((commands.get_properties() & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE) != 0) {
@@ -82,10 +83,14 @@ FUSEGRAD_FUNC void Device::run_after(Native<_cl_event*> event) const {
 }
 
 FUSEGRAD_FUNC Event Device::mark() const {
-  const auto event = detail::make_owner<detail::compute::event>();
-  detail::require_success(clEnqueueMarkerWithWaitList(native_queue(), 0, nullptr, &event->get()), "mark");
+  struct Marker {
+    std::shared_ptr<detail::Context> context;  // without which a driver may refuse to wait
+    detail::compute::event event{};
+  };
+  const auto marker = detail::make_owner<Marker>(Marker{context()});
+  detail::require_success(clEnqueueMarkerWithWaitList(native_queue(), 0, nullptr, &marker->event.get()), "mark");
   detail::require_success(clFlush(native_queue()), "mark");  // or another queue might wait for it for ever
-  return Event({event, event->get()});
+  return Event({marker, marker->event.get()});
 }
 
 FUSEGRAD_FUNC _cl_device_id* Device::native_device() const { return context_->device.id(); }

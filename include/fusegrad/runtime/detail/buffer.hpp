@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <fusegrad/core/size.hpp>
 #include <fusegrad/runtime/detail/context.hpp>
 #include <memory>
 #include <mutex>
@@ -26,6 +27,8 @@ class Buffer : Pinned {
         offset_(static_cast<std::int64_t>(memory_.get_info<std::size_t>(CL_MEM_OFFSET))),
         bytes_(static_cast<std::int64_t>(memory_.size())),
         counted_(counted) {
+    if (!counted_ && (context_->device.type() & CL_DEVICE_TYPE_CPU) != 0)
+      host_address_ = reinterpret_cast<std::uintptr_t>(memory_.get_host_ptr());
     if (whole_ == nullptr) whole_ = memory_.get();
     if (counted_) {
       ++context_->allocations;
@@ -69,6 +72,17 @@ class Buffer : Pinned {
     return whole_ == other.whole_ && offset_ < other.offset_ + other_bytes && other.offset_ < offset_ + bytes;
   }
 
+  /// Kernels for GPUs load aligned vectors of four elements, and a driver for a CPU runs them on the application's own
+  /// memory, wherever that lies.
+  void require_aligned_for(const TensorType& type, std::string_view caller) const {
+    const std::int64_t vector = 4 * bytes_of(type.element);
+    if (byte_count(type).factor() < vector || host_address_ % static_cast<std::uintptr_t>(vector) == 0) return;
+    throw Error(ErrorCode::bad_binding,
+                fmt::format("{}: the buffer uses host memory that is not aligned to the {} bytes that {} needs. Align "
+                            "it, or make the buffer with CL_MEM_COPY_HOST_PTR",
+                            caller, vector, to_string(type)));
+  }
+
   void read(std::span<std::byte> to) const {
     require_memory(clEnqueueReadBuffer(queue(), get(), CL_TRUE, 0, to.size(), to.data(), 0, nullptr, nullptr),
                    "clEnqueueReadBuffer", "read", to.size());
@@ -87,7 +101,11 @@ class Buffer : Pinned {
                    "clEnqueueFillBuffer", "cleared", bytes_);
   }
 
-  [[nodiscard]] cl_command_queue queue() const { return context_->queue.get(); }
+  /// State reaches the driver through this, and through no public handle.
+  [[nodiscard]] cl_command_queue queue() const {
+    require_not_forked();
+    return context_->queue.get();
+  }
 
  private:
   static std::size_t size(std::int64_t bytes) { return static_cast<std::size_t>(bytes); }
@@ -100,6 +118,7 @@ class Buffer : Pinned {
   std::int64_t offset_;
   std::int64_t bytes_;
   bool counted_;
+  std::uintptr_t host_address_ = 0;  // of the application's memory, if kernels work in it directly
   std::uint64_t id_ = ++last_id;
 };
 

@@ -2,54 +2,87 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <filesystem>
-#include <fstream>
+#include <fusegrad/core/file.hpp>
 #include <fusegrad/plan/plan.hpp>
 #include <fusegrad/runtime/detail/context.hpp>
+#include <optional>
 #include <random>
 #include <string>
 #include <vector>
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail {
 
-/// Kernels that built, but ask more of a work-group than the device gives them.
+/// Kernels that ask more of a work-group than the device gives them.
 class Misfit : public Error {
  public:
-  Misfit(const std::string& message, Target retry) : Error(ErrorCode::unsupported, message), smaller(retry) {}
+  Misfit(const Error& error, Target retry) : Error(error), smaller(retry) {}
+  Misfit(const std::string& message, Target retry) : Misfit(Error(ErrorCode::unsupported, message), retry) {}
 
   Target smaller;  ///< What to plan for instead.
 };
 
 /// Returns a sentence that says where the source went.
-inline std::string save_source(const std::string& source) {
+inline std::string save_source(const std::string& source) try {
   std::error_code error;
   std::random_device random;  // the folder is shared, so the name must not be one that others can foresee
   const std::filesystem::path path =
       std::filesystem::temp_directory_path(error) / fmt::format("fusegrad-{:08x}{:08x}.cl", random(), random());
-  std::ofstream file(path, std::ios::binary);
-  file << source << std::flush;
-  return fmt::format(fmt::runtime(file ? "The source is saved in {}" : "The source could not be saved in {}"),
-                     path.string());
+  AtomicFile file(path, Readers::owner);
+  file.write_text(source);
+  file.commit();
+  return "The source is saved in " + path.string();
+} catch (const Error& error) {
+  return fmt::format("The source could not be saved: {}", error.what());
 }
 
-inline compute::program build_program(Context& context, const std::string& source) {
-  auto [program, status] = context.builder.build(source);
+/// Most drivers have no status for this, and only say so in the log.
+inline bool lacks_resources(cl_int status, std::string_view log) {
+  constexpr std::array signs{"shared data", "shared memory",       "local memory", "SLM",
+                             "registers",   "Register allocation", "resources"};
+  return status == CL_OUT_OF_RESOURCES ||
+         std::ranges::any_of(signs, [&](std::string_view sign) { return log.find(sign) != std::string_view::npos; });
+}
+
+/// What to plan for after the driver has refused kernels with this status and log. None if less would not help.
+inline std::optional<Target> target_after_refusal(Target target, cl_int status, std::string_view log = {}) {
+  constexpr std::int64_t least_local_bytes = 1024;  // OpenCL's embedded profile
+  if (target.generation == 9 && (status == CL_INVALID_BINARY || lacks_resources(status, log))) {
+    target.generation = 8;  // which needs no second build
+    target.local_bytes = std::min(target.local_bytes, plan::nvidia_local_bytes);
+    return target;
+  }
+  if (!lacks_resources(status, log) || target.local_bytes / 2 < least_local_bytes) return std::nullopt;
+  target.local_bytes /= 2;
+  target.max_group_size = std::max<std::int64_t>(target.max_group_size / 2, 1);
+  return target;
+}
+
+inline compute::program build_program(Context& context, const plan::Plan& plan) {
+  auto [program, status] = context.builder.build(plan.source);
   if (status == CL_SUCCESS) return program;
   const auto log = program.get_build_info<std::string>(CL_PROGRAM_BUILD_LOG, context.device);
-  throw Error(ErrorCode::compilation_failed,
-              fmt::format("the kernels did not build on {}. {}\n{}", context.name, save_source(source), log),
-              Error("clBuildProgram", OpenClStatus{status}));
+  const std::optional<Target> smaller = target_after_refusal(plan.target, status, log);
+  const Error error(ErrorCode::compilation_failed,
+                    fmt::format("the kernels did not build on {}. {}\n{}", context.name,
+                                smaller ? "They ask too much of it" : save_source(plan.source), log),
+                    Error("clBuildProgram", OpenClStatus{status}));
+  if (smaller) throw Misfit(error, *smaller);
+  throw Error(error);
 }
 
-inline compute::kernel load_kernel(const compute::program& program, const std::string& name) {
+inline compute::kernel load_kernel(const compute::program& program, const std::string& name, const Target& target) {
   cl_int status = CL_SUCCESS;
   compute::kernel kernel(clCreateKernel(program.get(), name.c_str(), &status), false);
   if (status == CL_SUCCESS) return kernel;
   const bool missing = status == CL_INVALID_KERNEL_NAME;
-  throw Error(missing ? ErrorCode::kernel_not_found : ErrorCode::opencl,
-              fmt::format("kernel {} {}", name, missing ? "is not in the plan's source" : "could not be loaded"),
-              Error("clCreateKernel", OpenClStatus{status}));
+  const Error error(missing ? ErrorCode::kernel_not_found : ErrorCode::opencl,
+                    fmt::format("kernel {} {}", name, missing ? "is not in the plan's source" : "could not be loaded"),
+                    Error("clCreateKernel", OpenClStatus{status}));
+  if (const std::optional<Target> smaller = target_after_refusal(target, status)) throw Misfit(error, *smaller);
+  throw Error(error);
 }
 
 inline void require_fit(const Context& context, const compute::kernel& kernel, const plan::Launch& launch,
@@ -90,10 +123,10 @@ inline std::vector<compute::kernel> build_kernels(Context& context, const plan::
     throw Error(ErrorCode::program_not_found,
                 fmt::format("the plan has {} launches, and no source for their kernels", plan.stages.size()));
   }
-  const compute::program program = checked("build kernels", [&] { return build_program(context, plan.source); });
+  const compute::program program = checked("build kernels", [&] { return build_program(context, plan); });
   for (const plan::Stage& stage : plan.stages) {
     const auto& launch = std::get<plan::Launch>(stage);
-    kernels.push_back(load_kernel(program, launch.kernel));
+    kernels.push_back(load_kernel(program, launch.kernel, plan.target));
     checked("query kernel " + launch.kernel, [&] { require_fit(context, kernels.back(), launch, plan.target); });
   }
   return kernels;

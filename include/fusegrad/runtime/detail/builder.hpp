@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <fusegrad/runtime/detail/binary.hpp>
 #include <fusegrad/runtime/detail/disk_cache.hpp>
 #include <fusegrad/runtime/detail/hopper.hpp>
 #include <optional>
@@ -29,12 +30,14 @@ class Builder : Pinned {
     ++builds;
     if (!cache_) return from_source(source);
     const std::string key = identity_ + source;
-    if (std::optional<compute::program> program = from_binary(cache_->load(key).value_or(""))) {
+    if (std::optional<Outcome> cached = from_binary(cache_->load(key).value_or(""));
+        cached && cached->status == CL_SUCCESS) {
       ++cached_builds;
-      return {std::move(*program), CL_SUCCESS};
+      return std::move(*cached);
     }
     Outcome built = from_source(source);
-    if (const std::string binary = binary_of(built); !binary.empty()) cache_->store(key, binary);
+    if (built.status != CL_SUCCESS) return built;
+    if (const std::string binary = binary_of(built.program, device_); !binary.empty()) cache_->store(key, binary);
     return built;
   }
 
@@ -61,33 +64,18 @@ class Builder : Pinned {
       Outcome first = finish(compute::program::create_with_source(source, context_));
       if (first.status != CL_SUCCESS || !is_nvidia_ || source.find(plan::hopper_only) == std::string::npos)
         return first;
-      std::optional<compute::program> second = uncover_hopper(first.program, context_);
-      return second ? finish(std::move(*second)) : first;
+      if (std::optional<Outcome> second = from_binary(uncover_hopper(binary_of(first.program, device_))))
+        return std::move(*second);
+      // The first build will do only if its kernels use none of the hidden instructions.
+      if (source.find(plan::first_build_exit) != std::string::npos) first.status = CL_INVALID_BINARY;
+      return first;
     });
   }
 
-  /// None if the driver does not take it.
-  [[nodiscard]] std::optional<compute::program> from_binary(const std::string& binary) const {
-    if (binary.empty()) return std::nullopt;
-    cl_device_id id = device_.id();
-    const std::size_t size = binary.size();
-    const auto* bytes = reinterpret_cast<const unsigned char*>(binary.data());
-    cl_program loaded = clCreateProgramWithBinary(context_.get(), 1, &id, &size, &bytes, nullptr, nullptr);
-    if (loaded == nullptr) return std::nullopt;
-    Outcome outcome = finish(compute::program(loaded, false));
-    return outcome.status == CL_SUCCESS ? std::optional(std::move(outcome.program)) : std::nullopt;
-  }
-
-  /// Empty if there is none. An application's context may have several devices, and a program a binary for each.
-  [[nodiscard]] static std::string binary_of(const Outcome& built) try {
-    if (built.status != CL_SUCCESS || built.program.get_devices().size() != 1) return {};
-    std::string binary(built.program.get_info<std::size_t>(CL_PROGRAM_BINARY_SIZES), '\0');
-    char* bytes = binary.data();
-    const cl_int status =
-        clGetProgramInfo(built.program.get(), CL_PROGRAM_BINARIES, sizeof(bytes), static_cast<void*>(&bytes), nullptr);
-    return status == CL_SUCCESS ? binary : "";
-  } catch (const compute::opencl_error&) {
-    return {};
+  [[nodiscard]] std::optional<Outcome> from_binary(const std::string& binary) const {
+    std::optional<compute::program> program = load_binary(binary, context_, device_);
+    if (!program) return std::nullopt;
+    return finish(std::move(*program));
   }
 
   compute::context context_;

@@ -17,6 +17,7 @@ namespace fusegrad::inline FUSEGRAD_ABI::detail {
 
 /// A platform whose driver fails to answer hides no other's devices.
 inline std::vector<compute::device> installed_devices() {
+  enter_driver();
   static std::mutex first_call;  // some loaders and drivers start up unsafely
   const std::scoped_lock lock(first_call);
   cl_uint count = 0;
@@ -122,6 +123,11 @@ inline TargetKind choose_kind(Context& context, std::optional<TargetKind> forced
   return max_group_size >= warp && context.has_tensor_cores() ? TargetKind::nvidia : TargetKind::gpu;
 }
 
+inline std::int64_t usable_local_bytes(const Context& context) {
+  const auto reported = static_cast<std::int64_t>(context.device.local_memory_size());
+  return context.is_nvidia && context.generation() != 9 ? std::min(reported, plan::nvidia_local_bytes) : reported;
+}
+
 inline Target choose_target(Context& context, const CompileOptions& options) {
   for (const auto& [name, value] : {std::pair("batch", options.batch), {"max_group_size", options.max_group_size}}) {
     if (value.value_or(1) < 1) {
@@ -136,11 +142,9 @@ inline Target choose_target(Context& context, const CompileOptions& options) {
   const auto width = device.get_info<cl_uint>(CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT);
   const TargetKind kind = choose_kind(context, options.target ? options.target : target_from_environment(), group_size);
   const std::int64_t generation = kind != TargetKind::nvidia ? 0 : context.is_hopper() ? 9 : 8;
-  // NVIDIA's driver reports 48 KB, but builds and runs kernels that declare all that a Hopper chip has for one.
-  const auto local_bytes = generation == 9 ? 227 << 10 : static_cast<std::int64_t>(device.local_memory_size());
   return {.kind = kind,
           .max_group_size = group_size,
-          .local_bytes = local_bytes,
+          .local_bytes = generation == 9 ? plan::hopper_local_bytes : usable_local_bytes(context),
           .argument_bytes = static_cast<std::int64_t>(device.get_info<std::size_t>(CL_DEVICE_MAX_PARAMETER_SIZE)),
           .vector_width = width >= 16  ? 16
                           : width >= 8 ? 8

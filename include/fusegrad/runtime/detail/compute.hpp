@@ -37,12 +37,17 @@
 #error "fusegrad needs OpenCL 1.2 or later: raise CL_TARGET_OPENCL_VERSION or BOOST_COMPUTE_MAX_CL_VERSION"
 #endif
 
+#ifndef _WIN32
+#include <pthread.h>
+#endif
+
 #include <atomic>
 #include <concepts>
 #include <fusegrad/core/config.hpp>
 #include <fusegrad/core/error.hpp>
 #include <fusegrad/core/format.hpp>
 #include <fusegrad/core/pinned.hpp>
+#include <fusegrad/runtime/fork.hpp>
 #include <memory>
 #include <string_view>
 #include <utility>
@@ -76,17 +81,26 @@ decltype(auto) checked(std::string_view doing, const Calls& calls) {
   }
 }
 
+/// Comes before any call that may be the first to a driver.
+inline void enter_driver() {
+  require_not_forked();
+#ifndef _WIN32
+  [[maybe_unused]] static const int watching = pthread_atfork(nullptr, nullptr, [] { forked = true; });
+#endif
+}
+
 /// Set once the process has begun to exit, when a driver may already be gone.
 inline std::atomic<bool> exiting = false;
 /// Set earlier still on the thread that runs `main`, before a driver's variables for that thread are destroyed.
 inline thread_local bool past_main = false;
 
-/// Makes an object that owns OpenCL handles. One that a static variable keeps past `main` is left to the system.
+/// Makes an object that owns OpenCL handles. One that a static variable keeps past `main`, or that a child has from
+/// `fork`, is left to the system.
 template <std::destructible T, class... Arguments>
   requires std::constructible_from<T, Arguments...>
 std::shared_ptr<T> make_owner(Arguments&&... arguments) {
   return {new T(std::forward<Arguments>(arguments)...), [](const T* owner) {
-            if (!exiting && !past_main) delete owner;
+            if (!exiting && !past_main && !forked) delete owner;
           }};
 }
 

@@ -18,9 +18,10 @@ class Team;
 
 class Context : Pinned {
  public:
-  Context(compute::command_queue commands, bool application_owned, Team* ranks)
-      : queue(std::move(commands)),
-        context(queue.get_context()),
+  /// Holding a queue does not keep its context usable on every driver, so the caller passes both.
+  Context(compute::context owner, compute::command_queue commands, bool application_owned, Team* ranks)
+      : context(std::move(owner)),
+        queue(std::move(commands)),
         device(queue.get_device()),
         name(device.name()),
         adopted(application_owned),
@@ -52,7 +53,7 @@ class Context : Pinned {
     std::call_once(hopper_trial_, [this] {
       if (generation() != 9) return;
       const auto [program, status] = builder.build(hopper_trial);
-      is_hopper_ = status == CL_SUCCESS && passes_hopper_trial(program, context);
+      is_hopper_ = status == CL_SUCCESS && passes_hopper_trial(program, context, device);
     });
     return is_hopper_;
   }
@@ -63,8 +64,8 @@ class Context : Pinned {
     return is_nvidia ? device.get_info<cl_uint>(compute_capability_major) : 0;
   }
 
-  compute::command_queue queue;
   const compute::context context;
+  compute::command_queue queue;
   const compute::device device;
   const std::string name;
   const bool adopted;
@@ -111,23 +112,26 @@ class Contexts {
   std::shared_ptr<Context> open(const compute::device& device, Team* team = nullptr) {
     return find_or_add(
         [&](const Context& context) { return !context.adopted && context.device == device && context.team == team; },
-        [&] { return compute::command_queue(compute::context(device), device); }, false, team);
+        [&] {
+          const compute::context context(device);
+          return make_owner<Context>(context, compute::command_queue(context, device), false, team);
+        });
   }
 
   std::shared_ptr<Context> adopt(const compute::command_queue& queue) {
-    return find_or_add([&](const Context& context) { return context.queue == queue; }, [&] { return queue; }, true,
-                       nullptr);
+    return find_or_add([&](const Context& context) { return context.queue == queue; },
+                       [&] { return make_owner<Context>(queue.get_context(), queue, true, nullptr); });
   }
 
  private:
-  template <std::predicate<const Context&> Matches, std::invocable MakeQueue>
-  std::shared_ptr<Context> find_or_add(const Matches& matches, const MakeQueue& make_queue, bool adopted, Team* team) {
+  template <std::predicate<const Context&> Matches, std::invocable Make>
+  std::shared_ptr<Context> find_or_add(const Matches& matches, const Make& make) {
     const std::scoped_lock lock(mutex_);
     std::erase_if(alive_, [](const auto& context) { return context.expired(); });
     for (const auto& candidate : alive_) {
       if (auto context = candidate.lock(); context && matches(*context)) return context;
     }
-    auto context = make_owner<Context>(make_queue(), adopted, team);
+    std::shared_ptr<Context> context = make();
     watch_exit();
     alive_.push_back(context);
     return context;
@@ -153,7 +157,7 @@ class Contexts {
   }
 
   void finish_all() {
-    if (past_main) return;
+    if (past_main || forked) return;
     const std::scoped_lock lock(mutex_);
     for (const auto& candidate : alive_) {
       if (const auto context = candidate.lock(); context && !context->adopted) clFinish(context->queue.get());

@@ -1,4 +1,4 @@
-// Built programs on the disk, a file for each. No fault of the disk is an error here: the program is just built again.
+// Built programs on the disk, a file for each. No fault of the disk is an error here: the program is built again.
 #pragma once
 
 #include <algorithm>
@@ -32,6 +32,7 @@ class DiskCache {
   }
 
   [[nodiscard]] std::optional<std::string> load(std::string_view key) const try {
+    if (!is_own_file(path_of(key))) return std::nullopt;  // entries are code that will be run
     InputFile file(path_of(key));
     const std::string header = header_of(key);
     if (file.remaining() > max_bytes_ || file.read_text(header.size(), "the key") != header) return std::nullopt;
@@ -49,9 +50,8 @@ class DiskCache {
     const std::string header = header_of(key);
     if (header.size() + checksum_bytes + binary.size() > max_bytes_) return;
     std::error_code ignored;
-    // Entries are code that will be run.
     if (create_directories(folder_, ignored)) permissions(folder_, std::filesystem::perms::owner_all, ignored);
-    AtomicFile file(path_of(key));
+    AtomicFile file(path_of(key), Readers::owner);
     file.write_text(header);
     file.write_little_endian(hash_of(binary), checksum_bytes);
     file.write_text(binary);
@@ -72,7 +72,7 @@ class DiskCache {
   static constexpr std::size_t checksum_bytes = 8;
 
   static std::string header_of(std::string_view key) {
-    return fmt::format("fusegrad kernels 1\n{}\n{}", key.size(), key);
+    return fmt::format("fusegrad kernels 2\n{}\n{}", key.size(), key);
   }
 
   static std::filesystem::path usual_folder() {

@@ -7,23 +7,20 @@
 #include <array>
 #include <fusegrad/plan/target.hpp>
 #include <fusegrad/runtime/detail/compute.hpp>
-#include <optional>
 #include <string>
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail {
 
-/// None if nothing is hidden in the program.
-inline std::optional<compute::program> uncover_hopper(const compute::program& first, const compute::context& context) {
+/// The PTX of the second build, from that of the first. Empty if nothing is hidden in it, or if it has another form.
+inline std::string uncover_hopper(std::string ptx) {
   constexpr std::string_view target = ".target sm_90";
-  const std::vector<unsigned char> binary = first.binary();
-  std::string ptx(binary.begin(), binary.end());
   const std::size_t line = ptx.find(target);
-  if (line == std::string::npos || ptx.find(plan::hopper_only) == std::string::npos) return std::nullopt;
+  if (line == std::string::npos || ptx.find(plan::hopper_only) == std::string::npos) return {};
   ptx.insert(line + target.size(), "a");
   for (std::size_t at = 0; (at = ptx.find(plan::hopper_only, at)) != std::string::npos;) {
     ptx.replace(at, plan::hopper_only.size(), plan::hopper_only.size(), ' ');
   }
-  return compute::program::create_with_binary({ptx.begin(), ptx.end()}, context);
+  return ptx;
 }
 
 /// A warpgroup multiplies ones, 16 deep.
@@ -44,9 +41,10 @@ inline constexpr const char* hopper_trial = R"(
   })";
 
 /// `program` is the trial, built. It gets a queue of its own, since the other may be the application's.
-inline bool passes_hopper_trial(const compute::program& program, const compute::context& context) try {
+inline bool passes_hopper_trial(const compute::program& program, const compute::context& context,
+                                const compute::device& device) try {
   std::array<float, 128> sums{};
-  compute::command_queue queue(context, program.get_devices().at(0));
+  compute::command_queue queue(context, device);
   const compute::buffer out(context, sizeof(sums));
   compute::kernel trial(program, "trial");
   trial.set_arg(0, out);
