@@ -16,6 +16,10 @@ TEST_CASE("a host array changes its element type only where the values survive")
   refused([&] { return one(2).as<bool>(); });
   refused([&] { return one(support::not_a_number).as<int>(); });
   refused([&] { return one(1e5F).as<fg::Float16>(); });
+  refused([&] { return one(5e9).to_vector<int>(); });
+  refused([&] { return one(std::int64_t{5'000'000'000}).to_vector<int>(); });
+  refused([&] { return one(support::not_a_number).to_vector<int>(); });
+  refused([&] { return one(1e39).to_vector<float>(); });
 }
 
 TEST_CASE("the values of a host array fill its shape") {

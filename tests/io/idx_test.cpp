@@ -64,7 +64,7 @@ TEST_CASE_FIXTURE(IdxFiles, "a bad IDX file is named with its fault") {
   expect_refusal(folder / "absent", "No such file");
   expect_refusal(folder, "directory");
   expect_refusal(plain(""), "0 bytes");
-  expect_refusal(plain("<html>"), "starts with the bytes 3c 68 74 6d");
+  expect_refusal(plain("\1\2\3\4"), "starts with the bytes 01 02 03 04");
   expect_refusal(plain(three.substr(0, 6)), "cut short inside");
   expect_refusal(plain(three.substr(0, 10)), "uint8[3] takes 3 bytes, and it has 2");
   expect_refusal(plain(three + "\n"), "goes on after the uint8[3]");

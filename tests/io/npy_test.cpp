@@ -52,7 +52,7 @@ TEST_CASE_FIXTURE(NpyFiles, "an npy header is a padded Python dict, whatever the
 }
 
 TEST_CASE_FIXTURE(NpyFiles, "a bad npy file is named with its fault") {
-  expect_bad_file("no npy file", [&] { fg::read_npy(holding("<html>")); });
+  expect_bad_file("no npy file", [&] { fg::read_npy(holding("\1\2\3\4\5\6")); });
   expect_bad_file("npz", [&] { fg::read_npy(holding("PK\3\4....")); });
   expect_bad_file("the limit is 1048576", [&] { fg::read_npy(holding("\x93NUMPY\2\0\xff\xff\xff\xff"s)); });
   refused("version 4.0", dict("|u1", ""), "x", 4);

@@ -74,7 +74,7 @@ TEST_CASE_FIXTURE(SafetensorsFiles, "written safetensors are aligned") {
 
 TEST_CASE_FIXTURE(SafetensorsFiles, "a bad safetensors file is named with its fault") {
   const std::string byte = entry("a", "U8", "1", "0,1");
-  expect_bad_file("no safetensors file", [&] { fg::read_safetensors(holding("<html>Not found")); });
+  expect_bad_file("no safetensors file", [&] { fg::read_safetensors(holding(std::string(9, '\1'))); });
   refused("not JSON", byte + ",");
   refused("\"a\" twice", byte + "," + byte, "x");
   refused("not a JSON object", R"("a":[1])");

@@ -1,16 +1,12 @@
 #pragma once
 
-#include <algorithm>
-#include <cmath>
-#include <fusegrad/core/format.hpp>
+#include <boost/algorithm/string/replace.hpp>
+#include <boost/endian/conversion.hpp>
 #include <fusegrad/io/csv.hpp>
+#include <fusegrad/io/csv_labels.hpp>
 #include <fusegrad/io/csv_layout.hpp>
-#include <fusegrad/io/csv_number.hpp>
-#include <map>
-#include <numeric>
+#include <fusegrad/io/file_kind.hpp>
 #include <set>
-#include <system_error>
-#include <utility>
 
 namespace fusegrad::inline FUSEGRAD_ABI {
 namespace detail::csv {
@@ -25,41 +21,35 @@ inline void require_valid(const CsvOptions& options) {
   require(options.skip_lines.value_or(0) >= 0, "skip_lines cannot be negative");
 }
 
-inline std::string utf8_from_utf16(const InputFile& file, std::string_view bytes) {
-  if (bytes.size() % 2 != 0) file.fail("it is cut short inside a UTF-16 character");
-  const std::size_t high = bytes.starts_with('\xfe') ? 0 : 1;
-  std::u16string units;
-  for (std::size_t i = 0; i < bytes.size(); i += 2) {
-    units += static_cast<char16_t>((static_cast<std::uint8_t>(bytes[i + high]) * 256) +
-                                   static_cast<std::uint8_t>(bytes[i + 1 - high]));
-  }
-  try {
-    const std::u8string text = std::filesystem::path(units).u8string();  // the one converter that is not deprecated
-    return {text.begin(), text.end()};
-  } catch (const std::system_error&) {
-    file.fail("it is not the UTF-16 that its byte order mark announces");
-  }
-}
-
-inline std::string read_text(InputFile& file, std::int64_t max_bytes) {
-  if (std::cmp_greater(file.remaining(), max_bytes)) {
-    file.fail(fmt::format("it has {} bytes, more than max_bytes = {}", file.remaining(), max_bytes));
-  }
+/// In UTF-8, with '\n' between its lines.
+inline std::string read_text(InputFile& file, std::int64_t max_bytes) try {
+  require_kind(file, file_kind::text);
+  if (std::cmp_greater(file.remaining(), max_bytes)) file.fail(fmt::format("it is over max_bytes = {}", max_bytes));
   std::string text = file.read_text(file.remaining(), "the text");
-  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) text = utf8_from_utf16(file, text);
-  if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
-  if (text.find('\0') != std::string::npos) {
-    file.fail("it has zero bytes, as workbooks and packed files do: save it as CSV in UTF-8");
+  if (text.starts_with("\xfe\xff") || text.starts_with("\xff\xfe")) {
+    if (text.size() % 2 != 0) file.fail("it is cut short inside a UTF-16 character");
+    std::u16string units(text.size() / 2, u'\0');
+    text.copy(reinterpret_cast<char*>(units.data()), text.size());
+    if (units[0] != u'\ufeff') std::ranges::for_each(units, boost::endian::endian_reverse_inplace<char16_t>);
+    const std::u8string utf8 = std::filesystem::path(units).u8string();  // the one converter that is not deprecated
+    text.assign(utf8.begin(), utf8.end());
   }
+  if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
+  if (text.find('\0') != std::string::npos) file.fail("it has zero bytes, so it is not text: save it as CSV in UTF-8");
+  // Python's csv module ends lines with the first on Windows, in a file that was opened as text.
+  for (const char* end : {"\r\r\n", "\r\n", "\r"}) boost::replace_all(text, end, "\n");
+  text.erase(text.find_last_not_of(" \n") + 1);
   return text;
+} catch (const std::system_error&) {
+  file.fail("it is not the UTF-16 that its byte order mark announces");
 }
 
-inline std::vector<std::string> column_names(const Record& header, std::size_t width) {
-  std::vector<std::string> names;
+inline std::vector<std::string> column_names(std::vector<std::string> names, std::size_t width) {
+  names.resize(width);
+  if (names[0].starts_with("# ")) names[0].erase(0, 2);  // as NumPy writes a header
+  const std::set<std::string> given(names.begin(), names.end());
   for (std::size_t column = 0; column < width; ++column) {
-    std::string_view name = header[column];
-    if (column == 0 && name.starts_with("# ")) name.remove_prefix(2);  // as NumPy writes a header
-    names.push_back(name.empty() ? std::to_string(column) : std::string(name));
+    if (names[column].empty() && !given.contains(std::to_string(column))) names[column] = std::to_string(column);
   }
   return names;
 }
@@ -70,13 +60,6 @@ inline bool is_total(std::string_view first_field) {
   return spells(first_field, "total") || spells(first_field, "totals") || spells(first_field, "grand total");
 }
 
-inline std::vector<std::string> in_class_order(const std::set<std::string_view>& texts) {
-  std::vector<std::string> classes(texts.begin(), texts.end());
-  std::ranges::sort(classes, {},
-                    [](std::string_view text) { return std::pair(parse_number(text, '.').value_or(HUGE_VAL), text); });
-  return classes;
-}
-
 }  // namespace detail::csv
 
 FUSEGRAD_FUNC Table read_csv(const std::filesystem::path& path, const CsvOptions& options) {
@@ -84,34 +67,38 @@ FUSEGRAD_FUNC Table read_csv(const std::filesystem::path& path, const CsvOptions
   csv::require_valid(options);
   detail::InputFile file(path);
   const std::string text = csv::read_text(file, options.max_bytes);
-  const csv::Layout layout = csv::find_layout(file, text, options);
-  csv::Records records(text, layout.separator);
-  records.skip_lines(layout.lines_above);
-  const csv::Record header = layout.has_header ? records.next().value_or(csv::Record()) : csv::Record();
+  csv::Cursor cursor{text};
+  while (cursor.line <= options.skip_lines && !cursor.rest.empty())
+    cursor.take(std::min(cursor.rest.find('\n'), cursor.rest.size()) + 1);
+  const csv::Layout layout(file, cursor, options);
 
   Table table;
   table.path_ = path;
   table.options_ = options;
   table.options_.separator = layout.separator;
-  table.columns_ = csv::column_names(header, layout.width);
+  table.columns_ = csv::column_names(layout.header, layout.width);
+  // Files that were joined repeat their header. A row could equal one that has a single name, or only numbers.
+  const bool may_repeat = layout.width > 1 && !std::ranges::all_of(layout.header, csv::is_number);
   std::size_t totals = 0;
-  while (const std::optional<csv::Record> record = records.next()) {
-    if (!layout.fits(*record) && csv::is_comment(*record)) continue;
-    csv::require_fit(file, layout, *record);
-    if (record->fields == header.fields && std::ranges::all_of(header.fields, csv::is_word)) continue;  // joined files
-    if (csv::is_total((*record)[0])) ++totals;
-    table.lines_.push_back(record->line);
-    for (std::size_t column = 0; column < layout.width; ++column) {
-      table.text_ += (*record)[column];
+  while (!cursor.rest.empty()) {
+    const csv::Record record = cursor.take_record(layout.separator);
+    if (record.line < layout.first_line || layout.is_comment(record)) continue;
+    if (may_repeat && record.fields == layout.header) continue;
+    if (record.filled == 0 && (!options.empty_rows || !layout.fits(record))) continue;
+    layout.require_fit(file, record);
+    if (csv::is_total(record.fields[0])) ++totals;
+    table.lines_.push_back(record.line);
+    for (const std::string& field : std::span(record.fields).first(layout.width)) {
+      table.text_ += field;
       table.bounds_.push_back(table.text_.size());
     }
   }
-  if (table.lines_.empty()) file.fail("it has a header and no rows");
   if (const std::size_t last = table.lines_.size() - 1;
       !options.last_row && totals == 1 && csv::is_total(table.field(last, 0))) {
     table.fail(last, 0, "may start a sum and not a sample. Set .last_row to false to drop it, or to true to keep it");
   }
-  if (options.last_row == false) table.lines_.pop_back();
+  if (options.last_row == false && !table.lines_.empty()) table.lines_.pop_back();
+  if (table.lines_.empty()) file.fail("it has a header and no rows");
   return table;
 }
 
@@ -132,13 +119,7 @@ FUSEGRAD_FUNC std::vector<std::string_view> Table::texts(std::string_view name) 
   return fields;
 }
 
-FUSEGRAD_FUNC bool Table::is_numeric(std::string_view name) const {
-  std::int64_t lead = 0;
-  for (const std::string_view text : texts(name)) {
-    if (!detail::csv::is_missing(text)) lead += detail::csv::is_number(text) ? 1 : -1;
-  }
-  return lead > 0;
-}
+FUSEGRAD_FUNC bool Table::is_numeric(std::string_view name) const { return detail::csv::are_numbers(texts(name)); }
 
 FUSEGRAD_FUNC HostArray Table::numbers_of(ElementType element, const std::vector<std::string>& names) const {
   const std::vector<std::size_t> columns = find(names);
@@ -158,23 +139,46 @@ FUSEGRAD_FUNC HostArray Table::numbers_of(ElementType element, const std::vector
   });
 }
 
+FUSEGRAD_FUNC std::vector<std::string> Table::classes_in(std::size_t column, char decimal) const {
+  std::set<std::string_view> seen;
+  std::map<decltype(detail::csv::Label::key), bool> is_sure;
+  std::vector<std::string> classes;
+  for (std::size_t row = 0; row < lines_.size(); ++row) {
+    const std::string_view text = field(row, column);
+    if (!seen.insert(text).second) continue;
+    const auto require = [&](bool holds, std::string_view why) {
+      if (!holds) fail(row, column, fmt::format("{}. Correct the file, or pass labels() the classes", why));
+    };
+    require(!detail::csv::is_missing(text), "is a missing label");
+    const detail::csv::Label label(text, decimal);
+    const auto [same, is_new] = is_sure.emplace(label.key, label.is_sure);
+    require(is_new || (label.is_sure && same->second), "may be an earlier label in another case or encoding");
+    if (is_new) classes.emplace_back(text);
+  }
+  const auto value = [&](std::string_view text) { return detail::csv::parse_number(text, decimal).value_or(HUGE_VAL); };
+  std::ranges::sort(classes, {}, [&](std::string_view text) { return std::pair(value(text), text); });
+  return classes;
+}
+
 FUSEGRAD_FUNC Labels Table::labels(std::string_view name, std::vector<std::string> classes) const {
   const std::size_t column = find(std::vector{std::string(name)}).front();
-  if (classes.empty()) {
-    std::set<std::string_view> texts;
-    for (std::size_t row = 0; row < lines_.size(); ++row) {
-      if (field(row, column).empty()) fail(row, column, "is no label. Fill it in, or pass \"\" as one of the classes");
-      texts.insert(field(row, column));
-    }
-    classes = detail::csv::in_class_order(texts);
+  const char decimal = decimal_for({&column, 1});
+  if (classes.empty()) classes = classes_in(column, decimal);
+  std::map<std::string_view, std::int32_t> by_text;
+  std::multimap<decltype(detail::csv::Label::key), std::int32_t> by_key;
+  for (std::int32_t index = 0; const std::string& text : classes) {
+    by_text.emplace(text, index);
+    by_key.emplace(detail::csv::Label(text, decimal).key, index++);
   }
-  std::map<std::string_view, std::int32_t> index_of;
-  for (std::int32_t index = 0; const std::string& text : classes) index_of.emplace(text, index++);
   std::vector<std::int32_t> indices;
-  for (std::size_t row = 0; row < lines_.size(); ++row) {
-    const auto found = index_of.find(field(row, column));
-    if (found == index_of.end()) fail(row, column, fmt::format("is none of the {} classes given", classes.size()));
-    indices.push_back(found->second);
+  for (const std::string_view text : texts(name)) {
+    if (!by_text.contains(text)) {
+      const auto key = detail::csv::Label(text, decimal).key;
+      if (by_key.count(key) != 1 || detail::csv::is_missing(text))
+        fail(indices.size(), column, "is none of the classes given");
+      by_text.emplace(text, by_key.find(key)->second);
+    }
+    indices.push_back(by_text.at(text));
   }
   return {HostArray::of(indices, {rows()}), std::move(classes)};
 }
@@ -205,33 +209,28 @@ FUSEGRAD_FUNC std::string_view Table::field(std::size_t row, std::size_t column)
   return std::string_view(text_).substr(bounds_[index], bounds_[index + 1] - bounds_[index]);
 }
 
-FUSEGRAD_FUNC std::optional<char> Table::decimal_shown_by(std::span<const std::size_t> columns) const {
-  for (std::size_t row = 0; row < lines_.size(); ++row) {
-    for (const std::size_t column : columns) {
-      if (const std::optional<char> decimal = detail::csv::decimal_of(field(row, column))) return decimal;
-    }
-  }
-  return std::nullopt;
-}
-
+/// The first number that can have only one decimal mark decides: 1,5 does, and 1,500 does not.
 FUSEGRAD_FUNC char Table::decimal_for(std::span<const std::size_t> columns) const {
   if (options_.decimal) return *options_.decimal;
-  if (const std::optional<char> decimal = decimal_shown_by(columns)) return *decimal;
-
-  // Any number with a mark now reads both ways. Where commas or blanks separate fields, a point is decimal by custom.
-  const bool point_is_decimal = options_.separator == ',' || options_.separator == ' ';
-  for (std::size_t row = 0; row < lines_.size(); ++row) {
-    for (const std::size_t column : columns) {
-      const std::string_view text = field(row, column);
-      if (text.find_first_of(point_is_decimal ? "," : ".,") == std::string_view::npos) continue;
-      if (!detail::csv::is_number(text)) continue;
-      std::vector<std::size_t> all(columns_.size());
-      std::iota(all.begin(), all.end(), std::size_t{0});
-      if (const std::optional<char> decimal = decimal_shown_by(all)) return *decimal;
-      fail(row, column, "may have decimals or thousands. Set .decimal to '.' or ','");
-    }
+  // Where commas or blanks separate fields, a point is decimal by custom.
+  const char* const doubtful = options_.separator == ',' || options_.separator == ' ' ? "," : ".,";
+  std::optional<std::pair<std::size_t, std::size_t>> doubt;
+  const auto shown_at = [&](std::size_t row, std::size_t column) -> std::optional<char> {
+    const std::string_view text = field(row, column);
+    if (!detail::csv::has_mark(text)) return std::nullopt;
+    const bool point = detail::csv::parse_number(text, '.').has_value();
+    if (point != detail::csv::parse_number(text, ',').has_value()) return point ? '.' : ',';
+    if (point && !doubt && text.find_first_of(doubtful) != std::string_view::npos) doubt = {row, column};
+    return std::nullopt;
+  };
+  for (std::size_t i = 0; i < lines_.size() * columns.size(); ++i) {
+    if (const auto decimal = shown_at(i / columns.size(), columns[i % columns.size()])) return *decimal;
   }
-  return '.';
+  if (!doubt) return '.';
+  for (std::size_t i = 0; i < lines_.size() * columns_.size(); ++i) {
+    if (const auto decimal = shown_at(i / columns_.size(), i % columns_.size())) return *decimal;
+  }
+  fail(doubt->first, doubt->second, "may have decimals or thousands. Set .decimal to '.' or ','");
 }
 
 FUSEGRAD_FUNC double Table::number(std::size_t row, std::size_t column, char decimal) const {
@@ -239,7 +238,9 @@ FUSEGRAD_FUNC double Table::number(std::size_t row, std::size_t column, char dec
   if (const std::optional<double> value = detail::csv::parse_number(text, decimal)) return *value;
   if (detail::csv::is_missing(text)) {
     if (options_.missing) return *options_.missing;
-    fail(row, column, "is a missing value. Fill it in, or set .missing to the number that stands for it");
+    fail(row, column,
+         "is a missing value. Set .missing to the number that stands for it, or .empty_rows = false to drop rows that "
+         "have no values");
   }
   if (detail::csv::is_number(text)) {
     fail(row, column, fmt::format("is not written with .decimal = '{}', which holds for the other numbers", decimal));

@@ -23,6 +23,8 @@ struct CsvOptions {
   std::optional<bool> last_row{};            ///< False for a table that ends in a row of sums.
   std::optional<double> missing{};           ///< The number for an empty field, NA, NaN or ?. Unset, they are errors.
   std::int64_t max_bytes = std::int64_t{4} << 30;
+  /// False drops the rows whose fields are all empty, which a spreadsheet may have as padding.
+  bool empty_rows = true;
 };
 
 struct Labels {
@@ -58,8 +60,9 @@ class Table {
     return numbers_of(element_type_of<T>, names);
   }
 
-  /// Without `classes`, they are the column's distinct texts: numbers by value, then words by their bytes. Pass the
-  /// classes of a training set to number a test set in the same way.
+  /// Labels of equal value, or that differ only in case or in Unicode form, are one class. Classes are sorted: numbers
+  /// by value, then words by their bytes. Given `classes` are used as they are, as to number a test set like a training
+  /// set.
   [[nodiscard]] FUSEGRAD_FUNC Labels labels(std::string_view name, std::vector<std::string> classes = {}) const;
 
  private:
@@ -69,9 +72,9 @@ class Table {
   [[nodiscard]] FUSEGRAD_FUNC HostArray numbers_of(ElementType element, const std::vector<std::string>& names) const;
   [[nodiscard]] FUSEGRAD_FUNC std::vector<std::size_t> find(std::span<const std::string> names) const;
   [[nodiscard]] FUSEGRAD_FUNC std::string_view field(std::size_t row, std::size_t column) const;
-  [[nodiscard]] FUSEGRAD_FUNC std::optional<char> decimal_shown_by(std::span<const std::size_t> columns) const;
   [[nodiscard]] FUSEGRAD_FUNC char decimal_for(std::span<const std::size_t> columns) const;
   [[nodiscard]] FUSEGRAD_FUNC double number(std::size_t row, std::size_t column, char decimal) const;
+  [[nodiscard]] FUSEGRAD_FUNC std::vector<std::string> classes_in(std::size_t column, char decimal) const;
   [[noreturn]] FUSEGRAD_FUNC void fail(std::size_t row, std::size_t column, std::string_view why) const;
 
   std::filesystem::path path_;

@@ -1,19 +1,17 @@
-// Numbers as people write them, read without the locale.
+// Numbers as people write them.
 #pragma once
 
 #include <algorithm>
 #include <array>
-#include <charconv>
+#include <cerrno>
+#include <clocale>
 #include <cmath>
-#include <cstddef>
+#include <cstdlib>
 #include <fusegrad/core/config.hpp>
-#include <limits>
-#include <locale>
 #include <optional>
-#include <sstream>
+#include <span>
 #include <string>
 #include <string_view>
-#include <system_error>
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail::csv {
 
@@ -24,92 +22,48 @@ inline bool spells(std::string_view text, std::string_view word) {
 }
 
 inline bool is_missing(std::string_view text) {
-  constexpr std::array marks{"", "?", "-", "na", "n/a", "#n/a", "nan", "null", "none"};
+  constexpr std::array marks{"", "?", "-", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"};
   return std::ranges::any_of(marks, [&](std::string_view mark) { return spells(text, mark); });
 }
 
-inline std::size_t leading_digits(std::string_view text) {
-  const auto is_digit = [](char c) { return c >= '0' && c <= '9'; };
-  return static_cast<std::size_t>(std::ranges::find_if_not(text, is_digit) - text.begin());
-}
-
-/// Moves the digits before the decimal mark from `text` to `plain`, without what groups them in threes.
-inline void take_whole_part(std::string_view& text, char decimal, std::string& plain) {
-  const std::size_t digits = leading_digits(text);
-  const bool may_group = digits >= 1 && digits <= 3 && text.front() != '0';
-  plain += text.substr(0, digits);
-  text.remove_prefix(digits);
-  if (!may_group) return;
-  // The other mark; a space, plain or narrow; an apostrophe, plain or curly.
-  const std::array marks{decimal == '.' ? "," : ".", " ", "\xe2\x80\xaf", "'", "\xe2\x80\x99"};
-  for (const std::string_view mark : marks) {
-    if (!text.starts_with(mark)) continue;
-    while (text.starts_with(mark) && leading_digits(text.substr(mark.size())) == 3) {
-      plain += text.substr(mark.size(), 3);
-      text.remove_prefix(mark.size() + 3);
-    }
-    // Nobody groups digits before an exponent, so 1.250e3 shows its decimal mark.
-    if (text.starts_with('e') || text.starts_with('E')) plain += mark;
-    return;
+/// Takes out the marks that group the first digits in threes: the other of point and comma, spaces and apostrophes.
+inline void ungroup(std::string& text, char decimal) {
+  const auto digits_from = [&](std::size_t at) {
+    return std::min(text.find_first_not_of("0123456789", at), text.size()) - at;
+  };
+  const std::size_t start = text.starts_with('-') || text.starts_with('+') ? 1 : 0;
+  std::size_t at = start + digits_from(start);
+  if (at == start || at > start + 3 || text[start] == '0' || text.find_first_of("eE") != std::string::npos) return;
+  for (const std::string_view mark : {decimal == '.' ? "," : ".", " ", "\xa0", "\xe2\x80\xaf", "'", "\xe2\x80\x99"}) {
+    for (; text.compare(at, mark.size(), mark) == 0 && digits_from(at + mark.size()) == 3; at += 3)
+      text.erase(at, mark.size());
+    if (at > start + 3) return;
   }
 }
 
-/// `parse_plain` where the standard library has no `from_chars` for reals, as on macOS.
-inline std::optional<double> parse_by_stream(const std::string& plain) {
-  const bool negative = plain.starts_with('-');
-  const std::string size = plain.substr(negative ? 1 : 0);
-  double value = std::numeric_limits<double>::infinity();
-  if (!spells(size, "inf") && !spells(size, "infinity")) {
-    if (size.find_first_not_of("0123456789.eE+-") != std::string::npos || size.find_first_of("+-") == 0) return {};
-    std::istringstream stream(size);
-    stream.imbue(std::locale::classic());
-    const bool failed = (stream >> value).fail() && std::fpclassify(value) != FP_SUBNORMAL;
-    const bool underflowed = value == 0 && size.find_first_of("123456789") < size.find_first_of("eE");
-    if (failed || underflowed || !stream.eof()) return std::nullopt;
-  }
-  return negative ? -value : value;
-}
-
-/// A number with a point, no groups and no plus in front, if a double can hold it.
-inline std::optional<double> parse_plain(const std::string& plain) {
-#ifdef __cpp_lib_to_chars
-  double value = 0;
-  const auto [end, error] = std::from_chars(plain.data(), plain.data() + plain.size(), value);
-  if (error != std::errc() || end != plain.data() + plain.size() || std::isnan(value)) return std::nullopt;
-  return value;
-#else
-  return parse_by_stream(plain);
-#endif
-}
-
-/// The value of all of `text`. It is never NaN.
+/// The value of all of `text`, which is never NaN. It takes `strtod`, because libc++ has no `from_chars` for reals.
 inline std::optional<double> parse_number(std::string_view text, char decimal) {
-  if (spells(text, "true")) return 1;
-  if (spells(text, "false")) return 0;
-  std::string plain;
-  for (const std::string_view sign : {"+", "-", "\xe2\x88\x92"}) {  // the last is Unicode's minus
-    if (!text.starts_with(sign)) continue;
-    text.remove_prefix(sign.size());
-    if (sign != "+") plain = "-";
-    break;
-  }
-  if (text.starts_with('-')) return std::nullopt;
-  take_whole_part(text, decimal, plain);
-  if (plain.ends_with('.') || text.starts_with(decimal == '.' ? ',' : '.')) return std::nullopt;
-  for (const char c : text) plain += c == decimal ? '.' : c;
-  return parse_plain(plain);
+  if (spells(text, "true") || spells(text, "false")) return spells(text, "true") ? 1 : 0;
+  std::string plain(text);
+  if (plain.starts_with("\xe2\x88\x92")) plain.replace(0, 3, "-");  // Unicode's minus
+  ungroup(plain, decimal);
+  const char* const letters = decimal == '.' ? "0123456789.+-eEinftyINFTY" : "0123456789,+-eEinftyINFTY";
+  if (plain.empty() || plain.find_first_not_of(letters) != std::string::npos) return std::nullopt;
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): the library never changes the locale
+  if (const std::size_t at = plain.find(decimal); at != std::string::npos)
+    plain.replace(at, 1, std::localeconv()->decimal_point);
+  char* end = nullptr;
+  errno = 0;
+  const double value = std::strtod(plain.c_str(), &end);
+  return *end != '\0' || (errno == ERANGE && std::isinf(value)) ? std::nullopt : std::optional(value);
 }
 
 inline bool is_number(std::string_view text) { return parse_number(text, '.') || parse_number(text, ','); }
-inline bool is_word(std::string_view text) { return !is_missing(text) && !is_number(text); }
 inline bool has_mark(std::string_view text) { return text.find_first_of(".,") != std::string_view::npos; }
 
-/// The decimal mark, if `text` is a number with one and not with the other. 1,5 shows it, and 1,500 does not.
-inline std::optional<char> decimal_of(std::string_view text) {
-  if (!has_mark(text)) return std::nullopt;
-  const bool with_point = parse_number(text, '.').has_value();
-  if (with_point == parse_number(text, ',').has_value()) return std::nullopt;
-  return with_point ? '.' : ',';
+/// Whether most of the fields that are not missing are numbers.
+inline bool are_numbers(std::span<const std::string_view> fields) {
+  return 2 * std::ranges::count_if(fields, is_number) > std::ssize(fields) - std::ranges::count_if(fields, is_missing);
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::detail::csv

@@ -2,125 +2,64 @@
 #pragma once
 
 #include <algorithm>
-#include <cstddef>
 #include <cstdint>
 #include <fusegrad/core/config.hpp>
-#include <optional>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail::csv {
 
 inline constexpr std::size_t max_columns = 1'000'000;
 
-/// With plain spaces for no-break ones, and no blanks at its ends.
-inline std::string tidied(std::string_view text) {
-  std::string plain;
-  for (const char c : text) {
-    if (c == '\xa0' && plain.ends_with('\xc2')) {
-      plain.back() = ' ';
-    } else {
-      plain += c;
-    }
-  }
-  plain.erase(plain.find_last_not_of(" \t") + 1);
-  plain.erase(0, plain.find_first_not_of(" \t"));
-  return plain;
-}
-
 struct Record {
   std::int64_t line = 0;
-  std::size_t size = 0;               ///< The number of fields, empty ones included.
-  std::vector<std::string> fields{};  ///< Up to the last that is not empty.
+  std::string_view text{};            ///< As it stands in the file.
+  std::vector<std::string> fields{};  ///< At most one more than `max_columns`.
+  std::size_t filled = 0;             ///< The fields up to the last that is not empty.
   bool misquoted = false;             ///< A quote opens a field and does not close it.
 
-  [[nodiscard]] std::string_view operator[](std::size_t column) const {
-    return column < fields.size() ? fields[column] : std::string_view();
-  }
+  [[nodiscard]] bool starts_with_hash() const { return text == "#" || text.starts_with("# "); }
 };
 
-class Records {
- public:
-  Records(std::string_view text, char separator) : rest_(text), separator_(separator) {}
+/// With plain spaces for no-break ones, and no blanks at its ends.
+inline std::string trimmed(std::string text) {
+  for (std::size_t at = 0; (at = text.find("\xc2\xa0", at)) != std::string::npos;) text.replace(at, 2, " ");
+  text.erase(text.find_last_not_of(" \t") + 1);
+  return text.erase(0, text.find_first_not_of(" \t"));
+}
 
-  void skip_lines(std::int64_t count) {
-    for (; count > 0 && !rest_.empty(); --count) {
-      take(rest_.find_first_of("\r\n"));
-      end_line();
-    }
-  }
-
-  /// The next record that has any text. Fields past `max_columns` are only counted.
-  std::optional<Record> next() {
-    while (!rest_.empty()) {
-      Record record{.line = line_};
-      do {
-        if (std::string text = tidied(field(record)); !text.empty()) {
-          record.fields.resize(std::min(record.size, max_columns));
-          record.fields.push_back(std::move(text));
-        }
-        ++record.size;
-      } while (end_field());
-      end_line();
-      if (!record.fields.empty() || record.misquoted) return record;
-    }
-    return std::nullopt;
-  }
-
- private:
-  std::string field(Record& record) {
-    skip_blanks();
-    if (!accept('"')) return std::string(bare());
-    std::string text;
-    while (!rest_.empty()) {
-      if (accept('"')) {
-        if (!accept('"')) {
-          if (!tidied(bare()).empty()) record.misquoted = true;
-          return text;
-        }
-        text += '"';
-      } else {
-        text += end_line() ? "\n" : take(1);
-      }
-    }
-    record.misquoted = true;
-    return text;
-  }
-
-  std::string_view bare() {
-    const auto ends = [&](char c) { return separates(c) || c == '\n' || c == '\r'; };
-    return take(static_cast<std::size_t>(std::ranges::find_if(rest_, ends) - rest_.begin()));
-  }
-
-  /// Whether another field follows in this record.
-  bool end_field() {
-    if (separator_ != ' ') return accept(separator_);
-    skip_blanks();
-    return !rest_.empty() && rest_.front() != '\n' && rest_.front() != '\r';
-  }
-
-  bool end_line() {
-    const bool had_return = accept('\r');
-    const bool ended = accept('\n') || had_return;
-    if (ended) ++line_;
-    return ended;
-  }
-
-  void skip_blanks() { take(rest_.find_first_not_of(separator_ == '\t' ? " " : " \t")); }
-  [[nodiscard]] bool separates(char c) const { return c == separator_ || (separator_ == ' ' && c == '\t'); }
-  bool accept(char c) { return rest_.starts_with(c) && !take(1).empty(); }
+/// A place in a text whose lines end in '\n'.
+struct Cursor {
+  std::string_view rest;
+  std::int64_t line = 1;
 
   std::string_view take(std::size_t count) {
-    const std::string_view taken = rest_.substr(0, count);
-    rest_.remove_prefix(taken.size());
+    const std::string_view taken = rest.substr(0, count);
+    rest.remove_prefix(taken.size());
+    line += std::ranges::count(taken, '\n');
     return taken;
   }
 
-  std::string_view rest_;
-  char separator_;
-  std::int64_t line_ = 1;
+  Record take_record(char separator) {
+    const std::string ends{'\n', separator, separator == ' ' ? '\t' : separator};
+    const auto skip_blanks = [&] { take(rest.find_first_not_of(separator == '\t' ? " " : " \t")); };
+    Record record{.line = line, .text = rest};
+    do {
+      skip_blanks();
+      std::string quoted;  // each stretch between quotes, with the one that closes it
+      while (rest.starts_with('"') && !take(1).empty()) quoted += take(std::min(rest.find('"'), rest.size()) + 1);
+      std::string bare = trimmed(std::string(take(rest.find_first_of(ends))));
+      record.misquoted |= !quoted.empty() && (!quoted.ends_with('"') || !bare.empty());
+      record.fields.push_back(quoted.empty() ? std::move(bare) : trimmed(quoted.substr(0, quoted.size() - 1)));
+      if (!record.fields.back().empty() || record.misquoted) record.filled = record.fields.size();
+      if (separator == ' ') skip_blanks();
+    } while (record.fields.size() <= max_columns && !rest.empty() && rest.front() != '\n' &&
+             (separator == ' ' || !take(1).empty()));
+    record.text.remove_suffix(rest.size());
+    take(1);
+    return record;
+  }
 };
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::detail::csv

@@ -1,7 +1,6 @@
 // What the readers of files return, and the writers take.
 #pragma once
 
-#include <concepts>
 #include <cstddef>
 #include <cstring>
 #include <fusegrad/core/config.hpp>
@@ -32,39 +31,28 @@ struct HostArray {
     return array;
   }
 
-  /// Each element converted as by `static_cast`.
+  /// Reals are rounded; any other change of a value throws `out_of_range`.
   template <Element T>
   [[nodiscard]] std::vector<T> to_vector() const {
-    return map<T>([](auto value) { return detail::cast_element<T>(value); });
-  }
-
-  /// With another element type. Reals are rounded; any other change of a value throws `out_of_range`.
-  template <Element T>
-  [[nodiscard]] HostArray as() const {
-    std::int64_t index = -1;
-    const auto convert = [&](auto value) {
-      ++index;
-      return detail::checked_element<T>(value,
-                                        [&] { return "element " + std::to_string(index) + " of " + to_string(type); });
-    };
-    return of(map<T>(convert), type.shape);
-  }
-
-  /// Compares bits.
-  friend bool operator==(const HostArray&, const HostArray&) = default;
-
- private:
-  template <Element T>
-  [[nodiscard]] std::vector<T> map(const std::invocable<float> auto& convert) const {
     return detail::visit_element(type.element, [&]<Element Stored>(Stored value) {
       std::vector<T> values(bytes.size() / sizeof(Stored));
       for (std::size_t i = 0; i < values.size(); ++i) {
         std::memcpy(&value, &bytes[i * sizeof(Stored)], sizeof(Stored));
-        values[i] = convert(value);
+        values[i] = detail::checked_element<T>(
+            value, [&] { return "element " + std::to_string(i) + " of " + to_string(type); });
       }
       return values;
     });
   }
+
+  /// With another element type, by the same rule.
+  template <Element T>
+  [[nodiscard]] HostArray as() const {
+    return of(to_vector<T>(), type.shape);
+  }
+
+  /// Compares bits.
+  friend bool operator==(const HostArray&, const HostArray&) = default;
 };
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI

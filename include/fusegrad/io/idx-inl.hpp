@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <fusegrad/core/error.hpp>
 #include <fusegrad/core/format.hpp>
+#include <fusegrad/io/file_kind.hpp>
 #include <fusegrad/io/idx.hpp>
 #include <fusegrad/io/stored.hpp>
 #include <memory>
@@ -74,6 +75,10 @@ inline const StoredElement& read_idx_element(IdxStream& stream, std::span<const 
   const auto byte = [&](std::size_t i) { return std::to_integer<std::uint8_t>(magic[i]); };
   const StoredElement* element = find_element(elements, fmt::format("{:02x}{:02x}{:02x}", byte(0), byte(1), byte(2)));
   if (element != nullptr) return *element;
+  std::vector<std::byte> start = stream.read(file_kind_bytes);
+  start.insert(start.begin(), magic.begin(), magic.end());
+  if (const auto why = other_kind({reinterpret_cast<const char*>(start.data()), start.size()}, file_kind::idx))
+    stream.fail(*why);
   stream.fail(fmt::format("it is no IDX file: it starts with the bytes {:02x} {:02x} {:02x} {:02x}", byte(0), byte(1),
                           byte(2), byte(3)));
 }

@@ -6,6 +6,7 @@
 #include <bit>
 #include <charconv>
 #include <fusegrad/core/format.hpp>
+#include <fusegrad/io/file_kind.hpp>
 #include <fusegrad/io/npy.hpp>
 #include <fusegrad/io/stored.hpp>
 #include <optional>
@@ -128,9 +129,10 @@ class HeaderParser {
 };
 
 inline Header read_header(InputFile& file) {
-  const std::string start = file.read_text(magic.size(), "the start of an npy file");
-  if (start.starts_with("PK")) file.fail("it is a zip archive, as an npz file is: unpack it first");
-  if (start != magic) file.fail("it is no npy file: it does not start with \\x93NUMPY");
+  require_kind(file, file_kind::npy);
+  if (file.read_text(magic.size(), "the start of an npy file") != magic) {
+    file.fail("it is no npy file: it does not start with \\x93NUMPY");
+  }
   const std::uint64_t major = file.read_little_endian(1, "the version");
   const std::uint64_t minor = file.read_little_endian(1, "the version");
   if (major < 1 || major > 3 || minor != 0) {

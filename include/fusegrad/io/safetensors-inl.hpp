@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <fusegrad/core/format.hpp>
+#include <fusegrad/io/file_kind.hpp>
 #include <fusegrad/io/safetensors.hpp>
 #include <fusegrad/io/stored.hpp>
 #include <nlohmann/json.hpp>
@@ -71,8 +72,9 @@ class Header {
   explicit Header(InputFile& file) : file_(file) {
     const std::uint64_t length = file.read_little_endian(8, "the length of the header");
     if (length > max_header_bytes) {
-      file.fail(fmt::format("it is no safetensors file: its header would take {} bytes, and the limit is {}", length,
-                            max_header_bytes));
+      file.fail(fmt::format(
+          "it is no safetensors file: it does not start with the length of a header, which is at most {} bytes",
+          max_header_bytes));
     }
     const std::string text = file.read_text(length, "the header");
     if (!text.starts_with('{')) file.fail("it is no safetensors file: its header does not start with {");
@@ -134,6 +136,7 @@ inline Json describe(const HostArray& array, std::uint64_t offset) {
 FUSEGRAD_FUNC Safetensors read_safetensors(const std::filesystem::path& path) {
   namespace format = detail::safetensors;
   detail::InputFile file(path);
+  detail::require_kind(file, detail::file_kind::safetensors);
   format::Header header(file);
   std::ranges::sort(header.entries, {}, &format::Entry::offsets);
 

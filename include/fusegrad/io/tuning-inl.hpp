@@ -2,6 +2,7 @@
 
 #include <fusegrad/core/file.hpp>
 #include <fusegrad/core/format.hpp>
+#include <fusegrad/io/file_kind.hpp>
 #include <fusegrad/io/tuning.hpp>
 #include <sstream>
 
@@ -26,6 +27,7 @@ FUSEGRAD_FUNC void write_tuning(const std::filesystem::path& path, const Tuning&
 FUSEGRAD_FUNC Tuning read_tuning(const std::filesystem::path& path) {
   constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
   detail::InputFile file(path);
+  const std::string start = file.peek(detail::file_kind_bytes);
   std::istringstream text(file.read_text(file.remaining(), "the tuning"));
   Tuning tuning;
   bool has_header = false;
@@ -36,6 +38,7 @@ FUSEGRAD_FUNC Tuning read_tuning(const std::filesystem::path& path) {
     if (line.empty()) continue;
     if (!std::exchange(has_header, true)) {
       if (line == detail::tuning_header) continue;
+      if (const auto why = detail::other_kind(start, detail::file_kind::tuning)) file.fail(*why);
       file.fail(fmt::format("it starts with {}, and not with \"{}\"", detail::excerpt(line), detail::tuning_header));
     }
     std::istringstream words(line);
