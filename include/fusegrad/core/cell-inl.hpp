@@ -45,6 +45,7 @@ FUSEGRAD_FUNC void write(Cell& cell, Fill value) {
                                                std::to_string(std::ssize(value.bytes) / bytes_of(cell.type.element)) +
                                                " elements do not fill " + to_string(cell.type));
   }
+  ++cell.assignments;
   if (cell.residence) {
     cell.residence->write(generate(value, cell.type));
   } else {

@@ -37,13 +37,18 @@ class Residence : Pinned {
 };
 
 struct Cell {
+  /// Marks the optimizer's state that `fit` has to find.
+  enum class Role : std::uint8_t { other, learning_rate, accumulated_calls };
+
   std::string name;  ///< Need not be unique. A parameter learns its member path when its model is first walked.
   TensorType type;   ///< Never depends on the batch.
   Fill fill{};       ///< The value until there is a residence.
   std::unique_ptr<Residence> residence{};
   /// How many random tensors have this cell as their key. If any do, each step that reads it adds 1 to it.
   std::int64_t streams = 0;
-  std::uint64_t serial = ++made;  ///< Tells cells of one name apart, by the order in which they were made.
+  std::uint64_t serial = ++made;  ///< The order in which cells were made.
+  std::uint64_t assignments = 0;  ///< How often the host has replaced the value.
+  Role role = Role::other;
 
   static inline std::atomic<std::uint64_t> made = 0;
 };

@@ -1,9 +1,11 @@
 // Collections of state, as files hold them. Both are handles: they share the values with the programs that use them.
 #pragma once
 
+#include <algorithm>
 #include <concepts>
 #include <fusegrad/core/cell.hpp>
 #include <fusegrad/core/config.hpp>
+#include <iterator>
 #include <memory>
 #include <span>
 #include <string>
@@ -17,8 +19,10 @@ struct NamedCell {
   std::shared_ptr<Cell> cell;
 };
 
-/// Each cell once, in the order in which they were made. A name that is taken gains a number: "step", "step#2".
-/// Checkpoints keep these names, which is why they owe nothing to the shape of a graph.
+/// Each cell once, in the order given. A name that is taken gains a number: "step", "step#2". Numbers that a stub has
+/// given are dealt anew.
+FUSEGRAD_FUNC std::vector<NamedCell> named_in_order(std::span<const std::shared_ptr<Cell>> cells);
+/// The same in the order in which they were made, as a stub and checkpoint format 1 name them.
 FUSEGRAD_FUNC std::vector<NamedCell> named_apart(std::vector<std::shared_ptr<Cell>> cells);
 
 }  // namespace detail
@@ -26,7 +30,7 @@ FUSEGRAD_FUNC std::vector<NamedCell> named_apart(std::vector<std::shared_ptr<Cel
 /// A step, a stub or `States`.
 template <class T>
 concept HoldsState = requires(const T& holder) {
-  { holder.cells() } -> std::convertible_to<std::span<const std::shared_ptr<detail::Cell>>>;
+  { holder.ordered_cells() } -> std::convertible_to<std::vector<std::shared_ptr<detail::Cell>>>;
 };
 
 /// All that some steps or stubs read and update: `step`, or `{generator_step, critic_step}`.
@@ -34,10 +38,11 @@ class States {
  public:
   template <HoldsState... Holders>
   States(const Holders&... holders) {  // NOLINT(*-explicit-*)
-    (cells_.insert(cells_.end(), holders.cells().begin(), holders.cells().end()), ...);
+    (std::ranges::copy(holders.ordered_cells(), std::back_inserter(cells_)), ...);
   }
 
   [[nodiscard]] const std::vector<std::shared_ptr<detail::Cell>>& cells() const { return cells_; }
+  [[nodiscard]] const std::vector<std::shared_ptr<detail::Cell>>& ordered_cells() const { return cells_; }
 
  private:
   std::vector<std::shared_ptr<detail::Cell>> cells_;

@@ -7,10 +7,10 @@
 #include <fusegrad/core/cell.hpp>
 #include <fusegrad/core/config.hpp>
 #include <fusegrad/dsl/initializers.hpp>
+#include <fusegrad/dsl/state_registry.hpp>
 #include <fusegrad/dsl/tensor.hpp>
 #include <fusegrad/ir/graph.hpp>
 #include <initializer_list>
-#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -20,17 +20,6 @@
 namespace fusegrad::inline FUSEGRAD_ABI {
 
 namespace detail {
-
-/// What a `State` is, apart from its type.
-struct Variable {
-  struct Settings {
-    Initializer initial;
-    bool frozen = false;
-  };
-
-  ir::Value node;
-  std::shared_ptr<Settings> settings;  ///< Shared by what is tied.
-};
 
 FUSEGRAD_FUNC Variable make_variable(TensorType type, Initializer initial);
 /// Another cell with the value that this one has now.
@@ -59,12 +48,17 @@ class State : public Tensor<detail::Canonical<S>, T> {
   State(std::initializer_list<T> values, const Sizes& sizes = {})
       : State(detail::exactly(HostData::of<T>(values)), sizes) {}
   explicit State(detail::Variable variable)
-      : Tensor<detail::Canonical<S>, T>(variable.node), settings_(std::move(variable.settings)) {}
+      : Tensor<detail::Canonical<S>, T>(variable.node), variable_(this, std::move(variable)) {}
 
   State(const State&) = delete;  // use clone or tie
-  State(State&&) noexcept = default;
+  State(State&& other) noexcept
+      : Tensor<detail::Canonical<S>, T>(other), variable_(this, other.variable_.exchange({})) {}
   State& operator=(const State&) = delete;  // use clone or tie
-  State& operator=(State&&) noexcept = default;
+  State& operator=(State&& other) noexcept {
+    Tensor<detail::Canonical<S>, T>::operator=(other);
+    variable_.exchange(other.variable_.exchange({}));
+    return *this;
+  }
   ~State() = default;
 
   /// For `compile`: after each step the state is `x`. Every read within a step sees the old value.
@@ -103,22 +97,28 @@ class State : public Tensor<detail::Canonical<S>, T> {
   [[nodiscard]] const std::string& name() const { return cell().name; }
   void set_name(std::string name) const { cell().name = std::move(name); }
 
-  [[nodiscard]] detail::Variable variable() const { return {this->value(), settings_}; }
+  /// Throws after a move, as does everything above that reads or writes the state.
+  [[nodiscard]] detail::Variable variable() const { return variable_.get(); }
 
  private:
-  [[nodiscard]] detail::Cell& cell() const { return detail::cell_of(this->value()); }
+  [[nodiscard]] detail::Cell& cell() const { return detail::cell_of(variable_.get().node); }
 
-  std::shared_ptr<detail::Variable::Settings> settings_;
+  detail::RegisteredVariable variable_;
 };
 
 /// State that optimizers train. Unless told otherwise it starts as `init::fan_in` of all axes but the first.
 template <ShapeType S, Real T = float>
 class Parameter : public State<S, T> {
  public:
-  using State<S, T>::State;
-
   Parameter() : Parameter(Sizes()) {}
-  explicit Parameter(const Sizes& sizes) : State<S, T>(detail::default_weights(sizes.resolve(S::value)), sizes) {}
+  explicit Parameter(const Sizes& sizes) : Parameter(detail::default_weights(sizes.resolve(S::value)), sizes) {}
+  explicit Parameter(Initializer initial, const Sizes& sizes = {})
+      : Parameter(State<S, T>(std::move(initial), sizes).variable()) {}
+  Parameter(std::initializer_list<T> values, const Sizes& sizes = {})
+      : Parameter(State<S, T>(values, sizes).variable()) {}
+  explicit Parameter(detail::Variable variable) : State<S, T>(std::move(variable)) {
+    this->variable().settings->parameter = true;
+  }
 
   Parameter(const Parameter&) = delete;  // use clone or tie
   Parameter(Parameter&&) noexcept = default;

@@ -1,6 +1,7 @@
 // Layers one after the other, and the commonest functions as layers for that.
 #pragma once
 
+#include <algorithm>
 #include <boost/hana/pair.hpp>
 #include <boost/hana/tuple.hpp>
 #include <concepts>
@@ -9,6 +10,7 @@
 #include <fusegrad/dsl/model.hpp>
 #include <fusegrad/dsl/views.hpp>
 #include <fusegrad/nn/activations.hpp>
+#include <iterator>
 #include <string>
 #include <tuple>
 #include <utility>
@@ -16,6 +18,9 @@
 namespace fusegrad::inline FUSEGRAD_ABI::nn {
 
 /// A layer is anything that can be called with a tensor, a lambda too. Each is named by its place, as in "0.weight".
+///
+/// The type of a lambda does not tell what it has captured. A call therefore notes the state that each lambda reads, so
+/// that a model with a layer hidden in one is refused.
 template <std::move_constructible... Layers>
 class Sequential {
  public:
@@ -23,6 +28,8 @@ class Sequential {
   Sequential(const Sizes& sizes)            // NOLINT(*-explicit-*): as for Linear
       : layers_{make<Layers>(sizes)...} {}  // braces, so that the layers take their seeds in order
   explicit Sequential(Layers... layers) : layers_(std::move(layers)...) {}
+  Sequential(detail::Captures captures, Layers... layers)
+      : layers_(std::move(layers)...), captures_(std::move(captures)) {}
 
   template <std::size_t place>
   [[nodiscard]] auto& at() {
@@ -33,8 +40,12 @@ class Sequential {
     return std::get<place>(layers_);
   }
 
-  auto operator()(const Expression auto& x) const { return from<0>(x); }
+  auto operator()(const Expression auto& x) const {
+    captures_.seen.clear();
+    return from<0>(x);
+  }
 
+  using FullyListed = Sequential;
   struct hana_accessors_impl {  // NOLINT(readability-identifier-naming): Hana looks for this name
     static auto apply() { return accessors(std::index_sequence_for<Layers...>()); }
   };
@@ -51,20 +62,33 @@ class Sequential {
 
   template <std::size_t... place>
   static auto accessors(std::index_sequence<place...>) {
-    return boost::hana::make_tuple(boost::hana::make_pair(
-        std::to_string(place), [](const Sequential& self) -> const auto& { return self.template at<place>(); })...);
+    return boost::hana::make_tuple(
+        boost::hana::make_pair(std::string(), [](const Sequential& self) -> const auto& { return self.captures_; }),
+        boost::hana::make_pair(std::to_string(place),
+                               [](const Sequential& self) -> const auto& { return self.template at<place>(); })...);
   }
 
   template <std::size_t place, Expression X>
   [[nodiscard]] auto from(const X& x) const {
     if constexpr (place + 1 == sizeof...(Layers)) {
-      return at<place>()(x);
+      return call<place>(x);
     } else {
-      return from<place + 1>(at<place>()(x));
+      return from<place + 1>(call<place>(x));
     }
   }
 
+  template <std::size_t place, Expression X>
+  [[nodiscard]] auto call(const X& x) const {
+    auto y = at<place>()(x);
+    if constexpr (Expression<decltype(y)> && !Model<std::tuple_element_t<place, std::tuple<Layers...>>>) {
+      std::ranges::move(detail::captures_of(std::to_string(place), y.value(), x.value()),
+                        std::back_inserter(captures_.seen));
+    }
+    return y;
+  }
+
   std::tuple<Layers...> layers_;
+  detail::Captures captures_;
 };
 
 struct Identity {
