@@ -57,6 +57,38 @@ TEST_CASE("products and powers differentiate at zero") {
           {grad_of_sum(power, exponent), {0, 5.545177}}});
 }
 
+TEST_CASE("a product has the right derivatives of every order at zeros, along the batch too") {
+  using Any = fg::AnyTensor<float>;
+  const auto order = [](int count, const Any& y, const Any& x, bool forward) {
+    Any derivative = y;
+    while (count-- > 0) derivative = forward ? Any(fg::jvp(derivative, x, 1)) : Any(fg::sum(fg::grad(derivative, x)));
+    return derivative;
+  };
+  const Given<3> zeros;
+  const Given<5> some{0, 2, 0, 0, 0};
+  const Given<3> extremes{1e-30F, 1e-30F, 1e30F};
+  const Given<2> endless{inf, 2};
+  const fg::Input<"rows", Shape<fg::dyn>> rows;
+  expect(
+      {{fg::select<0, 2>(fg::select<0, 1>(fg::select<0, 0>(fg::jacobian(fg::hessian(fg::prod(zeros), zeros), zeros)))),
+        {1}},
+       {order(3, fg::prod(zeros), zeros, true), {6}},
+       {order(4, fg::prod(some), some, false), {48}},
+       {fg::slice<0, 0, 2>(fg::grad(fg::prod(extremes), extremes)), {1, 1}},
+       {fg::grad(fg::prod(endless), endless), {2, inf}},
+       {fg::grad(fg::prod(rows + fg::cast<float>(fg::iota<fg::dyn>())), rows), {2, 0, 0}},
+       {order(3, fg::prod(rows), rows, false), {6}},
+       {order(3, fg::prod(rows), rows, true), {6}}},
+      {rows.bind({0, 0, 0})});
+}
+
+TEST_CASE("lengths have the right higher derivatives where an entry is 0") {
+  const Given<> x{0};
+  fg::Tensor<Shape<>> length = fg::norm(fg::stack(x, fg::full<Shape<>>(1)), {.p = 4});
+  for (int order = 0; order < 4; ++order) length = fg::jvp(length, x, 1);
+  expect({{length, {6}}, {fg::hessian(fg::hypot(x, 0), x), {0}}});
+}
+
 TEST_CASE("a gradient is taken in the very node that was named") {
   const Given<2> a{1, 3};
   const Given<2> other{1, 1};

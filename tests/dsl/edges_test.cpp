@@ -95,12 +95,73 @@ TEST_CASE("no value from the host wraps or is cut on its way into a tensor") {
   refused("element 0", [&] { bytes.set(std::vector{1.5, 2.0}); });
   refused("no value of int32", [&] { return label.bind(std::vector<std::size_t>{0, std::size_t{1} << 31U}); });
   refused("no value of float32", [] { Given<1>().set(std::vector{1e39}); });
-  expect({{~bytes, {248, 0}}, {bytes == 255, {0, 1}}});
+  refused("1e+39 beside a tensor is no value of float32", [] { return Given<1>() * 1e39; });
+  refused("no value of float16", [] { return fg::cast<fg::Float16>(Given<1>()) + 70'000; });
+  refused("pad: the value 300", [&] { fg::pad<0, 1>(bytes, {.value = 300}); });
+  refused("pad: the value 0.5", [&] { fg::pad<0, 1>(label, {.value = 0.5}); });
+  refused("iota: the last position, 256,", [] { fg::iota<257, std::uint8_t>(); });
+  refused("random_normal: the mean", [] { fg::random_normal<Shape<>>(fg::Generator(1), {.mean = 1e39}); });
+  const auto start_from = [](const fg::Initializer& initial) { return fg::State<Shape<64>, std::uint8_t>(initial); };
+  refused("init::constant: 300", [&] { start_from(fg::init::constant(300)); });
+  refused("init::function gave -1", [&] { start_from(fg::init::function([](const auto&) { return -1.0; })); });
+  refused("drew", [&] { start_from(fg::init::uniform(0, 1000)); });
+  refused("drew", [&] { start_from(fg::init::normal(0, 10)); });
+  CHECK_NOTHROW(start_from(fg::init::uniform(0, 256)));
+  expect({{~bytes, {248, 0}}, {bytes == 255, {0, 1}}, {Given<1>{1} * UINT64_MAX, {0x1p64}}});
 
   constexpr std::int64_t most = std::numeric_limits<std::int64_t>::max();
   const fg::State<Shape<>, std::int64_t> wide;
   wide.set(std::vector<std::uint64_t>{most});
   CHECK(wide.item() == most);
+  CHECK(fg::State<Shape<>, std::int64_t>(fg::init::constant(most - 1)).item() == most - 1);
+}
+
+TEST_CASE("positions in bytes are checked against the batch") {
+  const fg::Input<"x", Shape<dyn>, std::uint8_t> x;
+  const support::Step step(support::each_backend(), fg::graph_of(fg::max(x + fg::iota<dyn, std::uint8_t>())));
+  CHECK(step({x.bind(std::vector<std::uint8_t>(256))})[0] == Reals{255});
+  expect_error(ErrorCode::out_of_range, {"iota of uint8", "256"},
+               [&] { step({x.bind(std::vector<std::uint8_t>(257))}); });
+}
+
+TEST_CASE("sums and products of narrow integers and booleans do not wrap") {
+  constexpr int most = std::numeric_limits<int>::max();
+  const fg::State<Shape<2>, std::uint8_t> bytes{200, 100};
+  const Integers<2> large{most, most};
+  const auto square = fg::broadcast_to<Shape<2, 2>>(bytes);
+  static_assert(std::same_as<fg::ElementOf<decltype(fg::sum(bytes))>, std::int64_t>);
+  expect({{fg::sum(bytes), {300}, exact},
+          {fg::prod(bytes), {20'000}, exact},
+          {fg::cumsum(bytes), {200, 300}, exact},
+          {fg::dot(bytes, bytes), {50'000}, exact},
+          {fg::matmul(square, square), {60'000, 30'000, 60'000, 30'000}, exact},
+          {fg::scatter_add(bytes, Integers<2>{0, 0}, bytes), {500, 100}, exact},
+          {fg::sum(bytes > 0), {2}, exact},
+          {fg::cumsum(bytes > 0), {1, 2}, exact},
+          {fg::dot(bytes > 0, bytes > 0), {2}, exact},
+          {fg::sum(large), {2.0 * most}, exact},
+          {fg::cumsum(fg::cast<std::uint32_t>(large) + 2), {most + 2.0, (2.0 * most) + 4}, exact}});
+}
+
+TEST_CASE_TEMPLATE("signed overflow wraps, whatever an optimizer would like to assume", T, int, std::int64_t) {
+  constexpr T least = std::numeric_limits<T>::min();
+  constexpr int count = 35;  // whole vectors, and a rest of scalars
+  const fg::State<Shape<count>, T> low(fg::init::constant(least));
+  const fg::State<Shape<count>, T> high(fg::init::constant(std::numeric_limits<T>::max()));
+  const fg::State<Shape<count>, T> minus_one(fg::init::constant(-1));
+  const Reals all(count, 1);
+  expect({{fg::abs(low) < 0, all},
+          {fg::maximum(fg::abs(low), 0) == 0, all},
+          {fg::sign(fg::abs(low)) == -1, all},
+          {fg::abs(minus_one) == 1, all},
+          {-low < 0, all},
+          {high + 1 < high, all},
+          {low - 1 > low, all},
+          {high * 2 / 2 == -1, all},
+          {low * -1 < 0, all},
+          {low / -1 == least && low / minus_one == least, all},
+          {low % -1 == 0 && low % minus_one == 0, all},
+          {(high << 1) < 0, all}});
 }
 
 TEST_CASE("remainders, shifts and bitwise operators are defined for every operand") {

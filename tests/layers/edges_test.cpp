@@ -52,6 +52,22 @@ TEST_CASE("padding, ties, NaN, large means and blind queries") {
   expect(cases);
 }
 
+TEST_CASE("the attention layer takes boolean masks only under names that say which way they go") {
+  // All scores are 0 and the projections of the values are 1, so a query gives the mean of the inputs that it sees.
+  const nn::MultiheadAttention<1, 1> layer;
+  layer.in_proj_weight.set({0, 0, 1});
+  layer.out_proj.weight.set({1});
+  const Given<3, 1> x{1, 2, 6};
+  const auto last = Given<3>{0, 0, 1} > 0;
+  expect({{layer(x, {.blocked = last}), Reals(3, 1.5)},
+          {layer(x, {.allowed = last}), Reals(3, 6)},
+          {layer(x, {.mask = Given<3>{-inf, 0, 0}, .blocked = last}), Reals(3, 2)},
+          {layer(x, {.causal = true, .allowed = last}), {0, 0, 6}},
+          {layer(x, {.allowed = last, .blocked = last}), Reals(3)}});
+  expect_error(Code::invalid_option, {".mask", ".blocked", ".allowed"}, [&] { layer(x, {.mask = last}); });
+  expect_error(Code::type_mismatch, {".blocked", "booleans"}, [&] { layer(x, {.blocked = Given<3>()}); });
+}
+
 TEST_CASE("a layer norm differentiates three times") {
   const fg::State<Shape<3>, double> x{1, 2, 4};
   fg::Tensor<Shape<>, double> y = fg::sum(fg::slice<0, 0, 1>(fg::layer_norm(x)));
@@ -129,4 +145,12 @@ TEST_CASE("layers name what is wrong with shapes and options that are known late
   expect_error(Code::invalid_option, {"dropout: p", "1.5"}, [&] { nn::Dropout(1.5)(row); });
   expect_error(Code::invalid_option, {"layer_norm: eps", "-1"}, [&] { fg::layer_norm(row, {}, {}, -1); });
   expect_error(Code::invalid_option, {"hash_grid", "finest"}, [&] { nn::HashGrid<64, 2>()(row); });
+}
+
+TEST_CASE("a batch norm that is used twice moves its statistics in the order of the calls") {
+  const nn::BatchNorm<1> norm;
+  const auto first = norm(Given<2, 1>{-1, 1});
+  const auto second = norm(Given<2, 1>{99, 101});
+  support::Step(support::each_backend(), fg::graph_of(fg::sum(second - first)))();
+  expect_close(values_of(norm.running_mean), {10});
 }

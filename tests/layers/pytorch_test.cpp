@@ -27,9 +27,7 @@ class Comparison {
   template <int... sizes>
   void add(const std::string& name, const auto& layer, bool curved = false) {
     const fg::State<Shape<sizes...>> x(pattern("x"));
-    std::vector<fg::detail::Member> members;
-    fg::detail::collect(layer, "", members);
-    add_node(name, x.value(), members, layer(x).value(), curved || !backend_);
+    add_node(name, x.value(), fg::detail::all_members_of(layer), layer(x).value(), curved || !backend_);
   }
 
   void compare() const {
@@ -118,8 +116,8 @@ struct Causal : nn::MultiheadAttention<4, 2> {
 struct Crossed : nn::MultiheadAttention<4, 2> {
   auto operator()(const fg::Expression auto& x) const {
     const auto [queries, keys] = fg::split<1, 2>(x);
-    const auto mask = fg::reshape<Shape<2, 1>>(fg::iota<2>()) != fg::iota<3>();
-    return MultiheadAttention::operator()(queries, keys, fg::flip<1>(keys), {.mask = mask});
+    const auto mask = fg::reshape<Shape<2, 1>>(fg::iota<2>()) == fg::iota<3>();
+    return MultiheadAttention::operator()(queries, keys, fg::flip<1>(keys), {.blocked = mask});
   }
 };
 

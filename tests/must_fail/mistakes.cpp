@@ -19,6 +19,14 @@ struct Forgetful {
   fg::nn::Linear<256, 10> out;
 };
 BOOST_HANA_ADAPT_STRUCT(Forgetful, hidden, out);
+struct Pointing {
+  fg::nn::Linear<784, 256> hidden;
+  std::shared_ptr<fg::nn::Linear<256, 10>> forgotten;
+};
+BOOST_HANA_ADAPT_STRUCT(Pointing, hidden);
+struct Abstract {
+  virtual ~Abstract() = default;
+};
 
 int main() {
   const fg::Input<"x", Shape<fg::dyn, 784>> x;
@@ -78,6 +86,14 @@ int main() {
   fg::parameters(Outer());
 #elif defined(MEMBER_LEFT_OUT)            // would not be trained | Forgetful
   fg::minimize(fg::sum(x), Forgetful(), fg::SGD{});
+#elif defined(POINTER_LEFT_OUT)           // would not be trained | Pointing
+  fg::parameters(Pointing());
+#elif defined(LAYER_IN_LAMBDA)            // may hide layers | not in a lambda
+  fg::parameters(fg::nn::Sequential([own = fg::tie(layer)](const auto& y) { return own(y); }));
+#elif defined(LAYER_BEHIND_A_BASE)        // may hide layers | by a base class
+  fg::parameters(std::shared_ptr<Abstract>());
+#elif defined(CLONE_OF_POINTER)           // only points to a layer
+  fg::clone(&layer);
 #elif defined(CONV_CHANNELS)              // weight's channels | 1, 28, 28> | Shape<8, 3, 5, 5>
   fg::max_pool2d<2>(fg::nn::Conv2d<3, 8, 5>()(fg::reshape<Shape<fg::dyn, 1, 28, 28>>(x)));
 #elif defined(NORM_WIDTH)                 // input's last axes | 784> | Shape<10>

@@ -98,7 +98,8 @@ class Adjoint {
   }
 
   void operator()(const op::Custom& custom) const {
-    const std::vector<Value> gradients = custom_gradients(custom, result_, seed_);
+    const std::vector<Value> gradients =
+        call_rule(custom.rule, {seed_, result_, std::span(result_->operands).subspan(1)});
     for (std::size_t i = 0; i < gradients.size(); ++i) give(i + 1, [&] { return gradients[i]; });
   }
   void operator()(const op::Track&) const {

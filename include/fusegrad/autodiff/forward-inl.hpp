@@ -36,7 +36,7 @@ FUSEGRAD_FUNC std::vector<ir::Value> push_forward(std::span<const Seed> seeds, s
   std::unordered_map<const ir::Node*, ir::Value> tangents;
   const auto add = [&](const ir::Value& node, const ir::Value& tangent) {
     ir::Value& total = tangents[node.get()];
-    total = total ? total + tangent : tangent;
+    total = rules::plus(total, tangent);
   };
   for (const auto& [variable, tangent] : seeds) {
     rules::require_real(variable);
@@ -51,14 +51,13 @@ FUSEGRAD_FUNC std::vector<ir::Value> push_forward(std::span<const Seed> seeds, s
       const ir::Value& loop = value->operands[0];
       const auto [known, fresh] = loops.try_emplace(loop.get());
       if (fresh) known->second = rules::at_node(loop, [&] { return rules::loop_tangents(loop, tangent_of); });
-      if (const ir::Value& tangent = known->second[result->index]) add(value, tangent);
+      add(value, known->second[result->index]);
     }
     std::vector<ir::Value> incoming(value->operands.size());
     for (std::size_t i = 0; i < incoming.size(); ++i) {
       if (rules::flows(*value, i)) incoming[i] = tangents[value->operands[i].get()];
     }
-    if (std::ranges::all_of(incoming, [](const ir::Value& tangent) { return !tangent; })) continue;
-    if (const ir::Value tangent = rules::apply(rules::Tangent(value, std::move(incoming)), value)) add(value, tangent);
+    add(value, rules::tangent_through(value, std::move(incoming)));
   }
   std::vector<ir::Value> found(outputs.size());
   std::ranges::transform(outputs, found.begin(), tangent_of);

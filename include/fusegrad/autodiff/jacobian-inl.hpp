@@ -3,22 +3,11 @@
 #include <fusegrad/autodiff/forward.hpp>
 #include <fusegrad/autodiff/jacobian.hpp>
 #include <fusegrad/autodiff/reverse.hpp>
+#include <fusegrad/autodiff/rows.hpp>
 #include <fusegrad/autodiff/vectorize.hpp>
 #include <utility>
 
 namespace fusegrad::inline FUSEGRAD_ABI::autodiff {
-namespace rules {
-
-/// For each of `count` lanes, a tensor like `x` whose rows of `count` elements are that lane's unit vector.
-inline Value unit_vectors(const Value& x, Size rows, Size count) {
-  const Value position = ir::iota(count, ElementType::int32);
-  const Value identity = ir::cast(ir::equal(ir::reshape(position, {count, 1, 1}), position), x->element());
-  Dims shape = x->shape();
-  shape.insert(shape.begin(), count);
-  return ir::reshape(ir::broadcast(identity, {count, rows, count}), std::move(shape));
-}
-
-}  // namespace rules
 
 FUSEGRAD_FUNC ir::Value jacobian(const ir::Value& y, const ir::Value& x, bool by_row) {
   if (by_row && (y->rank() == 0 || x->rank() == 0 || y->shape()[0] != x->shape()[0])) {
@@ -40,6 +29,11 @@ FUSEGRAD_FUNC ir::Value jacobian(const ir::Value& y, const ir::Value& x, bool by
   const ir::Value one_lane =
       forward ? push_forward(std::span(&seed, 1), y) : pull_back(std::span(&seed, 1), std::span(&x, 1)).front();
   if (!one_lane) return ir::constant(0.0, {std::move(shape), x->element()});
+  if (by_row && !rules::keeps_rows_apart(std::span(&one_lane, 1), seed.derivative, rows)) {
+    throw Error(ErrorCode::not_differentiable,
+                "batch_jacobian, batch_hessian: the rows interact, as they do in a reduction over the batch or a batch "
+                "norm in training: use jacobian or hessian, or evaluation mode");
+  }
 
   const Size lanes = forward ? inputs : outputs;
   rules::Vectorizer vectorize(lanes);

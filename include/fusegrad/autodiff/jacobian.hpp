@@ -7,8 +7,8 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::autodiff {
 
-/// The axes of `y`, then those of `x`. With `by_row`, the two have one first axis, which appears once, and each row of
-/// `y` must depend on its own row of `x` alone. The pass starts from whichever has fewer elements.
+/// The axes of `y`, then those of `x`. With `by_row`, the two have one first axis, which appears once, and it throws if
+/// a row of `y` can depend on another row of `x`. The pass starts from whichever has fewer elements.
 FUSEGRAD_FUNC ir::Value jacobian(const ir::Value& y, const ir::Value& x, bool by_row);
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::autodiff

@@ -5,9 +5,11 @@
 
 #include <algorithm>
 #include <functional>
+#include <fusegrad/autodiff/derivative_loop.hpp>
 #include <fusegrad/autodiff/modes.hpp>
 #include <fusegrad/autodiff/rules.hpp>
 #include <fusegrad/ir/loop.hpp>
+#include <map>
 #include <optional>
 #include <unordered_map>
 #include <unordered_set>
@@ -37,72 +39,83 @@ inline std::vector<bool> varying_arguments(const ir::Body& body, std::vector<boo
   return wanted;
 }
 
+/// By the number of the argument or the result that each belongs to.
+using Carriers = std::map<std::size_t, Carrier>;
+
+/// Each carrier as a seed for its own one of the `nodes`.
+inline std::vector<Seed> seeds_at(std::span<const Value> nodes, const Carriers& carriers) {
+  std::vector<Seed> seeds;
+  for (const auto& [i, carrier] : carriers) seeds.push_back({nodes[i], carrier.seed()});
+  return seeds;
+}
+
+/// Gives the states the carriers and the flags that their derivatives after a step call for. Returns whether any is
+/// new.
+inline bool widen_carriers(const ir::Body& body, const Bundle& nexts, Carriers& carriers) {
+  bool grown = false;
+  for (std::size_t i = 0; i < body.states; ++i) {
+    if (nexts[i] && carriers.try_emplace(i, Value(), nexts[i]->type).second) grown = true;
+    if (carriers.contains(i) && carriers.at(i).gains_flag(nexts[i])) grown = true;
+  }
+  return grown;
+}
+
 /// A Loop with tangents beside the values of another. It has that one's arguments too.
 class TangentLoop {
  public:
   /// `tangents` are for the arguments of `primal`.
-  TangentLoop(const ir::Node& primal, const Bundle& tangents) : places_(primal.body()->results.size()) {
+  TangentLoop(const ir::Node& primal, const Bundle& tangents) : pushed_(without_outputs(primal), primal.operands[0]) {
     const ir::Body& body = *primal.body();
-    std::vector<bool> given(tangents.size());
-    for (std::size_t i = 0; i < given.size(); ++i) given[i] = static_cast<bool>(tangents[i]);
-    const std::vector<bool> varying = varying_arguments(body, given);
-
-    ir::LoopParts parts = ir::parts_of(primal);
-    std::vector<Seed> seeds;
-    for (std::size_t i = 0; i < varying.size(); ++i) {
-      if (!varying[i]) continue;
-      const Value& argument = body.arguments[i];
-      seeds.push_back({argument, ir::argument(argument->type)});
-      if (i < body.states) places_[i] = parts.states.size();
-      (i < body.states                    ? parts.states
-       : i < body.states + body.sequences ? parts.sequences
-                                          : parts.invariants)
-          .push_back({given[i] ? tangents[i] : ir::constant_like(argument, 0), seeds.back().derivative});
+    Carriers carriers;
+    for (std::size_t i = 0; i < tangents.size(); ++i) {
+      if (tangents[i]) carriers.try_emplace(i, tangents[i], body.arguments[i]->type);
     }
+    const auto step = [&] { return push_forward(seeds_at(body.arguments, carriers), body.results); };
+    Bundle results = step();
+    while (widen_carriers(body, results, carriers)) results = step();
 
-    const Bundle pushed = push_forward(seeds, body.results);
-    parts.outputs.clear();
-    for (std::size_t i = 0; i < pushed.size(); ++i) {
-      if (places_[i]) parts.nexts.push_back(pushed[i] ? pushed[i] : ir::constant_like(body.results[i], 0));
-      if (i < body.states || !pushed[i]) continue;
-      places_[i] = parts.states.size() + parts.outputs.size();
-      parts.outputs.push_back(pushed[i]);
+    ir::LoopParts& parts = pushed_.parts();
+    for (const auto& [i, carrier] : carriers) {
+      if (i < body.states) {
+        pushed_.carry(i, carrier, results[i]);
+        continue;
+      }
+      (i < body.states + body.sequences ? parts.sequences : parts.invariants)
+          .push_back({carrier.outside, carrier.argument});
+      if (carrier.live) parts.invariants.push_back({live_of(carrier.outside), carrier.live});
+    }
+    for (std::size_t i = body.states; i < results.size(); ++i) {
+      if (results[i]) pushed_.output(i, results[i]);
     }
     loop_ = ir::loop(*primal.as<op::Loop>(), primal.operands[0], parts);
   }
 
   [[nodiscard]] const Value& loop() const { return loop_; }
   /// Which of the results is the tangent of one of the other loop's, if it has any.
-  [[nodiscard]] std::optional<std::size_t> place_of(std::size_t result) const { return places_[result]; }
-  [[nodiscard]] Value tangent_of(std::size_t result) const {
-    const std::optional<std::size_t> place = places_[result];
-    return place ? ir::result(loop_, *place) : Value();
-  }
+  [[nodiscard]] std::optional<std::size_t> place_of(std::size_t result) const { return pushed_.index_of(result); }
+  [[nodiscard]] Value tangent_of(std::size_t result) const { return pushed_.result(loop_, result); }
 
  private:
+  static ir::LoopParts without_outputs(const ir::Node& loop) {
+    ir::LoopParts parts = ir::parts_of(loop);
+    parts.outputs.clear();
+    return parts;
+  }
+
+  DerivativeLoop pushed_;
   Value loop_;
-  std::vector<std::optional<std::size_t>> places_;
 };
 
-/// The way back through one step. `adjoints` are for the body's results, and gain one for each state that needs it.
-inline Bundle step_back(const ir::Body& body, const std::vector<bool>& varying, Bundle& adjoints) {
+/// The way back through one step: the gradients in the `varying` arguments, from `adjoints` for the body's results.
+inline Bundle step_back(const ir::Body& body, const std::vector<bool>& varying, const Carriers& adjoints) {
   std::vector<Value> variables;
   for (std::size_t i = 0; i < varying.size(); ++i) {
     if (varying[i]) variables.push_back(body.arguments[i]);
   }
+  const std::vector<Value> found = pull_back(seeds_at(body.results, adjoints), variables);
   Bundle gradients(varying.size());
-  for (bool grown = true; std::exchange(grown, false);) {
-    std::vector<Seed> seeds;
-    for (std::size_t i = 0; i < adjoints.size(); ++i) {
-      if (adjoints[i]) seeds.push_back({body.results[i], adjoints[i]});
-    }
-    const std::vector<Value> found = pull_back(seeds, variables);
-    for (std::size_t i = 0, variable = 0; i < varying.size(); ++i) {
-      if (varying[i]) gradients[i] = found[variable++];
-      if (i >= body.states || !gradients[i] || adjoints[i]) continue;
-      adjoints[i] = ir::argument(gradients[i]->type);
-      grown = true;
-    }
+  for (std::size_t i = 0, variable = 0; i < varying.size(); ++i) {
+    if (varying[i]) gradients[i] = found[variable++];
   }
   return gradients;
 }
@@ -111,51 +124,49 @@ inline Bundle step_back(const ir::Body& body, const std::vector<bool>& varying, 
 inline Bundle unwind(const Value& loop, const Bundle& seeds, const std::vector<bool>& wanted) {
   const ir::Body& body = *loop->body();
   const std::vector<bool> varying = varying_arguments(body, wanted);
-  Bundle adjoints(seeds.size());
+  Carriers adjoints;
   for (std::size_t i = 0; i < seeds.size(); ++i) {
-    if (seeds[i] && (i >= body.states || varying[i])) adjoints[i] = ir::argument(body.results[i]->type);
+    if (seeds[i] && (i >= body.states || varying[i])) adjoints.try_emplace(i, seeds[i], body.results[i]->type);
   }
-  const Bundle gradients = step_back(body, varying, adjoints);
+  Bundle gradients = step_back(body, varying, adjoints);
+  while (widen_carriers(body, gradients, adjoints)) gradients = step_back(body, varying, adjoints);
 
   op::Unwind how;
-  ir::LoopParts parts;
-  for (std::size_t i = 0; i < body.states; ++i) {
-    if (!adjoints[i]) continue;
-    const Value zero = ir::constant_like(adjoints[i], 0);
-    parts.states.push_back({seeds[i] ? seeds[i] : zero, adjoints[i]});
-    parts.nexts.push_back(gradients[i] ? gradients[i] : zero);
-    how.gradients.push_back(i);
+  DerivativeLoop back({}, loop->operands[0]);
+  const auto add_sequence = [&](std::size_t result, const Value& outside, const Value& argument) {
+    back.parts().sequences.push_back({outside, argument});
+    how.seeded.push_back(result);
+  };
+  for (const auto& [i, adjoint] : adjoints) {
+    if (i < body.states) {
+      back.carry(i, adjoint, gradients[i]);
+      continue;
+    }
+    add_sequence(i, adjoint.outside, adjoint.argument);
+    // An Unwind has no invariants of its own.
+    if (adjoint.live)
+      add_sequence(i, ir::broadcast(live_of(adjoint.outside), {adjoint.outside->shape()[0]}), adjoint.live);
   }
-  for (std::size_t i = body.states + body.sequences; i < gradients.size(); ++i) {
+  for (std::size_t i = body.states; i < gradients.size(); ++i) {
     if (!gradients[i]) continue;
-    parts.states.push_back({ir::constant_like(gradients[i], 0), ir::argument(gradients[i]->type)});
-    parts.nexts.push_back(parts.states.back().argument + gradients[i]);
-    how.gradients.push_back(i);
+    i < body.states + body.sequences ? back.output(i, gradients[i]) : back.accumulate(i, gradients[i]);
   }
-  for (std::size_t i = body.states; i < body.states + body.sequences; ++i) {
-    if (!gradients[i]) continue;
-    parts.outputs.push_back(gradients[i]);
-    how.gradients.push_back(i);
-  }
-  for (std::size_t i = body.states; i < seeds.size(); ++i) {
-    if (!seeds[i]) continue;
-    parts.sequences.push_back({seeds[i], adjoints[i]});
-    how.seeded.push_back(i);
-  }
+  how.gradients = back.keys();
 
-  const Value back = ir::unwind(how, loop, parts);
+  const Value node = ir::unwind(how, loop, back.parts());
   Bundle found(gradients.size());
-  for (std::size_t i = 0; i < how.gradients.size(); ++i) {
-    if (wanted[how.gradients[i]]) found[how.gradients[i]] = ir::result(back, i);
+  for (std::size_t i = 0; i < found.size(); ++i) {
+    if (wanted[i]) found[i] = back.result(node, i);
   }
   return found;
 }
 
-/// The seeds of an Unwind, each after the number of the Loop's result that it is for.
+/// The seeds of an Unwind, each after the number of the Loop's result that it is for. Their gates hold their flags.
 inline std::vector<std::pair<std::size_t, Value>> seeds_of(const ir::Node& node) {
   const op::Unwind& how = *node.as<op::Unwind>();
   std::vector<std::pair<std::size_t, Value>> seeds;
   for (std::size_t i = 0; i < how.body->arguments.size(); ++i) {
+    if (!is_real(how.body->arguments[i]->element())) continue;
     if (i >= how.body->states) {
       seeds.emplace_back(how.seeded[i - how.body->states], node.operands[i + 1]);
     } else if (how.gradients[i] < ir::forward_of(node).body()->states) {
@@ -189,7 +200,9 @@ inline std::vector<Seed> through_unwind(const ir::Node& node, const Bundle& cota
   const op::Unwind& how = *node.as<op::Unwind>();
   const ir::Node& primal = ir::forward_of(node);
   Bundle tangents(primal.body()->arguments.size());
-  for (std::size_t i = 0; i < cotangents.size(); ++i) tangents[how.gradients[i]] = cotangents[i];
+  for (std::size_t i = 0; i < cotangents.size(); ++i) {
+    if (cotangents[i]) tangents[how.gradients[i]] = cotangents[i];
+  }
   const TangentLoop pushed(primal, tangents);
 
   std::vector<Seed> found;
@@ -214,7 +227,7 @@ class LoopSeeds {
     if (result == nullptr) return;
     const ir::Node* loop = node.operands[0].get();
     Value& total = seeds_.try_emplace(loop, loop->body()->results.size()).first->second[result->index];
-    total = total ? total + seed : seed;
+    total = plus(total, seed);
   }
 
   /// What the node, if it is a loop, adds to the gradients of earlier ones.
@@ -243,13 +256,21 @@ inline Bundle loop_tangents(const Value& loop, const std::function<Value(const V
     return found;
   }
   // Reverse mode over the reverse rule, as for a custom one. Under a surrogate no Hessian need be symmetric.
-  for (std::size_t i = 0; i < found.size(); ++i) found[i] = ir::constant_like(ir::result(loop, i), 0);
+  Bundle stand_ins;
+  for (std::size_t i = 0; i < found.size(); ++i) {
+    const Value result = ir::result(loop, i);
+    if (is_real(result->element())) found[i] = stand_ins.emplace_back(ir::constant_like(result, 0));
+  }
   std::vector<Seed> seeds;
   for (const auto& [node, gradient] :
        through_unwind(*loop, found, [&](const Value& x) { return static_cast<bool>(tangent_of(x)); })) {
     seeds.push_back({gradient, tangent_of(node)});
   }
-  return pull_back(seeds, found);
+  const Bundle tangents = pull_back(seeds, stand_ins);
+  for (std::size_t next = 0; Value & tangent : found) {
+    if (tangent) tangent = tangents[next++];
+  }
+  return found;
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::autodiff::rules

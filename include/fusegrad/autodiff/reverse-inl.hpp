@@ -39,7 +39,7 @@ FUSEGRAD_FUNC std::vector<ir::Value> pull_back(std::span<const Seed> seeds, std:
   const auto add = [&](const ir::Value& node, const ir::Value& gradient) {
     rules::require_fit("gradient", gradient, node);
     ir::Value& total = adjoints[firsts.contains(node.get()) ? firsts.at(node.get()) : node.get()];
-    total = total ? total + gradient : gradient;
+    total = rules::plus(total, gradient);
   };
   for (const auto& [output, seed] : seeds) {
     rules::require_real(output);
@@ -68,8 +68,11 @@ FUSEGRAD_FUNC std::vector<ir::Value> pull_back(std::span<const Seed> seeds, std:
     if (!adjoints.contains(value.get())) continue;
     loops.collect(*value, adjoints.at(value.get()));
     const auto wants = [&](std::size_t i) { return leads_to_variable(value, i); };
-    const auto receive = [&](std::size_t i, const ir::Value& gradient) { add(value->operands[i], gradient); };
-    rules::apply(rules::Adjoint(value, adjoints.at(value.get()), wants, receive), value);
+    const rules::Gated seed(adjoints.at(value.get()));
+    const auto receive = [&](std::size_t i, const ir::Value& term) {
+      add(value->operands[i], seed.after(*value, term));
+    };
+    rules::apply(rules::Adjoint(value, seed.term, wants, receive), value);
   }
 
   std::vector<ir::Value> found;

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <concepts>
+#include <fusegrad/autodiff/gates.hpp>
+#include <fusegrad/autodiff/product.hpp>
 #include <fusegrad/core/error.hpp>
 #include <fusegrad/core/format.hpp>
 #include <fusegrad/ir/arithmetic.hpp>
@@ -13,7 +15,6 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::autodiff::rules {
 
-using ir::Value;
 namespace op = ir::op;
 
 template <class Op, class... Ops>
@@ -58,39 +59,23 @@ inline std::vector<std::size_t> axes_of(const op::Reduce& reduce) {
   return axes;
 }
 
-/// For each element, the product of the others. Dividing the whole product fails at a zero, so zeros are set aside.
-/// A single other zero enters as a variable rather than as a constant, which keeps the second derivative right.
-inline Value product_of_others(const Value& x, const std::vector<std::size_t>& axes) {
-  const auto sum_of_others = [&](const Value& y) { return ir::reduce(ir::Reduction::sum, y, axes) - y; };
-  const Value zero = number_like(x, 0);
-  const Value one = number_like(x, 1);
-  const Value is_zero = ir::equal(x, zero);
-  const Value nonzero = ir::select(is_zero, one, x);
-  const Value zero_count = sum_of_others(ir::cast(is_zero, x->element()));
-  const Value lone_zero = sum_of_others(ir::select(is_zero, x, zero));
-  const Value zeros =
-      ir::select(ir::equal(zero_count, zero), one, ir::select(ir::equal(zero_count, one), lone_zero, zero));
-  return ir::reduce(ir::Reduction::prod, nonzero, axes) / nonzero * zeros;
-}
-
 /// `seed` times the partial derivative of a reduction in each of its elements. Reverse mode gives it a seed for each
 /// result; forward mode gives it one for each element, and sums.
 inline Value times_partials(const op::Reduce& reduce, const Value& result, const Value& seed) {
   const Value& x = result->operands[0];
   if (reduce.kind == ir::Reduction::sum) return ir::broadcast(seed, x->shape());
-  if (reduce.kind == ir::Reduction::prod) return seed * product_of_others(x, axes_of(reduce));
+  if (reduce.kind == ir::Reduction::prod) return seed * product_of_others(x, reduce);
   const Value tied = ir::equal(x, result);
   const Value count = ir::reduce(ir::Reduction::sum, ir::cast(tied, x->element()), axes_of(reduce));
   return ir::select(tied, seed / count, number_like(x, 0));
 }
 
-/// What a custom rule gives the operands of `result` after the first.
-inline std::vector<Value> custom_gradients(const op::Custom& custom, const Value& result, const Value& seed) {
-  const std::span<const Value> arguments = std::span(result->operands).subspan(1);
-  std::vector<Value> gradients = custom.rule({seed, result, arguments});
-  if (gradients.size() != arguments.size()) {
+/// What a custom rule gives each of the chain's operands.
+inline std::vector<Value> call_rule(const decltype(op::Custom::rule)& rule, const ir::Chain& chain) {
+  std::vector<Value> gradients = rule(chain);
+  if (gradients.size() != chain.operands.size()) {
     throw Error(ErrorCode::not_differentiable,
-                fmt::format("its rule gives {} gradients for {} operands", gradients.size(), arguments.size()));
+                fmt::format("its rule gives {} gradients for {} operands", gradients.size(), chain.operands.size()));
   }
   return gradients;
 }

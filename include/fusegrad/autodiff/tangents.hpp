@@ -9,6 +9,17 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::autodiff::rules {
 
+/// Each of a custom rule's gradients with the tangent of its operand, where there are both.
+inline std::vector<Seed> with_tangents(std::span<const Value> gradients, std::span<const Value> tangents) {
+  std::vector<Seed> pairs;
+  for (std::size_t i = 0; i < gradients.size(); ++i) {
+    if (!gradients[i] || !tangents[i]) continue;
+    require_fit("gradient", gradients[i], tangents[i]);
+    pairs.push_back({gradients[i], tangents[i]});
+  }
+  return pairs;
+}
+
 /// Visits a node's operation, and gives the node's Jacobian times the tangents of its operands, of which at least one
 /// has a value. No value stands for zero.
 class Tangent {
@@ -47,17 +58,18 @@ class Tangent {
     });
   }
 
-  /// The rule multiplies its seed by the transposed Jacobian, so reverse mode over the rule multiplies by the Jacobian.
   Value operator()(const op::Custom& custom) const {
-    const Value seed = ir::constant_like(result_, 0);
-    const std::vector<Value> gradients = custom_gradients(custom, result_, seed);
-    std::vector<Seed> seeds;
-    for (std::size_t i = 0; i < gradients.size(); ++i) {
-      if (!gradients[i] || !tangents_[i + 1]) continue;
-      require_fit("gradient", gradients[i], tangents_[i + 1]);
-      seeds.push_back({gradients[i], tangents_[i + 1]});
+    const std::span operands = std::span(std::as_const(result_->operands)).subspan(1);
+    const std::span tangents = std::span(tangents_).subspan(1);
+    if (custom.forward) {
+      Value tangent = custom.forward(result_, operands, tangents);
+      if (tangent) require_fit("tangent", tangent, result_);
+      return tangent;
     }
-    return pull_back(seeds, std::span(&seed, 1)).front();
+    // The rule multiplies its seed by the transposed Jacobian, so reverse mode over it multiplies by the Jacobian.
+    const Value seed = ir::constant_like(result_, 0);
+    return pull_back(with_tangents(call_rule(custom.rule, {seed, result_, operands}), tangents), std::span(&seed, 1))
+        .front();
   }
   Value operator()(const op::Track&) const { return tangents_[0]; }
 
@@ -77,5 +89,24 @@ class Tangent {
   Value result_;
   std::vector<Value> tangents_;
 };
+
+/// The tangent of `node`, from one or no value for each operand. Those that are live together go through its rule
+/// together.
+inline Value tangent_through(const Value& node, std::vector<Value> tangents) {
+  Value total;
+  for (std::size_t first = 0; first < tangents.size(); ++first) {
+    if (!tangents[first]) continue;
+    Gated group(tangents[first]);
+    std::vector<Value> terms(tangents.size());
+    for (std::size_t i = first; i < tangents.size(); ++i) {
+      if (!tangents[i] || live_of(tangents[i]) != group.live) continue;
+      const Gated member(std::exchange(tangents[i], {}));
+      terms[i] = member.term;
+      if (member.dead != Dead::zero) group.dead = member.dead;
+    }
+    total = plus(total, group.after(*node, rules::apply(Tangent(node, std::move(terms)), node)));
+  }
+  return total;
+}
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::autodiff::rules

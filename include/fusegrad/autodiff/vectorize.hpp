@@ -11,6 +11,15 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::autodiff::rules {
 
+/// For each of `count` lanes, a tensor like `x` whose rows of `count` elements are that lane's unit vector.
+inline Value unit_vectors(const Value& x, Size rows, Size count) {
+  const Value position = ir::iota(count, ElementType::int32);
+  const Value identity = ir::cast(ir::equal(ir::reshape(position, {count, 1, 1}), position), x->element());
+  Dims shape = x->shape();
+  shape.insert(shape.begin(), count);
+  return ir::reshape(ir::broadcast(identity, {count, rows, count}), std::move(shape));
+}
+
 /// Gives a new leading axis, the lanes, to every node that depends on a replaced one. The others are shared by all
 /// lanes, so the graph grows by nothing however many there are.
 class Vectorizer {
@@ -50,7 +59,15 @@ class Vectorizer {
     return is_stacked(x) ? stacks_.at(x.get()).lanes : ir::broadcast(x, with_lanes(x->shape()));
   }
 
+  /// A flag is the same in all lanes, and a gate takes it as a scalar.
+  [[nodiscard]] Value shared_flag(const Value& live) const {
+    if (!live || !is_stacked(live)) return live;
+    const Value count = ir::reduce(ir::Reduction::sum, ir::cast(stack_of(live), ElementType::int32), {0});
+    return ir::cast(ir::reshape(count, {}), ElementType::boolean);
+  }
+
   [[nodiscard]] Value lift(const Value& x) const {
+    if (const Gated gated(x); gated.live) return gate(stack_of(gated.term), shared_flag(gated.live), gated.dead);
     std::vector<Value> operands = x->operands;
     if (const auto* result = x->as<op::Result>()) return loops_.at(operands[0].get())[result->index];
     if (x->is<op::Track>()) return stack_of(operands[0]);  // state has no lanes
@@ -68,21 +85,30 @@ class Vectorizer {
     return ir::transpose(x, std::move(order));
   }
 
-  /// One loop for all lanes. All its states have them, and so do the `forced` arguments.
-  [[nodiscard]] Value lift_loop(const ir::Node& loop, const std::vector<bool>& forced) const {
+  /// One loop for all lanes. The `forced` arguments have them, and so do all states but the booleans that need none.
+  [[nodiscard]] Value lift_loop(const ir::Node& loop, std::vector<bool> forced) const {
     if (is_stacked(loop.operands[0])) throw Error(ErrorCode::not_differentiable, "scan: the count varies with a seed");
     ir::LoopParts parts = ir::parts_of(loop);
     Vectorizer inside(lanes_);
     std::size_t position = 0;
     for (std::vector<ir::Passed>* kind : {&parts.states, &parts.sequences, &parts.invariants}) {
       for (auto& [outside, argument] : *kind) {
-        if (!forced[position++] && kind != &parts.states && !is_stacked(outside)) continue;
+        const bool is_number_state = kind == &parts.states && argument->element() != ElementType::boolean;
+        if (!forced[position++] && !is_number_state && !is_stacked(outside)) continue;
         outside = kind == &parts.sequences ? swap_leading(stack_of(outside)) : stack_of(outside);
         const Value lanes = ir::argument({with_lanes(argument->shape()), argument->element()});
         inside.replace(std::exchange(argument, lanes), lanes);
       }
     }
-    for (Value& next : parts.nexts) next = inside(next);
+    for (std::size_t i = 0; i < parts.nexts.size(); ++i) {
+      const Value next = inside(parts.nexts[i]);
+      if (parts.states[i].argument->type == next->type) {
+        parts.nexts[i] = next;
+      } else if (inside.is_stacked(parts.nexts[i])) {
+        forced[i] = true;
+        return lift_loop(loop, std::move(forced));
+      }
+    }
     for (Value& output : parts.outputs) output = inside(output);
     return ir::loop(*loop.as<op::Loop>(), loop.operands[0], parts);
   }
@@ -92,7 +118,8 @@ class Vectorizer {
     const Value lifted = lift_loop(loop, std::vector<bool>(body.arguments.size()));
     Bundle results(body.results.size());
     for (std::size_t i = 0; i < results.size(); ++i) {
-      results[i] = i < body.states ? ir::result(lifted, i) : swap_leading(ir::result(lifted, i));
+      const Value result = ir::result(lifted, i);
+      results[i] = i < body.states ? ir::broadcast(result, with_lanes(body.results[i]->shape())) : swap_leading(result);
     }
     return results;
   }
@@ -105,14 +132,20 @@ class Vectorizer {
     for (const std::size_t argument : how.gradients) wanted[argument] = true;
     Bundle seeds(loop.body()->results.size());
     for (const auto& [result, seed] : seeds_of(node)) {
-      seeds[result] = result < loop.body()->states ? stack_of(seed) : swap_leading(stack_of(seed));
+      const Value all = ir::reshape(stack_of(seed), with_lanes(seed->shape()));  // out of any gate
+      seeds[result] =
+          gate(result < loop.body()->states ? all : swap_leading(all), shared_flag(live_of(seed)), Dead::zero);
     }
     const Value lifted = lift_loop(loop, wanted);
     const Bundle gradients = unwind(lifted, seeds, wanted);
     Bundle results;
     for (const std::size_t argument : how.gradients) {
-      const Value all =
-          gradients[argument] ? gradients[argument] : ir::constant_like(lifted->operands[argument + 1], 0);
+      const Value& gradient = gradients[argument];
+      if (!is_real(how.body->results[results.size()]->element())) {
+        results.push_back(ir::broadcast(flag_of(gradient), {lanes_}));
+        continue;
+      }
+      const Value all = gradient ? gradient : ir::constant_like(lifted->operands[argument + 1], 0);
       results.push_back(results.size() < how.body->states ? all : swap_leading(all));
     }
     return results;
@@ -125,7 +158,10 @@ class Vectorizer {
                                     transpose.order.insert(transpose.order.begin(), 0);
                                   },
                                   [](op::Reduce& reduce) { ++reduce.first, ++reduce.last; },
-                                  [&](op::Custom& custom) { custom.rule = lift(std::move(custom.rule)); },
+                                  [&](op::Custom& custom) {
+                                    custom.rule = lift(std::move(custom.rule));
+                                    if (custom.forward) custom.forward = lift(std::move(custom.forward));
+                                  },
                                   [](auto& other) {
                                     if constexpr (requires { other.axis; }) ++other.axis;
                                   }},
@@ -133,23 +169,42 @@ class Vectorizer {
     return operation;
   }
 
-  /// A custom rule is written for one lane, so it is run on stand-ins and what it builds is vectorized in turn.
+  /// A node without lanes that stands for `stack`, if that has a value.
+  Value stand_in(const Value& stack) {
+    if (!stack) return stack;
+    const Value lane = ir::constant(0.0, {{stack->shape().begin() + 1, stack->shape().end()}, stack->element()});
+    replace(lane, stack);
+    return lane;
+  }
+  std::vector<Value> stand_ins(std::span<const Value> stacks) {
+    std::vector<Value> lanes(stacks.size());
+    std::ranges::transform(stacks, lanes.begin(), [&](const Value& stack) { return stand_in(stack); });
+    return lanes;
+  }
+
+  // A custom rule is written for one lane, so it is run on stand-ins and what it builds is vectorized in turn.
+
   using Rule = decltype(op::Custom::rule);
   [[nodiscard]] Rule lift(Rule rule) const {
     return [rule = std::move(rule), lanes = lanes_](const ir::Chain& stacked) {
       Vectorizer vectorize(lanes);
-      const auto stand_in = [&](const Value& stack) {
-        const Value lane = ir::constant(0.0, {{stack->shape().begin() + 1, stack->shape().end()}, stack->element()});
-        vectorize.replace(lane, stack);
-        return lane;
-      };
-      std::vector<Value> operands(stacked.operands.size());
-      std::ranges::transform(stacked.operands, operands.begin(), stand_in);
-      std::vector<Value> gradients = rule({stand_in(stacked.seed), stand_in(stacked.result), operands});
+      std::vector<Value> gradients = rule({vectorize.stand_in(stacked.seed), vectorize.stand_in(stacked.result),
+                                           vectorize.stand_ins(stacked.operands)});
       for (Value& gradient : gradients) {
         if (gradient) gradient = vectorize(gradient);
       }
       return gradients;
+    };
+  }
+
+  using Forward = decltype(op::Custom::forward);
+  [[nodiscard]] Forward lift(Forward rule) const {
+    using Values = std::span<const Value>;
+    return [rule = std::move(rule), lanes = lanes_](const Value& result, Values operands, Values tangents) {
+      Vectorizer vectorize(lanes);
+      const Value tangent =
+          rule(vectorize.stand_in(result), vectorize.stand_ins(operands), vectorize.stand_ins(tangents));
+      return tangent ? vectorize(tangent) : tangent;
     };
   }
 

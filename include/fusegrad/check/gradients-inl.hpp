@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <fusegrad/autodiff/forward.hpp>
 #include <fusegrad/autodiff/reverse.hpp>
 #include <fusegrad/check/gradients.hpp>
 #include <fusegrad/check/interpret.hpp>
 #include <fusegrad/check/to_host.hpp>
 #include <fusegrad/core/error.hpp>
 #include <fusegrad/core/format.hpp>
+#include <fusegrad/ir/arithmetic.hpp>
 #include <limits>
 #include <unordered_map>
 
@@ -56,6 +58,31 @@ class Probe {
   double at_rest_ = 0;
 };
 
+/// The derivative of a loss in any one element of a variable, by forward mode.
+class ForwardProbe {
+ public:
+  ForwardProbe(const ir::Value& loss, const ir::Value& variable) : direction_(ir::constant_like(variable, 0)) {
+    const autodiff::Seed seed{variable, direction_};
+    const ir::Value tangent = autodiff::push_forward(std::span(&seed, 1), loss);
+    tangent_ = tangent ? tangent : ir::constant_like(loss, 0);
+  }
+
+  [[nodiscard]] const ir::Value& tangent() const { return tangent_; }
+
+  /// `kept` are the nodes of all the `inputs`.
+  [[nodiscard]] double slope(std::size_t index, const std::vector<ir::Value>& kept, const HostInputs& inputs) const {
+    const Evaluation step =
+        interpret({.outputs = {tangent_}, .kept = kept}, inputs, [&](const Visit& visit, Elements& result) {
+          if (visit.node == direction_.get()) std::get<Reals>(result)[index] = 1;
+        });
+    return std::get<Reals>(step.outputs.front().elements).front();
+  }
+
+ private:
+  ir::Value direction_;
+  ir::Value tangent_;
+};
+
 }  // namespace check::host
 
 FUSEGRAD_FUNC Divergence detail::check_gradients(const ir::Value& loss, const std::vector<ir::Value>& variables,
@@ -72,22 +99,27 @@ FUSEGRAD_FUNC Divergence detail::check_gradients(const ir::Value& loss, const st
     graph.outputs.push_back(gradient ? gradient : ir::constant_like(variables[i], 0));
     ++i;
   }
-  const std::vector<check::HostTensor> values = check::interpret(graph, inputs).outputs;
+  std::vector<check::host::ForwardProbe> forward;
+  forward.reserve(variables.size());
+  for (const ir::Value& variable : variables) graph.kept.push_back(forward.emplace_back(loss, variable).tangent());
 
   // A rule may read an input that the loss does not, and it must still be bound.
-  ir::Graph forward{{loss}};
-  std::ranges::copy_if(ir::topological_order(graph), std::back_inserter(forward.kept),
-                       [](const ir::Value& value) { return value->is<ir::op::Input>(); });
-  const check::host::Probe probe(std::move(forward), inputs);
+  std::vector<ir::Value> bound = ir::topological_order(graph);
+  std::erase_if(bound, [](const ir::Value& value) { return !value->is<ir::op::Input>(); });
+  graph.kept = bound;
+  graph.kept.push_back(loss);
+  const std::vector<check::HostTensor> values = check::interpret(graph, inputs).outputs;
+  const check::host::Probe probe({.outputs = {loss}, .kept = bound}, inputs);
 
-  std::vector<check::Comparison> pairs;
+  std::vector<check::Comparison> by_reverse;
+  std::vector<check::Comparison> by_forward;
   std::int64_t sampled = 0;
   for (std::size_t v = 0; v < variables.size(); ++v) {
     const auto& point = std::get<check::Reals>(values[v].elements);
     const check::HostTensor& gradient = values[variables.size() + v];
-    check::Comparison& pair =
-        pairs.emplace_back(check::Comparison{"the gradient in " + ir::to_string(variables[v]->operation), gradient,
-                                             gradient, 0, check::Reals(point.size())});
+    const std::string name = ir::to_string(variables[v]->operation);
+    check::Comparison pair{"the gradient in " + name, gradient, gradient, 0, check::Reals(point.size())};
+    check::HostTensor tangents = gradient;
     const std::size_t samples = std::min(point.size(), static_cast<std::size_t>(options.samples));
     for (std::size_t k = 0; k < samples; ++k, ++sampled) {
       // From the first element to the last, so that a matrix is not sampled down one column.
@@ -95,12 +127,20 @@ FUSEGRAD_FUNC Divergence detail::check_gradients(const ir::Value& loss, const st
       const auto [central, doubt] = probe.slope(variables[v], i, options.step * std::max(std::abs(point[i]), 1.0));
       std::get<check::Reals>(pair.host.elements)[i] = central;
       pair.doubt[i] = doubt;
+      std::get<check::Reals>(tangents.elements)[i] = forward[v].slope(i, bound, inputs);
     }
+    by_forward.push_back({"the derivative by forward mode in " + name, std::move(tangents), pair.host, 0, pair.doubt});
+    by_reverse.push_back(std::move(pair));
   }
-  Divergence found = within([] { return "check_gradients: the gradients cannot be checked"; },
-                            [&] { return check::compare(pairs, options.tolerance); });
-  found.compared = sampled;
-  return found;
+  const auto judge = [&](std::span<const check::Comparison> pairs) {
+    Divergence found = within([] { return "check_gradients: the gradients cannot be checked"; },
+                              [&] { return check::compare(pairs, options.tolerance); });
+    found.compared = sampled;
+    return found;
+  };
+  const Divergence reverse_verdict = judge(by_reverse);
+  const Divergence forward_verdict = judge(by_forward);
+  return forward_verdict.suspect && !reverse_verdict.suspect ? forward_verdict : reverse_verdict;
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI

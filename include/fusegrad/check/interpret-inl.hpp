@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <fusegrad/check/interpret.hpp>
 #include <fusegrad/check/walk.hpp>
 #include <fusegrad/core/error.hpp>
@@ -67,6 +68,14 @@ FUSEGRAD_FUNC Evaluation interpret(const ir::Graph& graph, const HostInputs& inp
 }
 
 FUSEGRAD_FUNC void advance(const ir::Graph& graph, const Evaluation& step) {
+  for (std::size_t i = 0; i < graph.updates.size(); ++i) {
+    const ir::Update& update = graph.updates[i];
+    if (!update.learned || !is_real(update.state->element())) continue;
+    const Reals stored = std::get<Reals>(convert(step.next_states.at(i).elements, update.state->element()));
+    if (std::ranges::all_of(stored, [](double value) { return std::isfinite(value); })) continue;
+    throw Error(ErrorCode::not_finite,
+                fmt::format("the update of \"{}\" is not finite", update.state->as<ir::op::State>()->cell->name));
+  }
   for (std::size_t i = 0; i < graph.updates.size(); ++i) {
     detail::Cell& cell = *graph.updates[i].state->as<ir::op::State>()->cell;
     detail::write(

@@ -32,13 +32,14 @@ struct Visit {
 using Amend = std::function<void(const Visit&, Elements&)>;
 
 /// One step. Inputs are first converted to their element types, as a device would hold them. Cells are read wherever
-/// they live, and none is changed. Throws for a wrong binding and for a failed range check.
+/// they live, and none is changed. Throws for a wrong binding and for a failed check.
 FUSEGRAD_FUNC Evaluation interpret(const ir::Graph& graph, const HostInputs& inputs = {}, const Amend& amend = {});
 
 /// The one batch size at which every input holds as many elements as were bound to it. Throws for a wrong binding.
 FUSEGRAD_FUNC std::int64_t batch_of(const ir::Graph& graph, const HostInputs& inputs);
 
-/// Gives the graph's cells the values that `interpret` found for them.
+/// Gives the graph's cells the values that `interpret` found for them. If a weight or a statistic would not be
+/// finite, it throws and changes none.
 FUSEGRAD_FUNC void advance(const ir::Graph& graph, const Evaluation& step);
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::check

@@ -204,8 +204,11 @@ class Evaluator {
 
   Vector operator()(const ir::op::Check& check) const {
     const std::int64_t limit = check.limit.at(batch_);
-    for (const std::int64_t value : std::get<Integers>(*operands_[0])) {
-      if (value < 0 || value >= limit) {
+    for (const T value : operand(0)) {
+      if constexpr (std::floating_point<T>) {
+        if (std::isfinite(value)) continue;
+        throw Error(ErrorCode::not_finite, fmt::format("{} is {}", check.what, std::isnan(value) ? "NaN" : "infinite"));
+      } else if (value < 0 || value >= limit) {
         throw Error(ErrorCode::out_of_range,
                     fmt::format("{} {} is outside the range [0, {})", check.what, value, limit));
       }

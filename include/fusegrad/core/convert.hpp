@@ -44,7 +44,8 @@ bool is_value_of(From value) {
 template <Element To, std::convertible_to<double> From, std::invocable Describe>
 To checked_element(From value, const Describe& describe) {
   const auto refuse = [&] {
-    throw Error(ErrorCode::out_of_range, describe() + " is no value of " + std::string(name_of(element_type_of<To>)));
+    throw Error(ErrorCode::out_of_range, describe() + " is no value of " + std::string(name_of(element_type_of<To>)) +
+                                             ": use a type that holds it, or round and clamp it first");
   };
   if (!is_value_of<To>(value)) refuse();
   return cast_element<To>(value);

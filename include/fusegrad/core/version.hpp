@@ -3,6 +3,6 @@
 
 // NOLINTBEGIN(*-macro-to-enum)
 #define FUSEGRAD_VERSION_MAJOR 1
-#define FUSEGRAD_VERSION_MINOR 0
+#define FUSEGRAD_VERSION_MINOR 1
 #define FUSEGRAD_VERSION_PATCH 0
 // NOLINTEND(*-macro-to-enum)

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <fusegrad/autodiff/forward.hpp>
 #include <fusegrad/autodiff/reverse.hpp>
 #include <fusegrad/core/error.hpp>
@@ -13,8 +14,15 @@ inline autodiff::Seed stretched_seed(const std::string& what, const ir::Value& n
                        [&] { return ir::broadcast(derivative, node->shape()); })};
 }
 
+inline std::vector<ir::Value> variables_in(const GradientStore& store) {
+  std::vector<ir::Value> variables(store.entries().size());
+  std::ranges::transform(store.entries(), variables.begin(), &GradientStore::Entry::variable);
+  return variables;
+}
+
 FUSEGRAD_FUNC GradientStore vjp(const ir::Value& y, const std::vector<ir::Value>& variables,
                                 const ir::Value& cotangent) {
+  require_sources("vjp", y, variables);
   const autodiff::Seed seed = stretched_seed("vjp: the cotangent", y, cotangent);
   return store_of(y, variables, autodiff::pull_back(std::span(&seed, 1), variables));
 }
@@ -25,12 +33,14 @@ FUSEGRAD_FUNC ir::Value vjp(const ir::Value& y, const ir::Value& x, const ir::Va
 }
 
 FUSEGRAD_FUNC ir::Value jvp(const ir::Value& y, const ir::Value& x, const ir::Value& tangent) {
+  require_sources("jvp", y, std::span(&x, 1));
   const autodiff::Seed seed = stretched_seed("jvp: the tangent", x, tangent);
   const ir::Value found = autodiff::push_forward(std::span(&seed, 1), y);
   return with_origin(found ? found : ir::constant_like(y, 0), y, x);
 }
 
 FUSEGRAD_FUNC ir::Value jvp(const ir::Value& y, const GradientStore& tangents) {
+  require_sources("jvp", y, variables_in(tangents));
   std::vector<autodiff::Seed> seeds;
   for (const auto& [variable, tangent] : tangents.entries()) seeds.push_back({variable, tangent});
   const ir::Value found = autodiff::push_forward(seeds, y);
@@ -39,8 +49,8 @@ FUSEGRAD_FUNC ir::Value jvp(const ir::Value& y, const GradientStore& tangents) {
 
 // A Hessian is symmetric, so pulling the vectors back through the gradients is one pass for all variables.
 FUSEGRAD_FUNC GradientStore hvp(const ir::Value& loss, const GradientStore& vectors) {
-  std::vector<ir::Value> variables;
-  for (const GradientStore::Entry& entry : vectors.entries()) variables.push_back(entry.variable);
+  const std::vector<ir::Value> variables = variables_in(vectors);
+  require_sources("hvp", loss, variables);
   const std::vector<ir::Value> gradients = autodiff::gradients(loss, variables);
   std::vector<autodiff::Seed> seeds;
   for (std::size_t i = 0; i < gradients.size(); ++i) {

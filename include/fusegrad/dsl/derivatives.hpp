@@ -1,5 +1,5 @@
 // Derivatives of tensors: products with the Jacobian from either side, and whole Jacobians and Hessians. All are
-// expressions, zero where `y` does not depend on `x`.
+// expressions. As for `grad`, `x` is a leaf or an expression that `y` was computed from.
 #pragma once
 
 #include <cstddef>
@@ -51,6 +51,7 @@ auto jacobian(const Y& y, const X& x) {
   require_differentiable<ElementOf<Y>, ElementOf<X>>();
   static_assert(fits<rule::Jacobian<shared>, ShapeOf<Y>, ShapeOf<X>>,
                 "a Jacobian has at most 10 axes, and one for each row needs the same first axis on both sides");
+  require_sources(name.view(), y.value(), std::span(&x.value(), 1));
   return express<name, ShapeBy<rule::Jacobian<shared>, ShapeOf<Y>, ShapeOf<X>>, ElementOf<X>>(
       with_origin(autodiff::jacobian(y.value(), x.value(), shared == 1), y.value(), x.value()), y, x);
 }
@@ -66,7 +67,7 @@ auto vjp(const Y& y, const X& x, const Cotangent& cotangent) {
     return detail::express<"vjp", ShapeOf<X>, ElementOf<X>>(detail::vjp(y.value(), x.value(), seed), y, x);
   } else {
     detail::require_differentiable<ElementOf<Y>>();
-    return detail::vjp(y.value(), detail::variables_of(x), seed);
+    return detail::reaching_models("vjp", detail::vjp(y.value(), detail::variables_of(x), seed), x);
   }
 }
 
@@ -109,14 +110,14 @@ auto hessian(const Loss& loss, const X& x) {
   return detail::jacobian<"hessian", 0>(fusegrad::grad(loss, x), x);
 }
 
-/// For each row, its Jacobian in its own row of `x`: [rows, m] in [rows, n] gives [rows, m, n]. No row of `y` may
-/// depend on another row of `x`, which is not checked.
+/// For each row, its Jacobian in its own row of `x`: [rows, m] in [rows, n] gives [rows, m, n]. Throws if a row of `y`
+/// can depend on another row of `x`.
 template <Expression Y, Expression X>
 auto batch_jacobian(const Y& y, const X& x) {
   return detail::jacobian<"batch_jacobian", 1>(y, x);
 }
 
-/// For a loss that is a sum over the rows of `x`, the Hessian of each row's term.
+/// For a loss that is a sum over the rows of `x`, the Hessian of each row's term. Throws for any other loss.
 template <Expression Loss, Expression X>
 auto batch_hessian(const Loss& loss, const X& x) {
   return detail::jacobian<"batch_hessian", 1>(fusegrad::grad(loss, x), x);

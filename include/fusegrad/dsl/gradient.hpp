@@ -4,6 +4,8 @@
 #include <fusegrad/core/config.hpp>
 #include <fusegrad/dsl/tensor.hpp>
 #include <fusegrad/ir/build.hpp>
+#include <span>
+#include <string_view>
 
 namespace fusegrad::inline FUSEGRAD_ABI {
 namespace detail {
@@ -11,6 +13,11 @@ namespace detail {
 /// `derivative`, as a node that also names what it came from. A program for the derivative alone thereby has the inputs
 /// and the range checks of `y`, whichever of them it happens to read.
 FUSEGRAD_FUNC ir::Value with_origin(const ir::Value& derivative, const ir::Value& y, const ir::Value& x);
+
+/// Throws if a variable is no leaf and `y` was not computed from it. Its derivative would be zero, though nearly always
+/// an equal expression was meant, which `y` was computed from. `operation` opens the message.
+FUSEGRAD_FUNC void require_sources(std::string_view operation, const ir::Value& y,
+                                   std::span<const ir::Value> variables);
 
 /// Zeros if no derivative reaches `variable`.
 FUSEGRAD_FUNC ir::Value gradient(const ir::Value& loss, const ir::Value& variable);
@@ -28,7 +35,8 @@ constexpr void require_differentiable() {
 
 }  // namespace detail
 
-/// The gradient in a leaf or in any expression. It is zero if the loss does not depend on `x`.
+/// The gradient in a leaf, which is zero if the loss does not depend on it, or in an expression that the loss was
+/// computed from.
 template <Expression Loss, Expression X>
 auto grad(const Loss& loss, const X& x) {
   detail::require_loss<ShapeOf<Loss>, ElementOf<Loss>>();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <fusegrad/autodiff/reverse.hpp>
 #include <fusegrad/autodiff/rules.hpp>
 #include <fusegrad/dsl/gradient_store.hpp>
@@ -27,7 +28,19 @@ FUSEGRAD_FUNC GradientStore store_of(const ir::Value& y, const std::vector<ir::V
   return store;
 }
 
+FUSEGRAD_FUNC void require_any_gradient(std::string_view operation, const GradientStore& store,
+                                        const std::vector<ir::Value>& parameters) {
+  if (std::ranges::find_first_of(store.entries(), parameters, {}, &GradientStore::Entry::variable) !=
+      store.entries().end())
+    return;
+  throw Error(ErrorCode::not_differentiable,
+              fmt::format("{}: the result depends on none of the model's {} parameters that are not frozen: compute it "
+                          "from this very model, not from a clone or through stop_gradient",
+                          operation, parameters.size()));
+}
+
 FUSEGRAD_FUNC GradientStore backward(const ir::Value& loss, const std::vector<ir::Value>& variables) {
+  require_sources("grad", loss, variables);
   return store_of(loss, variables, autodiff::gradients(loss, variables));
 }
 

@@ -8,6 +8,7 @@
 #include <fusegrad/dsl/model.hpp>
 #include <optional>
 #include <span>
+#include <string_view>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -197,6 +198,17 @@ FUSEGRAD_FUNC GradientStore backward(const ir::Value& loss, const std::vector<ir
 FUSEGRAD_FUNC GradientStore store_of(const ir::Value& y, const std::vector<ir::Value>& variables,
                                      const std::vector<ir::Value>& gradients);
 
+/// Throws if the store has a gradient in none of a model's parameters. `operation` opens the message.
+FUSEGRAD_FUNC void require_any_gradient(std::string_view operation, const GradientStore& store,
+                                        const std::vector<ir::Value>& parameters);
+
+/// Returns `store`, once each of the `x` that is a model has a gradient in it.
+template <Differentiable... X>
+GradientStore reaching_models(std::string_view operation, GradientStore store, const X&... x) {
+  ((Expression<X> ? void() : require_any_gradient(operation, store, variables_of(x))), ...);
+  return store;
+}
+
 }  // namespace detail
 
 /// The gradients in everything that `loss` is computed from. Those in inputs and state are the store's entries.
@@ -206,11 +218,12 @@ GradientStore backward(const Loss& loss) {
   return detail::backward(loss.value());
 }
 
-/// The gradients in just these, from one pass.
+/// The gradients in just these, from one pass. Throws for a model that the loss does not reach at all.
 template <Expression Loss, Differentiable First, Differentiable... Rest>
 GradientStore backward(const Loss& loss, const First& first, const Rest&... rest) {
   detail::require_loss<ShapeOf<Loss>, ElementOf<Loss>>();
-  return detail::backward(loss.value(), detail::variables_of(first, rest...));
+  return detail::reaching_models("grad", detail::backward(loss.value(), detail::variables_of(first, rest...)), first,
+                                 rest...);
 }
 
 /// The gradients in a model's parameters.

@@ -62,16 +62,20 @@ auto gather_along(const X& x, const Indices& indices) {
 template <int axis = 0, Expression X, Expression Indices, Expression Values>
 auto scatter_add(const X& x, const Indices& indices, const Values& values) {
   detail::require_scatter<detail::rule::Gather, axis, X, Indices, Values>();
-  return detail::express<"scatter_add", ShapeOf<X>, ElementOf<X>, detail::At<axis>>(
-      detail::untyped::scatter_add(x.value(), axis, indices.value(), values.value()), x, indices, values);
+  using T = detail::Accumulated<ElementOf<X>>;
+  return detail::express<"scatter_add", ShapeOf<X>, T, detail::At<axis>>(
+      detail::untyped::scatter_add(detail::node_as<T>(x), axis, indices.value(), detail::node_as<T>(values)), x,
+      indices, values);
 }
 
 /// The same for `gather_along`.
 template <int axis, Expression X, Expression Indices, Expression Values>
 auto scatter_add_along(const X& x, const Indices& indices, const Values& values) {
   detail::require_scatter<detail::rule::GatherAlong, axis, X, Indices, Values>();
-  return detail::express<"scatter_add_along", ShapeOf<X>, ElementOf<X>, detail::At<axis>>(
-      detail::untyped::scatter_add_along(x.value(), axis, indices.value(), values.value()), x, indices, values);
+  using T = detail::Accumulated<ElementOf<X>>;
+  return detail::express<"scatter_add_along", ShapeOf<X>, T, detail::At<axis>>(
+      detail::untyped::scatter_add_along(detail::node_as<T>(x), axis, indices.value(), detail::node_as<T>(values)), x,
+      indices, values);
 }
 
 /// A new last axis of `classes`, which is a number, `dyn` or a `dim`, with 1 at each label and 0 elsewhere.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cmath>
 #include <cstring>
@@ -48,14 +49,55 @@ inline Initializer scaled_to_fan(std::string_view name, Fill::Kind kind, double 
   });
 }
 
-inline std::vector<double> draws(Fill::Kind kind, const Dims& shape, std::uint64_t seed) {
-  const std::vector<std::byte> bytes = generate({kind, 0, 1, seed}, {shape, ElementType::float64});
+inline std::vector<double> draws(const Fill& fill, const Dims& shape) {
+  const std::vector<std::byte> bytes = generate(fill, {shape, ElementType::float64});
   std::vector<double> numbers(bytes.size() / sizeof(double));
   std::ranges::copy(bytes, std::as_writable_bytes(std::span(numbers)).begin());
   return numbers;
 }
 
+/// A fill with the element that `value_at` gives for each index. `what` is as for `ir::require_value`.
+inline Fill tabulated(const TensorType& type, std::string_view what,
+                      const std::function<ir::Scalar(std::size_t)>& value_at) {
+  Fill fill{.kind = Fill::Kind::bytes};
+  fill.bytes.resize(static_cast<std::size_t>(byte_count(type).factor()));
+  visit_element(type.element, [&]<Element T>(T) {
+    for (std::size_t i = 0; i < fill.bytes.size() / sizeof(T); ++i) {
+      const ir::Scalar wanted = value_at(i);
+      ir::require_value(wanted, type.element, what);
+      const T value = std::visit([](auto number) { return static_cast<T>(number); }, wanted);
+      std::memcpy(&fill.bytes[i * sizeof(T)], &value, sizeof(T));
+    }
+  });
+  return fill;
+}
+
+/// Integers take their draws rounded towards zero.
+inline void require_draws_fit(const Fill& fill, const TensorType& type) {
+  constexpr double any_real_holds = 1000;  // as a mean and a deviation, so that ordinary weights are drawn only once
+  if (is_real(type.element) && std::max(std::abs(fill.first), std::abs(fill.second)) <= any_real_holds) return;
+  for (const double draw : draws(fill, type.shape)) {
+    ir::require_value(std::trunc(draw), type.element, "a random initializer drew {}, which");
+  }
+}
+
+FUSEGRAD_FUNC Initializer integer_constant(std::int64_t value) {
+  const auto real = static_cast<double>(value);
+  if (is_value_of<std::int64_t>(real) && static_cast<std::int64_t>(real) == value) return init::constant(real);
+  return Initializer([value](const TensorType& type, std::uint64_t /*seed*/) {
+    return tabulated(type, "init::constant: {}", [value](std::size_t) { return value; });
+  });
+}
+
 }  // namespace detail
+
+FUSEGRAD_FUNC detail::Fill Initializer::fill(const TensorType& type, std::uint64_t seed) const {
+  using Kind = detail::Fill::Kind;
+  detail::Fill fill = recipe_(type, seed);
+  if (fill.kind == Kind::constant) ir::require_value(fill.first, type.element, "init::constant: {}");
+  if (fill.kind == Kind::uniform || fill.kind == Kind::normal) detail::require_draws_fit(fill, type);
+  return fill;
+}
 
 namespace init {
 
@@ -102,18 +144,12 @@ FUSEGRAD_FUNC Initializer kaiming_normal(const KaimingOptions& options) {
 FUSEGRAD_FUNC Initializer function(std::function<double(const Site&)> value_at) {
   using detail::Fill;
   return Initializer([value_at = std::move(value_at)](const TensorType& type, std::uint64_t seed) {
-    const std::vector<double> uniforms = detail::draws(Fill::Kind::uniform, type.shape, seed);
-    const std::vector<double> normals = detail::draws(Fill::Kind::normal, type.shape, detail::mix(seed, 1));
-    Fill fill{.kind = Fill::Kind::bytes};
-    fill.bytes.resize(static_cast<std::size_t>(byte_count(type).factor()));
-    detail::visit_element(type.element, [&]<Element T>(T) {
-      for (std::size_t i = 0; i < uniforms.size(); ++i) {
-        const double wanted = value_at({static_cast<std::int64_t>(i), type.shape, uniforms[i], normals[i]});
-        const T value = std::visit([](auto held) { return static_cast<T>(held); }, ir::convert(wanted, type.element));
-        std::memcpy(&fill.bytes[i * sizeof(T)], &value, sizeof(T));
-      }
+    const std::vector<double> uniforms = detail::draws({Fill::Kind::uniform, 0, 1, seed}, type.shape);
+    const std::vector<double> normals = detail::draws({Fill::Kind::normal, 0, 1, detail::mix(seed, 1)}, type.shape);
+    return detail::tabulated(type, "init::function gave {}, which", [&](std::size_t i) {
+      const double value = value_at({static_cast<std::int64_t>(i), type.shape, uniforms[i], normals[i]});
+      return is_real(type.element) || type.element == ElementType::boolean ? value : std::trunc(value);
     });
-    return fill;
   });
 }
 

@@ -2,6 +2,7 @@
 // run that makes its tensors in the same order.
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <functional>
 #include <fusegrad/core/cell.hpp>
@@ -19,7 +20,8 @@ class Initializer {
   FUSEGRAD_FUNC Initializer(detail::Fill fill);  // NOLINT(*-explicit-*)
   explicit Initializer(Recipe recipe) : recipe_(std::move(recipe)) {}
 
-  [[nodiscard]] detail::Fill fill(const TensorType& type, std::uint64_t seed) const { return recipe_(type, seed); }
+  /// Throws `out_of_range` if the element type cannot hold a value.
+  [[nodiscard]] FUSEGRAD_FUNC detail::Fill fill(const TensorType& type, std::uint64_t seed) const;
   /// With the program's next seed, if it needs one.
   [[nodiscard]] FUSEGRAD_FUNC detail::Fill fill(const TensorType& type) const;
 
@@ -28,9 +30,18 @@ class Initializer {
   bool random_ = true;
 };
 
+namespace detail {
+FUSEGRAD_FUNC Initializer integer_constant(std::int64_t value);
+}  // namespace detail
+
 namespace init {
 
 FUSEGRAD_FUNC Initializer constant(double value);
+/// Exact even where a `double` would round.
+template <std::signed_integral T>
+Initializer constant(T value) {
+  return detail::integer_constant(value);
+}
 FUSEGRAD_FUNC Initializer uniform(double low, double high);
 FUSEGRAD_FUNC Initializer normal(double mean, double deviation);
 /// Uniform within 1 / sqrt(inputs) of zero: PyTorch's default for a layer with so many inputs to each output.

@@ -173,7 +173,7 @@ struct Hypot {
   static double host(double x, double y) { return std::hypot(x, y); }
   template <Real T>
   static AnyTensor<T> derivative(const Partial<T>& d) {
-    return d.seed * (d[d.operand] / where(d.result == 0, 1, d.result));
+    return d.seed * (d[d.operand] / where(d.result == 0, std::numeric_limits<T>::infinity(), d.result));
   }
 };
 
@@ -237,7 +237,8 @@ struct Abs {
   static constexpr Name name = "abs";
   static constexpr std::string_view opencl = "fabs({0})";
   static constexpr bool cheap = true;
-  static constexpr std::string_view opencl_integer = "as_{T}(abs({0}))";
+  // A driver may assume that its own `abs` never meets the least integer, whose negation wraps.
+  static constexpr std::string_view opencl_integer = "{0} < ({T})0 ? as_{T}(-as_{U}({0})) : {0}";
   static std::int64_t host_integer(std::int64_t x) {
     return x < 0 && x != std::numeric_limits<std::int64_t>::min() ? -x : x;
   }

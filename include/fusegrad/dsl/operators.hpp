@@ -5,7 +5,6 @@
 #include <concepts>
 #include <cstdint>
 #include <fusegrad/core/config.hpp>
-#include <fusegrad/core/convert.hpp>
 #include <fusegrad/dsl/tensor.hpp>
 #include <fusegrad/ir/arithmetic.hpp>
 #include <fusegrad/ir/build.hpp>
@@ -35,6 +34,16 @@ inline ir::Value widened(const ir::Value& x) {
 
 }  // namespace untyped
 
+/// The element type of a dot product, or of a scatter, of `T`s. Bytes and booleans would overflow after a few terms.
+template <Element T>
+using Accumulated = std::conditional_t<sizeof(T) == 1, std::int64_t, T>;
+
+/// The node of `x`, with elements of type `To`.
+template <Element To>
+ir::Value node_as(const Expression auto& x) {
+  return untyped::converted(x.value(), element_type_of<To>);
+}
+
 /// That of the first expression. Numbers alone are `float` if one is real, and `int` otherwise.
 template <Operand... X>
 struct CommonElement {
@@ -55,10 +64,7 @@ const X& lift(const X& x) {
 template <Element T, Number X>
 Tensor<Shape<>, T> lift(X number) {
   static_assert(Floating<T> || std::integral<X>, "a real number cannot meet a tensor of integers: cast the tensor");
-  if constexpr (std::integral<T> && std::integral<X>)
-    checked_element<T>(number, [&] { return "the number " + std::to_string(+number) + " beside a tensor"; });
-  const auto wide = static_cast<std::conditional_t<std::integral<X>, std::int64_t, double>>(number);
-  return Tensor<Shape<>, T>(ir::constant(wide, {{}, element_type_of<T>}));
+  return Tensor<Shape<>, T>(ir::literal(number, {{}, element_type_of<T>}, "the number {} beside a tensor"));
 }
 
 template <Element First, Element... Rest>

@@ -96,6 +96,8 @@ FUSEGRAD_FUNC Value random_normal(const Value& key, const TensorType& type, cons
   require_option(std::isfinite(mean), "random_normal: mean", mean, "finite");
   require_option(deviation >= 0 && deviation < infinity, "random_normal: deviation", deviation,
                  "finite and at least 0");
+  ir::require_value(mean, type.element, "random_normal: the mean {}");
+  ir::require_value(deviation, type.element, "random_normal: the deviation {}");
   const Words first = random_words(key, type.shape);
   // A float needs one word, and leaves the other for the angle.
   const Words second = type.element == ElementType::float32 ? Words{first[1], first[0]} : random_words(key, type.shape);

@@ -28,7 +28,9 @@ inline Value norm_along(const Lines& lines, const Value& x, double p) {
   const Value peak = lines.peak(abs(x));
   const Value scale = where(both(0 < peak, peak < infinity), peak, 1);
   const Value scaled = x / scale;
-  return scale * blunt_root(lines.sum(p == 2 ? scaled * scaled : pow(abs(scaled), p)), p);
+  // An even power is smooth at 0, where the kink of `abs` would spoil its higher derivatives.
+  const Value powers = p == 2 ? scaled * scaled : pow(std::fmod(p, 2) == 0 ? scaled : abs(scaled), p);
+  return scale * blunt_root(lines.sum(powers), p);
 }
 
 FUSEGRAD_FUNC Value reduce(ir::Reduction kind, const Value& x, Numbers axes, bool keep) {

@@ -17,6 +17,10 @@ struct KeepDims {};
 /// As a reduction's last argument, leaves the reduced axes in the result with size 1.
 inline constexpr KeepDims<true> keep_dims{};
 
+/// The element type of a sum or a product of `T`s. As in NumPy, integers and booleans are widened to 64 bits.
+template <Element T>
+using Total = std::conditional_t<Floating<T>, T, std::int64_t>;
+
 struct VarianceOptions {
   double correction = 1;  ///< The sum of squares is divided by the count less this.
 };
@@ -56,15 +60,15 @@ auto reduction(ir::Value value, const X& x) {
 
 template <int... axes, Expression X, bool keep = false>
 auto sum(const X& x, KeepDims<keep> = {}) {
-  static_assert(!std::same_as<ElementOf<X>, bool>, "sum: cast a tensor of bool to a number first");
-  return detail::reduction<"sum", ElementOf<X>, keep, axes...>(
-      detail::untyped::reduce(ir::Reduction::sum, x.value(), detail::At<axes...>::value, keep), x);
+  using T = Total<ElementOf<X>>;
+  return detail::reduction<"sum", T, keep, axes...>(
+      detail::untyped::reduce(ir::Reduction::sum, detail::node_as<T>(x), detail::At<axes...>::value, keep), x);
 }
 template <int... axes, Expression X, bool keep = false>
 auto prod(const X& x, KeepDims<keep> = {}) {
-  static_assert(!std::same_as<ElementOf<X>, bool>, "prod: cast a tensor of bool to a number first");
-  return detail::reduction<"prod", ElementOf<X>, keep, axes...>(
-      detail::untyped::reduce(ir::Reduction::prod, x.value(), detail::At<axes...>::value, keep), x);
+  using T = Total<ElementOf<X>>;
+  return detail::reduction<"prod", T, keep, axes...>(
+      detail::untyped::reduce(ir::Reduction::prod, detail::node_as<T>(x), detail::At<axes...>::value, keep), x);
 }
 template <int... axes, Expression X, bool keep = false>
 auto mean(const X& x, KeepDims<keep> = {}) {
@@ -150,17 +154,18 @@ auto argmin(const X& x, KeepDims<keep> = {}) {
 /// Running sums that include each element.
 template <int axis = -1, Expression X>
 auto cumsum(const X& x) {
-  static_assert(!std::same_as<ElementOf<X>, bool>, "cumsum: cast a tensor of bool to a number first");
+  using T = Total<ElementOf<X>>;
   detail::require_axis<axis, ShapeOf<X>>();
-  return detail::express<"cumsum", ShapeOf<X>, ElementOf<X>, detail::At<axis>>(detail::untyped::cumsum(x.value(), axis),
-                                                                               x);
+  return detail::express<"cumsum", ShapeOf<X>, T, detail::At<axis>>(
+      detail::untyped::cumsum(detail::node_as<T>(x), axis), x);
 }
 
 template <Expression A, Expression B>
 auto dot(const A& a, const B& b) {
   detail::require_same_elements<ElementOf<A>, ElementOf<B>>();
   static_assert(detail::fits<detail::rule::Dot, ShapeOf<A>, ShapeOf<B>>, "dot: it takes two vectors of one length");
-  return detail::express<"dot", Shape<>, ElementOf<A>>(detail::untyped::dot(a.value(), b.value()), a, b);
+  using T = detail::Accumulated<ElementOf<A>>;
+  return detail::express<"dot", Shape<>, T>(detail::untyped::dot(detail::node_as<T>(a), detail::node_as<T>(b)), a, b);
 }
 
 /// As NumPy's: leading axes broadcast, and a vector is a row on the left and a column on the right.
@@ -169,8 +174,9 @@ auto matmul(const A& a, const B& b) {
   detail::require_same_elements<ElementOf<A>, ElementOf<B>>();
   static_assert(detail::fits<detail::rule::Matmul, ShapeOf<A>, ShapeOf<B>>,
                 "matmul: the inner sizes differ, or the leading axes do not broadcast");
-  return detail::express<"matmul", detail::ShapeBy<detail::rule::Matmul, ShapeOf<A>, ShapeOf<B>>, ElementOf<A>>(
-      detail::untyped::matmul(a.value(), b.value()), a, b);
+  using T = detail::Accumulated<ElementOf<A>>;
+  return detail::express<"matmul", detail::ShapeBy<detail::rule::Matmul, ShapeOf<A>, ShapeOf<B>>, T>(
+      detail::untyped::matmul(detail::node_as<T>(a), detail::node_as<T>(b)), a, b);
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI

@@ -42,7 +42,7 @@ FUSEGRAD_FUNC Value pad(const Value& x, std::int64_t axis, std::int64_t before, 
     if (!constant) return margin_after(source, index, count, options.mode);
     TensorType type = x->type;
     type.shape[index] = count;
-    return ir::constant(options.value, std::move(type));
+    return ir::literal(options.value, std::move(type), "pad: the value {}");
   };
   std::vector<Value> pieces{x};
   if (before > 0) pieces.insert(pieces.begin(), ir::flip(margin(ir::flip(x, index), before), index));

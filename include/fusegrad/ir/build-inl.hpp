@@ -102,6 +102,12 @@ FUSEGRAD_FUNC Scalar identity_of(Reduction kind, ElementType element) {
   return convert(kind == Reduction::min ? infinity : kind == Reduction::prod ? 1.0 : 0.0, element);
 }
 
+FUSEGRAD_FUNC void require_value(Scalar value, ElementType of, std::string_view what) {
+  const auto describe = [&] { return fmt::format(fmt::runtime(what), to_string(value)); };
+  detail::visit_element(
+      of, [&]<Element T>(T) { std::visit([&](auto number) { detail::checked_element<T>(number, describe); }, value); });
+}
+
 FUSEGRAD_FUNC Value input(std::string name, TensorType type) {
   return make(op::Input{std::move(name)}, {}, std::move(type));
 }
@@ -118,7 +124,17 @@ FUSEGRAD_FUNC Value constant(Scalar value, TensorType type) {
 
 FUSEGRAD_FUNC Value constant_like(const Value& model, double value) { return constant(value, model->type); }
 
-FUSEGRAD_FUNC Value iota(Size count, ElementType element) { return make(op::Iota{}, {}, {{count}, element}); }
+FUSEGRAD_FUNC Value iota(Size count, ElementType element) {
+  if (!count.is_fixed() && bytes_of(element) < 4 && element != ElementType::bfloat16) {
+    // A batch may outgrow these types, and only a call can tell.
+    constexpr std::int64_t halves = 65520;  // the least number that rounds to infinity
+    const std::int64_t limit = element == ElementType::boolean ? 2 : element == ElementType::uint8 ? 256 : halves;
+    return cast(check(iota(count, ElementType::int32), limit, fmt::format("iota of {}: position", name_of(element))),
+                element);
+  }
+  if (count.is_fixed() && count != 0) require_value(count.factor() - 1, element, "iota: the last position, {},");
+  return make(op::Iota{}, {}, {{count}, element});
+}
 
 FUSEGRAD_FUNC Value size_of(Size size, ElementType element) { return make(op::SizeOf{size}, {}, {{}, element}); }
 

@@ -2,7 +2,10 @@
 // Arithmetic on 16-bit reals becomes arithmetic on floats between casts.
 #pragma once
 
+#include <concepts>
+#include <fusegrad/core/convert.hpp>
 #include <fusegrad/ir/node.hpp>
+#include <string_view>
 
 namespace fusegrad::inline FUSEGRAD_ABI::ir {
 
@@ -62,6 +65,19 @@ FUSEGRAD_FUNC Value track(op::Track statistic, const Value& x, const Value& seen
 FUSEGRAD_FUNC Scalar convert(Scalar value, ElementType to);
 /// The result of a reduction over nothing, and so where a running one starts.
 FUSEGRAD_FUNC Scalar identity_of(Reduction kind, ElementType element);
+
+/// Throws `out_of_range` if `convert` would do more than round a real. `what` opens the message, with `{}` for the
+/// value.
+FUSEGRAD_FUNC void require_value(Scalar value, ElementType of, std::string_view what);
+
+/// A constant from a user's number, which must pass `require_value`.
+template <std::convertible_to<double> Number>
+Value literal(Number number, TensorType type, std::string_view what) {
+  const bool is_integer = std::integral<Number> && detail::is_value_of<std::int64_t>(number);
+  const Scalar value = is_integer ? Scalar(static_cast<std::int64_t>(number)) : Scalar(static_cast<double>(number));
+  require_value(value, type.element, what);
+  return constant(value, std::move(type));
+}
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::ir
 

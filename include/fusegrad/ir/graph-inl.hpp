@@ -121,7 +121,9 @@ FUSEGRAD_FUNC std::string to_string(const Operation& operation) {
             return fmt::format("scatter<{} along axis {}{}>", name_of(scatter.kind), scatter.axis,
                                scatter.grain == Grain::coarse ? ", coarse" : "");
           },
-          [](const op::Check& check) { return fmt::format("check<{} below {}>", check.what, to_string(check.limit)); },
+          [](const op::Check& check) {
+            return fmt::format("check<{}{}>", check.what, check.limit == 0 ? "" : " below " + to_string(check.limit));
+          },
           [](const op::Custom& custom) { return fmt::format("custom<{}>", custom.name); },
           [](const op::Track& track) { return fmt::format("track<{}>", to_string(track.state->operation)); },
           [](const op::Loop& loop) { return Text(loop.checkpoint ? "scan<checkpoints>" : "scan"); },

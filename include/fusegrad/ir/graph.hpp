@@ -10,14 +10,20 @@ namespace fusegrad::inline FUSEGRAD_ABI::ir {
 struct Update {
   Value state;
   Value next;
-  /// The state is a weight, an optimizer's or a running statistic. `finish_graph` keeps NaN and infinities out of it.
+  /// The state is a weight, an optimizer's or a running statistic. The step fails rather than store a NaN or an
+  /// infinity in it.
   bool learned = false;
+  /// Other state. In the steps where its optimizer leaves that as it is, `finish_graph` leaves this one too.
+  Value follows{};
 };
 
 /// A loss, and the gradients of it that an optimizer is given.
 struct Descent {
   Value loss;
   std::vector<Value> gradients{};
+  /// What each is the gradient in. Empty if the gradients take in earlier calls too.
+  std::vector<Value> variables{};
+  bool skips_non_finite = false;
 };
 
 struct Graph {
@@ -27,8 +33,9 @@ struct Graph {
   std::vector<Value> kept{};
   /// Scalars that must all be true, or the step updates nothing. `finish_graph` works them into the updates.
   std::vector<Value> guards{};
-  /// Where several ranks would take their mean. The compiler's passes neither read this nor keep it up to date.
+  /// The compiler's passes neither read these nor keep them up to date.
   std::vector<Descent> descents{};
+  bool checks_losses = false;  ///< `finish_graph` has worked the test of each descent's loss into the step.
 };
 
 /// Every node that the roots depend on, once, after its operands.

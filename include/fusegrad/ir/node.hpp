@@ -1,6 +1,7 @@
 // The untyped graph. Nodes never change, and building one never merges or simplifies: identity is the node.
 #pragma once
 
+#include <atomic>
 #include <compare>
 #include <cstddef>
 #include <cstdint>
@@ -185,10 +186,10 @@ struct Scatter {
   Grain grain = Grain::fine;
 };
 
-/// Its operand, whose elements must lie in [0, limit) or the step fails. Never simplified away.
+/// Its operand, or the step fails: integers must lie in [0, limit), and reals must be finite. Never simplified away.
 struct Check {
   std::string what;
-  Size limit;
+  Size limit{};
 };
 /// Its first operand, differentiated as a function of the others by `rule`, which returns a gradient (or no value) for
 /// each of those. With no other operands it stops the gradient.
@@ -202,6 +203,12 @@ struct Custom {
 struct Track {
   Value state;
   std::function<Value(const Value& old, const Value& seen)> fold;
+  /// The input of the batch norm that made this node. What lies between the two computes the batch's statistics.
+  const Node* source = nullptr;
+  bool per_rank = false;          ///< Whether each rank takes those statistics from its own shard.
+  std::uint64_t serial = ++made;  ///< Several nodes fold into one state in the order in which they were made.
+
+  static inline std::atomic<std::uint64_t> made = 0;
 };
 
 /// Runs its body as often as its first operand says, or not at all if that lies outside [0, length].
