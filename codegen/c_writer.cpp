@@ -116,8 +116,8 @@ Function entry_function(const Module::Entry& entry, const std::string& member, S
   std::vector<std::string> inputs;
   std::vector<std::string> results;
   for (const plan::Port& input : inputs_in_order(plan)) inputs.push_back(declare(input.name, input.type, true));
-  results.reserve(plan.outputs.size());
-  for (const plan::Port& output : plan.outputs) results.push_back(declare("result", output.type, false));
+  results.reserve(entry.outputs().size());
+  for (const plan::Port& output : entry.outputs()) results.push_back(declare("result", output.type, false));
   function.call = fmt::format("run(CInterface::stub_of(model).{}, {}, {{{}}}, {{{}}})", member,
                               takes_batch ? "batch" : "0", fmt::join(inputs, ", "), fmt::join(results, ", "));
   return function;

@@ -5,8 +5,6 @@
 #include <filesystem>
 #include <fstream>
 #include <fusegrad/kernels.hpp>
-#include <fusegrad/program/halves.hpp>
-#include <fusegrad/runtime/team.hpp>
 #include <iostream>
 #include <set>
 #include <string_view>
@@ -38,25 +36,12 @@ void save(const fs::path& path, std::string_view text) {
   fs::rename(draft, path);
 }
 
-/// Gives each entry point that trains the two that several ranks run in its place.
-void add_halves(fg::Kernels& kernels) {
-  for (const auto& entry : std::vector(kernels.entries())) {
-    if (entry.graph.descents.empty()) continue;
-    const auto [gradients, update] = fg::detail::within([&] { return "entry point \"" + entry.name + '"'; },
-                                                        [&] { return fg::detail::halves_of(entry.graph); });
-    kernels.options = entry.options;
-    kernels.add(entry.name + std::string(fg::detail::gradients_suffix), gradients);
-    kernels.add(entry.name + std::string(fg::detail::update_suffix), update);
-  }
-}
-
 void generate(const fs::path& folder, const std::string& name, fg::Precision precision, bool data_parallel,
               bool for_c) {
   fg::Kernels kernels;
   kernels.options.precision = precision;
   define_kernels(kernels);
-  if (data_parallel) add_halves(kernels);
-  const fg::detail::Module module = fg::codegen::compile_module(kernels);
+  const fg::detail::Module module = fg::codegen::compile_module(kernels, data_parallel);
 
   fs::create_directories(folder / "kernels");
   for (const fs::path& old : std::vector<fs::path>(fs::directory_iterator(folder / "kernels"), {})) {

@@ -90,7 +90,7 @@ std::string entry_point(const Module::Entry& entry, std::size_t index, const Stu
   std::vector<std::string> outputs;
   std::vector<std::string_view> elements;
   std::vector<std::string> arrays;
-  for (const plan::Port& output : plan.outputs) {
+  for (const plan::Port& output : entry.outputs()) {
     outputs.push_back(to_string(output.type));
     elements.push_back(cpp_type(output.type.element));
     arrays.push_back(fmt::format("fusegrad::Array<{}>", elements.back()));
@@ -115,7 +115,7 @@ std::string label_of(const Target& target) {
 
 StubNames names_in_stub(const Module& module, std::string_view name) {
   StubNames names{.type = Scope().camel_case(name), .entries = {}};
-  Scope members{names.type, "cells", "entry_point", "state", "states", "weights"};
+  Scope members{names.type, "cells", "entry_point", "ordered_cells", "state", "states", "weights"};
   for (const Module::Entry& entry : module.entries) {
     names.entries.push_back({members.camel_case(entry.name + " step"), members.snake_case(entry.name)});
   }
@@ -149,7 +149,7 @@ std::string stub_header(const Module& module, std::string_view name) {
 std::map<std::string, std::string> kernel_files(const Module& module) {
   std::map<std::string, std::string> files;
   Scope entries;
-  for (const Module::Entry& entry : module.entries) {
+  const auto add_files = [&](const Module::Entry& entry) {
     const std::string stem = entries.snake_case(entry.name);
     for (const auto& [targets, plan] : entry.variants) {
       std::string text =
@@ -157,6 +157,10 @@ std::map<std::string, std::string> kernel_files(const Module& module) {
       for (const Target& target : targets) text += fmt::format("//   {}\n", label_of(target));
       files[fmt::format("{}.{}.cl", stem, label_of(targets.front()))] = text + "\n" + plan.source;
     }
+  };
+  for (const Module::Entry& entry : module.entries) {
+    add_files(entry);
+    std::ranges::for_each(entry.phases, add_files);
   }
   return files;
 }

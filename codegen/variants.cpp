@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <fusegrad/core/format.hpp>
 #include <fusegrad/opencl/generate.hpp>
+#include <fusegrad/program/phases.hpp>
 #include <iterator>
 #include <map>
 #include <memory>
@@ -45,34 +46,50 @@ void validate(const Kernels::Entry& entry, const Module& module) {
     refuse("batch and max_batch must be at least 1");
 }
 
-/// Returns the plans' cells.
-Cells compile_variants(const Kernels::Entry& entry, std::vector<Module::Variant>& variants) {
-  const KernelOptions& chosen = entry.options;
+/// Its states are places in `cells`, to which it adds its own.
+Module::Entry compile_entry(const std::string& name, const detail::Described& step, const KernelOptions& chosen,
+                            Cells& cells) {
   const CompileOptions options{.precision = chosen.precision,
                                .batch = std::min(chosen.batch, chosen.max_batch.value_or(chosen.batch)),
                                .fuse = chosen.fuse,
                                .tuning = chosen.tuning};
-  Cells cells;
+  Module::Entry entry{.name = name, .states = {}, .variants = {}, .traits = step.traits};
   std::map<std::string, std::size_t> known;
   for (const Target& target : targets()) {
-    opencl::Generated generated = opencl::generate(entry.graph, target, options);
+    opencl::Generated generated = opencl::generate(step.graph, target, options);
     plan::Plan& plan = generated.plan;
     if (plan.max_batch < chosen.max_batch.value_or(0)) {
-      throw Error(ErrorCode::unsupported,
-                  fmt::format("entry point \"{}\": its indices allow a batch of {}, below max_batch", entry.name,
-                              plan.max_batch));
+      throw Error(
+          ErrorCode::unsupported,
+          fmt::format("entry point \"{}\": its indices allow a batch of {}, below max_batch", name, plan.max_batch));
     }
     plan.max_batch = chosen.max_batch.value_or(plan.max_batch);
     plan.target = {};
-    const auto [place, is_new] = known.emplace(detail::Archive::write(plan), variants.size());
-    if (is_new) variants.push_back({{}, std::move(plan)});
-    variants[place->second].targets.push_back(target);
-    cells = std::move(generated.cells);
+    const auto [place, is_new] = known.emplace(detail::Archive::write(plan), entry.variants.size());
+    if (is_new) entry.variants.push_back({{}, std::move(plan)});
+    entry.variants[place->second].targets.push_back(target);
+    for (std::size_t i = entry.states.size(); i < generated.cells.size(); ++i) {
+      entry.states.push_back(cells.size());
+      cells.push_back(generated.cells[i]);
+    }
   }
-  return cells;
+  return entry;
 }
 
-Module::State describe(const detail::NamedCell& state) {
+Module::Entry compile_with_phases(const Kernels::Entry& source, bool data_parallel, Cells& cells) {
+  const detail::Described step = detail::describe(source.graph);
+  Module::Entry entry = compile_entry(source.name, step, source.options, cells);
+  entry.is_data_parallel = data_parallel && !step.graph.descents.empty();
+  if (!entry.is_data_parallel) return entry;
+  for (const detail::Described& phase : detail::within([&] { return fmt::format("entry point \"{}\"", source.name); },
+                                                       [&] { return detail::phases_of(step); })) {
+    const std::string name = fmt::format("{} phase {}", source.name, entry.phases.size());
+    entry.phases.push_back(compile_entry(name, phase, source.options, cells));
+  }
+  return entry;
+}
+
+Module::State state_of(const detail::NamedCell& state) {
   const detail::Cell& cell = *state.cell;
   return {state.name, cell.type,
           cell.residence ? detail::Fill{.kind = detail::Fill::Kind::bytes, .bytes = read(cell)} : cell.fill};
@@ -80,26 +97,27 @@ Module::State describe(const detail::NamedCell& state) {
 
 }  // namespace
 
-Module compile_module(const Kernels& kernels) {
+Module compile_module(const Kernels& kernels, bool data_parallel) {
   if (kernels.entries().empty()) throw Error(ErrorCode::invalid_option, "define_kernels adds no entry point");
   Module module;
-  std::vector<Cells> cells_by_entry;
   Cells all;
   for (const Kernels::Entry& entry : kernels.entries()) {
     validate(entry, module);
-    module.entries.push_back({entry.name, {}, {}});
-    cells_by_entry.push_back(compile_variants(entry, module.entries.back().variants));
-    std::ranges::copy(cells_by_entry.back(), std::back_inserter(all));
+    module.entries.push_back(compile_with_phases(entry, data_parallel, all));
   }
   std::ranges::transform(kernels.weights().members, std::back_inserter(all), &detail::NamedCell::cell);
 
   std::map<std::shared_ptr<detail::Cell>, std::size_t> places;
-  for (const detail::NamedCell& state : detail::named_apart(std::move(all))) {
+  for (const detail::NamedCell& state : detail::named_apart(all)) {
     places.emplace(state.cell, module.states.size());
-    module.states.push_back(describe(state));
+    module.states.push_back(state_of(state));
   }
-  for (std::size_t i = 0; i < module.entries.size(); ++i) {
-    for (const auto& cell : cells_by_entry[i]) module.entries[i].states.push_back(places.at(cell));
+  const auto place_states = [&](Module::Entry& entry) {
+    for (std::size_t& state : entry.states) state = places.at(all[state]);
+  };
+  for (Module::Entry& entry : module.entries) {
+    place_states(entry);
+    std::ranges::for_each(entry.phases, place_states);
   }
   for (const auto& [path, cell] : kernels.weights().members) {
     if (std::ranges::count(module.weights, path, &Module::Weight::path) != 0) {

@@ -6,6 +6,7 @@
 
 namespace fusegrad::codegen {
 
-detail::Module compile_module(const Kernels& kernels);
+/// With `data_parallel`, each entry point that trains also gets its phases for several ranks.
+detail::Module compile_module(const Kernels& kernels, bool data_parallel = false);
 
 }  // namespace fusegrad::codegen

@@ -5,8 +5,10 @@
 #include <mpi.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstdlib>
 #include <deque>
+#include <functional>
 #include <fusegrad/core/error.hpp>
 #include <fusegrad/runtime/device.hpp>
 #include <fusegrad/runtime/team.hpp>
@@ -52,19 +54,21 @@ class MpiTeam final : public Team {
     in_pieces(bytes, [&](std::byte* piece, int count) { MPI_Bcast(piece, count, MPI_BYTE, root, ranks_); });
   }
 
-  void start_sum(std::span<std::byte> values, ElementType element) override {
-    std::vector<MPI_Request>& requests = sums_.emplace_back();
+  void start_reduction(std::span<std::byte> values, ElementType element, plan::Collective how) override {
+    const MPI_Datatype type = element == ElementType::float32   ? MPI_FLOAT
+                              : element == ElementType::float64 ? MPI_DOUBLE
+                                                                : MPI_INT64_T;
+    std::vector<MPI_Request>& requests = reductions_.emplace_back();
     in_pieces(values, [&](std::byte* piece, int bytes) {
-      MPI_Iallreduce(MPI_IN_PLACE, piece, bytes / static_cast<int>(bytes_of(element)),
-                     element == ElementType::float64 ? MPI_DOUBLE : MPI_FLOAT, MPI_SUM, ranks_,
+      MPI_Iallreduce(MPI_IN_PLACE, piece, bytes / static_cast<int>(bytes_of(element)), type, operation(how), ranks_,
                      &requests.emplace_back());
     });
   }
 
-  bool test_sum() override {
+  bool test_reduction() override {
     int done = 0;
-    MPI_Testall(static_cast<int>(sums_.front().size()), sums_.front().data(), &done, MPI_STATUSES_IGNORE);
-    if (done != 0) sums_.pop_front();
+    MPI_Testall(static_cast<int>(reductions_.front().size()), reductions_.front().data(), &done, MPI_STATUSES_IGNORE);
+    if (done != 0) reductions_.pop_front();
     return done != 0;
   }
 
@@ -86,10 +90,30 @@ class MpiTeam final : public Team {
     MPI_Comm_split_type(ranks_, MPI_COMM_TYPE_SHARED, rank_, MPI_INFO_NULL, &machine);
     MPI_Comm_rank(machine, &local_rank_);
     MPI_Comm_free(&machine);
+    // Ties between zeros of two signs go by the order of the ranks, so these do not commute.
+    MPI_Op_create(&pick<std::greater<>>, 0, &max_);
+    MPI_Op_create(&pick<std::less<>>, 0, &min_);
 
     int key = MPI_KEYVAL_INVALID;  // MPI_Finalize begins by deleting such attributes
     MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, &leave, &key, nullptr);
     MPI_Comm_set_attr(MPI_COMM_SELF, key, this);
+  }
+
+  /// MPI leaves open what its own maximum and minimum make of a NaN.
+  template <class Beats>
+  static void pick(void* in, void* in_out, int* count, MPI_Datatype* type) {  // NOLINT(*-non-const-parameter): MPI's
+    const auto run = [&]<class T>(T) {
+      const std::span theirs(static_cast<const T*>(in), static_cast<std::size_t>(*count));
+      T* const own = static_cast<T*>(in_out);
+      std::ranges::transform(theirs, std::span(own, theirs.size()), own,
+                             [](T a, T b) { return std::isnan(a) || Beats()(a, b) ? a : b; });
+    };
+    *type == MPI_FLOAT ? run(float{}) : *type == MPI_DOUBLE ? run(double{}) : run(std::int64_t{});
+  }
+
+  [[nodiscard]] MPI_Op operation(plan::Collective how) const {
+    using plan::Collective;
+    return how == Collective::max ? max_ : how == Collective::min ? min_ : how == Collective::prod ? MPI_PROD : MPI_SUM;
   }
 
   static bool has_ended() {
@@ -127,11 +151,13 @@ class MpiTeam final : public Team {
   }
 
   MPI_Comm ranks_ = MPI_COMM_NULL;
+  MPI_Op max_ = MPI_OP_NULL;
+  MPI_Op min_ = MPI_OP_NULL;
   int rank_ = 0;
   int size_ = 1;
   int local_rank_ = 0;
   bool is_at_work_ = false;
-  std::deque<std::vector<MPI_Request>> sums_;
+  std::deque<std::vector<MPI_Request>> reductions_;
 };
 
 }  // namespace detail

@@ -35,7 +35,7 @@ TEST_CASE("three layers train in three launches on a GPU, with no gradient of a 
     const fg::plan::Plan plan = plan_of(training_step(), target);
     CHECK(plan.stages.size() == 3);
     for (const fg::plan::Scratch& buffer : plan.scratch) {
-      for (const fg::Size bytes : buffer.tenant_bytes) CHECK((!bytes.is_fixed() || bytes.factor() == 4));
+      for (const fg::Size bytes : buffer.tenant_bytes) CHECK((!bytes.is_fixed() || bytes.factor() <= 8));  // a scalar
     }
     CHECK(plan.source.find("void hidden_matmul_add_relu") != std::string::npos);
     CHECK(plan.source.find("restrict state_hidden_weight") != std::string::npos);
@@ -122,12 +122,15 @@ TEST_CASE("a name cannot become code") {
 }
 
 TEST_CASE("a chain of twenty thousand steps compiles to bounded kernels without deep recursion") {
-  Case test;
-  Value x = test.input({4});
-  for (int i = 0; i < 10000; ++i) x = x - relu(x);
-  test.output(x);
-  const fg::plan::Plan plan = fg::opencl::generate(test.graph, {}, {}).plan;
+  const auto plan_for = [](int pairs) {
+    Case test;
+    Value x = test.input({4});
+    for (int i = 0; i < pairs; ++i) x = x - relu(x);
+    test.output(x);
+    return fg::opencl::generate(test.graph, {}, {}).plan;
+  };
+  const fg::plan::Plan plan = plan_for(10000);
   CHECK(plan.stages.size() > 1);
   CHECK(plan.stages.size() < 100);
-  CHECK(plan.scratch.size() == 2);
+  CHECK(plan.scratch.size() == plan_for(1000).scratch.size());
 }

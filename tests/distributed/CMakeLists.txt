@@ -4,7 +4,7 @@ if(NOT TARGET fusegrad::mpi)
 endif()
 
 fusegrad_add_kernels(rank_kernels SOURCES stub_model.cpp DATA_PARALLEL)
-add_executable(distributed_ranks ranks.cpp)
+add_executable(distributed_ranks ranks.cpp collectives.cpp)
 target_link_libraries(distributed_ranks PRIVATE test_main rank_kernels fusegrad::mpi)
 
 set(launch ${PROJECT_SOURCE_DIR}/examples/distributed/launch.sh)

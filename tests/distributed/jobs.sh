@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# jobs.sh LAUNCHER PROGRAM: runs the cases of ranks.cpp as jobs of several ranks.
+# jobs.sh LAUNCHER PROGRAM: runs the cases of this folder as jobs of several ranks.
 set -euo pipefail
 launcher=$1 program=$2
 folder=$(mktemp -d)
@@ -30,7 +30,7 @@ fails() {
 passes vader 2 -ts=training,features
 passes tcp 3 -ts=training,features
 passes tcp 2 -ts=training
-passes vader 3 -ts=training
+passes vader 3 -ts=training,collectives
 
 fails "rank 1 .* signal 9" tcp 2 -tc=killed
 passes vader 3 -tc=resumed

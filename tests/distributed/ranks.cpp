@@ -7,10 +7,8 @@
 #include <cstring>
 #include <fusegrad/fusegrad.hpp>
 #include <fusegrad/mpi.hpp>
-#include <fusegrad/program/halves.hpp>
 #include <fusegrad/train/checkpoint.hpp>
 #include <rank_kernels.hpp>
-#include <set>
 #include <sstream>
 
 #include "model.hpp"
@@ -116,7 +114,7 @@ TEST_SUITE("training") {
     }
     check_close(values_of(shared), values_of(alone));
     check_same_everywhere(shared);
-    CHECK_THROWS_WITH(static_cast<void>(shared.score.halves()), doctest::Contains("DATA_PARALLEL"));
+    CHECK_THROWS_WITH(static_cast<void>(shared.score.phases()), doctest::Contains("DATA_PARALLEL"));
   }
 }
 
@@ -136,16 +134,12 @@ TEST_SUITE("features") {
     check_close({train(fg::mpi::device())}, {expected}, 1e-13);
   }
 
-  TEST_CASE("each rank draws its own dropout, and batch norm pools the statistics of the shards") {
+  TEST_CASE("a batch norm with per_rank pools the statistics of the shards") {
     const fg::Device device = fg::mpi::device();
     const std::int64_t ranks = fg::mpi::size();
     const fg::Input<"x", fg::Shape<fg::dyn, 1>> x;
-    const fg::nn::BatchNorm<1> norm;
-    const fg::Generator generator(1);
-    const fg::Parameter<fg::Shape<256>> kept(fg::init::constant(0));
-    // One mask for the whole shard, which adds 1 / ranks to each element that it keeps.
-    const auto loss = fg::mean(norm(x)) - (fg::sum(fg::dropout(kept, generator)) / 2);
-    const auto step = fg::compile(device, fg::minimize(loss, kept, fg::SGD{.lr = 1}));
+    const fg::nn::BatchNorm<1> norm({}, {.per_rank = true});
+    const auto step = fg::compile(device, fg::minimize(fg::mean(fg::square(norm(x))), norm, fg::SGD{.lr = 0.25}));
 
     std::vector<float> column;  // rank r gets 0 and 2 (r + 1): a mean of r + 1, and a variance of twice its square
     column.resize(static_cast<std::size_t>(ranks));
@@ -157,16 +151,12 @@ TEST_SUITE("features") {
       variance += static_cast<double>(2 * r * r) / static_cast<double>(ranks);
     }
     const fg::Dataset data = fg::Dataset(device).add("x", fg::HostArray::of(column, {2 * ranks, 1}));
-    const std::int64_t key = generator.item();
     fg::fit(step, data, {.shuffle = false, .verbosity = fg::Verbosity::silent});
 
-    std::set<std::int64_t> counts;
-    for (const float share : kept.to_vector()) counts.insert(std::llround(share * static_cast<float>(ranks)));
-    CHECK(std::ssize(counts) == ranks + 1);
-    CHECK(generator.item() == key + 1);
-    check_close({norm.running_mean.to_vector()[0], norm.running_var.to_vector()[0]},
-                {0.1 * mean, 0.9 + (0.1 * variance)});
+    check_close({norm.running_mean.to_vector()[0], norm.running_var.to_vector()[0], norm.weight.to_vector()[0]},
+                {0.1 * mean, 0.9 + (0.1 * variance), 0.5}, 1e-5);
     CHECK(norm.num_batches_tracked.item() == 1);
+    CHECK(step.phases().size() == 2);
     check_same_everywhere(step);
   }
 
@@ -199,25 +189,19 @@ TEST_SUITE("features") {
     const Training same(device);
     CHECK_THROWS_WITH(fg::fit(same.step, labelled(device, is_last_rank() ? 49 : 50), usual()),
                       doctest::Contains("disagree: rank 0 has 50 training rows, and rank"));
+    CHECK_THROWS_WITH(fg::fit(same.step, labelled(device, rows, is_last_rank() ? 1 : 0), usual()),
+                      doctest::Contains("training data whose values"));
+    fg::FitOptions meddling = usual();
+    meddling.on_step = [&](std::int64_t) {
+      if (is_last_rank()) same.problem.step.set_learning_rate(0);
+    };
+    CHECK_THROWS_WITH(fg::fit(same.step, same.data, meddling),
+                      doctest::Contains("set \"learning_rate\" in a callback"));
     const fg::Executable other =
         fg::compile(device, fg::minimize(fg::mean(same.problem.logits), same.problem.net, fg::Adam{}));
     CHECK_THROWS_WITH(fg::fit(is_last_rank() ? other : same.step, same.data, usual()), doctest::Contains("has state"));
     const Training steeper(device, 0, is_last_rank() ? 2 : 1);
     CHECK_THROWS_WITH(fg::fit(steeper.step, steeper.data, usual()), doctest::Contains("operations and constants"));
-  }
-
-  TEST_CASE("so are steps that ranks cannot share") {
-    const Problem problem;
-    const fg::State<fg::Shape<>> peak;
-    const auto halve = [](const auto&... parts) { return fg::detail::halves_of(fg::graph_of(parts...)); };
-    const auto total = fg::cross_entropy<fg::LossReduction::sum>(problem.logits, problem.label);
-    CHECK_THROWS_WITH(halve(fg::minimize(0.5 * total, problem.net, fg::SGD{})), doctest::Contains("loss is a sum"));
-    const auto looped = fg::scan(peak, 3, [&](const auto& sum) { return sum + fg::sum(sum * problem.logits); });
-    CHECK_THROWS_WITH(halve(fg::minimize(looped, problem.net, fg::SGD{})), doctest::Contains("loss is a sum"));
-    CHECK_THROWS_WITH(halve(problem.step, total), doctest::Contains("result 1 is a sum"));
-    CHECK_THROWS_WITH(halve(problem.step, peak.next(fg::max(problem.x))), doctest::Contains("would differ"));
-    CHECK_THROWS_WITH(halve(fg::mean(problem.x)), doctest::Contains("no gradients"));
-    CHECK_NOTHROW(halve(problem.step, peak.next(fg::maximum(peak, problem.step.loss()))));
   }
 }
 

@@ -96,6 +96,10 @@ cl_int clGetDeviceInfo(cl_device_id device, cl_device_info what, std::size_t roo
     if (what == CL_DEVICE_EXTENSIONS)
       return answer(std::string(extensions).c_str(), extensions.size() + 1, room, value, size);
   }
+  if (!quirks.mesa.empty() && (what == CL_DEVICE_NAME || what == CL_DRIVER_VERSION)) {
+    const std::string text = what == CL_DEVICE_NAME ? "llvmpipe (LLVM 15.0.6, 256 bits)" : quirks.mesa;
+    return answer(text.c_str(), text.size() + 1, room, value, size);
+  }
   return REAL(clGetDeviceInfo)(device, what, room, value, size);
 }
 

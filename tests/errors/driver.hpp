@@ -30,6 +30,8 @@ struct Quirks {
   bool second_device = false;
   /// Decides on each build, given the source or the binary.
   std::function<std::optional<Refusal>(std::string_view)> refuses{};
+  /// Unless empty, the device is llvmpipe, with this version of Mesa.
+  std::string mesa{};
 };
 
 /// The driver has the quirks while this lives.

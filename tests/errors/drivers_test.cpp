@@ -146,3 +146,14 @@ TEST_CASE("host memory that kernels could not load from is refused") {
   support::expect_error(fg::ErrorCode::bad_binding, {"view", "32 bytes"},
                         [&] { return array.view(0, {{count / 2}, fg::ElementType::float64}); });
 }
+
+TEST_CASE("a driver that is known to compute wrong results is used only by name") {
+  const fg::Device installed = support::device();
+  {
+    const driver::Acting old({.mesa = "22.3.6"});
+    expect_error(fg::ErrorCode::no_device, {"wrong results", "FUSEGRAD_DEVICE=llvmpipe"}, fg::Device::best);
+    CHECK(fg::Device::find("llvmpipe") == installed);
+  }
+  const driver::Acting current({.mesa = "25.0.7"});
+  CHECK(fg::Device::best() == installed);
+}

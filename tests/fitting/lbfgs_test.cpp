@@ -140,3 +140,16 @@ TEST_CASE_TEMPLATE("an objective is a model's loss as a function of one vector",
   CHECK(objective(view.to_vector(), {}) == result.value);
   CHECK((model.frozen.item() == 1 && model.kept.item() == 5));
 }
+
+TEST_CASE("lbfgs refuses a loss that changes from call to call") {
+  const fg::CompileOptions target = support::each_target();
+  const fg::Parameter<Shape<2>> w{1, 2};
+  const fg::Generator generator(1);
+  const auto refuses = [&](std::string_view way_out, const auto& loss) {
+    expect_error(fg::ErrorCode::invalid_option, {"lbfgs", way_out},
+                 [&] { fg::lbfgs(fg::Objective(support::device(), loss, w, {}, target)); });
+  };
+  refuses("evaluating", fg::sum(fg::square(fg::dropout(w, generator))));
+  refuses("bind them as data", fg::sum(fg::square(w - fg::random_normal<Shape<2>>(generator))));
+  CHECK(values_of(w) == Reals{1, 2});
+}

@@ -69,7 +69,8 @@ inline std::vector<Reals> results_on(const fg::Device& device, const Sample& sam
   for (const fg::AnyArray& output : step.run(bindings)) {
     results.push_back(fg::check::to_reals(fg::check::to_host(output).elements));
   }
-  for (const auto& [state, next] : sample.graph.updates) {
+  for (const ir::Update& update : sample.graph.updates) {
+    const ir::Value& state = update.state;
     const std::vector<std::byte> bytes = fg::detail::read(*state->as<ir::op::State>()->cell);
     results.push_back(fg::check::to_reals(fg::check::decode(bytes, state->element())));
   }

@@ -71,16 +71,16 @@ inline fg::plan::Plan tally() {
   return {.target = {},
           .source = R"(
             __kernel void tally(__global const int* label, __global float* total, __global float* sum,
-                                __global float* before, __global uint* status, long batch) {
+                                __global float* before, __global uint* status, long stamp, long batch) {
               *sum = 0;
               *before = *total;
               for (long i = 0; i < batch; ++i) {
                 if (label[i] >= 0 && label[i] < 3) {
                   *sum += label[i];
                 } else if (status[0] == 0) {
-                  status[0] = 1;
-                  status[1] = label[i];
-                  status[2] = (long)label[i] >> 32;
+                  status[0] = stamp + 1;
+                  status[2] = label[i];
+                  status[3] = (long)label[i] >> 32;
                 }
               }
               if (status[0] == 0) *total += *sum;
@@ -90,10 +90,16 @@ inline fg::plan::Plan tally() {
           .states = {{"total", {}}},
           .scratch = {},
           .checks = {{"tally: label", 3}},
-          .stages = {fg::plan::Launch{
-              "tally",
-              {{Role::input, 0}, {Role::state, 0}, {Role::output, 0}, {Role::output, 1}, {Role::status}, {Role::batch}},
-              {{}}}}};
+          .stages = {fg::plan::Launch{"tally",
+                                      {{Role::input, 0},
+                                       {Role::state, 0},
+                                       {Role::output, 0},
+                                       {Role::output, 1},
+                                       {Role::status},
+                                       {Role::stamp},
+                                       {Role::batch}},
+                                      {{}}}},
+          .updated = {0}};
 }
 
 inline float value_of(const fg::detail::Cell& cell) {

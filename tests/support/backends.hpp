@@ -36,6 +36,14 @@ inline Backend each_backend() {
   return backend;
 }
 
+/// The same for a test that needs a device.
+inline fg::CompileOptions each_target() {
+  fg::CompileOptions options;
+  SUBCASE("device") {}
+  SUBCASE("gpu") { options.target = fg::TargetKind::gpu; }
+  return options;
+}
+
 /// A graph that can be stepped on any backend.
 class Step {
  public:

@@ -68,6 +68,24 @@ TEST_CASE("16-bit reals are copied, and never converted") {
   support::expect_error(fg::ErrorCode::type_mismatch, {"float16"}, [&] { static_cast<void>(data.batches(inputs, 1)); });
 }
 
+TEST_CASE("a column's axes may be merged or split for its input, but not reordered") {
+  const auto feed = [](const fg::Dims& column, fg::Dims input) {
+    const std::vector<float> row(static_cast<std::size_t>(fg::element_count(column).factor()));
+    input.insert(input.begin(), fg::Size::batch());
+    const std::vector<fg::plan::Port> inputs{{"x", {input, fg::ElementType::float32}}};
+    return fg::Dataset(fg::Device::best()).add("x", row, column).batches(inputs, 1);
+  };
+  using Rows = std::vector<std::pair<fg::Dims, fg::Dims>>;
+  for (const auto& [column, input] :
+       Rows{{{4, 6}, {24}}, {{24}, {2, 3, 4}}, {{4, 6, 1}, {1, 4, 6}}, {{2, 3, 4}, {6, 2, 2}}}) {
+    CHECK(feed(column, input) != nullptr);
+  }
+  for (const auto& rows : Rows{{{2, 2, 3}, {3, 2, 2}}, {{2, 2, 4}, {4, 2, 2}}, {{2, 2, 3}, {3, 4}}, {{2, 6}, {4, 3}}}) {
+    support::expect_error(fg::ErrorCode::shape_mismatch, {"column \"x\"", "transpose"},
+                          [&] { return feed(rows.first, rows.second); });
+  }
+}
+
 TEST_CASE("the key alone picks the order, and the order is well mixed") {
   const fg::Dataset data = labelled_pairs(1009);
   const std::vector<int> order = order_of(data, 7, 1);

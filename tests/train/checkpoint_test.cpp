@@ -4,6 +4,7 @@
 #include <fusegrad/train/weights.hpp>
 #include <io/files.hpp>
 #include <set>
+#include <support/backends.hpp>
 #include <support/process.hpp>
 
 #include "regularized.hpp"
@@ -68,19 +69,22 @@ TEST_CASE_FIXTURE(Files, "a run that is interrupted and resumed in a new process
   CHECK(resumed.series("loss") == unbroken.series("loss"));
 
   // The names are the format: a change here leaves users' checkpoints behind.
-  std::set<std::string> names{
-      "fusegrad.fit.sums", "fusegrad.fit.training", "fusegrad.fit.validation", "learning_rate",           "step",
-      "dropout.generator", "norm.running_mean",     "norm.running_var",        "norm.num_batches_tracked"};
+  std::set<std::string> names{"learning_rate",     "step",
+                              "dropout.generator", "norm.running_mean",
+                              "norm.running_var",  "norm.num_batches_tracked"};
+  for (const std::string table : {"sums", "divisors", "first_rates", "training", "validation"})
+    names.insert("fusegrad.fit." + table);
   for (const std::string parameter : {"hidden.weight", "hidden.bias", "norm.weight", "norm.bias"}) {
     names.insert({parameter, parameter + ".exp_avg", parameter + ".exp_avg_sq"});
   }
-  const auto [tensors, metadata] = fg::read_safetensors(folder / "broken");
+  auto [tensors, metadata] = fg::read_safetensors(folder / "broken");
+  for (const std::string key : {"version", "program", "data", "validation_program", "validation_data"})
+    CHECK(metadata.erase("fusegrad.fit." + key) == 1);
   CHECK(std::ranges::equal(tensors, names, {}, [](const auto& tensor) { return tensor.first; }));
-  CHECK(metadata == decltype(metadata){{"fusegrad.checkpoint", "1"},
+  CHECK(metadata == decltype(metadata){{"fusegrad.checkpoint", "2"},
                                        {"fusegrad.step", "24"},
                                        {"fusegrad.fit.epochs", "4"},
                                        {"fusegrad.fit.row", "0"},
-                                       {"fusegrad.fit.summed_rows", "0"},
                                        {"fusegrad.fit.rows", "22"},
                                        {"fusegrad.fit.batch", "4"},
                                        {"fusegrad.fit.seed", "0"},
@@ -122,9 +126,15 @@ TEST_CASE_FIXTURE(Files, "fit saves as it goes, but never a NaN") {
 
   fg::FitOptions careless = options;
   careless.stop.non_finite = false;
-  expect_error(Code::not_finite, {"holds NaN after step 3"}, [&] { fg::fit(model.step, data, careless); });
-  CHECK(fg::load_checkpoint(path, model.step).step == 2);
+  CHECK(fg::fit(model.step, data, careless).steps == 3);
+  CHECK(model.centre.item() == 6);
 
+  careless.epochs = 2;
+  careless.on_step = [&](std::int64_t) { model.centre.set({support::not_a_number}); };
+  expect_error(Code::not_finite, {"holds NaN"}, [&] { fg::fit(model.step, data, careless); });
+  CHECK(fg::load_checkpoint(path, model.step).step == 3);
+
+  careless.on_step = {};
   careless.checkpoint = fg::checkpoint_file(folder / "quiet", {.only_on_interrupt = true});
   fg::fit(model.step, data, careless);
   CHECK(file_count() == 1);
@@ -148,7 +158,7 @@ TEST_CASE_FIXTURE(Files, "a resumed run keeps its validation scores and its pati
 
   bystander.net.w.set({5});
   options.epochs = 9;
-  const fg::History history = fg::fit(centring(0).step, data, options);
+  const fg::History history = fg::fit(centring(0.25).step, data, options);
   CHECK(history.ending == fg::Ending::patience);
   CHECK(history.series("val_loss") == support::Reals{5.0625, 0.0625, 0.5625, 1.5625});
   CHECK(bystander.net.w.to_vector() == std::vector{1.0F});
@@ -159,23 +169,77 @@ TEST_CASE_FIXTURE(Files, "a resumed run keeps its validation scores and its pati
   CHECK(model.centre.item() == 0);
 }
 
-TEST_CASE_FIXTURE(Files, "state of one name is told apart by the order in which it was made") {
+TEST_CASE_FIXTURE(Files, "state of one name is told apart by the order in which it is passed") {
   const Square first;
   const Square second;
   second.net.w.set({5});
   fg::save_checkpoint(path, {second.step, first.step, second.step}, {.notes = {{"why", "a \"test\""}}});
   const auto tensors = fg::read_safetensors(path).tensors;
   CHECK(tensors.size() == 10);
-  CHECK(tensors.at("w#2").to_vector<float>() == std::vector{5.0F});
+  CHECK(tensors.at("w").to_vector<float>() == std::vector{5.0F});
   CHECK((tensors.contains("w.exp_avg#2") && tensors.contains("step#2") && tensors.contains("learning_rate#2")));
 
   const Square third;
   const Square fourth;
-  CHECK(fg::load_checkpoint(path, {third.step, fourth.step}).notes ==
+  CHECK(fg::load_checkpoint(path, {fourth.step, third.step}).notes ==
         decltype(fg::Bookmark::notes){{"why", "a \"test\""}});
   CHECK(third.net.w.to_vector() == std::vector{1.0F});
   CHECK(fourth.net.w.to_vector() == std::vector{5.0F});
   expect_error(Code::bad_binding, {"several models", "w"}, [&] { fg::load_weights(path, fg::weights_of(third.net)); });
+}
+
+TEST_CASE_FIXTURE(Files, "two models of one type in one step keep their weights, whichever was made first") {
+  const fg::CompileOptions target = support::each_target();
+  using Net = Square<>::Net;
+  const auto both = [&](const Net& a, const Net& b) {
+    return fg::compile(support::device(), target, fg::minimize(fg::sum(a.w), a, fg::Adam{}),
+                       fg::minimize(fg::sum(b.w), b, fg::Adam{}));
+  };
+  const Net actor{{1}};
+  const Net critic{{2}};
+  fg::save_checkpoint(path, both(actor, critic));
+  const Net new_critic{{0}};
+  const Net new_actor{{0}};
+  fg::load_checkpoint(path, both(new_actor, new_critic));
+  CHECK(std::pair(new_actor.w.to_vector()[0], new_critic.w.to_vector()[0]) == std::pair(1.0F, 2.0F));
+}
+
+TEST_CASE_FIXTURE(Files, "fit resumes only the run that it was asked for") {
+  const fg::CompileOptions target = support::each_target();
+  struct Variant {
+    float slope = 2;
+    double lr = 0.125;
+    double momentum = 0.5;
+    std::int64_t batch = 2;
+    bool allow_changes = false;
+  };
+  const auto train = [&](std::int64_t epochs, const Variant& variant) {
+    const fg::Input<"x", Rows> x;
+    const fg::Parameter<fg::Shape<>> w{0};
+    const auto training =
+        fg::minimize(fg::mean(fg::square(w - x)), w, fg::SGD{.lr = variant.lr, .momentum = variant.momentum});
+    const auto halve_rate = [&](const fg::History& so_far) {
+      if (so_far.epochs.size() == 1) training.set_learning_rate(variant.lr / 2);
+    };
+    fg::fit(fg::compile(support::device(), target, training), column_of({variant.slope, variant.slope}),
+            {.epochs = epochs,
+             .batch = variant.batch,
+             .verbosity = silent,
+             .on_epoch = halve_rate,
+             .checkpoint = fg::checkpoint_file(path, {.allow_changes = variant.allow_changes})});
+    return w.item();
+  };
+  CHECK(train(1, {}) == 0.5);
+  const auto refused = [&](std::string_view why, const Variant& variant) {
+    expect_error(Code::invalid_option, {why, "allow_changes", "another path"}, [&] { train(1, variant); });
+  };
+  refused("other training data", {.slope = -2});
+  refused("the learning rate 0.125, and this one has 0.25", {.lr = 0.25});
+  refused("another step", {.momentum = 0.75});
+  refused("batches of 2", {.batch = 1});
+  CHECK(train(2, {}) == 0.8125);
+  CHECK(train(3, {.lr = 0.25, .allow_changes = true}) == 2.03125);
+  CHECK(train(4, {.lr = 0.25}) == 2.625);
 }
 
 TEST_CASE_FIXTURE(Files, "a checkpoint that does not fit is refused by name, and changes nothing") {
@@ -202,7 +266,7 @@ TEST_CASE_FIXTURE(Files, "a checkpoint that does not fit is refused by name, and
   refuses(Code::bad_binding, "the model lacks v", [](File& file) { file.tensors["v"] = file.tensors["w"]; });
   refuses(Code::type_mismatch, "step is int32[]",
           [](File& file) { file.tensors["step"] = file.tensors["step"].as<int>(); });
-  refuses(Code::unsupported, "format 2", [](File& file) { file.metadata["fusegrad.checkpoint"] = "2"; });
+  refuses(Code::unsupported, "format 3", [](File& file) { file.metadata["fusegrad.checkpoint"] = "3"; });
   refuses(Code::bad_file, "no count", [](File& file) { file.metadata["fusegrad.step"] = "-1"; });
   refuses(Code::bad_file, "no checkpoint", [](File& file) { file.metadata.clear(); });
 

@@ -3,6 +3,7 @@
 #include <fusegrad/train/weights.hpp>
 #include <io/files.hpp>
 
+#include "accumulating.hpp"
 #include "regularized.hpp"
 
 using support::Files;
@@ -24,4 +25,17 @@ TEST_CASE_FIXTURE(Files, "a checkpoint of format 1 opens whole, and its run goes
 
   fg::load_weights(released / "weights_1.safetensors", fg::weights_of(run.net));
   CHECK(snapshot(run.step).at("hidden.weight") == state.at("hidden.weight"));
+}
+
+TEST_CASE_FIXTURE(Files, "a run of either format goes on in the middle of a round of accumulation") {
+  const Accumulating unbroken;
+  const support::Reals losses = unbroken.fit(folder / "unbroken").series("loss");
+  for (const char* name : {"accumulating_1.safetensors", "accumulating_2.safetensors"}) {
+    copy_file(std::filesystem::path(__FILE__).parent_path() / "released" / name, folder / name);
+    const Accumulating run;
+    CHECK(fg::load_checkpoint(folder / name, run.step).step == 3);
+    support::expect_close(run.fit(folder / name).series("loss"), losses);
+    support::expect_close({run.first.w.item(), run.second.w.item()},
+                          {unbroken.first.w.item(), unbroken.second.w.item()});
+  }
 }

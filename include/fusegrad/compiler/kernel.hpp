@@ -98,4 +98,13 @@ inline std::vector<SlotId> slots_read(const Instruction& value) {
   return {};
 }
 
+/// The check of the terms of `total`, or null. A sum is finite only if they all are, so a resident kernel tests its
+/// sums instead, after its loop over the tiles.
+inline const tile::Check* check_by_total(const Task& stage, const Instruction& total) {
+  const auto check = std::ranges::find_if(stage.values, [&](const Instruction& value) {
+    return total.is<tile::Total>() && value.is<tile::Check>() && value.operands == total.operands;
+  });
+  return check == stage.values.end() ? nullptr : check->as<tile::Check>();
+}
+
 }  // namespace fusegrad::inline FUSEGRAD_ABI::compiler

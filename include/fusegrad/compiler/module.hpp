@@ -9,6 +9,7 @@
 #include <fusegrad/compiler/memory.hpp>
 #include <fusegrad/compiler/order.hpp>
 #include <fusegrad/compiler/pools.hpp>
+#include <fusegrad/compiler/resident/loss_checks.hpp>
 #include <fusegrad/compiler/resident/replay.hpp>
 #include <fusegrad/compiler/resident/slots.hpp>
 #include <fusegrad/compiler/resident/stages.hpp>
@@ -120,6 +121,7 @@ inline Declined form_groups(ir::Graph graph, Regions regions, const Machine& mac
   if (is_cut(regions)) graph = replay(graph, regions);
   module.graph =
       split_sums(settings.fuse ? prepare_factors(graph, machine, regions, settings.batch) : graph, machine, regions);
+  move_loss_checks(module.graph, regions);
   const Roles roles = cast_roles(module.graph, regions, machine, settings);
   const std::vector<ir::Value> nodes = ir::topological_order(module.graph);
   anchors = choose_anchors(nodes, roles, settings.most_buffers / 4, settings.fuse);

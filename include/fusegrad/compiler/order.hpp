@@ -18,9 +18,12 @@ class Ordering {
         group_of_[member] = index;
         if (member->is<ir::op::Check>()) checkers_.insert(index);
       }
+      const std::optional<Kernel>& resident = groups_[index].resident;
+      if (resident && resident->any_value(std::mem_fn(&Instruction::is<tile::Check>))) checkers_.insert(index);
     }
     for (const auto& [member, index] : group_of_) {
       for (const std::size_t reader : readers_[member]) follow(index, reader);
+      if (!successors_[index].empty()) feeds_others_.insert(index);
     }
   }
 
@@ -30,12 +33,17 @@ class Ordering {
     std::set<std::size_t> earlier = readers_[update.state.get()];
     earlier.insert(checkers_.begin(), checkers_.end());
 
+    // A counter's group also computes what other updates read, and they would all wait a launch longer with it.
+    const bool holds_up = !checkers_.empty() && is_count(update) && feeds_others_.contains(producer);
     std::size_t writer = producer;
-    if (checkers_.contains(producer) || !reads_in_place(groups_[producer], update) || precedes(producer, earlier)) {
-      const ir::Value copy = copy_of(update.next);
+    if (checkers_.contains(producer) || holds_up || !reads_in_place(groups_[producer], update) ||
+        precedes(producer, earlier)) {
+      const ir::Node& next = *update.next;
+      const ir::Value copy = holds_up ? ir::make(next.operation, next.operands, next.type) : copy_of(update.next);
+      const Tensor source = holds_up ? update.state.get() : &next;
       anchors_->insert(copy.get());
       writer = groups_.size();
-      groups_.push_back({domain_of(*copy), {copy.get()}, {update.next.get()}, {{update.state, copy}}});
+      groups_.push_back({domain_of(*copy), {copy.get()}, {source}, {{update.state, copy, update.learned}}});
       groups_.back().cut = waits;
       successors_.emplace_back();
       earlier.insert(producer);
@@ -71,6 +79,13 @@ class Ordering {
   }
 
  private:
+  /// Whether a scalar's next value needs only its old one. It is cheaper to compute again than to pass on.
+  static bool is_count(const ir::Update& update) {
+    const auto is_at_hand = [&](const ir::Value& x) { return x == update.state || x->is<ir::op::Constant>(); };
+    return update.state->count() == 1 && update.next->is<ir::op::Map>() &&
+           std::ranges::all_of(update.next->operands, is_at_hand);
+  }
+
   void follow(std::size_t first, std::size_t second) {
     if (first != second) successors_[first].insert(second);
   }
@@ -107,6 +122,7 @@ class Ordering {
   NodeMap<std::size_t> group_of_;
   NodeMap<std::set<std::size_t>> readers_;
   std::set<std::size_t> checkers_;
+  std::set<std::size_t> feeds_others_;
 };
 
 /// The result is sorted by level. Copies that it adds become anchors.

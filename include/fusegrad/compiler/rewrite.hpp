@@ -43,7 +43,10 @@ ir::Graph rewrite(ir::Graph graph, Rule rule) {
   }
   for (ir::Value& output : graph.outputs) output = image.at(output.get());
   for (ir::Value& kept : graph.kept) kept = image.at(kept.get());
-  for (ir::Update& update : graph.updates) update = {image.at(update.state.get()), image.at(update.next.get())};
+  for (ir::Update& update : graph.updates) {
+    update.state = image.at(update.state.get());
+    update.next = image.at(update.next.get());
+  }
   return graph;
 }
 

@@ -14,7 +14,9 @@ inline Task translate(const Group& group, const Domain& domain, const Anchors& a
   for (const ir::Node* member : group.members) {
     if (stored.contains(member)) translator.store(*member, member);
   }
-  for (const ir::Update& update : group.updates) translator.store(*update.next, update.state.get());
+  for (const ir::Update& update : group.updates) {
+    translator.store(*update.next, update.state.get(), update.learned && is_real(update.state->element()));
+  }
   return translator.task();
 }
 

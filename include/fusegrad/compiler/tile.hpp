@@ -61,6 +61,7 @@ struct Store {
   Tensor tensor;
   Index index;
   const ir::Node* anchor;  ///< Not the tensor, if that is state.
+  bool guarded = false;    ///< It reports a NaN or an infinity instead of storing it.
 };
 /// Folds its operand into memory, atomically.
 struct Accumulate {
@@ -68,7 +69,7 @@ struct Accumulate {
   Index index;
   ir::Reduction kind;
 };
-/// Reports an operand outside [0, limit).
+/// Reports an integer outside [0, limit), or a real that is not finite.
 struct Check {
   Tensor check;
   Size limit;
@@ -143,6 +144,7 @@ struct Instruction {
   }
   [[nodiscard]] bool writes() const { return is<tile::Store, tile::Accumulate, tile::Total, tile::Outer>(); }
   [[nodiscard]] bool updates_state() const { return is<tile::Store>() && tensor()->is<ir::op::State>(); }
+  [[nodiscard]] bool is_guarded() const { return is<tile::Store>() && as<tile::Store>()->guarded; }
 };
 
 /// One loop over the depth. Pure values are computed wherever an effect needs them.
@@ -228,7 +230,9 @@ std::string to_string(const tile::Operation& operation, const Namer& name) {
           [](const tile::Dot&) { return std::string("dot"); },
           [](const tile::Inner& op) { return fmt::format("inner<{}>", op.length); },
           [&](const tile::Store& op) { return fmt::format("store<{}[{}]>", name(op.tensor), to_code(op.index)); },
-          [](const tile::Check& op) { return fmt::format("check<below {}>", to_code(op.limit)); },
+          [](const tile::Check& op) {
+            return is_real(op.check->element()) ? "check<finite>" : fmt::format("check<below {}>", to_code(op.limit));
+          },
           [](const tile::Recall& op) { return fmt::format("recall<slot{}[{}]>", op.slot, to_code(op.index)); },
           [](const tile::Keep& op) { return fmt::format("keep<slot{}>", op.slot); },
           [&](const tile::Apply& op) {

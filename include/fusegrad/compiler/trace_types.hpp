@@ -9,7 +9,7 @@ namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
 /// What one launch of a plan should do.
 struct KernelTrace {
-  std::vector<plan::Port> arguments;  ///< The tensors in its leading arguments; the status and the batch may follow.
+  std::vector<plan::Port> arguments;  ///< The tensors in its leading arguments; the status and numbers may follow.
   ir::Graph graph;                    ///< Its inputs are named after arguments, and are their contents beforehand.
   std::vector<std::size_t> written;   ///< For each of the graph's outputs, the argument that holds it afterwards.
   std::vector<std::string> operations;

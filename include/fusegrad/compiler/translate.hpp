@@ -49,9 +49,9 @@ class Translator {
   ValueId define(const ir::Node& anchor) { return bind(anchor, compute(anchor)); }
   ValueId bind(const ir::Node& anchor, ValueId id) { return defined_[&anchor] = id; }
 
-  void store(const ir::Node& anchor, Tensor to) {
+  void store(const ir::Node& anchor, Tensor to, bool guarded = false) {
     if (anchor.is<ir::op::Scatter>()) return;
-    add({tile::Store{to, place(anchor), &anchor}, {defined_.at(&anchor)}, anchor.element()});
+    add({tile::Store{to, place(anchor), &anchor, guarded}, {defined_.at(&anchor)}, anchor.element()});
   }
 
   [[nodiscard]] const Task& task() const { return task_; }

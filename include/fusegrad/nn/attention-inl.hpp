@@ -7,6 +7,15 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail::untyped {
 
+inline Value boolean_mask(const std::string& name, const AttentionMask& mask, const Value& scores) {
+  if (mask.value->element() != ElementType::boolean) {
+    throw Error(ErrorCode::type_mismatch,
+                fmt::format("attention: .{} takes booleans, not {}: pass reals that are added to the scores as .mask",
+                            name, to_string(mask.value->type)));
+  }
+  return stretched("attention: the mask ." + name, mask.value, scores->shape());
+}
+
 inline Value masked_scores(const Value& query, const Value& key, const AttentionOptions& options) {
   const Value products = ir::matmul(query, ir::transpose(key));
   const double scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(query->shape().back().factor())));
@@ -20,6 +29,8 @@ inline Value masked_scores(const Value& query, const Value& key, const Attention
     }
     scores = is_real(mask->element()) ? scores + converted(mask, scores->element()) : where(mask, scores, -infinity);
   }
+  if (options.allowed.value) scores = where(boolean_mask("allowed", options.allowed, scores), scores, -infinity);
+  if (options.blocked.value) scores = where(boolean_mask("blocked", options.blocked, scores), -infinity, scores);
   return scores;
 }
 
@@ -33,7 +44,7 @@ inline Value mix(const Value& scores, const Value& values, const AttentionOption
   const auto hide = [&](const Value& x, double blank) { return options.causal ? where(future, blank, x) : x; };
   const Value visible = hide(scores, -infinity);
   const Value peak = keys.peak(visible);
-  const bool may_be_blind = static_cast<bool>(options.mask.value);
+  const bool may_be_blind = options.mask.value || options.allowed.value || options.blocked.value;
   const Value blind = equal(peak, -infinity);
   const Value powers = hide(exp(visible - (may_be_blind ? where(blind, 0, peak) : peak)), 0);
   const Value total = keys.length() == 0 ? scalar(1.0, scores->element())
@@ -59,6 +70,11 @@ FUSEGRAD_FUNC Value attention(const AttentionInputs& inputs, const AttentionOpti
 
 FUSEGRAD_FUNC Value attend_in_heads(const AttentionInputs& inputs, const Value& weight, const Value& bias,
                                     std::int64_t heads, const AttentionOptions& options, const nn::Dropout& dropout) {
+  if (options.mask.value && options.mask.value->element() == ElementType::boolean) {
+    throw Error(ErrorCode::invalid_option,
+                "MultiheadAttention: a boolean .mask could go either way: pass it as .blocked if true hides a key, as "
+                "for PyTorch's layer, or as .allowed if true shows one");
+  }
   const std::int64_t width = length_of(weight, 1);
   const std::size_t rank = inputs.query->rank();
   const auto project = [&](const Value& x, std::int64_t first, std::int64_t count) {

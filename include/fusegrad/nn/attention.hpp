@@ -11,8 +11,7 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI {
 
-/// Any tensor that broadcasts to [..., queries, keys], or nothing. Booleans say which keys a query may see, and reals
-/// are added to the scores.
+/// Any tensor that broadcasts to [..., queries, keys], or nothing.
 struct AttentionMask {
   AttentionMask() = default;
   AttentionMask(const Expression auto& mask) : value(mask.value()) {}  // NOLINT(*-explicit-*)
@@ -20,9 +19,14 @@ struct AttentionMask {
   ir::Value value;
 };
 
+/// A query sees the keys that all of these let it see.
 struct AttentionOptions {
   bool causal = false;  ///< Query i sees the keys up to i.
+  /// Reals that are added to the scores. `attention` also takes booleans here, as `allowed`. The layer does not,
+  /// because PyTorch's function and its layer read them in opposite ways.
   AttentionMask mask{};
+  AttentionMask allowed{};        ///< Booleans that are true where a query may see a key.
+  AttentionMask blocked{};        ///< Booleans that are true where it may not, as for PyTorch's layer.
   std::optional<double> scale{};  ///< Of the scores. Left out, it is 1 / sqrt(the width of a key).
 };
 

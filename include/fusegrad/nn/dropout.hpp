@@ -3,14 +3,21 @@
 #include <fusegrad/core/config.hpp>
 #include <fusegrad/dsl/model.hpp>
 #include <fusegrad/dsl/random.hpp>
+#include <string_view>
 #include <utility>
 
 namespace fusegrad::inline FUSEGRAD_ABI {
-namespace detail::untyped {
+namespace detail {
+
+/// The name of a Custom node around each mask, by which scoring sees that dropout is on.
+inline constexpr std::string_view dropout_mask = "dropout";
+
+namespace untyped {
 
 FUSEGRAD_FUNC ir::Value dropout(const ir::Value& x, const ir::Value& key, double p, Mode mode);
 
-}  // namespace detail::untyped
+}  // namespace untyped
+}  // namespace detail
 
 /// Zeroes each element with probability `p`, and scales the others by 1 / (1 - p). In evaluation it changes nothing.
 template <Expression X>

@@ -16,11 +16,13 @@ namespace fusegrad::inline FUSEGRAD_ABI {
 /// What happens between the gradients and the optimizer, in this order.
 template <Real T>
 struct MinimizeOptions {
-  /// A step with a NaN or an infinity in a gradient changes no state at all, running statistics and generators
-  /// included.
+  /// A step with a NaN or an infinity in its loss, a gradient or an update changes no state at all, running statistics
+  /// and generators included, and does not fail.
   bool skip_non_finite = false;
-  /// Updates on every so many calls, from the mean of their gradients.
+  /// Updates on every so many calls, from the gradient that one batch of all their rows would have.
   std::int64_t accumulate = 1;
+  /// With `accumulate`, takes the mean of the calls' gradients instead, each of which counts equally.
+  bool mean_of_calls = false;
   /// Holds each element of a gradient within this of zero.
   std::optional<double> clip_value{};
   /// Scales all gradients down together until their Euclidean norm is at most this.
@@ -31,11 +33,21 @@ struct MinimizeOptions {
 
 namespace detail {
 
+/// The squares of large gradients overflow, so they are also summed at a scale where they cannot.
 template <Real T>
-Tensor<Shape<>, bool> all_finite(const std::vector<Trained<T>>& parameters) {
-  Tensor<Shape<>, T> zero_or_nan = full<Shape<>, T>(0);
-  for (const Trained<T>& parameter : parameters) zero_or_nan = zero_or_nan + sum(parameter.gradient * 0);
-  return zero_or_nan == 0;
+void clip_norm(std::vector<Trained<T>>& parameters, double limit) {
+  using Scalar = Tensor<Shape<>, T>;
+  constexpr double shrink = std::same_as<T, float> ? 0x1p-80 : 0x1p-560;
+  Scalar squares = full<Shape<>, T>(0);
+  Scalar shrunk = squares;
+  for (const Trained<T>& parameter : parameters) {
+    squares = squares + sum(square(parameter.gradient));
+    shrunk = shrunk + sum(square(parameter.gradient * shrink));
+  }
+  const Tensor<Shape<>, bool> fits = is_finite(squares);
+  const Scalar unit = where(fits, 1, full<Shape<>, T>(shrink));
+  const Scalar scale = minimum(limit / where(fits, fusegrad::sqrt(squares) + 1e-6, fusegrad::sqrt(shrunk)), 1 / unit);
+  for (Trained<T>& parameter : parameters) parameter.gradient = parameter.gradient * unit * scale;
 }
 
 template <Real T>
@@ -44,13 +56,7 @@ void clip(std::vector<Trained<T>>& parameters, const MinimizeOptions<T>& options
     const double limit = positive_option("clip_value", *options.clip_value);
     for (Trained<T>& parameter : parameters) parameter.gradient = clamp(parameter.gradient, -limit, limit);
   }
-  if (options.clip_norm) {
-    Tensor<Shape<>, T> squares = full<Shape<>, T>(0);
-    for (const Trained<T>& parameter : parameters) squares = squares + sum(square(parameter.gradient));
-    const Tensor<Shape<>, T> scale =
-        minimum(positive_option("clip_norm", *options.clip_norm) / (fusegrad::sqrt(squares) + 1e-6), 1);
-    for (Trained<T>& parameter : parameters) parameter.gradient = parameter.gradient * scale;
-  }
+  if (options.clip_norm) clip_norm(parameters, positive_option("clip_norm", *options.clip_norm));
 }
 
 template <Real T, Optimizer<T> O>
@@ -60,26 +66,6 @@ void update_from(TrainingStep<T>& step, std::vector<Trained<T>> parameters, cons
   Tensor<Shape<>, T> rate = step.learning_rate();
   if (options.schedule) rate = rate * options.schedule(step.count() - 1);
   step.delegate(optimizer, std::move(parameters), rate);
-}
-
-template <Real T, Optimizer<T> O>
-void update_in_rounds(TrainingStep<T>& step, const O& optimizer, const MinimizeOptions<T>& options) {
-  const double calls = positive_option("accumulate", static_cast<double>(options.accumulate));
-  const Tensor<Shape<>, std::int64_t> held(zeroed_state("accumulated", {{}, ElementType::int64}));
-  const Tensor<Shape<>, bool> due = held + 1 == options.accumulate;
-
-  std::vector<Trained<T>> means = step.parameters();
-  std::vector<std::pair<AnyTensor<T>, AnyTensor<T>>> sums;
-  sums.reserve(means.size());
-  for (Trained<T>& parameter : means) {
-    const AnyTensor<T> earlier = step.slot(parameter, "gradient_sum");
-    sums.emplace_back(earlier, earlier + parameter.gradient);
-    parameter.gradient = sums.back().second / calls;
-  }
-  update_from(step, std::move(means), optimizer, options);
-  step.only_if(due);
-  for (const auto& [earlier, total] : sums) step.assign(earlier, where(due, 0, total));
-  step.assign(held, where(due, 0, held + 1));
 }
 
 }  // namespace detail
@@ -100,12 +86,12 @@ TrainingStep<ElementOf<Loss>> minimize(const Loss& loss, const M& model, const O
   using T = ElementOf<Loss>;
   detail::require_loss<ShapeOf<Loss>, T>();
   TrainingStep<T> step(Tensor<Shape<>, T>(loss.value()), parameters(model), optimizer.lr);
-  if (options.skip_non_finite) step.skip_unless(detail::all_finite(step.parameters()));
-  if (options.accumulate == 1) {
-    detail::update_from(step, step.parameters(), optimizer, options);
-  } else {
-    detail::update_in_rounds(step, optimizer, options);
-  }
+  if (options.skip_non_finite) step.skip_non_finite();
+  const auto update = [&](std::vector<Trained<T>> parameters) {
+    detail::update_from(step, std::move(parameters), optimizer, options);
+  };
+  options.accumulate == 1 ? update(step.parameters())
+                          : step.in_rounds(options.accumulate, options.mean_of_calls, update);
   return step;
 }
 

@@ -22,7 +22,8 @@ FUSEGRAD_FUNC std::vector<ir::Update> follow(const std::vector<Member>& leader, 
     if (const auto step = std::ranges::find(steps, target, &ir::Update::state); step != steps.end())
       target = step->next;
     const bool blends = leader[i].trained && decay > 0;
-    updates.push_back({own, blends ? own + (ir::constant_like(own, 1 - decay) * (target - own)) : target});
+    updates.push_back({own, blends ? own + (ir::constant_like(own, 1 - decay) * (target - own)) : target,
+                       leader[i].trained, leader[i].variable.node});
   }
   return updates;
 }

@@ -17,7 +17,8 @@ FUSEGRAD_FUNC std::vector<ir::Update> follow(const std::vector<Member>& leader, 
 }  // namespace detail
 
 /// For `compile`: each step makes the parameters of `average` `decay * average + (1 - decay) * model`, and copies the
-/// model's other state, but for generators. With a decay of 0 it is a copy that never leaves the device.
+/// model's other state, but for generators. With a decay of 0 it is a copy that never leaves the device. Beside an
+/// optimizer that accumulates, the parameters move only in the calls that update the model.
 template <Model M>
 [[nodiscard]] std::vector<ir::Update> moving_average(const M& model, const M& average, double decay) {
   return detail::follow(detail::members_of(model), detail::all_members_of(average), decay, {});

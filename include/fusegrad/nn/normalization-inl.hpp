@@ -64,8 +64,10 @@ FUSEGRAD_FUNC Value rms_norm(const Value& x, const Value& weight, double eps) {
   return normalize_last("rms_norm", x, {weight, {}}, eps, false);
 }
 
-/// `y`, which makes a step move the running statistics towards these moments of `count` values.
-inline Value tracking(Value y, const Statistics& running, const Moments& moments, Size count, double momentum) {
+/// `y`, which makes a step move the running statistics towards these moments of `count` values of `x`.
+inline Value tracking(Value y, const Statistics& running, const Value& x, const Moments& moments, Size count,
+                      const BatchNormOptions& options) {
+  const double momentum = options.momentum;
   require_option(momentum >= 0 && momentum <= 1, "batch_norm: momentum", momentum, "in [0, 1]");
   require_layout(!count.is_fixed() || count.factor() > 1, "batch_norm", y, "two values a channel or more in training");
   const Value one = scalar(std::int64_t{1}, ElementType::int64);
@@ -78,8 +80,8 @@ inline Value tracking(Value y, const Statistics& running, const Moments& moments
   const auto blend = [momentum](const Value& old, const Value& seen) {
     return ((1 - momentum) * old) + (momentum * ir::reshape(seen, old->shape()));
   };
-  y = ir::track({running.mean, blend}, y, moments.mean);
-  y = ir::track({running.variance, blend}, y, unbiased);
+  y = ir::track({running.mean, blend, x.get(), options.per_rank}, y, moments.mean);
+  y = ir::track({running.variance, blend, x.get(), options.per_rank}, y, unbiased);
   return running.count ? ir::track({running.count, std::plus()}, y, one) : y;
 }
 
@@ -101,8 +103,7 @@ FUSEGRAD_FUNC Value batch_norm(const Value& x, const Statistics& running, const 
   const Lines lines("batch_norm", x, axes);
   const Moments moments(lines, x);
   const Value y = over_root("batch_norm", moments.centred, moments.variance, options.eps);
-  return tracking(apply_affine("batch_norm", y, affine, channels, laid), running, moments, lines.length(),
-                  options.momentum);
+  return tracking(apply_affine("batch_norm", y, affine, channels, laid), running, x, moments, lines.length(), options);
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::detail::untyped

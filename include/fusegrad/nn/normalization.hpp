@@ -14,6 +14,7 @@ struct BatchNormOptions {
   Mode mode = Mode::training;
   double momentum = 0.1;  ///< The share of a batch in the running statistics.
   double eps = 1e-5;
+  bool per_rank = false;  ///< On several ranks, each normalizes by the statistics of its own shard, and waits for none.
 };
 
 namespace detail {
@@ -135,9 +136,10 @@ struct BatchNorm {
   BatchNorm() : BatchNorm(Sizes()) {}
   BatchNorm(const Sizes& sizes, const BatchNormOptions& options = {})  // NOLINT(*-explicit-*): as for Linear
       : BatchNorm(Vector(init::constant(1), sizes), Vector(init::constant(0), sizes), Statistic(sizes),
-                  Statistic(init::constant(1), sizes), Count(), options.mode, options.momentum, options.eps) {}
+                  Statistic(init::constant(1), sizes), Count(), options.mode, options.momentum, options.eps,
+                  options.per_rank) {}
   BatchNorm(Vector gains, Vector shifts, Statistic means, Statistic variances, Count batches, Mode first_mode,
-            double share, double epsilon)
+            double share, double epsilon, bool by_shard = false)
       : weight(std::move(gains)),
         bias(std::move(shifts)),
         running_mean(std::move(means)),
@@ -145,17 +147,18 @@ struct BatchNorm {
         num_batches_tracked(std::move(batches)),
         mode(first_mode),
         momentum(share),
-        eps(epsilon) {}
+        eps(epsilon),
+        per_rank(by_shard) {}
 
   template <Expression X>
   auto operator()(const X& x) const {
     return detail::batch_norm<X, Vector>(x, {running_mean.value(), running_var.value(), num_batches_tracked.value()},
-                                         {weight.value(), bias.value()}, {mode, momentum, eps});
+                                         {weight.value(), bias.value()}, {mode, momentum, eps, per_rank});
   }
 
   BOOST_HANA_DEFINE_STRUCT(BatchNorm, (Vector, weight), (Vector, bias), (Statistic, running_mean),
                            (Statistic, running_var), (Count, num_batches_tracked), (Mode, mode), (double, momentum),
-                           (double, eps));
+                           (double, eps), (bool, per_rank));
 };
 
 }  // namespace nn

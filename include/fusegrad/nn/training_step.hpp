@@ -9,6 +9,7 @@
 #include <fusegrad/dsl/operators.hpp>
 #include <fusegrad/dsl/state.hpp>
 #include <fusegrad/ir/graph.hpp>
+#include <fusegrad/nn/accumulate.hpp>
 #include <limits>
 #include <optional>
 #include <span>
@@ -49,11 +50,14 @@ class TrainingStep {
   /// A step that updates nothing yet. Parameters that the loss does not reach are left out.
   TrainingStep(const Scalar& loss, const std::vector<NamedValue>& weights, double learning_rate)
       : loss_(loss), learning_rate_(detail::zeroed_state("learning_rate", loss.value()->type)), rate_(learning_rate_) {
+    detail::cell_of(learning_rate_.value()).role = detail::Cell::Role::learning_rate;
     set_learning_rate(learning_rate);
     const std::vector<ir::Value> gradients = detail::parameter_gradients(loss.value(), weights);
     for (std::size_t i = 0; i < weights.size(); ++i) {
-      if (gradients[i])
-        parameters_.push_back({weights[i].name, AnyTensor<T>(weights[i].value), AnyTensor<T>(gradients[i])});
+      if (!gradients[i]) continue;
+      parameters_.push_back({weights[i].name, AnyTensor<T>(weights[i].value), AnyTensor<T>(gradients[i])});
+      descent_.gradients.push_back(gradients[i]);
+      descent_.variables.push_back(weights[i].value);
     }
   }
 
@@ -61,6 +65,7 @@ class TrainingStep {
   [[nodiscard]] const std::vector<Trained<T>>& parameters() const { return parameters_; }
   [[nodiscard]] const std::vector<ir::Update>& updates() const { return updates_; }
   [[nodiscard]] const std::vector<ir::Value>& guards() const { return guards_; }
+  [[nodiscard]] const ir::Descent& descent() const { return descent_; }
 
   /// The learning rate is state: a new one applies from the next call on, and rebuilds nothing. An optimizer sees it
   /// after its schedule and its group have scaled it.
@@ -92,9 +97,14 @@ class TrainingStep {
     return AnyTensor<T>(detail::zeroed_state(parameter.name + "." + name, like.value()->type));
   }
 
-  /// Gives a parameter, a slot or any other state its next value.
+  /// Gives a parameter, a slot or any other state its next value. Only a plain `State` may be given a NaN or an
+  /// infinity.
   void assign(const Expression auto& state, const Expression auto& next) {
-    updates_.push_back({state.value(), next.value()});
+    if constexpr (requires { state.next(state); }) {
+      updates_.push_back({state.value(), next.value(), state.next(state).learned});
+    } else {
+      updates_.push_back({state.value(), next.value(), true});
+    }
   }
 
   /// Lets another optimizer update these parameters, from these gradients and at this rate.
@@ -116,8 +126,26 @@ class TrainingStep {
   /// In the steps where `condition` is false, no state of the whole program changes: not even what is no optimizer's.
   void skip_unless(const Tensor<Shape<>, bool>& condition) { guards_.push_back(condition.value()); }
 
+  /// The same for the steps in which the loss, a gradient or an update is NaN or infinite.
+  void skip_non_finite() { descent_.skips_non_finite = true; }
+
+  /// Lets `update` see the gradients of a whole round of calls, and applies what it assigns at the end of each round.
+  void in_rounds(std::int64_t calls, bool mean_of_calls, const std::invocable<std::vector<Trained<T>>> auto& update) {
+    std::vector<NamedValue> weights;
+    for (const Trained<T>& parameter : parameters_) weights.push_back({parameter.name, parameter.value.value()});
+    const detail::Accumulation round = detail::accumulate(loss_.value(), weights, calls, mean_of_calls);
+    std::vector<Trained<T>> accumulated = parameters_;
+    for (std::size_t i = 0; i < accumulated.size(); ++i) accumulated[i].gradient = AnyTensor<T>(round.gradients[i]);
+    update(std::move(accumulated));
+    only_if(Tensor<Shape<>, bool>(round.due));
+    updates_.insert(updates_.end(), round.updates.begin(), round.updates.end());
+    descent_.gradients = round.gradients;
+    descent_.variables.clear();
+  }
+
  private:
   Scalar loss_;
+  ir::Descent descent_{loss_.value()};
   Scalar learning_rate_;
   Scalar rate_;
   std::optional<Scalar> count_;
@@ -136,5 +164,6 @@ concept Optimizer = Real<T> && requires(const O& optimizer, TrainingStep<T>& ste
 }  // namespace fusegrad::inline FUSEGRAD_ABI
 
 #ifndef FUSEGRAD_COMPILED
+#include <fusegrad/nn/accumulate-inl.hpp>
 #include <fusegrad/nn/training_step-inl.hpp>
 #endif

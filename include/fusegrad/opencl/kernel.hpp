@@ -82,11 +82,12 @@ class KernelWriter {
     }
     Writer variables(1);
     if (!backend_->is_host()) variables.line("const int item = get_local_id(0) & {};", launch.group_size - 1);
-    const bool gated = !module.graph.kept.empty() && kernel_->any_value(std::mem_fn(&Instruction::updates_state));
+    const bool gated = kernel_->any_value(std::mem_fn(&Instruction::updates_state));
     if (gated || kernel_->any_value([](const Instruction& value) { return value.is<tile::Check>(); })) {
-      launch.arguments.push_back({Role::status});
-      parameters.emplace_back("__global int* status");
-      if (gated) variables.line("const bool healthy = status[0] == 0;");
+      launch.arguments.insert(launch.arguments.end(), {{Role::status}, {Role::stamp}});
+      parameters.insert(parameters.end(), {"__global uint* status", "long stamp"});
+      if (gated) variables.line("const bool healthy = status[0] == 0 || status[0] == (uint)stamp;");
+      if (has_guards()) variables.line("int spoiled = 0;");
     }
     if (module.limits.max_batch != compiler::Limits{}.max_batch) {
       launch.arguments.push_back({Role::batch});
@@ -159,7 +160,10 @@ class KernelWriter {
       out.line("const Index group = get_group_id(0);");
       write_tasks();
     }
+    if (has_guards()) out.line("if (spoiled) fail(status, stamp, {}, 0);", text_.module->graph.kept.size());
   }
+
+  [[nodiscard]] bool has_guards() const { return kernel_->any_value(std::mem_fn(&Instruction::is_guarded)); }
 
   void write_tasks() {
     const std::size_t count = grids().size();

@@ -72,6 +72,23 @@ struct KernelText {
   }
 };
 
+/// A size that need not be any tensor's, and so need not fit an index.
+inline std::string wide_code(Size size) {
+  return size == Size::batch() ? "batch" : fmt::format("((long){})", to_string(size));
+}
+
+/// The condition under which the element `x` fails a check, and the statement that records that.
+inline std::pair<std::string, std::string> spell_check(const KernelText& text, const tile::Check& op,
+                                                       std::string_view x) {
+  const std::vector<ir::Value>& checks = text.module->graph.kept;
+  const auto number = std::ranges::find(checks, op.check, &ir::Value::get) - checks.begin();
+  if (is_real(op.check->element()))
+    return {fmt::format("!isfinite({})", x), fmt::format("fail(status, stamp + 1, {}, isnan({}))", number, x)};
+  // One comparison for a range, since Mesa's llvmpipe gets the two that it stands for wrong.
+  return {fmt::format("(ulong)(long){} >= (ulong){}", x, wide_code(op.limit)),
+          fmt::format("fail(status, stamp + 1, {}, {})", number, x)};
+}
+
 class Scope {
  public:
   Scope(KernelText& kernel, const Task& task, Run run = {}) : kernel_(&kernel), task_(&task), run_(run) {}
@@ -128,13 +145,12 @@ class Scope {
       if (const auto* sum = effect.as<tile::Accumulate>()) {
         accumulate(*sum, value, condition);
       } else if (const auto* check = effect.as<tile::Check>()) {
-        report(*check, value);
+        report(*check, value, condition);
       } else if (const auto* op = effect.as<tile::Store>()) {
-        const bool gated = effect.updates_state() && !kernel_->module->graph.kept.empty();
-        const std::string allowed = both(condition, gated ? "healthy" : "");
+        const std::string allowed = both(condition, effect.updates_state() ? "healthy" : "");
         const bool has_gaps = run_.width > 1 && stride_of(op->index, run_) != compiler::Stride::contiguous;
         kernel_->floor != nullptr || has_gaps ? store_lanes(*op, value, allowed)
-                                              : statement(allowed, store(*op, value));
+                                              : store_if(allowed, *op, value, store(*op, value));
       }
     }
   }
@@ -200,11 +216,6 @@ class Scope {
       return spell_cast(x, to);
     return from_bfloat16(
         fmt::format("as_{}({}({}))", vector_of("ushort", x.width), vector_of("narrow", x.width), x.code), x.width);
-  }
-
-  /// A size that need not be any tensor's, and so need not fit an index.
-  static std::string wide_code(Size size) {
-    return size == Size::batch() ? "batch" : fmt::format("((long){})", to_string(size));
   }
 
   [[nodiscard]] std::int64_t width_of(const compiler::Index& index) const {
@@ -296,9 +307,37 @@ class Scope {
   /// A run along the rows has gaps in memory. Of a ragged one, only the first `lanes` exist.
   void store_lanes(const tile::Store& op, const Operand& value, const std::string& condition) {
     for (std::int64_t lane = 0; lane < run_.width; ++lane) {
-      statement(both(condition, run_.ragged ? fmt::format("lanes > {}", lane) : ""),
-                store_one(op, {component(value, lane), value.element}, at_lane(op.index, lane)));
+      const Operand element{component(value, lane), value.element};
+      store_if(both(condition, exists(lane)), op, element, store_one(op, element, at_lane(op.index, lane)));
     }
+  }
+
+  [[nodiscard]] std::string exists(std::int64_t lane) const {
+    return run_.ragged ? fmt::format("lanes > {}", lane) : "";
+  }
+
+  /// Returns the condition that all lanes are finite, whose variables need a block of their own. PoCL's `all` would
+  /// branch for each lane.
+  [[nodiscard]] std::string all_finite(const Operand& value) const {
+    const std::string mask = value.element == ElementType::float64 ? "long" : "int";
+    std::string lanes = fmt::format("fabs({}) < INFINITY", value.code);
+    for (std::int64_t width = value.width; width > 1; width /= 2) {
+      kernel_->out.line("const {0}{1} finite{1} = {2};", mask, width, lanes);
+      lanes = fmt::format("finite{0}.lo & finite{0}.hi", width);
+    }
+    return "(" + lanes + ")";
+  }
+
+  /// A guard only notes its failure, which the kernel reports at its end. That keeps branches out of the epilogues.
+  void store_if(const std::string& condition, const tile::Store& op, const Operand& value, const std::string& code) {
+    if (!op.guarded) {
+      statement(condition, code);
+      return;
+    }
+    const auto block = value.width > 1 ? kernel_->out.open("") : Writer::nothing();
+    const std::string finite = all_finite(value);
+    kernel_->out.line("spoiled |= {};", both(condition, "!" + finite));
+    statement(both(condition, finite), code);
   }
 
   /// `value` as a buffer holds it, but for a half, which is converted as it is stored.
@@ -337,11 +376,13 @@ class Scope {
     return code.find(' ') == std::string::npos ? code : "(" + code + ")";
   }
 
-  void report(const tile::Check& op, const Operand& value) {
-    const std::vector<ir::Value>& checks = kernel_->module->graph.kept;
-    const auto number = std::ranges::find(checks, op.check, &ir::Value::get) - checks.begin() + 1;
+  void report(const tile::Check& op, const Operand& value, const std::string& condition) {
+    const bool tests_all = is_real(value.element) && value.width > 1;
+    const auto block = tests_all ? kernel_->out.open("") : Writer::nothing();
+    const auto suspect = kernel_->out.open_if(both(condition, tests_all ? "!" + all_finite(value) : ""));
     for (std::int64_t lane = 0; lane < value.width; ++lane) {
-      kernel_->out.line("check_range(status, {}, {}, {});", number, component(value, lane), wide_code(op.limit));
+      const auto [fails, record] = spell_check(*kernel_, op, component(value, lane));
+      statement(both(exists(lane), fails), record);
     }
   }
 

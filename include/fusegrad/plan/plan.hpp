@@ -16,7 +16,7 @@
 namespace fusegrad::inline FUSEGRAD_ABI::plan {
 
 /// Changes whenever a stub written for the previous value would be misread.
-inline constexpr int format_version = 3;
+inline constexpr int format_version = 4;
 
 struct Port {
   std::string name;
@@ -36,21 +36,38 @@ struct Scratch {
   }
 };
 
-/// The status buffer is `status_words` 32-bit words, all zero while nothing is wrong. The first kernel to meet a value
-/// outside [0, limit) writes its check's position plus one, then the value's low and high word. No kernel updates state
-/// while the first word is set.
-struct RangeCheck {
+/// A way in which a step can fail.
+struct Check {
+  enum class Kind : std::uint8_t {
+    range,   ///< An integer lies outside [0, limit).
+    finite,  ///< A real is NaN, for which the value is 1, or infinite.
+    update,  ///< An update would have stored such a real.
+  };
+
   std::string what;  ///< Such as "cross_entropy: label".
-  Size limit;
+  Size limit{};
+  Kind kind = Kind::range;
 };
-inline constexpr std::size_t status_words = 4;
+
+/// The status buffer: 32-bit words, which are all zero until a step fails, and then stay until the host clears them.
+///
+/// Each step has an even `stamp` of its own. The first kernel to fail writes the stamp plus one, or the stamp itself if
+/// it has failed in an update. A kernel updates state only while the first word is zero or its own step's stamp, so a
+/// failed update stops later steps, and its own step does the same however its work-groups are timed.
+struct Status {
+  std::uint32_t stamp = 0;
+  std::uint32_t check = 0;  ///< A position among the plan's checks.
+  std::uint32_t low = 0;    ///< The value's two halves.
+  std::uint32_t high = 0;
+  std::uint32_t origin = 0;  ///< The runtime sets this if the check is that of another program, which gave an input.
+};
 
 struct Argument {
-  enum class Role : std::uint8_t { input, output, state, scratch, status, batch, count, stride };
+  enum class Role : std::uint8_t { input, output, state, scratch, status, stamp, batch, count, stride };
 
   Role role = Role::input;
-  /// Into the plan's list for the role. `status` and `batch` have none, and `count` and `stride` that of a loop. The
-  /// last three are cl_longs.
+  /// Into the plan's list for the role. `status`, `stamp` and `batch` have none, and `count` and `stride` that of
+  /// a loop. The last four are cl_longs.
   std::size_t index = 0;
 
   friend auto operator<=>(const Argument&, const Argument&) = default;
@@ -131,9 +148,10 @@ struct Plan {
   std::vector<Port> outputs;
   std::vector<Port> states;
   std::vector<Scratch> scratch;
-  std::vector<RangeCheck> checks;
+  std::vector<Check> checks;
   std::vector<Stage> stages;
-  std::vector<Loop> loops{};  ///< In the order in which they begin, each before those inside it.
+  std::vector<Loop> loops{};           ///< In the order in which they begin, each before those inside it.
+  std::vector<std::size_t> updated{};  ///< The states that it writes.
 };
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::plan

@@ -41,8 +41,7 @@ template <Real T>
 std::tuple<T> add_part(StepDraft& draft, const TrainingStep<T>& step) {
   add_part(draft, step.updates());
   draft.graph.guards.insert(draft.graph.guards.end(), step.guards().begin(), step.guards().end());
-  ir::Descent& descent = draft.graph.descents.emplace_back(ir::Descent{step.loss().value()});
-  for (const Trained<T>& parameter : step.parameters()) descent.gradients.push_back(parameter.gradient.value());
+  draft.graph.descents.push_back(step.descent());
   return add_part(draft, step.loss());
 }
 
@@ -59,7 +58,7 @@ auto add_part(StepDraft& draft, const std::pair<Loss, Gradient>& pair) {
 }
 
 /// Makes sure that the graph's inputs and range checks outlast simplification, that its random numbers change from step
-/// to step, that its running statistics are kept, and that the graph is valid.
+/// to step, that its running statistics are kept, that its losses are checked, and that the graph is valid.
 FUSEGRAD_FUNC ir::Graph finish_graph(ir::Graph graph);
 
 }  // namespace detail

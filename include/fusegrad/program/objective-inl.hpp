@@ -59,6 +59,14 @@ FUSEGRAD_FUNC float Objective::operator()(std::span<const float> x, std::span<fl
 }
 
 FUSEGRAD_FUNC LbfgsResult lbfgs(const Objective& objective, const LbfgsOptions& options) {
+  if (const plan::Traits& traits = objective.program().traits(); traits.is_random || traits.has_dropout) {
+    throw Error(ErrorCode::invalid_option,
+                traits.has_dropout
+                    ? "lbfgs: the loss has dropout on, so it has no one value to search along. Build it from "
+                      "fg::evaluating(model)"
+                    : "lbfgs: the loss draws random numbers, so it has no one value to search along. Draw them once, "
+                      "and bind them as data");
+  }
   std::vector<double> x = objective.parameters().to_vector();
   // The line search leaves the model at the last point that it tried, which need not be the one that it chose.
   const auto settle = [&] { objective.parameters().set(x); };

@@ -37,6 +37,7 @@ class Objective {
 };
 
 /// Starts from the model's present parameters, and leaves it with those of the last iteration, even after an error.
+/// It refuses a loss that draws random numbers.
 FUSEGRAD_FUNC LbfgsResult lbfgs(const Objective& objective, const LbfgsOptions& options = {});
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI

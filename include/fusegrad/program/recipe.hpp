@@ -3,10 +3,9 @@
 
 #include <algorithm>
 #include <fusegrad/core/config.hpp>
-#include <fusegrad/core/hash.hpp>
 #include <fusegrad/ir/graph.hpp>
 #include <fusegrad/opencl/generate.hpp>
-#include <fusegrad/program/halves.hpp>
+#include <fusegrad/program/phases.hpp>
 #include <fusegrad/runtime/executable.hpp>
 #include <string>
 #include <unordered_set>
@@ -33,12 +32,17 @@ inline Recipe recipe_of(const ir::Graph& graph, const CompileOptions& options) {
     tuned.batch = batch;
     return opencl::generate(graph, target, tuned).plan;
   };
-  recipe.make_halves = [graph, for_shards = options](const Device& device) mutable {
+  return recipe;
+}
+
+inline Recipe recipe_of(const Described& step, const CompileOptions& options) {
+  Recipe recipe = recipe_of(step.graph, options);
+  recipe.traits = step.traits;
+  recipe.make_phases = [step, for_shards = options](const Device& device) mutable {
     for_shards.batch.reset();
-    const auto [gradients, update] = halves_of(graph);
-    return Halves{{device, recipe_of(gradients, for_shards)},
-                  {device, recipe_of(update, for_shards)},
-                  hash_of(ir::to_string(graph))};
+    std::vector<Executable> phases;
+    for (const Described& phase : phases_of(step)) phases.emplace_back(device, recipe_of(phase, for_shards));
+    return phases;
   };
   return recipe;
 }

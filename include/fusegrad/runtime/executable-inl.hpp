@@ -11,7 +11,10 @@ namespace fusegrad::inline FUSEGRAD_ABI {
 
 struct Executable::Body {
   Body(const Device& device, detail::Recipe how)
-      : recipe(std::move(how)), runner(device.context(), recipe.inputs, recipe.outputs) {}
+      : recipe(std::move(how)),
+        runner(device.context(), recipe.inputs, recipe.outputs),
+        outputs(recipe.outputs.begin(),
+                recipe.outputs.end() - static_cast<std::ptrdiff_t>(recipe.traits.hidden_outputs())) {}
 
   /// Plans and builds, for smaller and smaller targets until the kernels fit.
   void build(std::int64_t batch) {
@@ -45,23 +48,39 @@ struct Executable::Body {
   std::vector<std::shared_ptr<detail::DeviceTensor>> set_up(std::span<const Binding> bindings) {
     const std::int64_t batch = runner.bind(bindings);
     prepare(batch);
-    auto results = runner.borrow_results(batch);
-    runner.set_arguments(results, true);
+    auto results = runner.borrow_results(batch, 0, outputs.size());
+    set_arguments(results);
+    results.resize(outputs.size());
     return results;
   }
 
-  void set_up(std::span<const Binding> bindings, std::span<const AnyArray> results) {
+  void set_up(std::span<const Binding> bindings, std::span<const AnyArray> results, std::size_t wanted) {
+    if (results.size() != wanted) {
+      throw Error(ErrorCode::bad_binding,
+                  fmt::format("the step has {} results, and was given {} arrays for them", wanted, results.size()));
+    }
     std::vector<std::shared_ptr<detail::DeviceTensor>> tensors(results.size());
     std::ranges::transform(results, tensors.begin(), &AnyArray::tensor);
     const std::int64_t batch = runner.bind(bindings);
     runner.require_usable(tensors, batch);
     prepare(batch);
-    runner.set_arguments(tensors, false);
+    set_arguments(tensors);
+  }
+
+  /// Hidden outputs, which are scalars, go to the same place each time unless there are `results` for them.
+  void set_arguments(std::vector<std::shared_ptr<detail::DeviceTensor>>& results) {
+    if (results.size() < recipe.outputs.size()) {
+      if (dropped.empty()) dropped = runner.borrow_results(0, outputs.size(), recipe.outputs.size());
+      results.insert(results.end(), dropped.begin(), dropped.end());
+    }
+    runner.set_arguments(results);
   }
 
   detail::Recipe recipe;
   detail::Runner runner;
-  std::optional<detail::Halves> halves;
+  std::vector<plan::Port> outputs;  ///< Without the hidden ones.
+  std::vector<std::shared_ptr<detail::DeviceTensor>> dropped;
+  std::optional<std::vector<Executable>> phases;
 };
 
 FUSEGRAD_FUNC Executable::Executable(const Device& device, plan::Plan plan,
@@ -79,9 +98,15 @@ FUSEGRAD_FUNC Executable::Executable(const Device& device, detail::Recipe recipe
 
 FUSEGRAD_FUNC Device Executable::device() const { return Device(body_->runner.context()); }
 FUSEGRAD_FUNC const std::vector<plan::Port>& Executable::inputs() const { return body_->recipe.inputs; }
-FUSEGRAD_FUNC const std::vector<plan::Port>& Executable::outputs() const { return body_->recipe.outputs; }
+FUSEGRAD_FUNC const std::vector<plan::Port>& Executable::outputs() const { return body_->outputs; }
 FUSEGRAD_FUNC const std::vector<std::shared_ptr<detail::Cell>>& Executable::cells() const {
   return body_->recipe.cells;
+}
+
+FUSEGRAD_FUNC std::vector<std::shared_ptr<detail::Cell>> Executable::ordered_cells() const {
+  std::vector<std::shared_ptr<detail::Cell>> ordered = cells();  // a bare plan has no other order
+  std::ranges::transform(traits().order, ordered.begin(), [&](std::size_t state) { return cells().at(state); });
+  return ordered;
 }
 
 FUSEGRAD_FUNC void Executable::prepare(std::int64_t batch) const { body_->prepare(batch); }
@@ -93,13 +118,13 @@ FUSEGRAD_FUNC std::vector<AnyArray> Executable::run(std::span<const Binding> bin
 }
 
 FUSEGRAD_FUNC void Executable::run(std::span<const Binding> bindings, std::span<const AnyArray> results) const {
-  body_->set_up(bindings, results);
+  body_->set_up(bindings, results, outputs().size());
   body_->runner.launch();
 }
 
 FUSEGRAD_FUNC void Executable::run(std::span<const Binding> bindings, std::span<const AnyArray> results,
                                    const std::function<void(std::size_t)>& started) const {
-  body_->set_up(bindings, results);
+  body_->set_up(bindings, results, outputs().size());
   cl_command_queue queue = body_->runner.context()->queue.get();
   body_->runner.launch_each(queue, [&](std::size_t stage) {
     body_->runner.launcher()->launch(queue, stage);
@@ -158,10 +183,28 @@ FUSEGRAD_FUNC std::int64_t Executable::launches() const { return std::ssize(plan
 FUSEGRAD_FUNC std::optional<std::int64_t> Executable::last_batch() const { return body_->runner.batch(); }
 FUSEGRAD_FUNC std::int64_t Executable::device_bytes() const { return body_->runner.device_bytes(); }
 
-FUSEGRAD_FUNC const detail::Halves& Executable::halves() const {
-  if (!body_->recipe.make_halves) throw Error(ErrorCode::unsupported, "a bare plan cannot be shared among ranks");
-  std::optional<detail::Halves>& halves = body_->halves;
-  return halves ? *halves : halves.emplace(body_->recipe.make_halves(device()));
+FUSEGRAD_FUNC const plan::Traits& Executable::traits() const { return body_->recipe.traits; }
+FUSEGRAD_FUNC const std::vector<plan::Port>& Executable::all_outputs() const { return body_->recipe.outputs; }
+
+FUSEGRAD_FUNC void Executable::run_all(std::span<const Binding> bindings, std::span<const AnyArray> results) const {
+  body_->set_up(bindings, results, all_outputs().size());
+  body_->runner.launch();
+}
+
+FUSEGRAD_FUNC std::int64_t Executable::calls() const {
+  const detail::Monitor* const monitor = body_->runner.monitor();
+  return monitor != nullptr ? monitor->calls() : 0;
+}
+
+FUSEGRAD_FUNC std::optional<detail::Failure> Executable::last_failure() const {
+  const detail::Monitor* const monitor = body_->runner.monitor();
+  return monitor != nullptr ? monitor->last_failure() : std::nullopt;
+}
+
+FUSEGRAD_FUNC const std::vector<Executable>& Executable::phases() const {
+  if (!body_->recipe.make_phases) throw Error(ErrorCode::unsupported, "a bare plan cannot be shared among ranks");
+  std::optional<std::vector<Executable>>& phases = body_->phases;
+  return phases ? *phases : phases.emplace(body_->recipe.make_phases(device()));
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI

@@ -8,8 +8,10 @@
 #include <fusegrad/core/cell.hpp>
 #include <fusegrad/core/config.hpp>
 #include <fusegrad/plan/plan.hpp>
+#include <fusegrad/plan/traits.hpp>
 #include <fusegrad/runtime/array.hpp>
 #include <fusegrad/runtime/device.hpp>
+#include <fusegrad/runtime/failure.hpp>
 #include <fusegrad/runtime/handle.hpp>
 #include <memory>
 #include <optional>
@@ -21,9 +23,9 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI {
 
-namespace detail {
+class Executable;
 
-struct Halves;
+namespace detail {
 
 /// How to get a plan once the batch size is known.
 struct Recipe {
@@ -36,7 +38,8 @@ struct Recipe {
   std::function<plan::Plan(const Target& target, std::int64_t batch)> make_plan{};
   /// If the driver refuses the kernels of a tuned target that was not forced, say so and try those for `gpu`.
   bool falls_back = false;
-  std::function<Halves(const Device&)> make_halves{};
+  std::function<std::vector<Executable>(const Device&)> make_phases{};
+  plan::Traits traits{};
 };
 
 }  // namespace detail
@@ -57,9 +60,9 @@ struct LaunchRecord {
 
 /// A handle: copies share the kernels and their buffers, and only one thread at a time may use them.
 ///
-/// A step waits only if the device is thousands of launches behind, and allocates device memory only for a batch larger
-/// than any before, or for results while the earlier ones are all held. A loop also waits, for a count that lies on the
-/// device, and allocates, for one that is larger than any before.
+/// A step waits only if the device is thousands of launches behind or, if the step updates state and can fail, dozens
+/// of calls. It allocates device memory only for a batch larger than any before, or for results while the earlier ones
+/// are all held. A loop also waits, for a count that lies on the device, and allocates, for one larger than any before.
 class Executable {
  public:
   /// Builds the kernels now. `cells` has one for each of the plan's states.
@@ -72,6 +75,8 @@ class Executable {
   [[nodiscard]] FUSEGRAD_FUNC const std::vector<plan::Port>& inputs() const;
   [[nodiscard]] FUSEGRAD_FUNC const std::vector<plan::Port>& outputs() const;
   [[nodiscard]] FUSEGRAD_FUNC const std::vector<std::shared_ptr<detail::Cell>>& cells() const;
+  /// The same in the order that tells those of one name apart in a checkpoint.
+  [[nodiscard]] FUSEGRAD_FUNC std::vector<std::shared_ptr<detail::Cell>> ordered_cells() const;
 
   /// Does now what a call with this batch size would have to do first: build, tuned for it, and make room.
   FUSEGRAD_FUNC void prepare(std::int64_t batch) const;
@@ -96,7 +101,7 @@ class Executable {
   /// Runs one real step, waits for it, and times each launch.
   [[nodiscard]] FUSEGRAD_FUNC std::vector<LaunchTime> profile(std::span<const Binding> bindings) const;
 
-  /// Runs one real step a launch at a time, and shows each to `watch`. Range checks are reported as after any step.
+  /// Runs one real step a launch at a time, and shows each to `watch`. Failures are reported as after any step.
   FUSEGRAD_FUNC void single_step(std::span<const Binding> bindings,
                                  const std::function<void(const LaunchRecord&)>& watch) const;
 
@@ -108,19 +113,24 @@ class Executable {
   /// Of state, scratch space, results and copies of host inputs.
   [[nodiscard]] FUSEGRAD_FUNC std::int64_t device_bytes() const;
 
-  /// What `fit` runs instead on several ranks. Throws `unsupported` if the step cannot be shared among them.
-  [[nodiscard]] FUSEGRAD_FUNC const detail::Halves& halves() const;
+  // The rest is for `fit` and `evaluate`.
+
+  [[nodiscard]] FUSEGRAD_FUNC const plan::Traits& traits() const;
+  /// `outputs`, and then the hidden ones.
+  [[nodiscard]] FUSEGRAD_FUNC const std::vector<plan::Port>& all_outputs() const;
+  /// `run`, with an array for each of those.
+  FUSEGRAD_FUNC void run_all(std::span<const Binding> bindings, std::span<const AnyArray> results) const;
+
+  [[nodiscard]] FUSEGRAD_FUNC std::int64_t calls() const;
+  /// The latest that an exception has told of.
+  [[nodiscard]] FUSEGRAD_FUNC std::optional<detail::Failure> last_failure() const;
+
+  /// What each of several ranks runs instead: see program/phases.hpp. With none, each runs the step on the whole batch.
+  [[nodiscard]] FUSEGRAD_FUNC const std::vector<Executable>& phases() const;
 
  private:
   struct Body;
   detail::Handle<Body, "program"> body_;
-};
-
-/// A training step, cut where ranks sum their gradients. program/halves.hpp says what each half does.
-struct detail::Halves {
-  Executable gradients;
-  Executable update;
-  std::uint64_t fingerprint = 0;  ///< Of what the step computes.
 };
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI

@@ -24,6 +24,7 @@ FUSEGRAD_FUNC void assign(Cell& cell, const AnyArray& value) {
   }
   source.verdicts().require_good();
   const DeviceResidence& residence = DeviceResidence::of(cell, source.context);
+  ++cell.assignments;
   if (source.bytes != 0) residence.buffer()->copy_from(*source.buffer, 0, source.bytes);
 }
 

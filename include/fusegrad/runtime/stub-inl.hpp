@@ -3,10 +3,8 @@
 #include <algorithm>
 #include <cmath>
 #include <fusegrad/core/format.hpp>
-#include <fusegrad/core/hash.hpp>
 #include <fusegrad/runtime/detail/module.hpp>
 #include <fusegrad/runtime/stub.hpp>
-#include <fusegrad/runtime/team.hpp>
 #include <tuple>
 
 namespace fusegrad::inline FUSEGRAD_ABI {
@@ -67,27 +65,28 @@ struct StubParts {
   [[nodiscard]] Recipe recipe_of(const Module::Entry& entry) const {
     const plan::Plan& any = entry.variants.front().plan;
     const std::shared_ptr<const Module::Entry> held(module, &entry);
-    Recipe recipe{
-        .inputs = any.inputs,
-        .outputs = any.outputs,
-        .cells = {},
-        .options = {.target = options.target, .max_group_size = options.max_group_size},
-        .make_plan = [held](const Target& target, std::int64_t) { return choose_variant(*held, target); },
-        .falls_back = true,
-        .make_halves = [parts = *this, held](const Device& device) { return parts.halves_of(*held, device); }};
+    Recipe recipe{.inputs = any.inputs,
+                  .outputs = any.outputs,
+                  .cells = {},
+                  .options = {.target = options.target, .max_group_size = options.max_group_size},
+                  .make_plan = [held](const Target& target, std::int64_t) { return choose_variant(*held, target); },
+                  .falls_back = true,
+                  .make_phases = [parts = *this, held](const Device& device) { return parts.phases_of(*held, device); },
+                  .traits = entry.traits};
     for (const std::size_t state : entry.states) recipe.cells.push_back(cells.at(state));
     return recipe;
   }
 
-  [[nodiscard]] Halves halves_of(const Module::Entry& entry, const Device& device) const {
-    const auto half = [&](std::string_view suffix) {
-      const auto found = std::ranges::find(module->entries, entry.name + std::string(suffix), &Module::Entry::name);
-      if (found != module->entries.end()) return Executable(device, recipe_of(*found));
-      throw Error(ErrorCode::unsupported, fmt::format("entry point \"{}\" cannot be shared among ranks: it must hold a "
-                                                      "minimize, and fusegrad_add_kernels() needs DATA_PARALLEL",
+  [[nodiscard]] std::vector<Executable> phases_of(const Module::Entry& entry, const Device& device) const {
+    if (!entry.is_data_parallel) {
+      throw Error(ErrorCode::unsupported, fmt::format("entry point \"{}\" cannot be shared among ranks: it must train "
+                                                      "something, and fusegrad_add_kernels() needs DATA_PARALLEL",
                                                       entry.name));
-    };
-    return {half(gradients_suffix), half(update_suffix), hash_of(entry.variants.front().plan.source)};
+    }
+    std::vector<Executable> phases;
+    phases.reserve(entry.phases.size());
+    for (const Module::Entry& phase : entry.phases) phases.emplace_back(device, recipe_of(phase));
+    return phases;
   }
 };
 
@@ -106,6 +105,15 @@ FUSEGRAD_FUNC Stub::Stub(Device device, const StubOptions& options, std::span<co
 
 FUSEGRAD_FUNC Executable Stub::entry_point(std::size_t index) const {
   return {device_, detail::StubParts{module_.shared(), cells_, options_}.recipe_of(module_->entries.at(index))};
+}
+
+FUSEGRAD_FUNC std::vector<std::shared_ptr<detail::Cell>> Stub::ordered_cells() const {
+  std::vector<std::shared_ptr<detail::Cell>> ordered;
+  for (const detail::Module::Entry& entry : module_->entries) {
+    for (const std::size_t state : entry.traits.order) ordered.push_back(cells_.at(entry.states.at(state)));
+  }
+  ordered.insert(ordered.end(), cells_.begin(), cells_.end());  // a model may have members that no step uses
+  return ordered;
 }
 
 FUSEGRAD_FUNC std::vector<plan::Port> Stub::states() const {

@@ -96,6 +96,8 @@ class Stub {
   /// The names and types of all state.
   [[nodiscard]] FUSEGRAD_FUNC std::vector<plan::Port> states() const;
   [[nodiscard]] const std::vector<std::shared_ptr<detail::Cell>>& cells() const { return cells_; }
+  /// As for `Executable`, entry point by entry point. Some are repeated.
+  [[nodiscard]] FUSEGRAD_FUNC std::vector<std::shared_ptr<detail::Cell>> ordered_cells() const;
   /// Those of the models that were given to `Kernels::add_model`. Throws if there was none.
   [[nodiscard]] FUSEGRAD_FUNC Weights weights() const;
 

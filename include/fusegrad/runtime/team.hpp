@@ -6,21 +6,19 @@
 #include <fusegrad/core/config.hpp>
 #include <fusegrad/core/element.hpp>
 #include <fusegrad/core/pinned.hpp>
+#include <fusegrad/plan/traits.hpp>
 #include <span>
 #include <string>
 #include <string_view>
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail {
 
-/// The names by which the two halves of a step take what the team gives them. See program/halves.hpp.
-inline constexpr std::string_view salt_input = "fusegrad.salt";
-inline std::string sum_input(std::size_t index) { return "sum " + std::to_string(index); }
+/// The names of what the phases of a step take beside its inputs. See program/phases.hpp.
+inline constexpr std::string_view shard_input = "fusegrad.shard";
+inline constexpr std::string_view batch_input = "fusegrad.batch";
+inline std::string passed_input(std::size_t index) { return "fusegrad.passed " + std::to_string(index); }
 
-/// A stub holds the halves of an entry point as two more, with these endings.
-inline constexpr std::string_view gradients_suffix = " gradients";
-inline constexpr std::string_view update_suffix = " update";
-
-/// All ranks must make the same calls in the same order, but for `test_sum` and `abort`.
+/// All ranks must make the same calls in the same order, but for `test_reduction` and `abort`.
 class Team : Pinned {  // NOLINT(*-special-member-functions)
  public:
   Team() = default;
@@ -36,10 +34,11 @@ class Team : Pinned {  // NOLINT(*-special-member-functions)
   virtual std::int64_t max(std::int64_t value) = 0;
   virtual void broadcast(std::span<std::byte> bytes, int root) = 0;
 
-  /// Starts to replace floats or doubles with their sums over the ranks, which all get the same bits.
-  virtual void start_sum(std::span<std::byte> values, ElementType element) = 0;
-  /// Moves the sums on. Returns true once for each, when it is done, in the order in which they were started.
-  virtual bool test_sum() = 0;
+  /// Starts to replace floats, doubles or 64-bit integers with their reduction over the ranks, which all get the same
+  /// bits. NaN wins a maximum and a minimum.
+  virtual void start_reduction(std::span<std::byte> values, ElementType element, plan::Collective how) = 0;
+  /// Moves the reductions on. Returns true once for each, when it is done, in the order in which they were started.
+  virtual bool test_reduction() = 0;
 
   /// Prints why this rank has failed, and ends all.
   [[noreturn]] virtual void abort(std::string_view why) = 0;

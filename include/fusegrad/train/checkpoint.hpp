@@ -8,6 +8,7 @@
 #include <fusegrad/core/config.hpp>
 #include <fusegrad/core/states.hpp>
 #include <fusegrad/train/fit.hpp>
+#include <fusegrad/train/weights.hpp>
 #include <map>
 #include <string>
 
@@ -21,7 +22,7 @@ struct Bookmark {
 
 /// Waits for the steps so far, and replaces the file atomically.
 FUSEGRAD_FUNC void save_checkpoint(const std::filesystem::path& path, const States& states,
-                                   const Bookmark& bookmark = {});
+                                   const Bookmark& bookmark = {}, const SaveOptions& options = {});
 /// The file must hold just this state, in the same shapes and types. Otherwise it throws, and changes nothing.
 FUSEGRAD_FUNC Bookmark load_checkpoint(const std::filesystem::path& path, const States& states);
 
@@ -30,6 +31,9 @@ struct CheckpointOptions {
   double every_seconds = 60;       ///< Between saves, which also come in the middle of an epoch, and at the end.
   bool only_on_interrupt = false;  ///< No other saves.
   States also{};                   ///< Beside the state of the steps that `fit` runs, such as a callback's.
+  /// Goes on from the file even if its run had other data, another program, other batches or another learning rate.
+  bool allow_changes = false;
+  bool allow_nan = false;  ///< As for `SaveOptions`.
 };
 
 /// For `FitOptions::checkpoint`.

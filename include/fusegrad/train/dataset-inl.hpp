@@ -16,6 +16,32 @@ constexpr bool widens(ElementType from, ElementType to) {
   return bytes_of(from) < bytes_of(to) && (!is_real(from) || is_real(to));
 }
 
+/// The sizes of a row's axes, without those of 1, which have no bearing on the order of its elements.
+inline std::vector<std::int64_t> row_axes(const Dims& shape) {
+  std::vector<std::int64_t> sizes;
+  for (const Size size : std::span(shape).subspan(1)) {
+    if (size != 1) sizes.push_back(size.factor());
+  }
+  return sizes;
+}
+
+/// Whether rows of equally many elements differ only in that neighbouring axes are merged or split.
+inline bool only_regroups(const Dims& from, const Dims& to) {
+  std::vector<std::int64_t> a = row_axes(from);
+  std::vector<std::int64_t> b = row_axes(to);
+  // [8, 8, 64] could become [64, 8, 8] by a merge and a split, but is far more likely an image with its channels last.
+  if (std::ranges::is_permutation(a, b)) return a == b;
+  while (!a.empty() && !b.empty()) {
+    // The larger of the two last axes must be the product of the other row's last few.
+    if (a.back() < b.back()) std::swap(a, b);
+    std::int64_t merged = 1;
+    for (; merged < a.back() && !b.empty(); b.pop_back()) merged *= b.back();
+    if (merged != a.back()) return false;
+    a.pop_back();
+  }
+  return true;
+}
+
 /// The column that feeds an input.
 inline Dataset::Column column_for(const plan::Port& input, std::span<const Dataset::Column> columns) {
   const auto column = std::ranges::find(columns, input.name, &Dataset::Column::name);
@@ -35,18 +61,23 @@ inline Dataset::Column column_for(const plan::Port& input, std::span<const Datas
   }
   if (row_size(type.shape) != row_size(input.type.shape))
     refuse(ErrorCode::shape_mismatch, "their rows differ in size");
+  if (!only_regroups(type.shape, input.type.shape)) {
+    refuse(ErrorCode::shape_mismatch,
+           "their axes differ by more than merging or splitting neighbours, which would scramble each row. Give the "
+           "input the column's shape, and then transpose or reshape it");
+  }
   if (!widens(type.element, input.type.element)) refuse(ErrorCode::type_mismatch, "convert the column first");
   return *column;
 }
 
-inline std::shared_ptr<const HostArray> on_host(const Dataset::Column& column) {
-  if (!column.array) return column.host;
-  HostArray copy{column.type(), std::vector<std::byte>(static_cast<std::size_t>(byte_count(column.type()).factor()))};
-  column.array->read(copy.bytes);
+}  // namespace detail
+
+FUSEGRAD_FUNC std::shared_ptr<const HostArray> Dataset::Column::on_host() const {
+  if (!array) return host;
+  HostArray copy{type(), std::vector<std::byte>(static_cast<std::size_t>(byte_count(type()).factor()))};
+  array->read(copy.bytes);
   return std::make_shared<const HostArray>(std::move(copy));
 }
-
-}  // namespace detail
 
 FUSEGRAD_FUNC Dims Dataset::shape_of_column(const std::string& name, std::int64_t count, Dims row) {
   const Size each = element_count(row);
@@ -110,7 +141,7 @@ FUSEGRAD_FUNC Dataset Dataset::subset(std::span<const std::int64_t> rows) const 
     HostArray picked{column.type(), {}};
     picked.type.shape.front() = std::ssize(rows);
     const auto row_at = [&](std::int64_t i) { return rows[static_cast<std::size_t>(i)]; };
-    detail::pick_rows(*detail::on_host(column), std::ssize(rows), row_at, picked.bytes);
+    detail::pick_rows(*column.on_host(), std::ssize(rows), row_at, picked.bytes);
     part.add(column.name, std::move(picked));
   }
   return part;

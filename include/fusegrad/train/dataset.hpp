@@ -46,8 +46,9 @@ struct SplitOptions {
 /// Samples for a device: named columns, whose first axes count the rows. Copies share the columns, and one thread at a
 /// time may use them.
 ///
-/// A column feeds the step's input of its name. A row must have as many elements as a row of that input, and a type
-/// that widens to the input's without loss, so that bytes can stay bytes until their batch is drawn.
+/// A column feeds the step's input of its name. A row must have the shape of a row of that input, but for neighbouring
+/// axes that are merged or split. Its type must widen to the input's without loss, so that bytes can stay bytes until
+/// their batch is drawn.
 class Dataset {
  public:
   struct Column {
@@ -56,6 +57,8 @@ class Dataset {
     std::shared_ptr<const HostArray> host{};  ///< Null for one that is not.
 
     [[nodiscard]] const TensorType& type() const { return array ? array->type() : host->type; }
+    /// `host`, or a copy of the array.
+    [[nodiscard]] FUSEGRAD_FUNC std::shared_ptr<const HostArray> on_host() const;
   };
 
   explicit Dataset(Device device, const DatasetOptions& options = {}) : device_(std::move(device)), options_(options) {}

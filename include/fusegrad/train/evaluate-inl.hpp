@@ -46,8 +46,9 @@ inline std::vector<HostArray> collect_rows(const Executable& step, Batches& batc
 
 FUSEGRAD_FUNC Scores evaluate(const Executable& step, const Dataset& data, const EvaluateOptions& options) {
   detail::require_scorable("evaluate", step, data, options.batch);
+  detail::require_evaluation_mode("evaluate", step, options.sample_dropout);
   return detail::within([] { return "evaluate: a step failed"; },
-                        [&] { return detail::Pass(step, data, options.batch).score(); });
+                        [&] { return detail::Pass::for_scoring(step, data, options.batch).score(); });
 }
 
 FUSEGRAD_FUNC std::vector<HostArray> predict(const Executable& step, const Dataset& data,
@@ -56,9 +57,14 @@ FUSEGRAD_FUNC std::vector<HostArray> predict(const Executable& step, const Datas
   if (std::ranges::none_of(step.outputs(), detail::has_rows)) {
     throw Error(ErrorCode::shape_mismatch, "predict: none of the step's results has a row for each of the batch");
   }
-  return detail::within(
-      [] { return "predict: a step failed"; },
-      [&] { return detail::collect_rows(step, *detail::prepare(step, data, options.batch), data.rows()); });
+  detail::require_evaluation_mode("predict", step, options.sample_dropout);
+  const auto prepare = [&](std::int64_t batch) { return detail::prepare(step, data, batch); };
+  return detail::within([] { return "predict: a step failed"; },
+                        [&] {
+                          const auto batches = detail::with_exact_batch(step.traits().rows_interact, data.rows(),
+                                                                        options.batch, prepare);
+                          return detail::collect_rows(step, *batches, data.rows());
+                        });
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI

@@ -1,4 +1,5 @@
-// One silent pass over a data set, in its own order. A step that updates state does so here too.
+// One silent pass over a data set, in its own order. The results are those of one batch that holds all the rows. A step
+// that would change a weight or a running statistic is refused; other state is updated as in any call.
 #pragma once
 
 #include <cstdint>
@@ -13,6 +14,7 @@ namespace fusegrad::inline FUSEGRAD_ABI {
 
 struct EvaluateOptions {
   std::int64_t batch = 128;
+  bool sample_dropout = false;  ///< Accepts a step that has dropout on.
 };
 
 FUSEGRAD_FUNC Scores evaluate(const Executable& step, const Dataset& data, const EvaluateOptions& options = {});

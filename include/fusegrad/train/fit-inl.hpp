@@ -8,6 +8,7 @@
 #include <fusegrad/train/detail/progress.hpp>
 #include <fusegrad/train/fit.hpp>
 #include <iostream>
+#include <limits>
 #include <optional>
 #include <set>
 
@@ -33,6 +34,7 @@ inline Run new_run(const Executable& step, const Dataset& data, const FitOptions
           .tally = empty_tally(step)};
   if (const std::optional<Validation>& validation = options.validation) {
     require_scorable("fit, validation", validation->step, validation->data, options.batch);
+    require_evaluation_mode("fit, validation", validation->step, validation->sample_dropout);
     require(validation->step.device().team() == step.device().team(),
             "either both the step and that of validation run on mpi::device(), or neither");
     run.validation_scores = score_count(validation->step);
@@ -47,6 +49,8 @@ inline Run new_run(const Executable& step, const Dataset& data, const FitOptions
   while (names.size() < scores) names.push_back(fmt::format("metric{}", names.size()));
   require(std::set(names.begin(), names.end()).size() == scores,
           fmt::format("the scores need names that differ: {}", fmt::join(names, ", ")));
+
+  for (const std::size_t state : step.traits().learning_rates) run.learning_rates.push_back(step.cells()[state]);
 
   if (const std::optional<double> goal = options.stop.accuracy) {
     require(*goal >= 0 && *goal <= 1, fmt::format("stop.accuracy is {}, and must be a share from 0 to 1", *goal));
@@ -80,17 +84,19 @@ class Trainer {
       : options_(options),
         run_(new_run(step, data, options)),
         blank_(run_.tally),
+        step_(step),
         states_(options.validation ? States(step, options.validation->step) : States(step)),
         ranks_(step.device()),
         verbosity_(ranks_.leads() ? options.verbosity : Verbosity::silent),
         resumed_(resume(step, data)),
+        assigned_(states_),
         training_(in_epoch([&] { return training_pass(step, data); })),
         // To its ranks, mpirun passes for a terminal even if it writes to a file.
-        progress_(std::cout, verbosity_ == Verbosity::progress && !exchange_ ? terminal_width() : 0, options.epochs,
-                  data.rows()) {
+        progress_(std::cout, verbosity_ == Verbosity::progress && ranks_.team() == nullptr ? terminal_width() : 0,
+                  options.epochs, data.rows()) {
     if (const std::optional<Validation>& validation = options.validation) {
-      validation_ =
-          in_validation([&] { return Pass(validation->step, validation->data, options.batch, ranks_.shard()); });
+      validation_ = in_validation(
+          [&] { return Pass::for_scoring(validation->step, validation->data, options.batch, ranks_.shard()); });
     }
     if (options.interruptible) interrupt_.emplace();
   }
@@ -103,6 +109,7 @@ class Trainer {
     while (!ending) {
       advance();
       if (run_.tally.rows == run_.batching.rows) finish_epoch();
+      if (ranks_.team() != nullptr) ranks_.require_same(assigned_.take_facts());
       ending = reason_to_end();
       if (checkpoint &&
           (ending ? !checkpoint->only_on_interrupt || ending == Ending::interrupted : ranks_.any(is_save_due()))) {
@@ -134,7 +141,8 @@ class Trainer {
   bool resume(const Executable& step, const Dataset& data) {
     const std::optional<Checkpointer>& checkpoint = options_.checkpoint;
     const States all = checkpoint ? States(states_, checkpoint->also) : states_;
-    if (ranks_.team() != nullptr) ranks_.require_same(facts_of(step, data, options_, all));
+    if (checkpoint || ranks_.team() != nullptr) run_.identity = identity_of(step, data, options_.validation);
+    if (ranks_.team() != nullptr) ranks_.require_same(facts_of(step, data, options_, all, run_.identity));
     const bool resumed = checkpoint && ranks_.leads() && checkpoint->resume(states_, run_);
     if (ranks_.team() != nullptr) {
       ranks_.share(all);
@@ -145,8 +153,8 @@ class Trainer {
 
   Pass training_pass(const Executable& step, const Dataset& data) {
     const std::int64_t batch = run_.batching.batch;
-    if (ranks_.team() == nullptr) return {step, data, batch, Shard{}, true};
-    return {step, data, batch, exchange_.emplace(step, ranks_.shard().room_for(batch), options_.bucket_bytes)};
+    if (ranks_.team() == nullptr || step.phases().empty()) return {step, data, batch, Shard{}, true};
+    return {step, data, batch, exchange_.emplace(step, batch, options_.bucket_bytes)};
   }
 
   [[nodiscard]] std::int64_t epoch() const { return std::ssize(run_.history.epochs) + 1; }
@@ -181,32 +189,76 @@ class Trainer {
   void advance() {
     const auto [rows, batch, seed, shuffle] = run_.batching;
     const std::int64_t earlier_steps = run_.history.steps - (run_.tally.rows / batch);
+    const auto name = [&](std::int64_t step) {
+      return fmt::format("step {} (batch {} of epoch {})", step, step - earlier_steps, epoch());
+    };
     const Stopwatch watch;
-    const auto after_step = [&] {
+    std::int64_t rows_left = rows - run_.tally.rows;
+    const auto visit = [&](std::int64_t size, const std::function<void()>& start_step) {
+      rows_left -= size;
+      if (rows_left == 0) end_rounds();
+      start_step();
       ++run_.history.steps;
+      if (waits_for_each_step()) wait_for_step(size);
       if (options_.on_step) options_.on_step(run_.history.steps);
       if (verbosity_ == Verbosity::progress) show_bar(run_.seconds + watch.seconds());
       return !ranks_.any(fault() || reason_to_break_off() || is_save_due());
     };
     const auto key = shuffle ? std::optional(shuffle_key(seed, epoch())) : std::nullopt;
-    run_.tally = in_epoch([&] { return training_.advance(key, run_.tally, after_step); });
+    const Executable& step = training_.step();
+    const std::int64_t earlier_calls = step.calls();
+    try {
+      run_.tally = in_epoch([&] { return training_.advance(key, run_.tally, visit); });
+    } catch (const Error&) {
+      const std::optional<Failure> failure = step.last_failure();
+      if (!failure || failure->call <= std::max(earlier_calls, passed_over_)) throw;
+      report(*failure, name(run_.history.steps - (step.calls() - failure->call)));
+    }
     run_.seconds += watch.seconds();
     if (const auto found = fault()) {
-      const std::int64_t step = (found->row / batch) + 1;
-      throw SharedError(ErrorCode::not_finite,
-                        fmt::format("fit: the loss is {} at step {} (batch {} of epoch {})",
-                                    std::isnan(found->loss) ? "NaN" : "infinite", earlier_steps + step, step, epoch()));
+      report({0, plan::Check::Kind::finite, std::isnan(found->loss) ? "the loss is NaN" : "the loss is infinite"},
+             name(earlier_steps + (found->row / batch) + 1));
     }
+  }
+
+  /// Every rank sees the same losses and updates.
+  [[noreturn]] static void report(const Failure& failure, const std::string& step) {
+    if (failure.kind == plan::Check::Kind::range)
+      throw Error(ErrorCode::out_of_range, fmt::format("fit: {} failed", step), failure.error());
+    throw SharedError(ErrorCode::not_finite, fmt::format("fit: {} at {}", failure.cause, step));
+  }
+
+  /// Makes the next step apply the gradients that have been accumulated, however few calls they are from.
+  void end_rounds() const {
+    const std::int64_t many = std::numeric_limits<std::int64_t>::max() / 2;
+    for (const std::size_t state : step_.traits().accumulated_calls)
+      write(*step_.cells()[state], {.kind = Fill::Kind::bytes, .bytes = HostArray::of(std::array{many}, {}).bytes});
+  }
+
+  /// Ranks must hear of a failure at the same step, and a step that has failed holds up the next until it is heard of.
+  [[nodiscard]] bool waits_for_each_step() const {
+    return ranks_.team() != nullptr ||
+           (!options_.stop.non_finite &&
+            std::ranges::count(training_.step().plan().checks, plan::Check::Kind::finite, &plan::Check::kind) != 0);
+  }
+
+  void wait_for_step(std::int64_t rows) try { training_.scoreboard().settle(); } catch (const Error&) {
+    const std::optional<Failure> failure = training_.step().last_failure();
+    if (options_.stop.non_finite || !failure || failure->call != training_.step().calls() ||
+        failure->kind != plan::Check::Kind::finite)
+      throw;
+    passed_over_ = failure->call;
+    training_.scoreboard().pass_over(rows);
   }
 
   void show_bar(double seconds) {
     const Tally& tally = training_.scoreboard().tally();
-    if (!progress_.is_due(seconds) || tally.summed_rows == 0) return;
-    progress_.show({epoch(), tally.rows, list_scores(run_.history.names, tally.means()), seconds});
+    if (!progress_.is_due(seconds) || tally.divisors.front() == 0) return;
+    progress_.show({epoch(), tally.rows, list_scores(run_.history.names, tally.values()), seconds});
   }
 
   void finish_epoch() {
-    Epoch done{{std::exchange(run_.tally, blank_).means(), std::exchange(run_.seconds, 0)}};
+    Epoch done{{std::exchange(run_.tally, blank_).values(), std::exchange(run_.seconds, 0)}};
     if (validation_) done.validation = in_validation([&] { return validation_->score(); });
     if (verbosity_ != Verbosity::silent) {
       const std::vector<std::string>& names = run_.history.names;
@@ -226,10 +278,13 @@ class Trainer {
   const FitOptions& options_;
   Run run_;
   Tally blank_;
+  Executable step_;
   States states_;
   Ranks ranks_;
   Verbosity verbosity_;
   bool resumed_;
+  AssignedState assigned_;
+  std::int64_t passed_over_ = 0;  // the latest call that has failed without ending the run
   std::optional<Exchange> exchange_;
   Pass training_;
   std::optional<Pass> validation_;

@@ -23,10 +23,11 @@ enum class Verbosity : std::uint8_t {
   progress,  ///< Also a moving bar on a terminal, and elsewhere a line every 30 seconds.
 };
 
-/// A step that scores the model and trains nothing, and the rows to score after each epoch.
+/// A step that scores the model, as for `evaluate`, and the rows to score after each epoch.
 struct Validation {
   Executable step;
   Dataset data;
+  bool sample_dropout = false;  ///< Accepts a step that has dropout on.
 };
 
 /// Reasons to end before the last epoch. Loss and accuracy are those of validation, if there is any.
@@ -37,7 +38,7 @@ struct StopOptions {
   double margin = 0;                       ///< For `patience`, a fall must be larger than this.
   std::optional<std::int64_t> steps{};     ///< After so many in all, even in the middle of an epoch.
   std::function<bool(const History&)> when{};
-  /// A training loss that is NaN or infinite throws `not_finite`. Off, such steps are left out of the means.
+  /// A training loss that is NaN or infinite throws `not_finite`. Off, such batches are passed over.
   bool non_finite = true;
 };
 

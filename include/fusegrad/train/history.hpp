@@ -18,7 +18,7 @@ inline constexpr std::string_view validation_prefix = "val_";
 
 /// The outcome of one pass over the data.
 struct Scores {
-  /// For each of the step's results that is a real scalar, its mean, with every batch weighted by its rows.
+  /// For each of the step's results that is a real scalar, its value for all the rows of the pass.
   std::vector<double> means;
   double seconds = 0;
 

@@ -20,8 +20,8 @@ inline HostArray converted_for(const NamedCell& weight, HostArray value, const S
 
 }  // namespace detail
 
-FUSEGRAD_FUNC void save_weights(const std::filesystem::path& path, const Weights& weights) {
-  Safetensors contents = detail::present_values(weights.members);
+FUSEGRAD_FUNC void save_weights(const std::filesystem::path& path, const Weights& weights, const SaveOptions& options) {
+  Safetensors contents = detail::present_values(weights.members, options.allow_nan);
   contents.metadata = {{"format", "pt"}};  // the layout, which some loaders ask about
   write_safetensors(path, contents);
 }

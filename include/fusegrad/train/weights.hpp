@@ -11,6 +11,10 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI {
 
+struct SaveOptions {
+  bool allow_nan = false;  ///< Off, state that holds a NaN is refused, and the file stays as it was.
+};
+
 struct LoadOptions {
   /// Off, names that only the file or only the model has are passed over. Shapes must still agree.
   bool strict = true;
@@ -27,7 +31,8 @@ struct Unmatched {
 };
 
 /// Waits for the steps so far, and replaces the file atomically.
-FUSEGRAD_FUNC void save_weights(const std::filesystem::path& path, const Weights& weights);
+FUSEGRAD_FUNC void save_weights(const std::filesystem::path& path, const Weights& weights,
+                                const SaveOptions& options = {});
 
 /// Reals of another precision are converted, and one name is enough for weights that are tied. The file may also be a
 /// checkpoint, whose other state is then passed over. After an error nothing has changed.

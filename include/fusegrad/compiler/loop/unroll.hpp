@@ -50,6 +50,11 @@ inline ir::Value sum_by_rows(const ir::Node& node, const ir::op::Reduce& sum, Si
                      {rows, node.count()});
 }
 
+inline bool is_zero(const ir::Node& node) {
+  const auto* constant = node.as<ir::op::Constant>();
+  return constant != nullptr && constant->value == ir::Scalar(0.0);
+}
+
 /// If `x` is a sum over this many rows, or a short linear function of some: each row's share, as [rows, elements of x].
 inline ir::Value shares_of(const ir::Value& x, Size rows, int depth = 16) {
   using enum ir::Arithmetic;
@@ -62,6 +67,10 @@ inline ir::Value shares_of(const ir::Value& x, Size rows, int depth = 16) {
   if (x->is<ir::op::Matmul>() && x->rank() == 2 && domain.depth == rows) {
     const ir::Value left = ir::reshape(ir::transpose(x->operands[0]), {rows, domain.rows, 1});
     return ir::reshape(left * ir::reshape(x->operands[1], {rows, 1, domain.columns}), shape);
+  }
+  if (x->is<ir::op::Select>() && is_zero(*x->operands[2])) {
+    const ir::Value chosen = of(1);
+    return chosen ? ir::select(line(0), chosen, ir::constant_like(chosen, 0)) : chosen;
   }
   ir::Value first = of(0);
   if (const auto* sum = x->as<ir::op::Reduce>(); sum != nullptr && sum->kind == ir::Reduction::sum) {

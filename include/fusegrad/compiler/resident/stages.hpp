@@ -22,6 +22,9 @@ class StageBuilder {
     if (part == Part::total) {
       const Site term = place(*operands[0], &RowTranslator::read_row);
       stages_.at(term.stage).add({tile::Total{result}, {term.value}, member.element()});
+    } else if (const auto* check = member.as<ir::op::Check>()) {
+      const Site term = place(*member.operands[0], &RowTranslator::read_row);
+      stages_.at(term.stage).add({tile::Check{&member, check->limit}, {term.value}, member.element()});
     } else if (part == Part::gradient) {
       if (!operands.empty()) gradients_.push_back({operands[0], operands[1], result});
     } else if (held_.contains(&member)) {
@@ -253,7 +256,11 @@ class StageBuilder {
     };
     for (ValueId id = 0; id < task.values.size(); ++id) {
       const Instruction& value = task.values[id];
-      if (value.writes() || value.is<tile::Keep>()) task.finish.push_back(id);
+      const auto stands_in = [&](const Instruction& total) {
+        return check_by_total(task, total) == value.as<tile::Check>();
+      };
+      const bool checks = value.is<tile::Check>() && std::ranges::none_of(task.values, stands_in);
+      if (value.writes() || value.is<tile::Keep>() || checks) task.finish.push_back(id);
       if (!value.is<tile::Apply, tile::Reduce>()) continue;
       const auto pass = std::ranges::find(task.passes, loop_of(id), [&](const Pass& p) { return loop_of(p[0]); });
       (pass != task.passes.end() ? *pass : task.passes.emplace_back()).push_back(id);

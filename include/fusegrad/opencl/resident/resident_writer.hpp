@@ -14,7 +14,8 @@ class ResidentWriter {
     for (const Task& stage : kernel.stages()) {
       for (const Instruction& value : stage.values) {
         const bool known = std::ranges::count(results_, value.tensor(), &Result::tensor) != 0;
-        if (value.is<tile::Total, tile::Outer>() && !known) results_.push_back({value.tensor(), &stage});
+        if (value.is<tile::Total, tile::Outer>() && !known)
+          results_.push_back({value.tensor(), &stage, compiler::check_by_total(stage, value)});
       }
     }
   }
@@ -52,6 +53,7 @@ class ResidentWriter {
   struct Result {
     compiler::Tensor tensor;
     const Task* stage;
+    const tile::Check* check;  ///< Of its terms, if any.
 
     [[nodiscard]] bool is_outer() const { return stage->domain.schedule == Schedule::outer; }
     [[nodiscard]] std::int64_t lines() const { return is_outer() ? stage->domain.rows.factor() : 1; }
@@ -213,6 +215,9 @@ class ResidentWriter {
                stage_width(*result.stage),
                address.empty() ? fmt::format("shares[({}) * {}", sums.team, result.area()) : address,
                stage_width(*result.stage), sums_for(*text_, result.tensor));
+    if (result.check == nullptr) return;
+    const auto [fails, record] = spell_check(*text_, *result.check, sums_for(*text_, result.tensor) + "[s]");
+    out_->line("if (line < {} && column < {} && {}) {};", result.lines(), stage_width(*result.stage), fails, record);
   }
 
   void add_teams(const Result& result, std::int64_t offset) {

@@ -82,12 +82,25 @@ inline compute::device matching(std::span<const compute::device> devices, std::s
               fmt::format("{}: no device matches \"{}\". The devices are:{}", origin, request, list));
 }
 
+/// Those that may be chosen unasked. Mesa 22.3's llvmpipe gives wrong results, and none before 25 is known not to.
+inline std::vector<compute::device> trusted(std::vector<compute::device> devices) {
+  const std::string first = describe(devices.front());
+  std::erase_if(devices, [](const compute::device& device) {
+    return device.name().starts_with("llvmpipe") && device.driver_version() < "25";
+  });
+  if (!devices.empty()) return devices;
+  throw Error(ErrorCode::no_device,
+              fmt::format("the only OpenCL device is {}, which computes wrong results before Mesa 25. Install PoCL, or "
+                          "set FUSEGRAD_DEVICE=llvmpipe to use it all the same",
+                          first));
+}
+
 /// Processes with different `turn`s get different devices of the best model, as far as those go. An index in
 /// FUSEGRAD_DEVICE leaves no choice.
 inline compute::device best(std::size_t turn) {
   std::vector<compute::device> devices = some_devices();
   const std::string_view request = environment("FUSEGRAD_DEVICE");
-  compute::device first = request.empty() ? strongest(devices) : matching(devices, request, "FUSEGRAD_DEVICE");
+  compute::device first = request.empty() ? strongest(trusted(devices)) : matching(devices, request, "FUSEGRAD_DEVICE");
   if (turn == 0 || as_index(request)) return first;
   std::erase_if(devices, [&](const compute::device& other) { return describe(other) != describe(first); });
   const auto start = static_cast<std::size_t>(std::ranges::find(devices, first) - devices.begin());

@@ -12,7 +12,9 @@
 #include <fusegrad/core/cell.hpp>
 #include <fusegrad/core/error.hpp>
 #include <fusegrad/plan/plan.hpp>
+#include <fusegrad/plan/traits.hpp>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <tuple>
@@ -39,6 +41,15 @@ struct Module {
     std::string name;
     std::vector<std::size_t> states;  ///< For each of the plans' states, its place in the module.
     std::vector<Variant> variants;    ///< Never empty. All have the same inputs, outputs and states.
+    plan::Traits traits{};
+    bool is_data_parallel = false;
+    std::vector<Entry> phases{};  ///< What each of several ranks then runs in its place.
+
+    /// Those that a caller sees.
+    [[nodiscard]] std::span<const plan::Port> outputs() const {
+      const std::span all(variants.front().plan.outputs);
+      return all.first(all.size() - traits.hidden_outputs());
+    }
   };
   /// A member of the model. A state that is tied has several.
   struct Weight {
@@ -64,7 +75,7 @@ FUSEGRAD_FIELDS(Target, kind, max_group_size, local_bytes, argument_bytes, vecto
                 barriers_in_branches, generation)
 FUSEGRAD_FIELDS(plan::Port, name, type)
 FUSEGRAD_FIELDS(plan::Scratch, tenant_bytes, largest)
-FUSEGRAD_FIELDS(plan::RangeCheck, what, limit)
+FUSEGRAD_FIELDS(plan::Check, what, limit, kind)
 FUSEGRAD_FIELDS(plan::Argument, role, index)
 FUSEGRAD_FIELDS(plan::Cut, extent, tile)
 FUSEGRAD_FIELDS(plan::Launch, kernel, arguments, grids, group_size, loops_over_tiles)
@@ -73,10 +84,12 @@ FUSEGRAD_FIELDS(plan::Sequence, bytes, tensor, slice)
 FUSEGRAD_FIELDS(plan::Loop, first_stage, end_stage, length, count, given, is_unwound, checkpoint, unwinds, carries,
                 inputs, outputs, tape, state_bytes)
 FUSEGRAD_FIELDS(plan::Plan, target, source, needs_double, min_batch, max_batch, inputs, outputs, states, scratch,
-                checks, stages, loops)
+                checks, stages, loops, updated)
+FUSEGRAD_FIELDS(plan::Traits, scores, rows_interact, learns, keeps_state, is_random, has_dropout, fingerprint, order,
+                learning_rates, accumulated_calls, collectives)
 FUSEGRAD_FIELDS(Module::State, name, type, fill)
 FUSEGRAD_FIELDS(Module::Variant, targets, plan)
-FUSEGRAD_FIELDS(Module::Entry, name, states, variants)
+FUSEGRAD_FIELDS(Module::Entry, name, states, variants, traits, is_data_parallel, phases)
 FUSEGRAD_FIELDS(Module::Weight, path, state)
 FUSEGRAD_FIELDS(Module, states, weights, entries)
 // NOLINTEND(bugprone-macro-parentheses)

@@ -1,10 +1,12 @@
 // State on the device, outside any plan.
 #pragma once
 
+#include <atomic>
 #include <fusegrad/core/cell.hpp>
 #include <fusegrad/runtime/detail/buffer.hpp>
-#include <fusegrad/runtime/detail/checks.hpp>
+#include <fusegrad/runtime/detail/verdicts.hpp>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <vector>
 
@@ -36,13 +38,26 @@ class DeviceResidence final : public Residence {
   /// A program holds this for as long as it uses the state.
   [[nodiscard]] const BufferPtr& buffer() const { return buffer_; }
 
-  /// Makes reads report the failed steps of one more program.
-  void watch(std::shared_ptr<Monitor> monitor) {
-    std::erase_if(monitors_, [](const auto& watched) { return watched->finished(); });
-    monitors_.push_back(std::move(monitor));
+  /// Makes all that use the state report the failed steps of one more program that updates it.
+  void watch(std::shared_ptr<Monitor> writer) {
+    const std::scoped_lock lock(mutex_);
+    std::erase_if(writers_, [](const auto& old) { return old->is_retired() && !old->latest(); });
+    writers_.push_back(std::move(writer));
+    ++watches;
   }
+  /// Rises whenever some state gains a writer.
+  static inline std::atomic<std::uint64_t> watches = 0;
+
+  [[nodiscard]] std::vector<std::shared_ptr<Monitor>> writers() const {
+    const std::scoped_lock lock(mutex_);
+    return writers_;
+  }
+
+  /// Waits for the steps so far, and throws if one has failed that has not been reported yet.
   void check() const {
-    for (const auto& monitor : monitors_) monitor->check();
+    Verdicts verdicts;
+    for (const auto& writer : writers()) verdicts.add_latest(*writer);
+    verdicts.require_good();
   }
 
   void read(std::span<std::byte> to) const override {
@@ -56,7 +71,8 @@ class DeviceResidence final : public Residence {
  private:
   std::shared_ptr<Context> context_;
   BufferPtr buffer_;
-  std::vector<std::shared_ptr<Monitor>> monitors_;
+  mutable std::mutex mutex_;
+  std::vector<std::shared_ptr<Monitor>> writers_;
 };
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::detail

@@ -8,6 +8,7 @@
 #include <fusegrad/runtime/detail/loops.hpp>
 #include <fusegrad/runtime/detail/residence.hpp>
 #include <fusegrad/runtime/detail/transfer.hpp>
+#include <fusegrad/runtime/detail/watch.hpp>
 #include <memory>
 #include <optional>
 #include <span>
@@ -28,15 +29,14 @@ class Runner : Pinned {
     pools_.resize(outputs_.size());
     for (auto& pool : pools_) pool = std::make_shared<BufferPool>(context_);
   }
-  ~Runner() {
-    if (monitor_) monitor_->retire();
-  }
 
   [[nodiscard]] const std::shared_ptr<Context>& context() const { return context_; }
   [[nodiscard]] const std::vector<plan::Port>& inputs() const { return binder_.ports(); }
   [[nodiscard]] const std::vector<plan::Port>& outputs() const { return outputs_; }
   /// Null until `load` has succeeded.
   [[nodiscard]] const Launcher* launcher() const { return launcher_.get(); }
+  /// Likewise, and for a plan that cannot fail.
+  [[nodiscard]] Monitor* monitor() const { return watch_ ? watch_->monitor() : nullptr; }
 
   /// Builds the kernels, and houses the state. Throws Misfit.
   void load(plan::Plan plan, std::span<const std::shared_ptr<Cell>> cells) {
@@ -51,15 +51,12 @@ class Runner : Pinned {
     auto launcher = std::make_unique<Launcher>(*context_, std::move(plan));
     std::vector<DeviceResidence*> residences;
     for (const auto& cell : cells) residences.push_back(&DeviceResidence::of(*cell, context_));
-    if (!launcher->plan().checks.empty()) {
-      monitor_ = std::make_shared<Monitor>(context_, launcher->plan().checks);
-      launcher->set(Role::status, 0, &monitor_->status());
-    }
-    for (DeviceResidence* residence : residences) {
+    for (const DeviceResidence* residence : residences) {
       launcher->set(Role::state, states_.size(), residence->buffer().get());
       states_.push_back(residence->buffer());
-      if (monitor_) residence->watch(monitor_);
     }
+    watch_ = std::make_unique<Watch>(context_, launcher->plan(), std::move(residences));
+    if (monitor() != nullptr) launcher->set(Role::status, 0, &monitor()->status());
     scratch_.resize(launcher->plan().scratch.size());
     launcher_ = std::move(launcher);
   }
@@ -95,23 +92,21 @@ class Runner : Pinned {
     batch_ = batch;
   }
 
-  [[nodiscard]] std::vector<std::shared_ptr<DeviceTensor>> borrow_results(std::int64_t batch) const {
-    std::vector<std::shared_ptr<DeviceTensor>> results(outputs_.size());
-    for (std::size_t i = 0; i < results.size(); ++i) {
-      results[i] = make_tensor(context_, {at_batch(outputs_[i].type.shape, batch), outputs_[i].type.element});
-      results[i]->buffer =
-          within([&] { return fmt::format("result {}, a {}, has no memory", i, to_string(results[i]->type)); },
-                 [&] { return pools_[i]->borrow(results[i]->bytes); });
+  /// For the outputs [first, end).
+  [[nodiscard]] std::vector<std::shared_ptr<DeviceTensor>> borrow_results(std::int64_t batch, std::size_t first,
+                                                                          std::size_t end) const {
+    std::vector<std::shared_ptr<DeviceTensor>> results;
+    for (std::size_t i = first; i < end; ++i) {
+      const TensorType& type = outputs_[i].type;
+      DeviceTensor& result = *results.emplace_back(make_tensor(context_, {at_batch(type.shape, batch), type.element}));
+      result.buffer = within([&] { return fmt::format("result {}, a {}, has no memory", i, to_string(result.type)); },
+                             [&] { return pools_[i]->borrow(result.bytes); });
     }
     return results;
   }
 
   /// Instead of `borrow_results`, for the caller's own.
   void require_usable(Results results, std::int64_t batch) const {
-    if (results.size() != outputs_.size()) {
-      throw Error(ErrorCode::bad_binding, fmt::format("the step has {} results, and was given {} arrays for them",
-                                                      outputs_.size(), results.size()));
-    }
     for (std::size_t i = 0; i < results.size(); ++i) {
       const DeviceTensor& result = *results[i];
       const TensorType& wanted = outputs_[i].type;
@@ -136,8 +131,7 @@ class Runner : Pinned {
     }
   }
 
-  /// `borrowed` results get a verdict of their own; the caller's share one until they are read.
-  void set_arguments(Results results, bool borrowed) {
+  void set_arguments(Results results) {
     Verdicts verdicts;
     for (std::size_t i = 0; i < uploads_.size(); ++i) {
       if (DeviceTensor* tensor = binder_.tensor(i)) verdicts.inherit(tensor->verdicts());
@@ -146,7 +140,8 @@ class Runner : Pinned {
       const HostData* host = binder_.host(i);
       launcher_->set(Role::input, i, host != nullptr ? upload(i, *host) : binder_.tensor(i)->buffer.get());
     }
-    if (monitor_) verdicts.add(monitor_->begin_step(borrowed));
+    verdicts = watch_->begin_call(std::move(verdicts));
+    if (monitor() != nullptr) launcher_->set_number(Role::stamp, 0, Monitor::stamp_of(monitor()->calls()));
     for (std::size_t i = 0; i < results.size(); ++i) {
       DeviceTensor& result = *results[i];
       launcher_->set(Role::output, i, result.buffer.get());
@@ -159,6 +154,7 @@ class Runner : Pinned {
     cl_command_queue queue = context_->queue.get();
     if (launcher_->plan().loops.empty()) {
       launcher_->launch(queue);
+      end_call();
     } else {
       launch_each(queue, [&](std::size_t stage) { launcher_->launch(queue, stage); });
     }
@@ -167,6 +163,7 @@ class Runner : Pinned {
   /// Instead of `launch`, for a caller that puts each stage into the `queue` itself.
   void launch_each(cl_command_queue queue, LoopRunner::Launch launch) {
     LoopRunner(*launcher_, loops_, {context_, &binder_, batch_.value_or(0), queue, std::move(launch)}).run();
+    end_call();
   }
 
   [[nodiscard]] std::int64_t device_bytes() const {
@@ -186,6 +183,10 @@ class Runner : Pinned {
     BufferPtr buffer;
     Staging staging;
   };
+
+  void end_call() const {
+    if (monitor() != nullptr) monitor()->end_call();
+  }
 
   void require_room(const plan::Plan& plan, std::int64_t batch) {
     if (batch <= roomy_batch_) return;
@@ -227,7 +228,7 @@ class Runner : Pinned {
   std::vector<BufferPtr> states_;
   std::vector<BufferPtr> scratch_;
   std::vector<LoopMemory> loops_;
-  std::shared_ptr<Monitor> monitor_;  // null for a plan without checks
+  std::unique_ptr<Watch> watch_;
   std::unique_ptr<Launcher> launcher_;
   std::optional<std::int64_t> batch_;
   std::int64_t roomy_batch_ = -1;  // the largest that is known to fit

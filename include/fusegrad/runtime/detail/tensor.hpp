@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <fusegrad/core/size.hpp>
 #include <fusegrad/runtime/detail/buffer.hpp>
-#include <fusegrad/runtime/detail/checks.hpp>
+#include <fusegrad/runtime/detail/verdicts.hpp>
 #include <memory>
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail {

@@ -14,13 +14,22 @@ namespace fusegrad::inline FUSEGRAD_ABI::detail {
 class HostBlock : Pinned {
  public:
   HostBlock() = default;
+  /// For transfers of just so many bytes, in pinned memory. NVIDIA's driver holds the host up for a read into any
+  /// other.
+  HostBlock(const Context& context, std::size_t bytes)
+      : queue_(context.queue), pinned_(context.context, bytes, CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR) {
+    void* const memory = queue_.enqueue_map_buffer_async(pinned_, CL_MAP_READ | CL_MAP_WRITE, 0, bytes, done_);
+    bytes_ = {static_cast<std::byte*>(memory), bytes};
+  }
   ~HostBlock() {
     if (done_.get() != nullptr) clWaitForEvents(1, &done_.get());
+    if (pinned_.get() != nullptr)
+      clEnqueueUnmapMemObject(queue_.get(), pinned_.get(), bytes_.data(), 0, nullptr, nullptr);
   }
 
   /// Both need the block to be idle.
   void start_read(const Buffer& from, std::size_t bytes) {
-    bytes_.resize(bytes);
+    resize(bytes);
     done_ = {};
     require_memory(
         clEnqueueReadBuffer(from.queue(), from.get(), CL_FALSE, 0, bytes, bytes_.data(), 0, nullptr, &done_.get()),
@@ -28,7 +37,8 @@ class HostBlock : Pinned {
     require_success(clFlush(from.queue()), "read from the device");
   }
   void start_write(const Buffer& to, std::span<const std::byte> from) {
-    bytes_.assign(from.begin(), from.end());
+    resize(from.size());
+    std::ranges::copy(from, bytes_.begin());
     done_ = {};
     require_memory(
         clEnqueueWriteBuffer(to.queue(), to.get(), CL_FALSE, 0, from.size(), bytes_.data(), 0, nullptr, &done_.get()),
@@ -45,7 +55,16 @@ class HostBlock : Pinned {
   [[nodiscard]] std::span<const std::byte> bytes() const { return bytes_; }
 
  private:
-  std::vector<std::byte> bytes_;
+  void resize(std::size_t bytes) {
+    if (pinned_.get() != nullptr) return;
+    pageable_.resize(bytes);
+    bytes_ = pageable_;
+  }
+
+  compute::command_queue queue_;
+  compute::buffer pinned_;
+  std::vector<std::byte> pageable_;
+  std::span<std::byte> bytes_;
   compute::event done_;
 };
 

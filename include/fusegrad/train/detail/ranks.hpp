@@ -45,11 +45,10 @@ class Ranks {
   /// That of all shards.
   [[nodiscard]] Tally total(Tally tally) const {
     if (team_ == nullptr) return tally;
-    tally.sums.push_back(static_cast<double>(tally.summed_rows));
-    team_->start_sum(std::as_writable_bytes(std::span(tally.sums)), ElementType::float64);
-    while (!team_->test_sum()) std::this_thread::yield();
-    tally.rows = tally.summed_rows = static_cast<std::int64_t>(tally.sums.back());
-    tally.sums.pop_back();
+    for (std::vector<double>* numbers : {&tally.sums, &tally.divisors}) {
+      team_->start_reduction(std::as_writable_bytes(std::span(*numbers)), ElementType::float64, plan::Collective::sum);
+      while (!team_->test_reduction()) std::this_thread::yield();
+    }
     return tally;
   }
 
@@ -64,7 +63,7 @@ class Ranks {
   }
 
   void share(const States& states) const {
-    for (const auto& [name, cell] : named_apart(states.cells())) {
+    for (const auto& [name, cell] : named_in_order(states.ordered_cells())) {
       std::vector<std::byte> value = leads() ? read(*cell) : std::vector<std::byte>();
       share(value);
       if (!leads()) write(*cell, {.kind = Fill::Kind::bytes, .bytes = std::move(value)});
@@ -76,8 +75,9 @@ class Ranks {
       (team_->broadcast(std::as_writable_bytes(std::span(&numbers, 1)), 0), ...);
     };
     std::size_t epochs = run.history.epochs.size();
-    share_numbers(epochs, run.history.steps, run.tally.rows, run.tally.summed_rows, run.seconds);
+    share_numbers(epochs, run.history.steps, run.tally.rows, run.seconds);
     share(run.tally.sums);
+    share(run.tally.divisors);
     run.history.epochs.resize(epochs);
     for (auto& [training, validation] : run.history.epochs) {
       share(training.means);

@@ -3,22 +3,26 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <fusegrad/core/cell.hpp>
 #include <fusegrad/core/config.hpp>
+#include <fusegrad/plan/traits.hpp>
 #include <fusegrad/train/history.hpp>
+#include <memory>
 #include <vector>
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail {
 
 /// The scores of a pass so far.
 struct Tally {
-  std::vector<double> sums;      ///< Each step weighs as much as it has rows.
-  std::int64_t rows = 0;         ///< That the pass has been through.
-  std::int64_t summed_rows = 0;  ///< Those of them that are in the sums.
+  std::vector<plan::Pooling> poolings;
+  std::vector<double> sums = std::vector<double>(poolings.size());
+  std::vector<double> divisors = sums;  ///< Those of ratios, and otherwise the rows that are in the sums.
+  std::int64_t rows = 0;                ///< That the pass has been through.
 
-  [[nodiscard]] std::vector<double> means() const {
-    std::vector<double> means = sums;
-    for (double& mean : means) mean /= static_cast<double>(summed_rows);
-    return means;
+  [[nodiscard]] std::vector<double> values() const {
+    std::vector<double> values = sums;
+    for (std::size_t i = 0; i < values.size(); ++i) values[i] /= poolings[i] == plan::Pooling::sum ? 1 : divisors[i];
+    return values;
   }
 };
 
@@ -32,9 +36,20 @@ struct Batching {
   friend bool operator==(const Batching&, const Batching&) = default;
 };
 
+/// What tells one run from another whose state has the same names and shapes.
+struct Identity {
+  std::uint64_t program = 0;
+  std::uint64_t data = 0;
+  std::uint64_t validation_program = 0;
+  std::uint64_t validation_data = 0;
+};
+
 struct Run {
   Batching batching{};
   std::size_t validation_scores = 0;
+  Identity identity{};  ///< Known only to a run that has a checkpoint or several ranks.
+  std::vector<std::shared_ptr<Cell>> learning_rates{};
+  std::vector<double> first_rates{};  ///< What those held when the run began.
   History history{};
   Tally tally{};       ///< Of the epoch that is under way.
   double seconds = 0;  ///< Likewise.

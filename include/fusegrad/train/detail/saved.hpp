@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 #include <concepts>
 #include <cstdint>
 #include <cstring>
@@ -28,7 +29,7 @@ namespace fusegrad::inline FUSEGRAD_ABI::detail {
 /// Names of tensors and metadata that start with this are the format's own.
 inline constexpr std::string_view reserved_prefix = "fusegrad.";
 inline constexpr const char* checkpoint_key = "fusegrad.checkpoint";
-inline constexpr std::int64_t checkpoint_version = 1;
+inline constexpr std::int64_t checkpoint_version = 2;
 
 inline std::string in_quotes(const std::filesystem::path& path) {
   const std::u8string name = path.u8string();
@@ -63,10 +64,10 @@ inline HostArray transpose_of(const HostArray& matrix) {
 class SavedState {
  public:
   explicit SavedState(const std::filesystem::path& path) : path_(path), contents_(read_safetensors(path)) {
-    if (!is_checkpoint() || number<std::int64_t>(checkpoint_key) == checkpoint_version) return;
+    if (!is_checkpoint() || (format() >= 1 && format() <= checkpoint_version)) return;
     fail(ErrorCode::unsupported,
-         fmt::format("it is a checkpoint of format {}, and this version of fusegrad reads format {}",
-                     number<std::int64_t>(checkpoint_key), checkpoint_version));
+         fmt::format("it is a checkpoint of format {}, and this version of fusegrad reads formats 1 to {}", format(),
+                     checkpoint_version));
   }
 
   [[noreturn]] void fail(ErrorCode code, std::string_view why) const {
@@ -75,6 +76,7 @@ class SavedState {
 
   [[nodiscard]] const Safetensors& contents() const { return contents_; }
   [[nodiscard]] bool is_checkpoint() const { return contents_.metadata.contains(checkpoint_key); }
+  [[nodiscard]] std::int64_t format() const { return number<std::int64_t>(checkpoint_key); }
 
   template <std::integral T>
   [[nodiscard]] T number(const std::string& key) const {
@@ -143,6 +145,9 @@ class SavedState {
   }
   [[nodiscard]] bool is_staged(const NamedCell& state) const { return staged_.contains(state.cell); }
 
+  /// What `commit` will give the cell.
+  [[nodiscard]] HostArray& staged(const std::shared_ptr<Cell>& cell) { return staged_.at(cell).value; }
+
   void commit() {
     for (auto& [cell, staged] : staged_)
       write(*cell, {.kind = Fill::Kind::bytes, .bytes = std::move(staged.value.bytes)});
@@ -159,14 +164,23 @@ class SavedState {
   std::map<std::shared_ptr<Cell>, Staged> staged_;
 };
 
+inline bool holds_nan(const HostArray& tensor) {
+  return is_real(tensor.type.element) &&
+         std::ranges::any_of(tensor.to_vector<double>(), [](double value) { return std::isnan(value); });
+}
+
 /// Waits for the present values.
-inline Safetensors present_values(std::span<const NamedCell> states) {
+inline Safetensors present_values(std::span<const NamedCell> states, bool allow_nan) {
   Safetensors contents;
   for (const auto& [name, cell] : states) {
     const bool reserved = name.starts_with(reserved_prefix);
-    if (!reserved && contents.tensors.emplace(name, HostArray{cell->type, read(*cell)}).second) continue;
-    throw Error(ErrorCode::invalid_option, fmt::format("save: the name {} is {}", excerpt(name),
-                                                       reserved ? "reserved for the format" : "used twice"));
+    if (reserved || !contents.tensors.emplace(name, HostArray{cell->type, read(*cell)}).second) {
+      throw Error(ErrorCode::invalid_option, fmt::format("save: the name {} is {}", excerpt(name),
+                                                         reserved ? "reserved for the format" : "used twice"));
+    }
+    if (allow_nan || !holds_nan(contents.tensors.at(name))) continue;
+    throw Error(ErrorCode::not_finite,
+                fmt::format("save: {} holds NaN, so nothing is saved. Set allow_nan to save it all the same", name));
   }
   return contents;
 }

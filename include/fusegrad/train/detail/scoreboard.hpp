@@ -1,4 +1,4 @@
-// Averages a step's scalar results over many steps without stalling the queue. Steps write into the slots of one
+// Adds up a step's scalar results over many steps without stalling the queue. Steps write into the slots of one
 // buffer, which is fetched now and then, and the host adds up one fetch while the device works towards the next.
 #pragma once
 
@@ -17,11 +17,15 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail {
 
-inline bool is_score(const plan::Port& output) { return output.type.shape.empty() && is_real(output.type.element); }
+inline bool is_score(const plan::Port& output) { return plan::is_score(output.type); }
 inline std::size_t score_count(const Executable& step) {
   return static_cast<std::size_t>(std::ranges::count_if(step.outputs(), is_score));
 }
-inline Tally empty_tally(const Executable& step) { return {.sums = std::vector<double>(score_count(step))}; }
+inline Tally empty_tally(const Executable& step) {
+  std::vector<plan::Pooling> poolings = step.traits().scores;
+  poolings.resize(score_count(step), plan::Pooling::mean);  // a bare plan has no traits
+  return {std::move(poolings)};
+}
 
 class Scoreboard {
  public:
@@ -34,14 +38,14 @@ class Scoreboard {
   /// With `finite_only`, steps whose loss is NaN or infinite are left out of the sums.
   Scoreboard(const Executable& step, bool finite_only)
       : device_(step.device()),
-        outputs_(step.outputs()),
+        outputs_(step.all_outputs()),
         finite_only_(finite_only),
-        scores_(score_count(step)),
+        scalars_(static_cast<std::size_t>(std::ranges::count_if(outputs_, is_score))),
         tally_(empty_tally(step)),
         alignment_(device_.alignment()),
-        board_(AnyArray::zeros(device_, {{offset(max_slots, 0)}, ElementType::uint8})) {}
+        board_(new_board()) {}
 
-  /// Where the next step, which has this many rows, puts its results.
+  /// Where the next step, which has this many rows, puts all its outputs.
   std::span<const AnyArray> next(std::int64_t rows) {
     if (rows_.size() == interval_) fetch();
     const std::size_t slot = rows_.size();
@@ -57,6 +61,14 @@ class Scoreboard {
   void settle() {
     fetch();
     add_up(std::exchange(pending_, {}));
+  }
+  /// The one step since the board was last settled has failed, and is left out of the sums.
+  void pass_over(std::int64_t rows) {
+    tally_.rows += rows;
+    rows_.clear();
+    pending_.reset();
+    slots_.clear();
+    board_ = new_board();  // an array that a failed step has written stays bad
   }
   /// Needs the board to be settled.
   void resume(Tally tally) { tally_ = std::move(tally); }
@@ -74,8 +86,11 @@ class Scoreboard {
     std::vector<std::int64_t> rows;
   };
 
-  [[nodiscard]] std::int64_t offset(std::size_t slot, std::size_t score) const {
-    return static_cast<std::int64_t>((slot * scores_.size()) + score) * alignment_;
+  [[nodiscard]] std::int64_t offset(std::size_t slot, std::size_t scalar) const {
+    return static_cast<std::int64_t>((slot * scalars_.size()) + scalar) * alignment_;
+  }
+  [[nodiscard]] AnyArray new_board() const {
+    return AnyArray::zeros(device_, {{offset(max_slots, 0)}, ElementType::uint8});
   }
 
   /// Results that are no scores get their arrays in `next`.
@@ -114,7 +129,7 @@ class Scoreboard {
         if (!is_score(output)) continue;
         visit_element(output.type.element, [&](Element auto value) {
           std::memcpy(&value, &bytes[static_cast<std::size_t>(offset(slot, score))], sizeof(value));
-          scores_[score++] = static_cast<double>(value);
+          scalars_[score++] = static_cast<double>(value);
         });
       }
       count(rows);
@@ -123,12 +138,23 @@ class Scoreboard {
   }
 
   void count(std::int64_t rows) {
-    const bool finite = std::isfinite(scores_.front());
-    if (!finite && !fault_) fault_ = {scores_.front(), tally_.rows};
-    tally_.rows += rows;
-    if (!finite && finite_only_) return;
-    for (std::size_t i = 0; i < scores_.size(); ++i) tally_.sums[i] += scores_[i] * static_cast<double>(rows);
-    tally_.summed_rows += rows;
+    const std::int64_t first_row = std::exchange(tally_.rows, tally_.rows + rows);
+    auto hidden = scalars_.begin() + std::ssize(tally_.poolings);
+    for (std::size_t i = 0; i < tally_.poolings.size(); ++i) {
+      const plan::Pooling pooling = tally_.poolings[i];
+      auto divisor = static_cast<double>(rows);
+      double sum = scalars_[i] * (pooling == plan::Pooling::sum ? 1 : divisor);
+      if (pooling == plan::Pooling::ratio) {
+        sum = *hidden++;
+        divisor = *hidden++;
+      }
+      if (i == 0 && !std::isfinite(sum)) {
+        if (!fault_) fault_ = {sum, first_row};
+        if (finite_only_) return;
+      }
+      tally_.sums[i] += sum;
+      tally_.divisors[i] += divisor;
+    }
   }
 
   using Discarded = std::pair<std::pair<std::size_t, std::int64_t>, AnyArray>;
@@ -136,7 +162,7 @@ class Scoreboard {
   Device device_;
   std::vector<plan::Port> outputs_;
   bool finite_only_;
-  std::vector<double> scores_;  // of the step that is being added up
+  std::vector<double> scalars_;  // of the step that is being added up: its scores, and then its hidden outputs
   Tally tally_;
   std::optional<Fault> fault_;
   std::int64_t alignment_;

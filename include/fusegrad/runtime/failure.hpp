@@ -1,0 +1,23 @@
+// What a kernel has found wrong with a step.
+#pragma once
+
+#include <cstdint>
+#include <fusegrad/core/config.hpp>
+#include <fusegrad/core/error.hpp>
+#include <fusegrad/plan/plan.hpp>
+#include <string>
+
+namespace fusegrad::inline FUSEGRAD_ABI::detail {
+
+struct Failure {
+  std::int64_t call = 0;  ///< Of the program, from 1 on.
+  plan::Check::Kind kind = plan::Check::Kind::range;
+  std::string cause;
+
+  [[nodiscard]] Error error() const {
+    if (kind == plan::Check::Kind::range) return {ErrorCode::out_of_range, cause};
+    return {ErrorCode::not_finite, cause + " at step " + std::to_string(call)};
+  }
+};
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::detail
