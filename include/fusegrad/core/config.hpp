@@ -12,3 +12,9 @@
 #define FUSEGRAD_ABI header_only
 #define FUSEGRAD_FUNC inline
 #endif
+
+#ifdef _MSC_VER
+#define FUSEGRAD_NOINLINE __declspec(noinline)
+#else
+#define FUSEGRAD_NOINLINE __attribute__((noinline))
+#endif
