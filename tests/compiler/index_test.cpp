@@ -1,6 +1,6 @@
 #include <doctest/doctest.h>
 
-#include <fusegrad/compiler/index.hpp>
+#include <fusegrad/compiler/tile/index.hpp>
 
 namespace {
 
@@ -15,14 +15,14 @@ using fusegrad::compiler::Stride;
 
 TEST_CASE("splitting a position into coordinates and joining them again gives the position") {
   for (const Dims& shape : {Dims{5, 3, 7}, Dims{Size::batch(), 1, 4, 6}, Dims{3, Size::batch(), 2}}) {
-    const Index flat = along(Axis::column, element_count(shape));
+    const Index flat = along(Axis::n, element_count(shape));
     CHECK(to_code(flatten(unflatten(flat, shape), shape)) == "column");
   }
 }
 
 TEST_CASE("quotients and remainders use what is known of the ranges") {
-  const Index row = along(Axis::row, Size::batch());
-  const Index flat = row * 12 + along(Axis::column, 12);
+  const Index row = along(Axis::m, Size::batch());
+  const Index flat = row * 12 + along(Axis::n, 12);
   CHECK(to_code(flat / 12) == "row");
   CHECK(to_code(flat % 12) == "column");
   CHECK(to_code(flat / 4) == "row * 3 + (column >> 2)");
@@ -32,12 +32,12 @@ TEST_CASE("quotients and remainders use what is known of the ranges") {
 }
 
 TEST_CASE("a run is contiguous only where no division cuts through it") {
-  const Index column = along(Axis::column, 1200);
-  CHECK(stride_of(column % 12, {Axis::column, 4}) == Stride::contiguous);
-  CHECK(stride_of(column / 12, {Axis::column, 4}) == Stride::uniform);
-  CHECK(stride_of(column % 12, {Axis::column, 8}) == Stride::scattered);
-  CHECK(stride_of((column + Index{.offset = 1}) % 12, {Axis::column, 4}) == Stride::scattered);
-  CHECK(stride_of(column * 2, {Axis::column, 4}) == Stride::scattered);
-  CHECK(is_aligned(along(Axis::row, 9) * 12 + column, {Axis::column, 4}));
-  CHECK_FALSE(is_aligned(along(Axis::row, 9) * 10 + column, {Axis::column, 4}));
+  const Index column = along(Axis::n, 1200);
+  CHECK(stride_of(column % 12, {Axis::n, 4}) == Stride::contiguous);
+  CHECK(stride_of(column / 12, {Axis::n, 4}) == Stride::uniform);
+  CHECK(stride_of(column % 12, {Axis::n, 8}) == Stride::scattered);
+  CHECK(stride_of((column + Index{.offset = 1}) % 12, {Axis::n, 4}) == Stride::scattered);
+  CHECK(stride_of(column * 2, {Axis::n, 4}) == Stride::scattered);
+  CHECK(is_aligned(along(Axis::m, 9) * 12 + column, {Axis::n, 4}));
+  CHECK_FALSE(is_aligned(along(Axis::m, 9) * 10 + column, {Axis::n, 4}));
 }

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <fusegrad/check/backends.hpp>
 #include <fusegrad/check/reference.hpp>
-#include <fusegrad/compiler/trace_types.hpp>
+#include <fusegrad/compiler/tile/trace_types.hpp>
 #include <fusegrad/runtime/executable.hpp>
 #include <optional>
 #include <span>

@@ -14,7 +14,7 @@ namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 template <std::movable T>
 using NodeMap = std::unordered_map<const ir::Node*, T>;
 
-using Anchors = std::unordered_set<const ir::Node*>;
+using NodeSet = std::unordered_set<const ir::Node*>;
 
 /// Null stands for a result of the step.
 using Users = NodeMap<std::vector<const ir::Node*>>;
@@ -81,7 +81,7 @@ inline bool widens(const ir::Node& node) {
 }
 
 /// Whether the node is a sum over the scores of attention.
-inline bool sums_scores(const ir::Node& node, const Anchors& scores) {
+inline bool sums_scores(const ir::Node& node, const NodeSet& scores) {
   return is_sum(node) && scores.contains(node.operands[0].get());
 }
 

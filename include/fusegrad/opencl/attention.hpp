@@ -24,7 +24,7 @@ struct AttentionPass {
 
 struct Attention {
   explicit Attention(const Task& task) {
-    for (const compiler::Pass& sums : task.passes) {
+    for (const compiler::ReductionLoop& sums : task.loops) {
       AttentionPass& pass = passes.emplace_back();
       for (const ValueId id : sums) {
         if (task.values[id].is<tile::Dot>()) {
@@ -36,15 +36,15 @@ struct Attention {
       }
       if (pass.outer) pass.terms.push_back(pass.outer->left.value);
       for (const ValueId id : task.needs(pass.terms, [&](ValueId x) { return task.values[x].is<tile::Reduce>(); })) {
-        if (task.values[id].is<tile::Inner>()) pass.inner.push_back(inner_product(task, id));
+        if (task.values[id].is<tile::Scores>()) pass.inner.push_back(inner_product(task, id));
       }
       std::ranges::copy(pass.reductions, std::back_inserter(reductions));
     }
     for (ValueId id = 0; id < task.values.size(); ++id) {
-      if (task.values[id].is<tile::Inner>()) inner.push_back(inner_product(task, id));
+      if (task.values[id].is<tile::Scores>()) inner.push_back(inner_product(task, id));
     }
-    for (const ValueId id : task.finish) {
-      const bool wide = task.values[id].axes.contains(Axis::column);
+    for (const ValueId id : task.epilogue) {
+      const bool wide = task.values[id].axes.contains(Axis::n);
       (wide ? for_each_result : for_each_row).push_back(id);
     }
   }
@@ -60,10 +60,9 @@ struct Attention {
   static InnerProduct inner_product(const Task& task, ValueId id) {
     const Instruction& value = task.values[id];
     const auto factor = [&](std::string_view role, ValueId operand, Axis own) {
-      return Factor::of(task, fmt::format("{}{}", role, id), operand, own, Axis::column,
-                        value.as<tile::Inner>()->length);
+      return Factor::of(task, fmt::format("{}{}", role, id), operand, own, Axis::n, value.as<tile::Scores>()->length);
     };
-    return {id, factor("kept", value.operands[0], Axis::row), factor("streamed", value.operands[1], Axis::depth)};
+    return {id, factor("kept", value.operands[0], Axis::m), factor("streamed", value.operands[1], Axis::k)};
   }
 };
 
@@ -72,8 +71,8 @@ inline void declare_blocks(Writer& out, const Task& task) {
   const Block& tile = task.tiling.tile;
   const auto& [ahead, behind] = task.band;
   out.line("const Index blocks_begin = {}, blocks_end = {};",
-           behind ? fmt::format("within(row0 - ({}), depth_end + 1) & ~{}", *behind, tile.depth - 1) : "0",
-           ahead ? fmt::format("least(row0 + ({}), depth_end)", tile.rows + *ahead) : "depth_end");
+           behind ? fmt::format("within(row0 - ({}), depth_end + 1) & ~{}", *behind, tile.k - 1) : "0",
+           ahead ? fmt::format("least(row0 + ({}), depth_end)", tile.m + *ahead) : "depth_end");
 }
 
 inline Operand identity_for(const Task& task, ValueId sum) {

@@ -1,7 +1,7 @@
 // What a target supplies: tile sizes for the compiler, and the lowering of tile programs.
 #pragma once
 
-#include <fusegrad/compiler/machine.hpp>
+#include <fusegrad/compiler/tile/target_info.hpp>
 #include <fusegrad/opencl/scope.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::opencl {
@@ -18,13 +18,13 @@ using compiler::Tiling;
 /// A domain in numbers, at the batch to tune for. `depth` is that of one part.
 struct Extents {
   Extents(const Domain& domain, std::int64_t batch)
-      : copies(domain.slices.at(batch) * domain.parts),
-        rows(domain.rows.at(batch)),
-        columns(domain.columns.at(batch)),
-        depth(ceil_div(domain.depth.at(batch), domain.parts)) {}
+      : copies(domain.batch.at(batch) * domain.splits),
+        rows(domain.m.at(batch)),
+        columns(domain.n.at(batch)),
+        depth(ceil_div(domain.k.at(batch), domain.splits)) {}
 
   [[nodiscard]] std::int64_t tiles(Block tile) const {
-    return copies * ceil_div(rows, tile.rows) * ceil_div(columns, tile.columns);
+    return copies * ceil_div(rows, tile.m) * ceil_div(columns, tile.n);
   }
 
   std::int64_t copies;
@@ -39,7 +39,7 @@ struct Estimate {
   double cycles = 0;
 };
 
-class Backend : public compiler::Machine {
+class Backend : public compiler::TargetInfo {
  public:
   Backend(const Target& target, std::int64_t batch) : target_(target), batch_(batch) {}
 
@@ -59,7 +59,7 @@ class Backend : public compiler::Machine {
   /// Whether the prelude has `narrow2`, which rounds to bf16 in one instruction.
   [[nodiscard]] virtual bool narrows_to_bf16() const { return false; }
   /// Whether a resident kernel is so long that its functions had better be called than copied into it.
-  [[nodiscard]] virtual bool is_lengthy(const compiler::Floor& /*floor*/) const { return false; }
+  [[nodiscard]] virtual bool is_lengthy(const compiler::LocalMemoryPlan& /*floor*/) const { return false; }
   /// A last look at the source of all kernels.
   virtual void amend(std::string& /*kernels*/) const {}
   /// Functions that the lowered code calls.
@@ -80,7 +80,7 @@ class Backend : public compiler::Machine {
 
   [[nodiscard]] std::string name_of_product(const Domain& domain, ElementType element) const {
     return fmt::format("{}/{}/{}/{}x{}x{}x{}", name_of(target_.kind), name_of(options_.precision), name_of(element),
-                       tuned(domain.slices), tuned(domain.rows), tuned(domain.columns), tuned(domain.depth));
+                       tuned(domain.batch), tuned(domain.m), tuned(domain.n), tuned(domain.k));
   }
   /// What the tuning says about a product, if anything.
   [[nodiscard]] const TileChoice* choice_for(const Domain& domain, ElementType element) const {
@@ -108,16 +108,16 @@ inline void declare_share(Writer& out, std::string_view axis, std::string_view p
 
 /// The axis along which a sweep has vectors.
 inline Axis fast_axis(const Domain& domain) {
-  return domain.columns == 1 && domain.schedule == Schedule::row ? Axis::depth : Axis::column;
+  return domain.n == 1 && domain.schedule == Schedule::reduction ? Axis::k : Axis::n;
 }
 
 /// One side of a product.
 struct Factor {
   std::string name{};
   ValueId value = 0;
-  Axis own = Axis::row;
-  Axis fast = Axis::depth;  ///< `own` or `summed`: the one along which it is cheaper to read
-  Axis summed = Axis::depth;
+  Axis own = Axis::m;
+  Axis fast = Axis::k;  ///< `own` or `summed`: the one along which it is cheaper to read
+  Axis summed = Axis::k;
   Size breadth = 1;  ///< The extents of `own` and `summed`.
   Size length = 1;
 
@@ -132,18 +132,18 @@ struct Factor {
     return {std::move(name), value, own, votes_for_sum > 0 ? summed : own, summed, task.domain.extent(own), length};
   }
 
-  [[nodiscard]] bool is_left() const { return own == Axis::row; }
+  [[nodiscard]] bool is_left() const { return own == Axis::m; }
   [[nodiscard]] bool along_sum() const { return fast == summed; }
   [[nodiscard]] Size fast_extent() const { return along_sum() ? length : breadth; }
 };
 
 struct Product {
-  explicit Product(const Task& task) : Product(task, task.passes.at(0).at(0)) {}
+  explicit Product(const Task& task) : Product(task, task.loops.at(0).at(0)) {}
   Product(const Task& task, ValueId dot)
       : id(dot),
         element(task.values[id].element),
-        left(Factor::of(task, "left", task.values[id].operands[0], Axis::row, Axis::depth, task.domain.depth)),
-        right(Factor::of(task, "right", task.values[id].operands[1], Axis::column, Axis::depth, task.domain.depth)) {}
+        left(Factor::of(task, "left", task.values[id].operands[0], Axis::m, Axis::k, task.domain.k)),
+        right(Factor::of(task, "right", task.values[id].operands[1], Axis::n, Axis::k, task.domain.k)) {}
 
   ValueId id;
   ElementType element;

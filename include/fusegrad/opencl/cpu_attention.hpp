@@ -22,17 +22,18 @@ class CpuAttention {
         element_(task.values[attention_.inner.at(0).id].element) {}
 
   /// The tile that fills the registers, or as much of it as the local memory allows.
-  static std::optional<Tiling> tiling(const Target& target, const compiler::Heads& heads, ElementType element) {
+  static std::optional<Tiling> tiling(const Target& target, const compiler::AttentionShape& heads,
+                                      ElementType element) {
     constexpr std::int64_t most_reductions = 12;
     const std::int64_t vector = target.vector_width * 4 / register_bytes(element);
-    const std::int64_t columns = round_up(heads.columns, tall);
-    const std::int64_t lengths = std::reduce(heads.depths.begin(), heads.depths.end());
-    for (Block tile{vector * (target.vector_width == 16 ? 4 : 2), columns, 64}; tile.rows >= vector;
-         (tile.depth > 16 ? tile.depth : tile.rows) /= 2) {
+    const std::int64_t columns = round_up(heads.n, tall);
+    const std::int64_t lengths = std::reduce(heads.head_dims.begin(), heads.head_dims.end());
+    for (Block tile{vector * (target.vector_width == 16 ? 4 : 2), columns, 64}; tile.m >= vector;
+         (tile.k > 16 ? tile.k : tile.m) /= 2) {
       const std::int64_t lines =
-          lengths + columns + (tile.depth * (std::ssize(heads.depths) + 1)) + (2 * most_reductions);
-      const std::int64_t block = tile.depth * std::max(columns, std::ranges::max(heads.depths));
-      if (((lines * tile.rows) + block) * register_bytes(element) + 2048 <= target.local_bytes)
+          lengths + columns + (tile.k * (std::ssize(heads.head_dims) + 1)) + (2 * most_reductions);
+      const std::int64_t block = tile.k * std::max(columns, std::ranges::max(heads.head_dims));
+      if (((lines * tile.m) + block) * register_bytes(element) + 2048 <= target.local_bytes)
         return Tiling{.tile = tile, .vector = vector};
     }
     return std::nullopt;
@@ -40,17 +41,17 @@ class CpuAttention {
 
   void write() {
     declare_blocks(*out_, *task_);
-    out_->line("const int rows = least({}, {} - row0);", tile_.rows, compiler::to_code(task_->domain.rows));
-    std::int64_t widest = tile_.columns;
+    out_->line("const int rows = least({}, {} - row0);", tile_.m, compiler::to_code(task_->domain.m));
+    std::int64_t widest = tile_.n;
     for (const InnerProduct& product : attention_.inner) {
       widest = std::max(widest, product.kept.length.factor());
-      declare(product.kept.name, element_, product.kept.length.factor() * tile_.rows);
-      declare(product.scores(), element_, tile_.depth * tile_.rows);
+      declare(product.kept.name, element_, product.kept.length.factor() * tile_.m);
+      declare(product.scores(), element_, tile_.k * tile_.m);
       keep(product.kept);
     }
-    declare("block", element_, tile_.depth * widest);
-    declare("weights", element_, tile_.depth * tile_.rows);
-    declare("sums", element_, tile_.columns * tile_.rows);
+    declare("block", element_, tile_.k * widest);
+    declare("weights", element_, tile_.k * tile_.m);
+    declare("sums", element_, tile_.n * tile_.m);
     for (const AttentionPass& pass : attention_.passes) write_pass(pass);
     finish();
   }
@@ -69,33 +70,33 @@ class CpuAttention {
   void keep(const Factor& factor) {
     const std::int64_t length = factor.length.factor();
     const std::int64_t whole = length - (length % width_);
-    const auto fetch = [&](std::string_view row, Run run) {
+    const auto fetch = [&](std::string_view row, Vector run) {
       out_->line("const Index row = row0 + min({}, rows - 1);", row);
       return widened(Scope(*kernel_, *task_, run).evaluate(factor.value), run.width);
     };
     if (whole > 0) {
-      const auto rows = out_->open("for (int r = 0; r < {}; r += {})", tile_.rows, width_);
+      const auto rows = out_->open("for (int r = 0; r < {}; r += {})", tile_.m, width_);
       const auto columns = out_->open("for (Index column = 0; column < {}; column += {})", whole, width_);
       turn_square(
-          *out_, element_, width_, [&] { return fetch("r + i", {Axis::column, width_}); },
+          *out_, element_, width_, [&] { return fetch("r + i", {Axis::n, width_}); },
           [&](const std::string& line) {
             out_->line("{} = {};",
-                       in_rows(fmt::format("{} + (column + i) * {}", factor.name, tile_.rows), element_, width_).code,
+                       in_rows(fmt::format("{} + (column + i) * {}", factor.name, tile_.m), element_, width_).code,
                        line);
           });
     }
     if (whole == length) return;
-    const auto rows = out_->open("for (int r = 0; r < {}; r++)", tile_.rows);
+    const auto rows = out_->open("for (int r = 0; r < {}; r++)", tile_.m);
     const auto columns = out_->open("for (Index column = {}; column < {}; column++)", whole, length);
     const std::string value = fetch("r", {});
-    out_->line("{}[column * {} + r] = {};", factor.name, tile_.rows, value);
+    out_->line("{}[column * {} + r] = {};", factor.name, tile_.m, value);
   }
 
   /// Fills `block` with a line of `pitch` for each step. Steps past the edge repeat the last one.
   void stream(const Factor& factor, std::int64_t columns, std::int64_t pitch) {
     const auto steps = out_->open("for (int k = 0; k < (steps + {}) / {} * {}; k++)", tall - 1, tall, tall);
     out_->line("const Index depth = depth0 + min(k, steps - 1);");
-    walk(*out_, {{Axis::column, width_}, "0", std::to_string(columns), columns % width_ == 0}, [&](Run run) {
+    walk(*out_, {{Axis::n, width_}, "0", std::to_string(columns), columns % width_ == 0}, [&](Vector run) {
       const std::string value = widened(Scope(*kernel_, *task_, run).evaluate(factor.value), run.width);
       run.width == 1 ? out_->line("block[k * {} + column] = {};", pitch, value)
                      : out_->line("vstore{}({}, 0, block + k * {} + column);", run.width, value, pitch);
@@ -113,7 +114,7 @@ class CpuAttention {
   };
 
   void multiply(const Multiplication& job) {
-    const std::int64_t vectors = tile_.rows / width_;
+    const std::int64_t vectors = tile_.m / width_;
     const std::string vector = type_of(element_, width_);
     const auto for_each_sum = [&](const std::string& statement) {
       const auto lines = out_->unrolled("i", tall);
@@ -135,17 +136,16 @@ class CpuAttention {
 
   void write_pass(const AttentionPass& pass) {
     for (const ValueId id : pass.reductions) {
-      declare(fmt::format("acc{}", id), task_->values[id].element, tile_.rows);
-      fill(fmt::format("acc{}", id), tile_.rows, identity_for(*task_, id).code);
+      declare(fmt::format("acc{}", id), task_->values[id].element, tile_.m);
+      fill(fmt::format("acc{}", id), tile_.m, identity_for(*task_, id).code);
     }
     if (pass.outer) {
-      fill("sums", tile_.columns * tile_.rows, "0");
-      if (!task_->domain.rows.divisible_by(tile_.rows)) fill("weights", tile_.depth * tile_.rows, "0");
+      fill("sums", tile_.n * tile_.m, "0");
+      if (!task_->domain.m.divisible_by(tile_.m)) fill("weights", tile_.k * tile_.m, "0");
     }
     {
-      const auto blocks =
-          out_->open("for (Index depth0 = blocks_begin; depth0 < blocks_end; depth0 += {})", tile_.depth);
-      out_->line("const int steps = least({}, blocks_end - depth0);", tile_.depth);
+      const auto blocks = out_->open("for (Index depth0 = blocks_begin; depth0 < blocks_end; depth0 += {})", tile_.k);
+      out_->line("const int steps = least({}, blocks_end - depth0);", tile_.k);
       for (const InnerProduct& product : pass.inner) {
         const std::int64_t length = product.kept.length.factor();
         stream(product.streamed, length, length);
@@ -154,9 +154,9 @@ class CpuAttention {
       }
       make_terms(pass);
       if (pass.outer) {
-        stream(pass.outer->right, task_->domain.columns.factor(), tile_.columns);
-        multiply({"sums", std::to_string(tile_.columns), "steps", fmt::format("block[k * {} + n + i]", tile_.columns),
-                  "weights", true});
+        stream(pass.outer->right, task_->domain.n.factor(), tile_.n);
+        multiply(
+            {"sums", std::to_string(tile_.n), "steps", fmt::format("block[k * {} + n + i]", tile_.n), "weights", true});
       }
     }
     std::ranges::copy(pass.reductions, std::back_inserter(finished_));
@@ -167,7 +167,7 @@ class CpuAttention {
     return {fmt::format("(*(__local {}*)({} + r))", type_of(element, width), line), element, width};
   }
 
-  [[nodiscard]] Scope scope_at_r(Run run, std::int64_t rows) const {
+  [[nodiscard]] Scope scope_at_r(Vector run, std::int64_t rows) const {
     Scope scope(*kernel_, *task_, run);
     for (const ValueId id : finished_)
       scope.define(id, in_rows(fmt::format("acc{}", id), task_->values[id].element, rows));
@@ -175,13 +175,13 @@ class CpuAttention {
   }
 
   void make_terms(const AttentionPass& pass) {
-    const Run run{Axis::row, width_, !task_->domain.rows.divisible_by(width_)};
+    const Vector run{Axis::m, width_, !task_->domain.m.divisible_by(width_)};
     const auto vectors = out_->open("for (int r = 0; r < rows; r += {})", width_);
     out_->line("const Index row = row0 + r, last_row = row0 + rows - 1;");
     Scope outside = scope_at_r(run, width_);
-    const auto is_given = [&](ValueId id) { return task_->values[id].is<tile::Inner, tile::Reduce>(); };
+    const auto is_given = [&](ValueId id) { return task_->values[id].is<tile::Scores, tile::Reduce>(); };
     for (const ValueId id : task_->needs(pass.terms, is_given)) {
-      if (!task_->values[id].axes.contains(Axis::depth)) outside.evaluate(id);
+      if (!task_->values[id].axes.contains(Axis::k)) outside.evaluate(id);
     }
     for (const ValueId id : pass.reductions) {
       out_->line("{} part{} = {};", type_of(task_->values[id].element, width_), id, identity_for(*task_, id).code);
@@ -195,7 +195,7 @@ class CpuAttention {
       out_->line("const Index depth = depth0 + k;");
       Scope scope = outside.nested(run);
       const auto line = [&](std::string_view name) {
-        return in_rows(fmt::format("{} + k * {}", name, tile_.rows), element_, width_);
+        return in_rows(fmt::format("{} + k * {}", name, tile_.m), element_, width_);
       };
       for (const InnerProduct& product : pass.inner) scope.define(product.id, line(product.scores()));
       for (const ValueId id : pass.reductions) fold_into(id, part(id), scope.evaluate(task_->values[id].operands[0]));
@@ -206,7 +206,7 @@ class CpuAttention {
   }
 
   void finish() {
-    const std::int64_t columns = task_->domain.columns.factor();
+    const std::int64_t columns = task_->domain.n.factor();
     const std::int64_t whole = attention_.outer ? columns - (columns % width_) : 0;
     const std::string vector = type_of(element_, width_);
     const auto rows = out_->open("for (int r = 0; r < rows; r++)");
@@ -215,7 +215,7 @@ class CpuAttention {
       const auto squares = out_->open("for (int c = 0; c < {}; c += {})", whole, width_);
       turn_square(
           *out_, element_, width_,
-          [&] { return in_rows(fmt::format("sums + (c + i) * {}", tile_.rows), element_, width_).code; },
+          [&] { return in_rows(fmt::format("sums + (c + i) * {}", tile_.m), element_, width_).code; },
           [&](const std::string& line) {
             out_->line("*(__local {}*)(block + i * {} + c) = {};", vector, whole, line);
           });
@@ -224,10 +224,10 @@ class CpuAttention {
     Scope in_row = scope_at_r({}, 1);
     in_row.perform(attention_.for_each_row);
     if (attention_.for_each_result.empty()) return;
-    walk(*out_, {{Axis::column, width_}, "0", std::to_string(columns), columns % width_ == 0}, [&](Run run) {
+    walk(*out_, {{Axis::n, width_}, "0", std::to_string(columns), columns % width_ == 0}, [&](Vector run) {
       Scope scope = in_row.nested(run);
       run.width == 1
-          ? out_->line("const {} sum = sums[column * {} + r];", type_of(element_), tile_.rows)
+          ? out_->line("const {} sum = sums[column * {} + r];", type_of(element_), tile_.m)
           : out_->line("const {0} sum = *(__local {0}*)(block + r % {1} * {2} + column);", vector, width_, whole);
       if (attention_.outer) scope.define(attention_.outer->id, {"sum", element_, run.width});
       scope.perform(attention_.for_each_result);

@@ -13,12 +13,12 @@ class CpuColumns {
       : kernel_(&kernel), out_(&kernel.out), task_(&task), columns_(std::move(columns)) {}
 
   static bool suits(const Domain& domain) {
-    return domain.schedule == Schedule::row && !domain.columns.at_most(16) && !domain.depth.at_most(4 * block_steps);
+    return domain.schedule == Schedule::reduction && !domain.n.at_most(16) && !domain.k.at_most(4 * block_steps);
   }
 
   void write() {
-    for (const compiler::Pass& pass : task_->passes) write_pass(pass);
-    walk(*out_, columns_, [&](Run run) { scope_at(run).perform(task_->finish); });
+    for (const compiler::ReductionLoop& pass : task_->loops) write_pass(pass);
+    walk(*out_, columns_, [&](Vector run) { scope_at(run).perform(task_->epilogue); });
   }
 
  private:
@@ -31,13 +31,13 @@ class CpuColumns {
     return kind_of(id) == ir::Reduction::sum && is_real(task_->values[id].element);
   }
 
-  [[nodiscard]] Operand in_array(std::string_view name, ValueId id, Run run) const {
+  [[nodiscard]] Operand in_array(std::string_view name, ValueId id, Vector run) const {
     const ElementType element = task_->values[id].element;
     return {fmt::format("(*({}*)({}{} + (column - column0)))", type_of(element, run.width), name, id), element,
             run.width};
   }
 
-  [[nodiscard]] Scope scope_at(Run run) const {
+  [[nodiscard]] Scope scope_at(Vector run) const {
     Scope scope(*kernel_, *task_, run);
     for (const ValueId id : finished_) scope.define(id, in_array("totals", id, run));
     return scope;
@@ -45,13 +45,13 @@ class CpuColumns {
 
   void declare(std::string_view name, ValueId id) {
     const ElementType element = task_->values[id].element;
-    const std::int64_t count = task_->tiling.tile.columns;
+    const std::int64_t count = task_->tiling.tile.n;
     out_->line("{} {}{}[{}] __attribute__((aligned(128)));", type_of(element), name, id, count);
     out_->line("for (int i = 0; i < {}; i++) {}{}[i] = {};", count, name, id,
                literal(ir::identity_of(kind_of(id), element), element));
   }
 
-  void write_pass(const compiler::Pass& pass) {
+  void write_pass(const compiler::ReductionLoop& pass) {
     std::vector<ValueId> sums;
     std::ranges::copy_if(pass, std::back_inserter(sums),
                          [&](ValueId id) { return task_->values[id].is<tile::Reduce>(); });
@@ -60,11 +60,11 @@ class CpuColumns {
       if (is_compensated(id)) declare("dropped", id);
     }
     const auto blocks = out_->open("for (Index block = depth_begin; block < depth_end; block += {})", block_steps);
-    walk(*out_, columns_, [&](Run run) { write_block(pass, sums, run); });
+    walk(*out_, columns_, [&](Vector run) { write_block(pass, sums, run); });
     finished_.insert(finished_.end(), sums.begin(), sums.end());
   }
 
-  void write_block(const compiler::Pass& pass, std::span<const ValueId> sums, Run run) {
+  void write_block(const compiler::ReductionLoop& pass, std::span<const ValueId> sums, Vector run) {
     const auto running = [&](ValueId id) {
       return Operand{fmt::format("acc{}", id), task_->values[id].element, run.width};
     };

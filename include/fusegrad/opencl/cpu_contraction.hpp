@@ -20,37 +20,37 @@ class CpuContraction {
         left_(kernel, task, product_.left),
         right_(kernel, task, product_.right),
         tile_(task.tiling.tile),
-        tall_(tile_.rows / task.tiling.workers.rows),
-        wide_(tile_.columns / task.tiling.workers.columns),
+        tall_(tile_.m / task.tiling.workers.m),
+        wide_(tile_.n / task.tiling.workers.n),
         width_(task.tiling.vector),
         band_(band_of(product_, tall_, width_)),
-        is_deep_(!task.domain.depth.at_most(tile_.depth)),
+        is_deep_(!task.domain.k.at_most(tile_.k)),
         scalar_(type_of(product_.element)),
         vector_(type_of(product_.element, width_)) {}
 
   void write() {
     const std::int64_t bytes = register_bytes(product_.element);
-    const std::int64_t panels = (tile_.depth + 1) * tile_.columns * bytes;
-    const std::int64_t sums = (is_deep_ ? tile_.rows : band_) * tile_.columns * bytes;
+    const std::int64_t panels = (tile_.k + 1) * tile_.n * bytes;
+    const std::int64_t sums = (is_deep_ ? tile_.m : band_) * tile_.n * bytes;
     kernel_->declare_local(scalar_, "right", 0, panels);
     kernel_->declare_local(scalar_, "all_sums", panels, sums);
-    kernel_->declare_local(scalar_, "left", panels + sums, ((band_ * tile_.depth) + width_) * bytes);
-    out_->line("const int rows = least({}, {} - row0), columns = least({}, {} - column0);", tile_.rows,
-               compiler::to_code(task_->domain.rows), tile_.columns, compiler::to_code(task_->domain.columns));
+    kernel_->declare_local(scalar_, "left", panels + sums, ((band_ * tile_.k) + width_) * bytes);
+    out_->line("const int rows = least({}, {} - row0), columns = least({}, {} - column0);", tile_.m,
+               compiler::to_code(task_->domain.m), tile_.n, compiler::to_code(task_->domain.n));
     left_.list_own("rows");
     right_.list_own("columns");
     const auto steps = out_->open(
-        "for (Index depth0 = depth_begin; depth0 == depth_begin || depth0 < depth_end; depth0 += {})", tile_.depth);
-    out_->line("const int steps = least({}, depth_end - depth0);", tile_.depth);
+        "for (Index depth0 = depth_begin; depth0 == depth_begin || depth0 < depth_end; depth0 += {})", tile_.k);
+    out_->line("const int steps = least({}, depth_end - depth0);", tile_.k);
     out_->line("const bool is_last = depth0 + steps == depth_end;");
     left_.list_steps();
     right_.list_steps();
-    if (left_->along_sum() && left_.has_stretches()) left_.list_stretches("0", "steps", tile_.depth);
+    if (left_->along_sum() && left_.has_stretches()) left_.list_stretches("0", "steps", tile_.k);
     pack({&right_, "0", "columns", wide_});
     const auto bands = out_->open("for (int top = 0; top < rows; top += {})", band_);
     out_->line("const int height = min({}, rows - top);", band_);
     out_->line("__local {}* const sums = all_sums{};", scalar_,
-               is_deep_ ? fmt::format(" + (steps == depth_end - depth_begin ? 0 : top * {})", tile_.columns) : "");
+               is_deep_ ? fmt::format(" + (steps == depth_end - depth_begin ? 0 : top * {})", tile_.n) : "");
     left_->along_sum() ? pack_lines() : pack({&left_, "top", "height", band_});
     {
       const auto columns = out_->open("for (int c = 0; c < columns; c += {})", wide_);
@@ -77,7 +77,7 @@ class CpuContraction {
   /// Each panel has a spare line, into which a stretch may spill.
   [[nodiscard]] std::string place_in(const Panels& panels, std::string_view k) const {
     return fmt::format("{0} + c / {1} * {2} + {3} * {1} + c % {1}", (*panels.factor)->name, panels.wide,
-                       panels.wide * (tile_.depth + 1), k);
+                       panels.wide * (tile_.k + 1), k);
   }
 
   void store(const Panels& panels, std::string_view k, std::int64_t width, std::string_view value) {
@@ -121,13 +121,13 @@ class CpuContraction {
 
   /// Only the right factor.
   void pack_turned(const Panels& panels) {
-    if (!task_->domain.depth.divisible_by(width_)) pack_singles(panels, fmt::format("steps & ~{}", width_ - 1), "0");
+    if (!task_->domain.k.divisible_by(width_)) pack_singles(panels, fmt::format("steps & ~{}", width_ - 1), "0");
     const auto runs = out_->open("for (uint c = 0; c < columns; c += {})", width_);
     const auto steps = out_->open("for (int k = 0; k + {0} <= steps; k += {0})", width_);
     const auto read = [&] {
       right_.prefetch(fmt::format("min((int)c + i + {}, columns - 1)", width_), "k");
       return right_.fetch(right_->breadth.divisible_by(width_) ? "c + i" : "min((int)c + i, columns - 1)", "k",
-                          {Axis::depth, width_});
+                          {Axis::k, width_});
     };
     turn_square(*out_, product_.element, width_, read,
                 [&](const std::string& line) { store(panels, "(k + i)", width_, line); });
@@ -138,19 +138,18 @@ class CpuContraction {
     const auto rows = out_->open("for (int i = 0; i < {}; i++)", tall_);
     if (left_.has_stretches()) {
       const auto stretches = out_->open("for (int s = 0; s < stretches; s++)");
-      left_.copy_stretch("top + min(i, height - 1)", "starts[s]",
-                         fmt::format("left + i * {} + starts[s]", tile_.depth));
+      left_.copy_stretch("top + min(i, height - 1)", "starts[s]", fmt::format("left + i * {} + starts[s]", tile_.k));
       return;
     }
     const auto copy = [&](std::int64_t width) {
-      const std::string value = left_.fetch("top + min(i, height - 1)", "k", {Axis::depth, width});
-      out_->line("*(__local {}*)(left + i * {} + k) = {};", type_of(product_.element, width), tile_.depth, value);
+      const std::string value = left_.fetch("top + min(i, height - 1)", "k", {Axis::k, width});
+      out_->line("*(__local {}*)(left + i * {} + k) = {};", type_of(product_.element, width), tile_.k, value);
     };
-    if (!task_->domain.depth.at_most(width_ - 1)) {
+    if (!task_->domain.k.at_most(width_ - 1)) {
       const auto steps = out_->open("for (int k = 0; k + {0} <= steps; k += {0})", width_);
       copy(width_);
     }
-    if (task_->domain.depth.divisible_by(width_)) return;
+    if (task_->domain.k.divisible_by(width_)) return;
     const auto steps = out_->open("for (int k = steps & ~{}; k < steps; k++)", width_ - 1);
     copy(1);
   }
@@ -160,7 +159,7 @@ class CpuContraction {
     if (!left_.can_prefetch()) return;
     const std::int64_t line = cache_line / register_bytes(product_.element);
     const std::int64_t step = left_->along_sum() ? line : 1;
-    const std::int64_t share = round_up(ceil_div(tile_.depth, tile_.columns / wide_ * (band_ / tall_)), step);
+    const std::int64_t share = round_up(ceil_div(tile_.k, tile_.n / wide_ * (band_ / tall_)), step);
     out_->line("const int ahead = (c / {} * {} + r / {}) * {};", wide_, band_ / tall_, tall_, share);
     const auto rows = out_->open("for (int i = top + {0}; i < min(top + 2 * {0}, rows); i += {1})", band_, line / step);
     const auto steps = out_->open("for (int k = ahead; k < min(ahead + {}, steps); k += {})", share, step);
@@ -170,12 +169,12 @@ class CpuContraction {
   /// What the epilogue will touch of this block arrives while the block is summed.
   void prefetch_epilogue() {
     std::set<std::string> addresses;
-    for (const ValueId id : task_->needs(task_->finish, [&](ValueId known) { return known == product_.id; })) {
+    for (const ValueId id : task_->needs(task_->epilogue, [&](ValueId known) { return known == product_.id; })) {
       const Instruction& value = task_->values[id];
       const bool direct =
           value.is<tile::Load>() ? value.operands.empty() : value.is<tile::Store>() && value.operands.size() == 1;
-      if (!direct || !axes_of(*value.index()).contains(Axis::row) ||
-          stride_of(*value.index(), {Axis::column, width_}) != compiler::Stride::contiguous)
+      if (!direct || !axes_of(*value.index()).contains(Axis::m) ||
+          stride_of(*value.index(), {Axis::n, width_}) != compiler::Stride::contiguous)
         continue;
       addresses.insert(fmt::format("{} + ({})", (*kernel_->names)(value.tensor()), to_code(*value.index())));
     }
@@ -194,18 +193,18 @@ class CpuContraction {
       const auto columns = out_->unrolled("j", vectors);
       out_->line("{}", statement);
     };
-    out_->line("__local const {0}* const panel = (__local const {0}*)(right + c * {1});", vector_, tile_.depth + 1);
+    out_->line("__local const {0}* const panel = (__local const {0}*)(right + c * {1});", vector_, tile_.k + 1);
     out_->line("{} sum[{}][{}];", vector_, tall_, vectors);
     for_each_sum("sum[i][j] = 0;");
     {
       const auto steps = out_->open("for (long k = 0; k < steps; k++)");
       out_->line("#pragma OPENCL FP_CONTRACT ON");  // fma() would be emulated, slowly, where the processor has none
       const std::string left =
-          product_.left.along_sum() ? fmt::format("i * {} + k", tile_.depth) : fmt::format("k * {} + r + i", band_);
+          product_.left.along_sum() ? fmt::format("i * {} + k", tile_.k) : fmt::format("k * {} + r + i", band_);
       for_each_sum(fmt::format("sum[i][j] += left[{}] * panel[k * {} + j];", left, vectors));
     }
-    out_->line("__local {0}* const block = (__local {0}*)(sums + r * {1} + c);", vector_, tile_.columns);
-    const std::string place = fmt::format("block[i * {} + j]", tile_.columns / width_);
+    out_->line("__local {0}* const block = (__local {0}*)(sums + r * {1} + c);", vector_, tile_.n);
+    const std::string place = fmt::format("block[i * {} + j]", tile_.n / width_);
     if (is_deep_) {
       const auto later = out_->open("if (depth0 != depth_begin)");
       for_each_sum(fmt::format("sum[i][j] += {};", place));
@@ -216,13 +215,13 @@ class CpuContraction {
   void finish() {
     const auto rows = out_->open("for (int r = 0; r < height; r++)");
     out_->line("const Index row = row0 + top + r;");
-    const Walk columns = Walk::alone({Axis::column, width_}, task_->domain.columns, "column0", "(column0 + columns)");
-    walk(*out_, columns, [&](Run run) {
+    const Walk columns = Walk::alone({Axis::n, width_}, task_->domain.n, "column0", "(column0 + columns)");
+    walk(*out_, columns, [&](Vector run) {
       out_->line("const {0} sum = *(__local {0}*)(sums + r * {1} + (column - column0));",
-                 type_of(product_.element, run.width), tile_.columns);
+                 type_of(product_.element, run.width), tile_.n);
       Scope scope(*kernel_, *task_, run);
       scope.define(product_.id, {"sum", product_.element, run.width});
-      scope.perform(task_->finish);
+      scope.perform(task_->epilogue);
     });
   }
 

@@ -17,8 +17,8 @@ class CpuFactor {
     own_.offset = load->index.offset;
     for (const compiler::Term& term : load->index.terms) {
       const compiler::AxisSet axes = compiler::axes_of({.terms = {term}});
-      if (axes.contains(Axis::depth) && axes.contains(factor_.own)) return;
-      (axes.contains(Axis::depth) ? along_depth_ : own_).terms.push_back(term);
+      if (axes.contains(Axis::k) && axes.contains(factor_.own)) return;
+      (axes.contains(Axis::k) ? along_depth_ : own_).terms.push_back(term);
     }
     load_ = load;
   }
@@ -29,10 +29,10 @@ class CpuFactor {
   void list_own(std::string_view count) const {
     list("own", task_->tiling.tile[factor_.own], count, factor_.own, fmt::format("{}0", name_of(factor_.own)), own_);
   }
-  void list_steps() const { list("steps", task_->tiling.tile.depth, "steps", Axis::depth, "depth0", along_depth_); }
+  void list_steps() const { list("steps", task_->tiling.tile.k, "steps", Axis::k, "depth0", along_depth_); }
 
   /// The value over `run`.
-  [[nodiscard]] std::string fetch(std::string_view own, std::string_view k, Run run) const {
+  [[nodiscard]] std::string fetch(std::string_view own, std::string_view k, Vector run) const {
     if (load_ != nullptr && run.width == 1) return fmt::format("*({})", address(own, k));
     if (load_ != nullptr && stride_of(load_->index, run) == compiler::Stride::contiguous) {
       return fmt::format("vload{}(0, {})", run.width, address(own, k));
@@ -40,7 +40,7 @@ class CpuFactor {
     if (load_ != nullptr) {
       return from_lanes(type_of(task_->values[factor_.value].element), run.width, [&](std::int64_t lane) {
         const auto shifted = [&](std::string_view at) { return fmt::format("{} + {}", at, lane); };
-        return fmt::format("*({})", run.axis == Axis::depth ? address(own, shifted(k)) : address(shifted(own), k));
+        return fmt::format("*({})", run.axis == Axis::k ? address(own, shifted(k)) : address(shifted(own), k));
       });
     }
     kernel_->out.line("const Index {0} = {0}0 + {1}, depth = depth0 + {2};", name_of(factor_.own), own, k);
@@ -61,7 +61,7 @@ class CpuFactor {
   /// multiple of `wide`.
   void list_stretches(std::string_view first, std::string_view count, std::int64_t wide) const {
     Writer& out = kernel_->out;
-    out.line("ushort starts[{}];", factor_.is_left() ? wide : task_->tiling.tile.columns);
+    out.line("ushort starts[{}];", factor_.is_left() ? wide : task_->tiling.tile.n);
     out.line("int stretches = 0;");
     const auto each = out.open("for (int at = 0, start = 0; at < {}; at++)", count);
     out.line("const Index* const place = {}_{} + {} + at;", factor_.name, factor_.along_sum() ? "steps" : "own", first);

@@ -2,7 +2,7 @@
 // stored just as tensor cores take it is copied there directly, while the work-items go on.
 #pragma once
 
-#include <fusegrad/compiler/factors.hpp>
+#include <fusegrad/compiler/passes/matmul_operands.hpp>
 #include <fusegrad/opencl/multiplier.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::opencl {
@@ -20,7 +20,7 @@ inline bool is_ready(const Task& task, const tile::Load& load, Precision precisi
   if (precision == Precision::bf16) return load.tensor->element() == ElementType::bfloat16;
   if (load.tensor->element() != ElementType::float32) return false;
   if (compiler::is_rounded_to_tf32(*load.tensor)) return true;
-  if (task.domain.schedule != Schedule::contraction) return false;
+  if (task.domain.schedule != Schedule::matmul) return false;
   const Product product(task);
   return std::ranges::all_of(
       std::array{plain_load(task, product.left), plain_load(task, product.right)},
@@ -32,9 +32,9 @@ inline const tile::Load* direct_load(const Task& task, const Factor& factor, con
   const tile::Load* const load = plain_load(task, factor);
   const Slab slab = multiplier.slab(factor);
   const std::optional<Precision> precision = multiplier.copies();
-  const bool fits = load != nullptr && precision && is_ready(task, *load, *precision) &&
-                    slab.along_sum == factor.along_sum() &&
-                    compiler::streams(load->index, {factor.fast, 16 / slab.element_bytes}, factor.fast_extent());
+  const bool fits =
+      load != nullptr && precision && is_ready(task, *load, *precision) && slab.along_sum == factor.along_sum() &&
+      compiler::is_vectorizable(load->index, {factor.fast, 16 / slab.element_bytes}, factor.fast_extent());
   return fits ? load : nullptr;
 }
 
@@ -76,7 +76,7 @@ class Feed {
         width_(direct_ != nullptr                      ? 16 / slab_.element_bytes
                : factor_.fast_extent().divisible_by(4) ? 4
                                                        : 1),
-        runs_(multiplier.breadth(factor_) * multiplier.tile().depth / width_) {}
+        runs_(multiplier.breadth(factor_) * multiplier.tile().k / width_) {}
 
   [[nodiscard]] const Factor& factor() const { return factor_; }
   [[nodiscard]] const Slab& slab() const { return slab_; }
@@ -138,7 +138,7 @@ class Feed {
   /// Declares `own` and `k`, the place in the slab of this work-item's run number `i`, and returns whether it has one.
   [[nodiscard]] std::string locate() const {
     const bool along_sum = factor_.along_sum();
-    const std::int64_t line = (along_sum ? multiplier_->tile().depth : multiplier_->breadth(factor_)) / width_;
+    const std::int64_t line = (along_sum ? multiplier_->tile().k : multiplier_->breadth(factor_)) / width_;
     const std::int64_t lines = runs_ / line;
     // Neighbours read along a line. If they must store across lines, they take only 64 bytes, to spread over banks.
     std::int64_t together = std::gcd(line, std::int64_t{1} << 20);

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <fusegrad/compiler/link.hpp>
-#include <fusegrad/compiler/print.hpp>
-#include <fusegrad/compiler/trace.hpp>
+#include <fusegrad/compiler/loops/link.hpp>
+#include <fusegrad/compiler/tile/print.hpp>
+#include <fusegrad/compiler/tile/trace.hpp>
 #include <fusegrad/opencl/cpu.hpp>
 #include <fusegrad/opencl/functions.hpp>
 #include <fusegrad/opencl/generate.hpp>
@@ -170,7 +170,7 @@ FUSEGRAD_FUNC Generated generate(const ir::Graph& graph, const Target& target, c
   for (const compiler::Piece& piece : assembly.pieces) {
     const compiler::TensorNames names(piece.module);
     for (const compiler::Kernel& kernel : piece.module.kernels) {
-      flavour.is_compact = flavour.is_compact || (kernel.floor && backend->is_lengthy(*kernel.floor));
+      flavour.is_compact = flavour.is_compact || (kernel.mlp && backend->is_lengthy(*kernel.mlp));
       plan.stages.emplace_back(piece.wire(
           piece.loop ? LoopWriter(piece.module, names, target, piece.loop->program).write(kernel_names, plan.source)
                      : KernelWriter(piece.module, names, *backend, kernel).write(kernel_names, plan.source)));

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cstdint>
-#include <fusegrad/compiler/trace_types.hpp>
+#include <fusegrad/compiler/tile/trace_types.hpp>
 #include <fusegrad/core/cell.hpp>
 #include <fusegrad/ir/graph.hpp>
 #include <fusegrad/plan/plan.hpp>

@@ -15,21 +15,21 @@ class AttentionFloor {
  public:
   using MakeMultiplier = std::function<std::unique_ptr<Multiplier>(const Tiling&)>;
 
-  AttentionFloor(const Tiling& tiling, const compiler::Heads& heads, ElementType element, const MakeMultiplier& make)
+  AttentionFloor(const Tiling& tiling, const compiler::AttentionShape& heads, ElementType element,
+                 const MakeMultiplier& make)
       : outer_(make(tiling)) {
-    for (const std::int64_t length : heads.depths) {
+    for (const std::int64_t length : heads.head_dims) {
       Tiling inner = tiling;
-      inner.tile = {tiling.tile.rows, tiling.tile.depth, round_up(length, outer_->grain())};
+      inner.tile = {tiling.tile.m, tiling.tile.k, round_up(length, outer_->grain())};
       const Multiplier& unit = *inner_.emplace_back(make(inner));
-      kept.push_back(std::exchange(sides, sides + unit.largest_slab(Axis::row)));
-      side_bytes = std::max(side_bytes, unit.largest_slab(Axis::column));
+      kept.push_back(std::exchange(sides, sides + unit.largest_slab(Axis::m)));
+      side_bytes = std::max(side_bytes, unit.largest_slab(Axis::n));
     }
-    const std::int64_t shares = tiling.tile.rows * outer_->rows().peers * 8;
-    if (heads.columns > 1) side_bytes = std::max(side_bytes, outer_->largest_slab(Axis::column));
+    const std::int64_t shares = tiling.tile.m * outer_->rows().peers * 8;
+    if (heads.n > 1) side_bytes = std::max(side_bytes, outer_->largest_slab(Axis::n));
     weights = sides + (2 * side_bytes);
-    bytes = weights + std::max(shares, heads.columns > 1 ? outer_->largest_slab(Axis::row) : 0);
-    const auto sums =
-        std::ssize(inner_) * inner_[0]->results().count + (heads.columns > 1 ? outer_->results().count : 0);
+    bytes = weights + std::max(shares, heads.n > 1 ? outer_->largest_slab(Axis::m) : 0);
+    const auto sums = std::ssize(inner_) * inner_[0]->results().count + (heads.n > 1 ? outer_->results().count : 0);
     sum_bytes = sums * register_bytes(element);
   }
 
@@ -72,9 +72,9 @@ class GpuAttention {
 
   [[nodiscard]] Feed feed_of(const InnerProduct& product, const Factor& factor) const {
     const Multiplier& unit = unit_of(product);
-    return {*kernel_, *task_, unit, factor, edge_test(Axis::column, factor.length, unit.tile().depth)};
+    return {*kernel_, *task_, unit, factor, edge_test(Axis::n, factor.length, unit.tile().k)};
   }
-  [[nodiscard]] std::string depth_test() const { return edge_test(Axis::depth, task_->domain.depth, tile_.depth); }
+  [[nodiscard]] std::string depth_test() const { return edge_test(Axis::k, task_->domain.k, tile_.k); }
 
   /// The first block's barrier serves these too.
   void keep_factors() {
@@ -96,8 +96,8 @@ class GpuAttention {
 
   void fetch(const Feed& feed, const std::string& depth) {
     const auto more = out_->open("if ({} < blocks_end)", depth);
-    feed.factor().own == Axis::depth ? feed.fetch(depth, "0", side_for(feed))
-                                     : feed.fetch("column0", depth, side_for(feed));
+    feed.factor().own == Axis::k ? feed.fetch(depth, "0", side_for(feed))
+                                 : feed.fetch("column0", depth, side_for(feed));
   }
 
   /// Makes slab number `turn` of the block ready, and sends for the next.
@@ -109,8 +109,7 @@ class GpuAttention {
     floor_->outer().publish(*out_, "sum");
     out_->barrier();
     out_->line("side ^= 1;");
-    turn + 1 < feeds.size() ? fetch(feeds[turn + 1], "depth0")
-                            : fetch(feeds[0], fmt::format("depth0 + {}", tile_.depth));
+    turn + 1 < feeds.size() ? fetch(feeds[turn + 1], "depth0") : fetch(feeds[0], fmt::format("depth0 + {}", tile_.k));
   }
 
   void write_pass(const AttentionPass& pass) {
@@ -132,8 +131,7 @@ class GpuAttention {
       for (const Feed& feed : feeds) feed.declare_registers();
       if (!feeds.empty()) fetch(feeds[0], "blocks_begin");
       out_->line("#pragma unroll 1");
-      const auto blocks =
-          out_->open("for (Index depth0 = blocks_begin; depth0 < blocks_end; depth0 += {})", tile_.depth);
+      const auto blocks = out_->open("for (Index depth0 = blocks_begin; depth0 < blocks_end; depth0 += {})", tile_.k);
       write_block(pass, feeds);
     }
     for (const ValueId id : pass.reductions) combine(id);
@@ -159,12 +157,12 @@ class GpuAttention {
 
   static Factor weights_of(const AttentionPass& pass) {
     Factor weights = pass.outer.value().left;  // NOLINT(*-unchecked-optional-access): its callers have one
-    weights.fast = Axis::depth;
+    weights.fast = Axis::k;
     return weights;
   }
 
   /// A scope that knows the finished reductions, for the row with this number.
-  [[nodiscard]] Scope scope_in_row(const std::string& number, Run run) const {
+  [[nodiscard]] Scope scope_in_row(const std::string& number, Vector run) const {
     Scope scope(*kernel_, *task_, run);
     for (const ValueId id : finished_)
       scope.define(id, {fmt::format("acc{}[{}]", id, number), task_->values[id].element});
@@ -176,16 +174,16 @@ class GpuAttention {
     const Domain& domain = task_->domain;
     const Multiplier::Results results = floor_->inner(0).results();
     const std::string number = floor_->inner(0).rows().number;
-    const std::int64_t width = domain.depth.divisible_by(results.run) ? results.run : 1;
+    const std::int64_t width = domain.k.divisible_by(results.run) ? results.run : 1;
     const auto sums = out_->unrolled("s", results.count, width);
     out_->line("const int own = {}, k = {}{};", results.row, results.column,
                width == 1 ? fmt::format(" + s % {}", results.run) : "");
-    out_->line("const Index row = {};", domain.rows.divisible_by(tile_.rows)
+    out_->line("const Index row = {};", domain.m.divisible_by(tile_.m)
                                             ? "row0 + own"
-                                            : fmt::format("least(row0 + own, {} - 1)", compiler::to_code(domain.rows)));
+                                            : fmt::format("least(row0 + own, {} - 1)", compiler::to_code(domain.m)));
     out_->line("const Index depth = {};",
                depth_test().empty() ? "depth0 + k" : fmt::format("least(depth0 + k, depth_end - {})", width));
-    Scope scope = scope_in_row(number, {Axis::depth, width});
+    Scope scope = scope_in_row(number, {Axis::k, width});
     for (const InnerProduct& product : pass.inner) {
       scope.define(product.id, sums_from_s(product.scores(), task_->values[product.id].element, width));
     }
@@ -223,12 +221,12 @@ class GpuAttention {
     const auto round = out_->open("");
     kernel_->declare_shares(type_of(task_->values[id].element), floor_->weights, 0);
     out_->barrier();
-    for_each_row([&] { out_->line("shares[({}) * {} + own] = acc{}[r];", rows.peer, tile_.rows, id); });
+    for_each_row([&] { out_->line("shares[({}) * {} + own] = acc{}[r];", rows.peer, tile_.m, id); });
     out_->barrier();
     for_each_row([&] {
       out_->line("acc{}[r] = shares[own];", id);
       const auto peers = out_->unrolled("n", rows.peers - 1);
-      fold_into(id, "r", fmt::format("shares[(n + 1) * {} + own]", tile_.rows));
+      fold_into(id, "r", fmt::format("shares[(n + 1) * {} + own]", tile_.m));
     });
     out_->barrier();
     finished_.push_back(id);
@@ -237,7 +235,7 @@ class GpuAttention {
   void finish() {
     const Domain& domain = task_->domain;
     const Multiplier& outer = floor_->outer();
-    const std::string row_test = edge_test(Axis::row, domain.rows, tile_.rows);
+    const std::string row_test = edge_test(Axis::m, domain.m, tile_.m);
     if (copies_) out_->line("COMMIT_COPIES; AWAIT_COPIES(0);");  // if the mask has left no block
     if (!attention_.for_each_row.empty()) {
       for_each_row([&] {
@@ -248,12 +246,12 @@ class GpuAttention {
     }
     if (attention_.for_each_result.empty()) return;
     const Multiplier::Results results = outer.results();
-    const std::int64_t width = domain.columns.divisible_by(results.run) ? results.run : 1;
+    const std::int64_t width = domain.n.divisible_by(results.run) ? results.run : 1;
     const auto sums = out_->unrolled("s", results.count, width);
     out_->line("const Index row = row0 + {};", results.row);
     out_->line("const Index column = {}{};", results.column, width == 1 ? fmt::format(" + s % {}", results.run) : "");
-    const auto inside = out_->open_if(both(row_test, edge_test(Axis::column, domain.columns, tile_.columns)));
-    Scope scope = scope_in_row(outer.rows().number, {Axis::column, width});
+    const auto inside = out_->open_if(both(row_test, edge_test(Axis::n, domain.n, tile_.n)));
+    Scope scope = scope_in_row(outer.rows().number, {Axis::n, width});
     if (attention_.outer) scope.define(attention_.outer->id, sums_from_s("sum", attention_.outer->element, width));
     scope.perform(attention_.for_each_result);
   }

@@ -12,37 +12,36 @@ class FmaMultiplier final : public Multiplier {
   FmaMultiplier(const Tiling& tiling, ElementType element)
       : Multiplier(tiling, Precision::fp32),
         element_(element),
-        tall_(tile().rows / workers().rows),
-        wide_(tile().columns / workers().columns) {}
+        tall_(tile().m / workers().m),
+        wide_(tile().n / workers().n) {}
 
   [[nodiscard]] std::int64_t grain() const override { return 4; }
 
   /// One spare vector a line puts the lines on different banks.
   [[nodiscard]] Slab slab(const Factor& factor) const override {
-    return {type_of(element_), register_bytes(element_), false, breadth(factor) + 4, tile().depth};
+    return {type_of(element_), register_bytes(element_), false, breadth(factor) + 4, tile().k};
   }
 
   /// The bits of a work-item's number go to the two axes in turn, so that any few neighbours form a square and share
   /// their loads of both factors.
   void take_position(Writer& out) const override {
     BitDealer bits(workers());
-    for (std::int64_t dealt = 1; dealt < std::max(workers().columns, workers().rows); dealt *= 2)
-      bits.deal(Axis::column, 1).deal(Axis::row, 1);
-    out.line("const int across = {};", bits[Axis::column]);
-    out.line("const int down = {};", bits[Axis::row]);
-    out.line("const int team = {};", workers().depth == 1 ? "0" : over("item", workers().rows * workers().columns));
+    for (std::int64_t dealt = 1; dealt < std::max(workers().n, workers().m); dealt *= 2)
+      bits.deal(Axis::n, 1).deal(Axis::m, 1);
+    out.line("const int across = {};", bits[Axis::n]);
+    out.line("const int down = {};", bits[Axis::m]);
+    out.line("const int team = {};", workers().k == 1 ? "0" : over("item", workers().m * workers().n));
   }
 
   void multiply(Writer& out, const Factor& left, const Factor& right, std::string_view sum) const override {
-    out.line("#pragma unroll{}", tile().depth > 32 * workers().depth ? " 16" : "");
-    const auto steps = out.open("for (int step = 0; step < {}; step += {})", tile().depth, workers().depth);
+    out.line("#pragma unroll{}", tile().k > 32 * workers().k ? " 16" : "");
+    const auto steps = out.open("for (int step = 0; step < {}; step += {})", tile().k, workers().k);
     const auto read = [&](const Factor& factor, std::string_view name, std::int64_t count, std::string_view position) {
       out.line("{} {}[{}];", type_of(element_), name, count);
       const auto vectors = out.unrolled("i", count, 4);
       out.line("const {0} four = *(__local const {0}*)({1} + {2});", type_of(element_, 4), factor.name,
-               slab(factor).at(
-                   fmt::format("i * {} + {} * 4", factor.is_left() ? workers().rows : workers().columns, position),
-                   workers().depth == 1 ? "step" : "(step + team)"));
+               slab(factor).at(fmt::format("i * {} + {} * 4", factor.is_left() ? workers().m : workers().n, position),
+                               workers().k == 1 ? "step" : "(step + team)"));
       out.line("{0}[i] = four.x, {0}[i + 1] = four.y, {0}[i + 2] = four.z, {0}[i + 3] = four.w;", name);
     };
     read(left, "a", tall_, "down");
@@ -56,12 +55,12 @@ class FmaMultiplier final : public Multiplier {
   }
 
   [[nodiscard]] Results results() const override {
-    return {tall_ * wide_, 4, fmt::format("s / {} * {} + down * 4 + s / {} % 4", 4 * wide_, 4 * workers().rows, wide_),
-            fmt::format("s % {} / 4 * {} + across * 4", wide_, 4 * workers().columns)};
+    return {tall_ * wide_, 4, fmt::format("s / {} * {} + down * 4 + s / {} % 4", 4 * wide_, 4 * workers().m, wide_),
+            fmt::format("s % {} / 4 * {} + across * 4", wide_, 4 * workers().n)};
   }
 
   [[nodiscard]] Rows rows() const override {
-    return {tall_, over("s", wide_), times("r", wide_), workers().columns, "across"};
+    return {tall_, over("s", wide_), times("r", wide_), workers().n, "across"};
   }
 
  private:

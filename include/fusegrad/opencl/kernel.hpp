@@ -1,7 +1,7 @@
 // Writes one kernel: its comment, its arguments, and the way from a work-group's number to a task and a tile.
 #pragma once
 
-#include <fusegrad/compiler/print.hpp>
+#include <fusegrad/compiler/tile/print.hpp>
 #include <fusegrad/opencl/backend.hpp>
 #include <fusegrad/opencl/scan.hpp>
 #include <locale>
@@ -20,7 +20,7 @@ class KernelWriter {
   plan::Launch write(compiler::NamePool& kernel_names, std::string& source) && {
     std::string name = compiler::name_of(*kernel_);
     if (name[0] <= '9') name = "the_" + name;  // a user's name may start with a digit
-    const std::optional<compiler::Floor>& floor = kernel_->floor;
+    const std::optional<compiler::LocalMemoryPlan>& floor = kernel_->mlp;
     const Task& first = kernel_->tasks[0];
     text_.items = floor ? floor->items : backend_->items_for(first.domain, first.tiling);
     plan::Launch launch{.kernel = {},
@@ -46,7 +46,7 @@ class KernelWriter {
  private:
   [[nodiscard]] std::vector<plan::Grid> grids() const {
     std::vector<plan::Grid> all;
-    if (const std::optional<compiler::Floor>& floor = kernel_->floor) all.push_back(floor->grid());
+    if (const std::optional<compiler::LocalMemoryPlan>& floor = kernel_->mlp) all.push_back(floor->grid());
     std::ranges::transform(kernel_->independent(), std::back_inserter(all), &Task::grid);
     return all;
   }
@@ -73,9 +73,9 @@ class KernelWriter {
     const compiler::Module& module = *text_.module;
     std::vector<std::string> parameters;
     for (const compiler::Tensor tensor : kernel_->tensors) {
-      launch.arguments.push_back(module.homes.at(tensor));
+      launch.arguments.push_back(module.buffers.at(tensor));
       // A barrier does not order the accesses through a restricted pointer.
-      const bool is_passed_on = kernel_->tasks.back().follows && kernel_->writes(tensor) && !backend_->is_host();
+      const bool is_passed_on = kernel_->tasks.back().is_fused_pool && kernel_->writes(tensor) && !backend_->is_host();
       parameters.push_back(fmt::format("__global {}{}* {}{}", kernel_->writes(tensor) ? "" : "const ",
                                        stored_type_of(tensor->element()), is_passed_on ? "" : "restrict ",
                                        (*text_.names)(tensor)));
@@ -107,7 +107,7 @@ class KernelWriter {
     if (text_.local_bytes == 0) return "";
     // Warpgroups swizzle by the bits of an address.
     return fmt::format("  __local uint4 local_memory[{}] __attribute__((aligned({})));\n",
-                       ceil_div(text_.local_bytes, 16), kernel_->tasks[0].tiling.team > 32 ? 1024 : 128);
+                       ceil_div(text_.local_bytes, 16), kernel_->tasks[0].tiling.worker_items > 32 ? 1024 : 128);
   }
 
   /// On a CPU a kernel only calls its work, since PoCL builds each kernel three times over. PoCL crashes if that
@@ -122,7 +122,7 @@ class KernelWriter {
 
   [[nodiscard]] std::string comment() const {
     Writer head;
-    if (const std::optional<compiler::Floor>& floor = kernel_->floor) {
+    if (const std::optional<compiler::LocalMemoryPlan>& floor = kernel_->mlp) {
       head.line("// resident: {} rows, {} at a time through {} stages", to_string(floor->rows), floor->tile_rows,
                 floor->stages);
     }
@@ -167,7 +167,7 @@ class KernelWriter {
 
   void write_tasks() {
     const std::size_t count = grids().size();
-    const std::optional<compiler::Floor>& floor = kernel_->floor;
+    const std::optional<compiler::LocalMemoryPlan>& floor = kernel_->mlp;
     for (std::size_t i = 0; i < count; ++i) {
       const auto branch = count == 1       ? Writer::nothing()
                           : i + 1 == count ? text_.out.open("else")
@@ -202,9 +202,9 @@ class KernelWriter {
       number += " / " + tiles;
     }
     write_depth_range(task);
-    if (task.domain.schedule == Schedule::contraction) {
+    if (task.domain.schedule == Schedule::matmul) {
       backend_->lower_contraction(text_, task);
-      if (const Task& last = kernel_->tasks.back(); last.follows) write_pool(last, task.tiling.tile);
+      if (const Task& last = kernel_->tasks.back(); last.is_fused_pool) write_pool(last, task.tiling.tile);
     } else if (task.domain.schedule == Schedule::attention) {
       backend_->lower_attention(text_, task);
     } else {
@@ -214,28 +214,28 @@ class KernelWriter {
 
   void write_pool(const Task& pool, const Block& tile) {
     Writer& out = text_.out;
-    const std::int64_t window = pool.domain.depth.factor();
-    const std::int64_t runs = tile.columns / pool.tiling.vector;
+    const std::int64_t window = pool.domain.k.factor();
+    const std::int64_t runs = tile.n / pool.tiling.vector;
     if (!backend_->is_host()) out.global_barrier();
     const auto turns = out.open("for (int at = {}; at < {}; at += {})", backend_->is_host() ? "0" : "item",
-                                tile.rows / window * runs, text_.items);
+                                tile.m / window * runs, text_.items);
     out.line("const Index row = row0 / {} + at / {}, column = column0 + at % {} * {};", window, runs, runs,
              pool.tiling.vector);
-    const auto inside = out.open("if (row < {} && column < {})", compiler::to_code(pool.domain.rows),
-                                 compiler::to_code(pool.domain.columns));
+    const auto inside =
+        out.open("if (row < {} && column < {})", compiler::to_code(pool.domain.m), compiler::to_code(pool.domain.n));
     write_depth_range(pool);
-    Scope scope(text_, pool, {Axis::column, pool.tiling.vector});
+    Scope scope(text_, pool, {Axis::n, pool.tiling.vector});
     write_sweep(scope, {});
   }
 
   void write_depth_range(const Task& task) {
     const Domain& domain = task.domain;
-    const std::string depth = compiler::to_code(domain.depth);
-    if (domain.parts == 1) {
-      if (domain.schedule != Schedule::map) text_.out.line("const Index depth_begin = 0, depth_end = {};", depth);
+    const std::string depth = compiler::to_code(domain.k);
+    if (domain.splits == 1) {
+      if (domain.schedule != Schedule::pointwise) text_.out.line("const Index depth_begin = 0, depth_end = {};", depth);
       return;
     }
-    declare_share(text_.out, "depth", "part", domain.depth, domain.parts);
+    declare_share(text_.out, "depth", "part", domain.k, domain.splits);
   }
 
   const Backend* backend_;

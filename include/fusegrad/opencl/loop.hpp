@@ -2,8 +2,8 @@
 // a barrier or local memory, so one writer serves all targets.
 #pragma once
 
-#include <fusegrad/compiler/loop/assembly.hpp>
-#include <fusegrad/compiler/print.hpp>
+#include <fusegrad/compiler/loops/assembly.hpp>
+#include <fusegrad/compiler/tile/print.hpp>
 #include <fusegrad/opencl/passes.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::opencl {
@@ -11,12 +11,12 @@ namespace fusegrad::inline FUSEGRAD_ABI::opencl {
 /// The steps of one row, or of one run of rows, which starts at `column`.
 class StepWriter {
  public:
-  StepWriter(KernelText& text, const compiler::LoopProgram& program, Run run)
+  StepWriter(KernelText& text, const compiler::LoopProgram& program, Vector run)
       : out_(&text.out), program_(&program), task_(&program.task), scope_(text, program.task, run) {}
 
   void write() {
     hoist();
-    const compiler::Course& own = program_->backward ? *program_->backward : program_->forward;
+    const compiler::LoopBody& own = program_->backward ? *program_->backward : program_->forward;
     for (const compiler::LoopVariable& variable : own.variables) {
       const Operand first = scope_.evaluate(variable.first);
       out_->line("{} = {};", declare(variable), widened(first, operand(variable).width));
@@ -40,7 +40,7 @@ class StepWriter {
   /// What is the same at every step comes before the first.
   void hoist() {
     std::vector<ValueId> roots;
-    for (const compiler::Course* course : {&program_->forward, program_->backward ? &*program_->backward : nullptr}) {
+    for (const compiler::LoopBody* course : {&program_->forward, program_->backward ? &*program_->backward : nullptr}) {
       if (course == nullptr) continue;
       for (const compiler::LoopVariable& variable : course->variables) roots.push_back(variable.next);
       roots.insert(roots.end(), course->each_step.begin(), course->each_step.end());
@@ -48,7 +48,7 @@ class StepWriter {
     std::vector<bool> varies(task_->values.size());
     for (const ValueId id : task_->needs(roots, [](ValueId) { return false; })) {
       const Instruction& value = task_->values[id];
-      varies[id] = value.is<tile::Recall, tile::Store>() || value.axes.contains(Axis::depth) ||
+      varies[id] = value.is<tile::LocalLoad, tile::Store>() || value.axes.contains(Axis::k) ||
                    std::ranges::any_of(value.operands, [&](ValueId operand) { return varies[operand]; });
       if (!varies[id]) scope_.evaluate(id);
     }
@@ -56,8 +56,7 @@ class StepWriter {
 
   [[nodiscard]] Operand operand(const compiler::LoopVariable& variable) const {
     const Instruction& value = task_->values[variable.now];
-    return {fmt::format("state{}", variable.now), value.element,
-            value.axes.contains(Axis::column) ? scope_.run().width : 1};
+    return {fmt::format("state{}", variable.now), value.element, value.axes.contains(Axis::n) ? scope_.run().width : 1};
   }
 
   std::string declare(const compiler::LoopVariable& variable) {
@@ -68,7 +67,7 @@ class StepWriter {
 
   void declare_stretch() { out_->line("const int begin = place * stride, end = begin + min(stride, count - begin);"); }
 
-  void step(const compiler::Course& course) {
+  void step(const compiler::LoopBody& course) {
     Scope inner = scope_.nested(scope_.run());
     for (const compiler::LoopVariable& variable : course.variables) {
       const Operand own = operand(variable);
@@ -83,14 +82,14 @@ class StepWriter {
   /// What has no rows is stored once.
   void store(Scope& scope, std::span<const ValueId> stores) const {
     for (const ValueId id : stores) {
-      const bool has_rows = axes_of(*task_->values[id].index()).contains(Axis::column) || task_->domain.columns == 1;
+      const bool has_rows = axes_of(*task_->values[id].index()).contains(Axis::n) || task_->domain.n == 1;
       scope.perform(std::array{id}, has_rows ? "" : "column == 0");
     }
   }
 
   /// The last state of a stretch stays in its variables. Each earlier one is fetched a step before it is needed.
-  void unwind(const compiler::Course& backward) {
-    const compiler::Course& forward = program_->forward;
+  void unwind(const compiler::LoopBody& backward) {
+    const compiler::LoopBody& forward = program_->forward;
     const auto stretches = out_->open("for (int place = stretches - 1; place >= 0; place--)");
     declare_stretch();
     for_each_taped("checkpoints", "place", "stretches", [&](const auto& variable, const std::string& address) {
@@ -127,7 +126,7 @@ class StepWriter {
         const std::string position =
             scope_.kernel().on_host
                 ? fmt::format("(long)column * {} * {} + {}", places, bytes, times(line, scope_.run().width))
-                : fmt::format("{} * {} + (long)column * {}", line, compiler::to_code(task_->domain.columns), size);
+                : fmt::format("{} * {} + (long)column * {}", line, compiler::to_code(task_->domain.n), size);
         visit(variable, fmt::format("(__global {}*)({} + {})", type_of(element), tape, position));
       }
     }
@@ -156,7 +155,7 @@ class LoopWriter {
  public:
   LoopWriter(const compiler::Module& module, const compiler::TensorNames& names, const Target& target,
              const compiler::LoopProgram& program)
-      : program_(&program), rows_(program.task.domain.columns), text_{&module, &names, target.kind == TargetKind::cpu} {
+      : program_(&program), rows_(program.task.domain.n), text_{&module, &names, target.kind == TargetKind::cpu} {
     // Small work-groups spread few rows over many compute units.
     constexpr std::int64_t group_size = 64;
     const std::int64_t most =
@@ -186,7 +185,7 @@ class LoopWriter {
     const compiler::Kernel& kernel = text_.module->kernels[0];
     std::vector<std::string> parameters;
     for (const compiler::Tensor tensor : kernel.tensors) {
-      launch.arguments.push_back(text_.module->homes.at(tensor));
+      launch.arguments.push_back(text_.module->buffers.at(tensor));
       parameters.push_back(fmt::format("__global {}{}* restrict {}", kernel.writes(tensor) ? "" : "const ",
                                        stored_type_of(tensor->element()), (*text_.names)(tensor)));
     }
@@ -212,7 +211,7 @@ class LoopWriter {
     if (takes_batch()) out.line("const Index batch = batch_size;");
     out.line("const int count = step_count, stride = step_stride;");
     if (program_->is_unwound) out.line("const int stretches = (step_count + stride - 1) / stride;");
-    const auto steps = [&](Run run) { StepWriter(text_, *program_, run).write(); };
+    const auto steps = [&](Vector run) { StepWriter(text_, *program_, run).write(); };
     if (!text_.on_host) {
       out.line("const Index column = get_global_id(0);");
       const auto exists = out.open_if(rows_.divisible_by(tile_) ? "" : "column < " + rows);
@@ -222,7 +221,7 @@ class LoopWriter {
     const auto tiles = out.open("for (Index group = get_group_id(0); group < {}; group += get_num_groups(0))",
                                 tiles_along(rows_, tile_));
     out.line("const Index column0 = {}, column_end = least(column0 + {}, {});", times("group", tile_), tile_, rows);
-    walk(out, {{Axis::column, tile_}, "column0", "column_end", rows_.divisible_by(tile_)}, steps);
+    walk(out, {{Axis::n, tile_}, "column0", "column_end", rows_.divisible_by(tile_)}, steps);
   }
 
   const compiler::LoopProgram* program_;

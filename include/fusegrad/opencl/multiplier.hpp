@@ -58,9 +58,7 @@ class Multiplier : detail::Pinned {  // NOLINT(*-special-member-functions)
 
   [[nodiscard]] const Block& tile() const { return tiling_.tile; }
   /// Of the tile, along the factor's own axis.
-  [[nodiscard]] std::int64_t breadth(const Factor& factor) const {
-    return factor.is_left() ? tile().rows : tile().columns;
-  }
+  [[nodiscard]] std::int64_t breadth(const Factor& factor) const { return factor.is_left() ? tile().m : tile().n; }
 
   /// To which a tensor must be rounded for slabs to be plain copies of it, if they can be.
   [[nodiscard]] virtual std::optional<Precision> copies() const {
@@ -111,7 +109,7 @@ class Multiplier : detail::Pinned {  // NOLINT(*-special-member-functions)
 
   [[nodiscard]] Precision precision() const { return precision_; }
   [[nodiscard]] const Block& workers() const { return tiling_.workers; }
-  [[nodiscard]] std::int64_t slabs() const { return tiling_.slabs; }
+  [[nodiscard]] std::int64_t slabs() const { return tiling_.stages; }
 
  private:
   Tiling tiling_;

@@ -38,8 +38,8 @@ static inline int OPAQUE(int number) {
   }
   [[nodiscard]] bool narrows_to_bf16() const override { return precision_ == Precision::bf16; }
   /// Multiply-adds alone nearly fill the cache for instructions, where tensor cores leave room.
-  [[nodiscard]] bool is_lengthy(const Floor& floor) const override {
-    return floor.residency.keeps_sums() && !floor.residency.rounds;
+  [[nodiscard]] bool is_lengthy(const LocalMemoryPlan& floor) const override {
+    return floor.config.accumulates() && !floor.config.rounds;
   }
 
   /// A product that takes no longer than its launch would lose digits and gain no time.
@@ -48,15 +48,20 @@ static inline int OPAQUE(int number) {
     return element == ElementType::float32 && pays ? precision_ : Precision::fp32;
   }
 
-  [[nodiscard]] compiler::Residency residency(Size rows, ElementType element) const override {
-    compiler::Residency terms = GpuBackend::residency(rows, element);
-    terms.rounds = terms.keeps_sums() && element == ElementType::float32 && precision_ != Precision::fp32;
+  /// Tensor cores load 16 bytes at a time, and take tf32 only along K.
+  [[nodiscard]] compiler::OperandFormat operand_format(Precision precision) const override {
+    return {.vector = precision == Precision::bf16 ? 8 : 4, .needs_k_major = precision == Precision::tf32};
+  }
+
+  [[nodiscard]] compiler::MlpConfig mlp_config(Size rows, ElementType element) const override {
+    compiler::MlpConfig terms = GpuBackend::mlp_config(rows, element);
+    terms.rounds = terms.accumulates() && element == ElementType::float32 && precision_ != Precision::fp32;
     return terms;
   }
 
  protected:
-  [[nodiscard]] std::unique_ptr<GpuEngine> engine(const Floor& floor) const override {
-    if (floor.residency.rounds) return std::make_unique<TensorEngine>(combiner(), precision_);
+  [[nodiscard]] std::unique_ptr<GpuEngine> engine(const LocalMemoryPlan& floor) const override {
+    if (floor.config.rounds) return std::make_unique<TensorEngine>(combiner(), precision_);
     return std::make_unique<GpuEngine>(combiner());
   }
 
@@ -88,22 +93,23 @@ static inline int OPAQUE(int number) {
   [[nodiscard]] std::optional<Candidate> share_out(const Domain& domain, Block tile,
                                                    ElementType element) const override {
     if (precision(domain, element) == Precision::fp32) return GpuBackend::share_out(domain, tile, element);
-    if (tile.rows < 16 || tile.columns < 16 || tile.rows * tile.columns > 64 * group_size()) return std::nullopt;
+    if (tile.m < 16 || tile.n < 16 || tile.m * tile.n > 64 * group_size()) return std::nullopt;
     // Halve the longer side of a warp's share until every warp has one; any that are left share out the depth.
-    Block workers{.depth = group_size() / warp};
-    for (; workers.depth > 1 && tile.rows * tile.columns > 256 * workers.rows * workers.columns; workers.depth /= 2) {
-      (tile.rows / workers.rows > tile.columns / workers.columns ? workers.rows : workers.columns) *= 2;
+    Block workers{.k = group_size() / warp};
+    for (; workers.k > 1 && tile.m * tile.n > 256 * workers.m * workers.n; workers.k /= 2) {
+      (tile.m / workers.m > tile.n / workers.n ? workers.m : workers.n) *= 2;
     }
     const std::int64_t step = TensorCoreMultiplier::step_of(precision_);
-    tile.depth = step * workers.depth;
-    const std::int64_t reads = (tile.rows * workers.columns) + (tile.columns * workers.rows);
-    const auto work = static_cast<double>(std::max(tile.rows * tile.columns / 16, reads));
-    return Candidate{{.tile = tile, .workers = workers, .team = warp}, work / static_cast<double>(4 * step), 128};
+    tile.k = step * workers.k;
+    const std::int64_t reads = (tile.m * workers.n) + (tile.n * workers.m);
+    const auto work = static_cast<double>(std::max(tile.m * tile.n / 16, reads));
+    return Candidate{
+        {.tile = tile, .workers = workers, .worker_items = warp}, work / static_cast<double>(4 * step), 128};
   }
 
   [[nodiscard]] std::vector<Estimate> product_tilings(const Domain& domain, ElementType element,
                                                       const Task* task) const override {
-    if (splits(domain, element)) return split_tilings(target(), extents(domain));
+    if (splits_floats(domain, element)) return split_tilings(target(), extents(domain));
     if (!has_warpgroups() || precision(domain, element) == Precision::fp32)
       return GpuBackend::product_tilings(domain, element, task);
     return warpgroup_tilings(target(), extents(domain), precision_, task);
@@ -114,17 +120,17 @@ static inline int OPAQUE(int number) {
     if (precision({.schedule = Schedule::attention}, element) == Precision::fp32)
       return GpuBackend::share_scores(tile, element);
     if (!has_warpgroups()) {
-      tile.columns = round_up(tile.columns, 16);
-      return Tiling{.tile = tile, .workers = {.rows = tile.rows / 16}, .team = warp};
+      tile.n = round_up(tile.n, 16);
+      return Tiling{.tile = tile, .workers = {.m = tile.m / 16}, .worker_items = warp};
     }
-    if (tile.rows != WarpgroupMultiplier::team_rows) return std::nullopt;
-    tile.columns = *std::ranges::lower_bound(WarpgroupMultiplier::widths, tile.columns);
-    return Tiling{.tile = tile, .team = WarpgroupMultiplier::team};
+    if (tile.m != WarpgroupMultiplier::team_rows) return std::nullopt;
+    tile.n = *std::ranges::lower_bound(WarpgroupMultiplier::widths, tile.n);
+    return Tiling{.tile = tile, .worker_items = WarpgroupMultiplier::team};
   }
 
   [[nodiscard]] std::unique_ptr<Multiplier> multiplier(const Tiling& tiling, ElementType element) const override {
-    if (tiling.team == 1) return GpuBackend::multiplier(tiling, element);
-    if (tiling.team == warp) return std::make_unique<TensorCoreMultiplier>(tiling, precision_);
+    if (tiling.worker_items == 1) return GpuBackend::multiplier(tiling, element);
+    if (tiling.worker_items == warp) return std::make_unique<TensorCoreMultiplier>(tiling, precision_);
     if (precision_ == Precision::fp32) return std::make_unique<SplitMultiplier>(tiling);
     return std::make_unique<WarpgroupMultiplier>(tiling, precision_);
   }
@@ -134,15 +140,15 @@ static inline int OPAQUE(int number) {
 
   /// In multiply-adds.
   [[nodiscard]] double work_for_each_unit(const Domain& domain) const {
-    return static_cast<double>(tuned(domain.results() / domain.parts)) * static_cast<double>(tuned(domain.depth)) /
+    return static_cast<double>(tuned(domain.results() / domain.splits)) * static_cast<double>(tuned(domain.k)) /
            static_cast<double>(target().compute_units);
   }
 
   /// A short sum of plain floats is the more precise, and a narrow product would mostly wait for the splitting.
-  [[nodiscard]] bool splits(const Domain& domain, ElementType element) const {
+  [[nodiscard]] bool splits_floats(const Domain& domain, ElementType element) const {
     return precision_ == Precision::fp32 && element == ElementType::float32 && has_warpgroups() &&
-           work_for_each_unit(domain) >= 1 << 20 && tuned(domain.depth) >= 128 &&
-           std::min(tuned(domain.rows), tuned(domain.columns)) >= 16;
+           work_for_each_unit(domain) >= 1 << 20 && tuned(domain.k) >= 128 &&
+           std::min(tuned(domain.m), tuned(domain.n)) >= 16;
   }
 
   [[nodiscard]] bool has_warpgroups() const {

@@ -44,8 +44,8 @@ class TensorCoreMultiplier final : public Multiplier {
       : Multiplier(tiling, precision),
         bf16_(precision == Precision::bf16),
         step_(step_of(precision)),
-        tall_(tile().rows / workers().rows / 16),
-        wide_(tile().columns / workers().columns / 16) {}
+        tall_(tile().m / workers().m / 16),
+        wide_(tile().n / workers().n / 16) {}
 
   /// The depth of one instruction.
   static std::int64_t step_of(Precision precision) { return precision == Precision::bf16 ? 16 : 8; }
@@ -101,17 +101,17 @@ static inline uint4 narrow4(float4 x) { return (uint4)(narrow2(x.lo), narrow2(x.
   [[nodiscard]] Slab slab(const Factor& factor) const override {
     const bool along_sum = factor.along_sum();
     return {bf16_ ? "ushort" : "uint", bf16_ ? 2 : 4, along_sum,
-            along_sum ? tile().depth + (step_ / 2) : breadth(factor) + 8, along_sum ? breadth(factor) : tile().depth};
+            along_sum ? tile().k + (step_ / 2) : breadth(factor) + 8, along_sum ? breadth(factor) : tile().k};
   }
 
   void take_position(Writer& out) const override {
-    out.line("const int lane = item & 31, team = item / {};", 32 * workers().rows * workers().columns);
-    out.line("const int down = item / {} & {}, across = item / 32 & {};", 32 * workers().columns, workers().rows - 1,
-             workers().columns - 1);
+    out.line("const int lane = item & 31, team = item / {};", 32 * workers().m * workers().n);
+    out.line("const int down = item / {} & {}, across = item / 32 & {};", 32 * workers().n, workers().m - 1,
+             workers().n - 1);
   }
 
   void multiply(Writer& out, const Factor& left, const Factor& right, std::string_view sum) const override {
-    const auto steps = out.unrolled("step", tile().depth, step_ * workers().depth);
+    const auto steps = out.unrolled("step", tile().k, step_ * workers().k);
     out.line("const int k = step + team * {};", step_);
     out.line("uint a[{}][4], b[{}][4];", tall_, wide_);
     read(out, left);
@@ -128,7 +128,7 @@ static inline uint4 narrow4(float4 x) { return (uint4)(narrow2(x.lo), narrow2(x.
   }
   [[nodiscard]] Rows rows() const override {
     return {2 * tall_, fmt::format("s / {} * 2 + s / 2 % 2", wide_ * 8),
-            fmt::format("r / 2 * {} + r % 2 * 2", wide_ * 8), 4 * workers().columns, "across * 4 + (lane & 3)"};
+            fmt::format("r / 2 * {} + r % 2 * 2", wide_ * 8), 4 * workers().n, "across * 4 + (lane & 3)"};
   }
 
  private:

@@ -15,7 +15,7 @@ inline std::int64_t fetch_registers(const Task* task, const Tiling& tiling, Prec
   for (const Factor& factor : {product.left, product.right}) {
     lines += direct_load(*task, factor, unit) == nullptr ? unit.breadth(factor) : 0;
   }
-  return lines * tiling.tile.depth / tiling.items();
+  return lines * tiling.tile.k / tiling.items();
 }
 
 /// None if a work-group does not fit.
@@ -29,19 +29,19 @@ inline std::optional<Estimate> estimate_warpgroups(const Target& target, const E
   const std::int64_t room = (target.local_bytes / together) - 1024;
   const std::int64_t fetched = fetch_registers(task, tiling, precision);
   const std::int64_t registers = (columns / 2) + fetched + 48;
-  tiling.slabs = std::min<std::int64_t>(room / slab_bytes, fetched > 0 ? 4 : 6);
-  if (tiling.slabs < (together == 1 ? 4 : 3) || rows * (columns + 8) * 4 > room ||
+  tiling.stages = std::min<std::int64_t>(room / slab_bytes, fetched > 0 ? 4 : 6);
+  if (tiling.stages < (together == 1 ? 4 : 3) || rows * (columns + 8) * 4 > room ||
       registers > std::min<std::int64_t>(248, 65536 / together / tiling.items()))
     return std::nullopt;
 
-  const auto local_bytes = static_cast<double>(slab_bytes + (tiling.workers.rows * (64 + columns) * line_bytes));
+  const auto local_bytes = static_cast<double>(slab_bytes + (tiling.workers.m * (64 + columns) * line_bytes));
   const double step = std::max({static_cast<double>(rows * columns) / 32,
                                 static_cast<double>(slab_bytes) / bytes_per_cycle, local_bytes / 128}) +
                       static_cast<double>(fetched * tiling.items()) / 32;
   const auto slabs = static_cast<double>(ceil_div(size.depth, depth));
   const std::int64_t turns = ceil_div(size.tiles(tiling.tile), target.compute_units);
   const double wait =
-      fetched > 0 ? latency : latency / static_cast<double>(std::max<std::int64_t>(tiling.slabs - 2, 2));
+      fetched > 0 ? latency : latency / static_cast<double>(std::max<std::int64_t>(tiling.stages - 2, 2));
   const double epilogue = static_cast<double>(rows * columns) / 8;
   // Work-groups that share a compute unit hide each other's waits, and part of each other's epilogues.
   const double alone = (slabs * std::max(step, wait)) + epilogue + (2 * latency);
@@ -58,8 +58,8 @@ inline std::vector<Estimate> warpgroup_tilings(const Target& target, const Exten
     for (const std::int64_t columns : WarpgroupMultiplier::widths) {
       const Tiling tiling{
           .tile = {teams * WarpgroupMultiplier::team_rows, columns, precision == Precision::bf16 ? 64 : 32},
-          .workers = {.rows = teams},
-          .team = WarpgroupMultiplier::team};
+          .workers = {.m = teams},
+          .worker_items = WarpgroupMultiplier::team};
       for (const std::int64_t together : {1, 2, 4}) {
         if (const auto estimate = estimate_warpgroups(target, size, tiling, precision, task, together))
           all.push_back(*estimate);
@@ -79,7 +79,7 @@ inline std::vector<Estimate> split_tilings(const Target& target, const Extents& 
     for (const std::int64_t columns : {32, 64, 96, 128}) {
       const std::int64_t rows = teams * WarpgroupMultiplier::team_rows;
       const Tiling tiling{
-          .tile = {rows, columns, depth}, .workers = {.rows = teams}, .team = WarpgroupMultiplier::team};
+          .tile = {rows, columns, depth}, .workers = {.m = teams}, .worker_items = WarpgroupMultiplier::team};
       const std::int64_t registers = columns + ((rows + columns) * depth / tiling.items()) + 48;
       const std::int64_t slab_bytes = (rows + columns) * depth * 2 * SplitMultiplier::pieces;
       const std::int64_t together = std::min(65536 / registers / tiling.items(), target.local_bytes / (2 * slab_bytes));

@@ -61,10 +61,14 @@ class WarpgroupMultiplier : public Multiplier {
   /// Only 16-bit factors can have their lines along their own axis.
   [[nodiscard]] Slab slab(const Factor& factor) const override {
     const bool along_sum = factor.along_sum() || precision() != Precision::bf16;
-    const std::int64_t length = along_sum ? tile().depth : breadth(factor);
+    const std::int64_t length = along_sum ? tile().k : breadth(factor);
     const std::int64_t pitch = std::gcd(length, 128 / element_bytes());
-    return {precision() == Precision::bf16 ? "ushort" : "uint", element_bytes(), along_sum, pitch,
-            along_sum ? breadth(factor) : tile().depth,         length / pitch};
+    return {precision() == Precision::bf16 ? "ushort" : "uint",
+            element_bytes(),
+            along_sum,
+            pitch,
+            along_sum ? breadth(factor) : tile().k,
+            length / pitch};
   }
 
   void take_position(Writer& out) const override { out.line("const int lane = item & 31, team = 0;"); }
@@ -83,7 +87,7 @@ class WarpgroupMultiplier : public Multiplier {
   }
 
   [[nodiscard]] Results results() const override {
-    return {tile().columns / 2, 2, "(item >> 5) * 16 + s / 2 % 2 * 8 + (lane >> 2)", "s / 4 * 8 + (lane & 3) * 2"};
+    return {tile().n / 2, 2, "(item >> 5) * 16 + s / 2 % 2 * 8 + (lane >> 2)", "s / 4 * 8 + (lane & 3) * 2"};
   }
   [[nodiscard]] Rows rows() const override { return {2, "s / 2 % 2", "r * 2", 4, "lane & 3"}; }
   [[nodiscard]] bool regroups_sums() const override { return true; }
@@ -103,19 +107,17 @@ class WarpgroupMultiplier : public Multiplier {
     out.line("const ulong a = {:#x}UL + (SHARED({} + item / {} * {}) >> 4);", descriptor(a), left.name, team,
              team_rows * (a.along_sum ? a.pitch : a.lines));
     out.line("const ulong b = {:#x}UL + (SHARED({}) >> 4);", descriptor(b), right.name);
-    out.line("BEGIN_PRODUCTS(SUMS_N{}({}));", tile().columns, sum);
+    out.line("BEGIN_PRODUCTS(SUMS_N{}({}));", tile().n, sum);
     for (const Planes planes : all) {
-      for (std::int64_t k = 0; k < tile().depth; k += TensorCoreMultiplier::step_of(precision())) {
-        out.line("MULTIPLY_N{}({}, a + {}, b + {}, {}, {});", tile().columns, sum, bytes_before(a, planes.left, k) / 16,
+      for (std::int64_t k = 0; k < tile().k; k += TensorCoreMultiplier::step_of(precision())) {
+        out.line("MULTIPLY_N{}({}, a + {}, b + {}, {}, {});", tile().n, sum, bytes_before(a, planes.left, k) / 16,
                  bytes_before(b, planes.right, k) / 16, a.along_sum ? 0 : 1, b.along_sum ? 0 : 1);
       }
     }
     out.line("COMMIT_PRODUCTS;");
   }
 
-  void await(Writer& out, std::string_view sum) const {
-    out.line("AWAIT_PRODUCTS(SUMS_N{}({}));", tile().columns, sum);
-  }
+  void await(Writer& out, std::string_view sum) const { out.line("AWAIT_PRODUCTS(SUMS_N{}({}));", tile().n, sum); }
 
  private:
   [[nodiscard]] std::int64_t element_bytes() const { return precision() == Precision::bf16 ? 2 : 4; }

@@ -12,7 +12,7 @@ namespace fusegrad::inline FUSEGRAD_ABI::opencl {
 
 /// One worker's share of [begin, end): every `workers`-th run, starting with number `worker`.
 struct Walk {
-  Run run;
+  Vector run;
   std::string begin;
   std::string end;
   bool whole_runs = true;  ///< Otherwise runs of `tail` follow the last whole one.
@@ -21,7 +21,7 @@ struct Walk {
   std::int64_t tail = 1;
 
   /// For a single worker, along an axis of this extent.
-  static Walk alone(Run run, Size extent, std::string begin, std::string end) {
+  static Walk alone(Vector run, Size extent, std::string begin, std::string end) {
     return {.run = run,
             .begin = std::move(begin),
             .end = std::move(end),
@@ -31,8 +31,8 @@ struct Walk {
 };
 
 /// Calls `body` inside a loop over the runs, and again inside one over the positions left.
-inline void walk(Writer& out, const Walk& w, const std::function<void(Run)>& body) {
-  const auto loop = [&](const std::string& from, Run run, std::int64_t slack) {
+inline void walk(Writer& out, const Walk& w, const std::function<void(Vector)>& body) {
+  const auto loop = [&](const std::string& from, Vector run, std::int64_t slack) {
     const std::string first = w.workers == 1 ? from : from + " + " + times(w.worker, run.width);
     if (w.workers > 1) out.line("#pragma unroll 4");  // keeps several loads in flight
     const auto braces = out.open("for (Index {0} = {1}; {0} < {2}{3}; {0} += {4})", name_of(run.axis), first, w.end,
@@ -75,16 +75,16 @@ class PassWriter {
 
   /// Loads the row, and all else that can be, before anything waits. Steps past the end repeat the last run.
   void hold() {
-    const std::int64_t steps = task_->tiling.held;
+    const std::int64_t steps = task_->tiling.cached_steps;
     if (steps == 0) return;
     const auto after_sums = [&](ValueId id) { return task_->values[id].is<tile::Reduce>(); };
     for (ValueId id = 0; id < task_->values.size(); ++id) {
       const Instruction& value = task_->values[id];
-      if (!value.is<tile::Load>() || value.axes.contains(Axis::depth)) continue;
+      if (!value.is<tile::Load>() || value.axes.contains(Axis::k)) continue;
       if (std::ranges::none_of(task_->needs(std::array{id}, [](ValueId) { return false; }), after_sums))
         scope_->evaluate(id);
     }
-    const Run run = along_depth().run;
+    const Vector run = along_depth().run;
     for (const ValueId id : task_->reread()) held_[id] = id;
     for (const ValueId id : task_->reread())
       out_->line("{} held{}[{}];", type_of(task_->values[id].element, run.width), id, steps);
@@ -95,10 +95,10 @@ class PassWriter {
       out_->line("held{}[step] = {};", id, widened(inner.evaluate(id), run.width));
   }
 
-  void write(const compiler::Pass& pass) {
+  void write(const compiler::ReductionLoop& pass) {
     const Walk range = along_depth();
     const std::int64_t block = block_steps * range.workers * range.run.width;
-    const bool is_long = !task_->domain.depth.at_most(2 * block * task_->domain.parts);
+    const bool is_long = !task_->domain.k.at_most(2 * block * task_->domain.splits);
     std::vector<Accumulator> sums;
     scope_->hoist(pass);
     for (const ValueId id : pass) {
@@ -127,13 +127,13 @@ class PassWriter {
   }
 
   void finish() {
-    scope_->prepare(task_->finish);
-    if (task_->tiling.workers.depth == 1) {
-      scope_->perform(task_->finish, crew_.live);
+    scope_->prepare(task_->epilogue);
+    if (task_->tiling.workers.k == 1) {
+      scope_->perform(task_->epilogue, crew_.live);
       return;
     }
-    wait_for_readers(task_->finish);
-    scope_->perform(task_->finish, both(crew_.worker + " == 0", crew_.live));
+    wait_for_readers(task_->epilogue);
+    scope_->perform(task_->epilogue, both(crew_.worker + " == 0", crew_.live));
   }
 
  private:
@@ -152,17 +152,17 @@ class PassWriter {
   /// Others in the work-group may have read a state that these effects replace. Returns whether there is one.
   bool wait_for_readers(std::span<const ValueId> effects) {
     const auto updates = [&](ValueId id) { return task_->values[id].updates_state(); };
-    if (task_->tiling.workers.depth == 1 || std::ranges::none_of(effects, updates)) return false;
+    if (task_->tiling.workers.k == 1 || std::ranges::none_of(effects, updates)) return false;
     out_->global_barrier();
     return true;
   }
 
   [[nodiscard]] Walk along_depth() const {
     const Domain& domain = task_->domain;
-    const std::int64_t width = fast_axis(domain) == Axis::depth ? task_->tiling.vector : 1;
-    if (scope_->kernel().on_host) return Walk::alone({Axis::depth, width}, domain.depth, "depth_begin", "depth_end");
-    return {{Axis::depth, width},        "depth_begin", "depth_end", domain.depth.divisible_by(width),
-            task_->tiling.workers.depth, crew_.worker};
+    const std::int64_t width = fast_axis(domain) == Axis::k ? task_->tiling.vector : 1;
+    if (scope_->kernel().on_host) return Walk::alone({Axis::k, width}, domain.k, "depth_begin", "depth_end");
+    return {{Axis::k, width},        "depth_begin", "depth_end", domain.k.divisible_by(width),
+            task_->tiling.workers.k, crew_.worker};
   }
 
   void declare(const Operand& variable, ir::Reduction kind) {
@@ -172,22 +172,22 @@ class PassWriter {
 
   [[nodiscard]] std::string held_depth() const {
     const Tiling& tiling = task_->tiling;
-    return fmt::format("step * {}{}", tiling.tile.depth,
-                       tiling.workers.depth == 1 ? "" : " + " + times(crew_.worker, tiling.vector));
+    return fmt::format("step * {}{}", tiling.tile.k,
+                       tiling.workers.k == 1 ? "" : " + " + times(crew_.worker, tiling.vector));
   }
 
-  void walk_through(Walk range, const compiler::Pass& pass, std::span<const Accumulator> sums) {
-    const auto visit = [&](Scope& inner, Run run) {
+  void walk_through(Walk range, const compiler::ReductionLoop& pass, std::span<const Accumulator> sums) {
+    const auto visit = [&](Scope& inner, Vector run) {
       inner.perform(pass, crew_.live);
       for (const Accumulator& sum : sums) {
         const Operand& into = run.width == range.run.width ? sum.runs : sum.rest;
         out_->line("{} = {};", into.code, fold(sum.kind, into, inner.evaluate(task_->values[sum.id].operands[0])));
       }
     };
-    if (const std::int64_t reach = task_->tiling.held * task_->tiling.tile.depth; reach > 0) {
-      const auto steps = out_->unrolled("step", task_->tiling.held);
+    if (const std::int64_t reach = task_->tiling.cached_steps * task_->tiling.tile.k; reach > 0) {
+      const auto steps = out_->unrolled("step", task_->tiling.cached_steps);
       out_->line("const Index depth = {};", held_depth());
-      const auto inside = out_->open_if(reach > task_->domain.depth.factor() ? "depth < depth_end" : "");
+      const auto inside = out_->open_if(reach > task_->domain.k.factor() ? "depth < depth_end" : "");
       Scope inner = scope_->nested(range.run);
       for (const auto& [array, id] : held_) {
         inner.define(id, {fmt::format("held{}[step]", array), task_->values[id].element, range.run.width});
@@ -197,15 +197,14 @@ class PassWriter {
         const std::optional<ValueId> heir = heir_of(id, pass);
         if (heir) out_->line("held{}[step] = {};", array, widened(inner.evaluate(id = *heir), range.run.width));
       }
-      if (task_->domain.depth.at_most(reach)) return;
+      if (task_->domain.k.at_most(reach)) return;
       range.begin = std::to_string(reach);
     }
     // The corners of a cell and the taps of a small window then have constant positions.
-    if (scope_->kernel().on_host && range.run.width == 1 && task_->domain.depth.at_most(9) &&
-        task_->domain.parts == 1) {
+    if (scope_->kernel().on_host && range.run.width == 1 && task_->domain.k.at_most(9) && task_->domain.splits == 1) {
       out_->line("#pragma unroll");
     }
-    walk(*out_, range, [&](Run run) {
+    walk(*out_, range, [&](Vector run) {
       Scope inner = scope_->nested(range.run.width == 1 ? scope_->run() : run);
       if (run.width == range.run.width) prefetch(pass);
       visit(inner, run);
@@ -213,7 +212,7 @@ class PassWriter {
   }
 
   /// What the effects of some passes need, not looking behind sums or `known`.
-  [[nodiscard]] std::vector<ValueId> needed_by(std::span<const compiler::Pass> passes,
+  [[nodiscard]] std::vector<ValueId> needed_by(std::span<const compiler::ReductionLoop> passes,
                                                std::optional<ValueId> known = {}) const {
     std::vector<ValueId> roots;
     for (const ValueId id : std::views::join(passes))
@@ -221,12 +220,12 @@ class PassWriter {
     return task_->needs(roots, [&](ValueId id) { return id == known || task_->values[id].is<tile::Reduce>(); });
   }
 
-  [[nodiscard]] std::span<const compiler::Pass> after(const compiler::Pass& pass) const {
-    return {std::next(std::ranges::find(task_->passes, pass)), task_->passes.end()};
+  [[nodiscard]] std::span<const compiler::ReductionLoop> after(const compiler::ReductionLoop& pass) const {
+    return {std::next(std::ranges::find(task_->loops, pass)), task_->loops.end()};
   }
 
   /// A costly value of this pass through which alone the later ones need `held`, and which can take its registers.
-  [[nodiscard]] std::optional<ValueId> heir_of(ValueId held, const compiler::Pass& pass) const {
+  [[nodiscard]] std::optional<ValueId> heir_of(ValueId held, const compiler::ReductionLoop& pass) const {
     if (!std::ranges::binary_search(needed_by(after(pass)), held)) return std::nullopt;
     for (const ValueId id : needed_by({&pass, 1})) {
       const auto* map = task_->values[id].as<tile::Map>();
@@ -240,10 +239,10 @@ class PassWriter {
   }
 
   /// On a CPU the second pass finds its row in the cache, so meanwhile the next row and the results' places can come.
-  void prefetch(const compiler::Pass& pass) {
+  void prefetch(const compiler::ReductionLoop& pass) {
     const KernelText& kernel = scope_->kernel();
-    const Run run = along_depth().run;
-    if (!kernel.on_host || task_->passes.size() < 2 || pass != task_->passes[1] || run.width == 1) return;
+    const Vector run = along_depth().run;
+    if (!kernel.on_host || task_->loops.size() < 2 || pass != task_->loops[1] || run.width == 1) return;
     const auto ask = [&](const Instruction& access) {
       if (stride_of(*access.index(), run) != compiler::Stride::contiguous) return;
       out_->line("PREFETCH({} + ({}));", (*kernel.names)(access.tensor()), to_code(*access.index()));
@@ -251,16 +250,17 @@ class PassWriter {
     for (const ValueId id : std::views::join(after(pass))) {
       if (task_->values[id].is<tile::Store>() && task_->values[id].operands.size() == 1) ask(task_->values[id]);
     }
-    if (task_->domain.rows == 1) return;
-    out_->line("const Index next_row = least(row + {}, {} - 1);", task_->tiling.tile.rows == 1 ? "groups" : "1",
-               compiler::to_code(task_->domain.rows));
+    if (task_->domain.m == 1) return;
+    out_->line("const Index next_row = least(row + {}, {} - 1);", task_->tiling.tile.m == 1 ? "groups" : "1",
+               compiler::to_code(task_->domain.m));
     const auto next = out_->open("");
     out_->line("const Index row = next_row;");
     for (const ValueId id : task_->reread()) ask(task_->values[id]);
   }
 
   /// Each block starts from the rounding error of the last, as in Kahan's summation.
-  void walk_in_blocks(Walk range, std::int64_t block, const compiler::Pass& pass, std::span<const Accumulator> sums) {
+  void walk_in_blocks(Walk range, std::int64_t block, const compiler::ReductionLoop& pass,
+                      std::span<const Accumulator> sums) {
     const auto for_blocked = [&](std::string_view pattern) {
       for (const Accumulator& sum : sums) {
         const std::string type = type_of(sum.runs.element, sum.runs.width);

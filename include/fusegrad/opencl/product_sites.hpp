@@ -14,9 +14,9 @@ class ProductSites {
   /// The launches must come in the plan's order.
   void add_launch(std::span<const Task> tasks) {
     for (const Task& task : tasks) {
-      ProductSite* const site = task.domain.schedule == Schedule::contraction ? site_of(task) : nullptr;
+      ProductSite* const site = task.domain.schedule == Schedule::matmul ? site_of(task) : nullptr;
       for (const Instruction& value : task.values) {
-        if (site != nullptr && value.writes() && task.domain.parts > 1) makers_[value.tensor()] = site;
+        if (site != nullptr && value.writes() && task.domain.splits > 1) makers_[value.tensor()] = site;
         if (const auto maker = makers_.find(value.tensor()); maker != makers_.end()) count_launch(*maker->second);
       }
       if (site != nullptr) count_launch(*site);

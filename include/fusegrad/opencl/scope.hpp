@@ -2,7 +2,7 @@
 // has declared a variable for each axis, and decides which work-item stands where.
 #pragma once
 
-#include <fusegrad/compiler/names.hpp>
+#include <fusegrad/compiler/tile/names.hpp>
 #include <fusegrad/ir/arithmetic.hpp>
 #include <fusegrad/opencl/spelling.hpp>
 #include <fusegrad/opencl/writer.hpp>
@@ -12,23 +12,23 @@ namespace fusegrad::inline FUSEGRAD_ABI::opencl {
 
 using compiler::Axis;
 using compiler::Instruction;
-using compiler::Run;
 using compiler::Task;
 using compiler::ValueId;
+using compiler::Vector;
 namespace tile = compiler::tile;
 
 /// Where in a sheet an element lies. `line` must bind at least as tightly as a product.
-inline std::string in_sheet(const compiler::Sheet& sheet, std::string_view line, std::string_view position) {
-  return fmt::format("{}{} + {}", times(line, sheet.pitch), sheet.skewed ? fmt::format(" + ({} & 4)", line) : "",
-                     position);
+inline std::string in_sheet(const compiler::LocalTile& sheet, std::string_view line, std::string_view position) {
+  return fmt::format("{}{} + {}", times(line, sheet.pitch),
+                     sheet.skew != 0 ? fmt::format(" + ({} & {})", line, sheet.skew) : "", position);
 }
 
-inline std::string storage_type(const compiler::Sheet& sheet, std::int64_t width = 1) {
+inline std::string storage_type(const compiler::LocalTile& sheet, std::int64_t width = 1) {
   return sheet.storage == ElementType::bfloat16 ? vector_of("ushort", width) : type_of(sheet.storage, width);
 }
 
 /// Whether the index moves by 0 or 1 from each position of a run to the next, as one does that is held within a piece.
-inline bool creeps(const compiler::Index& index, Run run) {
+inline bool creeps(const compiler::Index& index, Vector run) {
   using compiler::Stride;
   int moving = 0;
   return std::ranges::all_of(index.terms, [&](const compiler::Term& term) {
@@ -50,12 +50,12 @@ struct KernelText {
   bool has_true_barriers = true;  ///< Otherwise the driver turns them into loops.
   Writer out{1};
   std::int64_t local_bytes = 0;
-  std::int64_t items = 1;                  ///< In a work-group.
-  const compiler::Floor* floor = nullptr;  ///< Of a resident kernel.
+  std::int64_t items = 1;                            ///< In a work-group.
+  const compiler::LocalMemoryPlan* floor = nullptr;  ///< Of a resident kernel.
 
   /// What to load a tensor from: its buffer, or a plain copy in local memory.
   [[nodiscard]] std::string source_of(compiler::Tensor tensor) const {
-    const auto stands_in = [&](const compiler::Copy& copy) { return copy.tensor == tensor && !copy.weights; };
+    const auto stands_in = [&](const compiler::LocalCopy& copy) { return copy.tensor == tensor && !copy.weights; };
     return (floor != nullptr && std::ranges::any_of(floor->copies, stands_in) ? "local_" : "") + (*names)(tensor);
   }
 
@@ -91,10 +91,10 @@ inline std::pair<std::string, std::string> spell_check(const KernelText& text, c
 
 class Scope {
  public:
-  Scope(KernelText& kernel, const Task& task, Run run = {}) : kernel_(&kernel), task_(&task), run_(run) {}
+  Scope(KernelText& kernel, const Task& task, Vector run = {}) : kernel_(&kernel), task_(&task), run_(run) {}
 
   /// A block inside this one, which sees its values.
-  [[nodiscard]] Scope nested(Run run) const {
+  [[nodiscard]] Scope nested(Vector run) const {
     Scope inner = *this;
     inner.run_ = run;
     return inner;
@@ -102,7 +102,7 @@ class Scope {
 
   [[nodiscard]] KernelText& kernel() const { return *kernel_; }
   [[nodiscard]] const Task& task() const { return *task_; }
-  [[nodiscard]] Run run() const { return run_; }
+  [[nodiscard]] Vector run() const { return run_; }
 
   /// Supplies the result of a reduction or a product.
   void define(ValueId id, Operand result) { known_.insert_or_assign(id, std::move(result)); }
@@ -127,7 +127,7 @@ class Scope {
   /// Computes ahead of a loop along the depth all that `effects` need and that stays the same in it.
   void hoist(std::span<const ValueId> effects) {
     for (const ValueId id : missing(operands_of(effects))) {
-      if (!task_->values[id].axes.contains(Axis::depth)) define(id, compute(id));
+      if (!task_->values[id].axes.contains(Axis::k)) define(id, compute(id));
     }
   }
 
@@ -188,16 +188,16 @@ class Scope {
       }
       return {};
     }
-    const std::int64_t width = value.is<tile::Recall>()   ? run_.width
-                               : value.index() != nullptr ? width_of(*value.index())
-                               : operands.empty()         ? 1
-                                                          : widest(operands);
+    const std::int64_t width = value.is<tile::LocalLoad>() ? run_.width
+                               : value.index() != nullptr  ? width_of(*value.index())
+                               : operands.empty()          ? 1
+                                                           : widest(operands);
     const std::string code = std::visit(
         detail::Overloaded{
             [&](const tile::SizeOf& op) { return spell_cast({wide_code(op.size), ElementType::int64}, value.element); },
             [&](const tile::Position& op) { return position(op.index, value.element); },
             [&](const tile::Load& op) { return load(op); },
-            [&](const tile::Recall& op) { return recall(op); },
+            [&](const tile::LocalLoad& op) { return recall(op); },
             [&](const tile::Map& op) { return spell_map(*op.function, operands); },
             [&](const tile::Select&) { return spell_select(operands); },
             [&](const tile::Cast&) { return cast(operands[0], value.element); },
@@ -267,8 +267,8 @@ class Scope {
   }
 
   /// The run starts at `place` among the tile's rows.
-  [[nodiscard]] std::string recall(const tile::Recall& op) const {
-    const compiler::Sheet& sheet = kernel_->floor->slots[op.slot].sheet;
+  [[nodiscard]] std::string recall(const tile::LocalLoad& op) const {
+    const compiler::LocalTile& sheet = kernel_->floor->slots[op.slot].tile;
     const auto element = [&](std::int64_t lane) {
       return fmt::format("slot{}[{} + {}]", op.slot, in_sheet(sheet, "(" + at_lane(op.index, lane) + ")", "place"),
                          lane);
@@ -313,7 +313,7 @@ class Scope {
   }
 
   [[nodiscard]] std::string exists(std::int64_t lane) const {
-    return run_.ragged ? fmt::format("lanes > {}", lane) : "";
+    return run_.masked ? fmt::format("lanes > {}", lane) : "";
   }
 
   /// Returns the condition that all lanes are finite, whose variables need a block of their own. PoCL's `all` would
@@ -388,7 +388,7 @@ class Scope {
 
   KernelText* kernel_;
   const Task* task_;
-  Run run_;
+  Vector run_;
   std::unordered_map<ValueId, Operand> known_;
 };
 

@@ -3,7 +3,7 @@
 
 #include <cmath>
 #include <functional>
-#include <fusegrad/compiler/machine.hpp>
+#include <fusegrad/compiler/tile/target_info.hpp>
 #include <fusegrad/core/error.hpp>
 #include <fusegrad/core/format.hpp>
 #include <fusegrad/ir/node.hpp>

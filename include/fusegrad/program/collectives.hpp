@@ -17,7 +17,7 @@ struct ShardedStep {
   ir::Graph graph;
   /// The nodes that stand for the reduction of their one operand over the ranks.
   compiler::NodeMap<plan::Collective> collectives{};
-  compiler::Anchors shard_checks{};  ///< Those of batch norms that work on each shard alone.
+  compiler::NodeSet shard_checks{};  ///< Those of batch norms that work on each shard alone.
   ir::Value shard = ir::input(std::string(shard_input), {{3}, ElementType::int64});
 };
 
@@ -184,8 +184,8 @@ class CollectiveInserter {
   ir::Graph step_;
   std::vector<ir::Value> order_;
   batch::Totals totals_;
-  compiler::Anchors statistics_;  // of batch norms that work on each shard alone
-  compiler::Anchors sums_;
+  compiler::NodeSet statistics_;  // of batch norms that work on each shard alone
+  compiler::NodeSet sums_;
   Images own_;
   Images whole_;
   ShardedStep result_;

@@ -12,20 +12,20 @@ class CpuEngine final : public Engine {
   explicit CpuEngine(const Target& target) : target_(target) {}
 
   /// `share` is the number of rows that a work-group can expect.
-  [[nodiscard]] bool arrange(compiler::Kernel& kernel, Floor& floor, std::int64_t share) const {
+  [[nodiscard]] bool plan_local_memory(compiler::Kernel& kernel, LocalMemoryPlan& floor, std::int64_t share) const {
     constexpr std::int64_t cache_bytes = 512 << 10;
     constexpr std::int64_t tallest = 64;  // so that a stage's slots stay in the first-level cache
     const bool has_doubles = kernel.any_value([](const Instruction& x) { return x.element == ElementType::float64; });
-    const std::int64_t vector = floor.residency.keeps_sums() ? target_.vector_width / (has_doubles ? 2 : 1) : 1;
+    const std::int64_t vector = floor.config.accumulates() ? target_.vector_width / (has_doubles ? 2 : 1) : 1;
     floor.most_rows = std::clamp<std::int64_t>(ceil_pow2(share), vector, tallest);
     for (floor.tile_rows = floor.most_rows; floor.tile_rows >= vector; floor.tile_rows /= 2) {
       // The spare vector keeps the lines from sharing a few sets of the cache.
       for (Slot& slot : floor.slots)
-        slot.sheet = {slot.element, slot.width, floor.tile_rows + (vector > 1 ? vector : 0)};
+        slot.tile = {slot.element, slot.width, floor.tile_rows + (vector > 1 ? vector : 0)};
       if (place_slots(floor.slots, 0) > std::min(target_.local_bytes, cache_bytes)) continue;
       for (Task& stage : kernel.tasks) {
-        stage.tiling = stage.domain.schedule == Schedule::outer ? tile_outer(stage, vector)
-                                                                : tile_stage(stage, floor.tile_rows, vector);
+        stage.tiling = stage.domain.schedule == Schedule::mlp_gradient ? tile_outer(stage, vector)
+                                                                       : tile_stage(stage, floor.tile_rows, vector);
       }
       return true;
     }
@@ -37,27 +37,27 @@ class CpuEngine final : public Engine {
     return {.place_step = stage.tiling.vector};
   }
 
-  void apply(KernelText& kernel, const Task& stage, const Pass& pass, const Stand& /*stand*/) const override {
+  void apply(KernelText& kernel, const Task& stage, const ReductionLoop& pass, const Stand& /*stand*/) const override {
     Writer& out = kernel.out;
     const Share share(stage.tiling);
-    const tile::Apply& first = *stage.values[pass[0]].as<tile::Apply>();
+    const tile::LocalMatmul& first = *stage.values[pass[0]].as<tile::LocalMatmul>();
     const Weights weights = weights_of(kernel, stage, first);
     const std::string column = held_below("column0 + i", columns_visited(*kernel.floor, stage), stage_width(stage));
     const std::string weight =
         fmt::format("{}[{}]", weights.name,
-                    first.along_depth ? in_sheet(weights.sheet, column, "k") : in_sheet(weights.sheet, "k", column));
-    const bool single_row = kernel.floor->tile_rows == 1 && first.along_depth;
-    const std::int64_t done = single_row ? first.depth - (first.depth % target_.vector_width) : 0;
-    for (const ValueId id : done > 0 ? pass : Pass{}) apply_to_single_row(out, stage, id, weight, done);
-    if (done == first.depth) return;
+                    first.k_major ? in_sheet(weights.sheet, column, "k") : in_sheet(weights.sheet, "k", column));
+    const bool single_row = kernel.floor->tile_rows == 1 && first.k_major;
+    const std::int64_t done = single_row ? first.k - (first.k % target_.vector_width) : 0;
+    for (const ValueId id : done > 0 ? pass : ReductionLoop{}) apply_to_single_row(out, stage, id, weight, done);
+    if (done == first.k) return;
 
-    const auto steps = out.open("for (int k = {}; k < {}; k++)", done, first.depth);
+    const auto steps = out.open("for (int k = {}; k < {}; k++)", done, first.k);
     out.line("#pragma OPENCL FP_CONTRACT ON");  // fma() would be emulated, slowly, where the processor has none
     const auto columns = out.unrolled("i", share.tall);
     const auto vectors = out.unrolled("j", share.wide);
     for (const ValueId id : pass) {
-      const compiler::SlotId slot = stage.values[id].as<tile::Apply>()->slot;
-      const Sheet& sheet = kernel.floor->slots[slot].sheet;
+      const compiler::SlotId slot = stage.values[id].as<tile::LocalMatmul>()->slot;
+      const LocalTile& sheet = kernel.floor->slots[slot].tile;
       out.line("sum{}[i][j] += {} * ((__local const {}*)(slot{} + {}))[j];", id, weight,
                storage_type(sheet, share.vector), slot, in_sheet(sheet, "k", "place0"));
     }
@@ -72,7 +72,7 @@ class CpuEngine final : public Engine {
     const std::string type = type_of(element, vector);
     const auto address = [&](const Side& side, const std::string& line) {
       const std::string held = held_below(line, side.padded(), side.extent);
-      return fmt::format("slot{} + {}", side.slot, in_sheet(kernel.floor->slots[side.slot].sheet, held, "place"));
+      return fmt::format("slot{} + {}", side.slot, in_sheet(kernel.floor->slots[side.slot].tile, held, "place"));
     };
     const auto for_each_sum = [&](const std::string& statement) {
       const auto lines = out.unrolled("i", plan.single.block);
@@ -123,8 +123,8 @@ class CpuEngine final : public Engine {
   struct OuterPlan {
     explicit OuterPlan(const Task& stage)
         : turns_right(is_right_turned(stage, stage.tiling.vector)),
-          single{stage.values[0].as<tile::Outer>()->left, stage.domain.rows.factor(), stage.tiling.tile.rows},
-          turned{stage.values[0].as<tile::Outer>()->right, stage_width(stage), stage.tiling.tile.columns} {
+          single{stage.values[0].as<tile::WeightGradient>()->left, stage.domain.m.factor(), stage.tiling.tile.m},
+          turned{stage.values[0].as<tile::WeightGradient>()->right, stage_width(stage), stage.tiling.tile.n} {
       if (!turns_right) std::swap(single, turned);
     }
 
@@ -135,25 +135,25 @@ class CpuEngine final : public Engine {
 
   /// The factor that leaves fewer lanes empty is the one to transpose.
   static bool is_right_turned(const Task& stage, std::int64_t vector) {
-    const std::int64_t left = stage.domain.rows.factor();
+    const std::int64_t left = stage.domain.m.factor();
     return left * round_up(stage_width(stage), vector) <= round_up(left, vector) * stage_width(stage);
   }
 
   [[nodiscard]] Tiling tile_outer(const Task& stage, std::int64_t vector) const {
-    const std::int64_t left = stage.domain.rows.factor();
+    const std::int64_t left = stage.domain.m.factor();
     if (is_right_turned(stage, vector)) {
       return {.tile = register_block(target_, left, stage_width(stage), vector), .vector = vector};
     }
     const Block block = register_block(target_, stage_width(stage), left, vector);
-    return {.tile = {block.columns, block.rows}, .vector = vector};
+    return {.tile = {block.n, block.m}, .vector = vector};
   }
 
   /// Fills the registers with the sums of the largest pass, in the shape that needs the fewest loads.
   [[nodiscard]] Tiling tile_stage(const Task& stage, std::int64_t tile_rows, std::int64_t vector) const {
     const std::int64_t registers = vector == 1 ? 8 : most_sums(target_);
     std::int64_t products = 0;
-    for (const Pass& pass : stage.passes) {
-      if (stage.values[pass[0]].is<tile::Apply>()) products = std::max(products, std::ssize(pass));
+    for (const ReductionLoop& pass : stage.loops) {
+      if (stage.values[pass[0]].is<tile::LocalMatmul>()) products = std::max(products, std::ssize(pass));
     }
     Block best{vector, 1};
     double least_cycles = std::numeric_limits<double>::max();
@@ -180,7 +180,7 @@ class CpuEngine final : public Engine {
       out.line("#pragma OPENCL FP_CONTRACT ON");
       const auto columns = out.unrolled("i", tall);
       out.line("parts[i] += vload{0}(0, &{1}) * vload{0}(0, slot{2} + k);", part.width, weight,
-               stage.values[id].as<tile::Apply>()->slot);
+               stage.values[id].as<tile::LocalMatmul>()->slot);
     }
     const auto columns = out.unrolled("i", tall);
     out.line("const {} part = parts[i];", type_of(part.element, part.width));

@@ -2,16 +2,17 @@
 // block of a stage's results, `tall` columns by `wide` vectors, and the vectors run along the rows.
 #pragma once
 
-#include <fusegrad/compiler/resident/slots.hpp>
+#include <fusegrad/compiler/patterns/fused_mlp/rows.hpp>
+#include <fusegrad/compiler/patterns/fused_mlp/slots.hpp>
 #include <fusegrad/core/pinned.hpp>
 #include <fusegrad/opencl/passes.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::opencl {
 
-using compiler::Copy;
-using compiler::Floor;
-using compiler::Pass;
-using compiler::Sheet;
+using compiler::LocalCopy;
+using compiler::LocalMemoryPlan;
+using compiler::LocalTile;
+using compiler::ReductionLoop;
 using compiler::Slot;
 
 /// Products with more weights than this keep a device busy even if their rows come from memory.
@@ -20,8 +21,8 @@ inline constexpr std::int64_t largest_streamed = std::int64_t{160} * 160;
 /// A stage's tiling as one worker sees it.
 struct Share {
   explicit Share(const Tiling& tiling)
-      : tall(tiling.tile.columns / tiling.workers.columns),
-        wide(tiling.tile.rows / tiling.workers.rows / tiling.vector),
+      : tall(tiling.tile.n / tiling.workers.n),
+        wide(tiling.tile.m / tiling.workers.m / tiling.vector),
         vector(tiling.vector) {}
 
   std::int64_t tall;
@@ -54,34 +55,34 @@ struct Sums {
 struct Weights {
   std::string name;
   std::string space;  ///< "__local" or "__global"
-  Sheet sheet;
+  LocalTile sheet;
 };
 
-inline std::int64_t stage_width(const Task& stage) { return stage.domain.columns.factor(); }
+inline std::int64_t stage_width(const Task& stage) { return stage.domain.n.factor(); }
 
 /// Whether a load or store moves plain words at the stage's own row and column.
 inline bool is_whole_row(const Task& stage, const Instruction& access) {
   return bytes_of(access.element) >= 4 && !access.updates_state() &&
-         *access.index() == stage.domain.position({Axis::row, Axis::column});
+         *access.index() == stage.domain.position({Axis::m, Axis::n});
 }
 
 /// The length of the lines of a product's weights.
-inline std::int64_t line_length(const Task& stage, const tile::Apply& apply) {
-  return apply.along_depth ? apply.depth : stage_width(stage);
+inline std::int64_t line_length(const Task& stage, const tile::LocalMatmul& apply) {
+  return apply.k_major ? apply.k : stage_width(stage);
 }
 
 /// The position of the copy that a product reads, or else the number of copies.
-inline std::size_t find_copy(const Floor& floor, const Task& stage, const tile::Apply& apply) {
-  const auto copy = std::ranges::find_if(floor.copies, [&](const Copy& known) {
+inline std::size_t find_copy(const LocalMemoryPlan& floor, const Task& stage, const tile::LocalMatmul& apply) {
+  const auto copy = std::ranges::find_if(floor.copies, [&](const LocalCopy& known) {
     return known.weights && known.tensor == apply.tensor && known.length == line_length(stage, apply);
   });
   return static_cast<std::size_t>(copy - floor.copies.begin());
 }
 
-inline Weights weights_of(const KernelText& kernel, const Task& stage, const tile::Apply& apply) {
+inline Weights weights_of(const KernelText& kernel, const Task& stage, const tile::LocalMatmul& apply) {
   const std::size_t copy = find_copy(*kernel.floor, stage, apply);
   if (copy < kernel.floor->copies.size()) {
-    return {fmt::format("weights{}", copy), "__local", kernel.floor->copies[copy].sheet};
+    return {fmt::format("weights{}", copy), "__local", kernel.floor->copies[copy].tile};
   }
   const std::int64_t length = line_length(stage, apply);
   return {(*kernel.names)(apply.tensor),
@@ -95,12 +96,13 @@ inline std::string held_below(const std::string& position, std::int64_t extent, 
 }
 
 /// The columns that a stage's workers visit: its own, those that pad its slots, and the rest of the last tile.
-inline std::int64_t columns_visited(const Floor& floor, const Task& stage) {
+inline std::int64_t columns_visited(const LocalMemoryPlan& floor, const Task& stage) {
   std::int64_t columns = stage_width(stage);
   for (const Instruction& value : stage.values) {
-    if (const auto* keep = value.as<tile::Keep>()) columns = std::max(columns, floor.slots[keep->slot].sheet.lines);
+    if (const auto* keep = value.as<tile::LocalStore>())
+      columns = std::max(columns, floor.slots[keep->slot].tile.lines);
   }
-  return round_up(columns, stage.tiling.tile.columns);
+  return round_up(columns, stage.tiling.tile.n);
 }
 
 class Engine : detail::Pinned {
@@ -113,7 +115,7 @@ class Engine : detail::Pinned {
   /// Declares what the result refers to.
   [[nodiscard]] virtual Stand stand(Writer& out, const Task& stage) const = 0;
   /// Adds to the vectors `sum<id>[tall][wide]` of a pass's products. `column0` and `place0` are the block's corner.
-  virtual void apply(KernelText& kernel, const Task& stage, const Pass& pass, const Stand& stand) const = 0;
+  virtual void apply(KernelText& kernel, const Task& stage, const ReductionLoop& pass, const Stand& stand) const = 0;
   /// Adds the outer products of the tile's rows to the array `sums`.
   virtual void outer(KernelText& kernel, const Task& stage, std::string_view sums) const = 0;
   /// What `outer` leaves where. Declares what the result refers to.

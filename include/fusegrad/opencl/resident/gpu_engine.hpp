@@ -22,58 +22,58 @@ class GpuEngine : public Engine, public GpuFloor {
   /// The lowest bits go along the lines of whatever the stage reads from global memory.
   [[nodiscard]] Stand stand(Writer& out, const Task& stage) const override {
     const Block& workers = stage.tiling.workers;
-    const tile::Apply* product = first_product(stage);
-    const bool depth_first = product == nullptr || product->along_depth;
+    const tile::LocalMatmul* product = first_product(stage);
+    const bool depth_first = product == nullptr || product->k_major;
     BitDealer bits(workers);
-    if (depth_first) bits.deal(Axis::depth);
-    if (product != nullptr) bits.deal_square(Axis::row, Axis::column);
-    if (stage.passes.empty()) bits.deal(Axis::column, 5);
-    bits.deal(Axis::row).deal(Axis::column).deal(Axis::depth);
-    out.line("const int across = {}, down = {};", bits[Axis::row], bits[Axis::column]);
-    if (workers.depth > 1) out.line("const int worker = {};", bits[Axis::depth]);
+    if (depth_first) bits.deal(Axis::k);
+    if (product != nullptr) bits.deal_square(Axis::m, Axis::n);
+    if (stage.loops.empty()) bits.deal(Axis::n, 5);
+    bits.deal(Axis::m).deal(Axis::n).deal(Axis::k);
+    out.line("const int across = {}, down = {};", bits[Axis::m], bits[Axis::n]);
+    if (workers.k > 1) out.line("const int worker = {};", bits[Axis::k]);
     return {.column = times("down", product != nullptr ? Share(stage.tiling).tall : 1),
-            .column_step = product != nullptr ? 1 : workers.columns,
+            .column_step = product != nullptr ? 1 : workers.n,
             .place = times("across", stage.tiling.vector),
-            .place_step = workers.rows * stage.tiling.vector,
+            .place_step = workers.m * stage.tiling.vector,
             .team = "across",
-            .worker = workers.depth > 1 ? "worker" : "0",
-            .worker_stride = depth_first ? 1 : workers.rows * workers.columns};
+            .worker = workers.k > 1 ? "worker" : "0",
+            .worker_stride = depth_first ? 1 : workers.m * workers.n};
   }
 
-  void apply(KernelText& kernel, const Task& stage, const Pass& pass, const Stand& stand) const override {
-    const tile::Apply& first = *stage.values[pass[0]].as<tile::Apply>();
+  void apply(KernelText& kernel, const Task& stage, const ReductionLoop& pass, const Stand& stand) const override {
+    const tile::LocalMatmul& first = *stage.values[pass[0]].as<tile::LocalMatmul>();
     const bool aligned = weights_of(kernel, stage, first).sheet.pitch % 4 == 0;
-    const std::int64_t whole = first.along_depth && aligned ? first.depth / 4 * 4 : 0;
-    const bool idle = stage.tiling.workers.columns > stage_width(stage) && stage.tiling.workers.depth == 1;
+    const std::int64_t whole = first.k_major && aligned ? first.k / 4 * 4 : 0;
+    const bool idle = stage.tiling.workers.n > stage_width(stage) && stage.tiling.workers.k == 1;
     const auto busy = kernel.out.open_if(idle ? fmt::format("column0 < {}", stage_width(stage)) : "");
     if (whole > 0) multiply(kernel, stage, pass, stand, {0, whole, 4});
-    if (whole < first.depth) multiply(kernel, stage, pass, stand, {whole, first.depth, 1});
+    if (whole < first.k) multiply(kernel, stage, pass, stand, {whole, first.k, 1});
   }
 
   void outer(KernelText& kernel, const Task& stage, std::string_view sums) const override {
     Writer& out = kernel.out;
-    const tile::Outer& op = *stage.values[0].as<tile::Outer>();
+    const tile::WeightGradient& op = *stage.values[0].as<tile::WeightGradient>();
     const Block& tile = stage.tiling.tile;
     const Block& workers = stage.tiling.workers;
     const std::int64_t vector = stage.tiling.vector;
-    const std::int64_t wide = tile.columns / workers.columns;
+    const std::int64_t wide = tile.n / workers.n;
     const std::string type = type_of(stage.values[0].element, vector);
     const auto factor = [&](compiler::SlotId slot, Axis axis, std::string_view own) {
-      const Sheet& sheet = kernel.floor->slots[slot].sheet;
+      const LocalTile& sheet = kernel.floor->slots[slot].tile;
       const std::string line = held_below(fmt::format("{} * {}", own, workers[axis]), tile[axis], sheet.lines);
       return fmt::format("*(__local const {}*)(slot{} + {})", type, slot, in_sheet(sheet, line, "place"));
     };
     stand_for_outer(out, stage);
     out.line("#pragma unroll 2");
     const auto steps = out.open("for (int place = team * {}; place < {}; place += {})", vector, kernel.floor->tile_rows,
-                                workers.depth * vector);
+                                workers.k * vector);
     out.line("{} right[{}];", type, wide);
     {
       const auto columns = out.unrolled("j", wide);
-      out.line("right[j] = {};", factor(op.right, Axis::column, "across + j"));
+      out.line("right[j] = {};", factor(op.right, Axis::n, "across + j"));
     }
-    const auto lines = out.unrolled("i", tile.rows / workers.rows);
-    out.line("const {} left = {};", type, factor(op.left, Axis::row, "down + i"));
+    const auto lines = out.unrolled("i", tile.m / workers.m);
+    out.line("const {} left = {};", type, factor(op.left, Axis::m, "down + i"));
     for (std::int64_t lane = 0; lane < vector; ++lane) {
       const auto columns = out.unrolled("j", wide);
       out.line("{0}[i * {1} + j] = fma(left.s{2}, right[j].s{2}, {0}[i * {1} + j]);", sums, wide, lane);
@@ -83,11 +83,10 @@ class GpuEngine : public Engine, public GpuFloor {
   [[nodiscard]] Sums sums_of_outer(Writer& out, const Task& stage) const override {
     const Block& tile = stage.tiling.tile;
     const Block& workers = stage.tiling.workers;
-    const std::int64_t wide = tile.columns / workers.columns;
+    const std::int64_t wide = tile.n / workers.n;
     stand_for_outer(out, stage);
-    return {tile.rows / workers.rows * wide, workers.depth, "team",
-            fmt::format("down + s / {} * {}", wide, workers.rows),
-            fmt::format("across + s % {} * {}", wide, workers.columns)};
+    return {tile.m / workers.m * wide, workers.k, "team", fmt::format("down + s / {} * {}", wide, workers.m),
+            fmt::format("across + s % {} * {}", wide, workers.n)};
   }
 
  private:
@@ -99,37 +98,37 @@ class GpuEngine : public Engine, public GpuFloor {
 
   static void stand_for_outer(Writer& out, const Task& stage) {
     BitDealer bits(stage.tiling.workers);
-    bits.deal_square(Axis::column, Axis::row).deal(Axis::depth);
-    out.line("const int across = OPAQUE({}), down = OPAQUE({}), team = OPAQUE({});", bits[Axis::column],
-             bits[Axis::row], bits[Axis::depth]);
+    bits.deal_square(Axis::n, Axis::m).deal(Axis::k);
+    out.line("const int across = OPAQUE({}), down = OPAQUE({}), team = OPAQUE({});", bits[Axis::n], bits[Axis::m],
+             bits[Axis::k]);
   }
 
   /// Declares `weight[tall][unit]` for the depths from `k` on, read four at a time where they lie side by side.
-  static void read_weights(KernelText& kernel, const Task& stage, const tile::Apply& apply, std::int64_t unit) {
+  static void read_weights(KernelText& kernel, const Task& stage, const tile::LocalMatmul& apply, std::int64_t unit) {
     Writer& out = kernel.out;
     const Weights weights = weights_of(kernel, stage, apply);
     const std::int64_t tall = Share(stage.tiling).tall;
     const std::int64_t visited = columns_visited(*kernel.floor, stage);
     const std::int64_t width = stage_width(stage);
-    const bool across = !apply.along_depth && tall % 4 == 0 && weights.sheet.pitch % 4 == 0;
+    const bool across = !apply.k_major && tall % 4 == 0 && weights.sheet.pitch % 4 == 0;
     out.line("{} weight[{}][{}];", storage_type(weights.sheet), tall, unit);
     const auto columns = out.unrolled("i", tall, across ? 4 : 1);
     const std::string column =
         held_below("column0 + i", across ? visited - 3 : visited, across ? round_up(width, 4) - 3 : width);
     const Operand run{"run", weights.sheet.storage, across ? 4 : unit};
     out.line("const {0} run = *({1} const {0}*)({2} + {3});", type_of(run.element, run.width), weights.space,
-             weights.name,
-             apply.along_depth ? in_sheet(weights.sheet, column, "k") : in_sheet(weights.sheet, "k", column));
+             weights.name, apply.k_major ? in_sheet(weights.sheet, column, "k") : in_sheet(weights.sheet, "k", column));
     for (std::int64_t lane = 0; lane < run.width; ++lane) {
       out.line("weight[i + {}][{}] = {};", across ? lane : 0, across ? 0 : lane, component(run, lane));
     }
   }
 
   /// Unrolling the loop in full makes a kernel slower, and slow to build. Short blocks need more loads in flight.
-  static void multiply(KernelText& kernel, const Task& stage, const Pass& pass, const Stand& stand, Steps steps) {
+  static void multiply(KernelText& kernel, const Task& stage, const ReductionLoop& pass, const Stand& stand,
+                       Steps steps) {
     Writer& out = kernel.out;
     const Share share(stage.tiling);
-    const std::int64_t stride = stage.tiling.workers.depth * steps.unit;
+    const std::int64_t stride = stage.tiling.workers.k * steps.unit;
     const std::int64_t count = ceil_div(steps.end - steps.begin, stride);
     const std::int64_t each = steps.unit * share.tall * share.wide * share.vector * std::ssize(pass);
     out.line("#pragma unroll {}",
@@ -138,12 +137,12 @@ class GpuEngine : public Engine, public GpuFloor {
     const auto loop = out.open("for (int step = 0; step < {}; step++)", count);
     out.line("const int k = {} + step * {} + {};", steps.begin, stride, times(stand.worker, steps.unit));
     const auto inside = out.open_if((steps.end - steps.begin) % stride == 0 ? "" : fmt::format("k < {}", steps.end));
-    read_weights(kernel, stage, *stage.values[pass[0]].as<tile::Apply>(), steps.unit);
+    read_weights(kernel, stage, *stage.values[pass[0]].as<tile::LocalMatmul>(), steps.unit);
     const auto depths = out.unrolled("q", steps.unit);
     const auto vectors = out.unrolled("j", share.wide);
     for (const ValueId id : pass) {
-      const compiler::SlotId slot = stage.values[id].as<tile::Apply>()->slot;
-      const Sheet& sheet = kernel.floor->slots[slot].sheet;
+      const compiler::SlotId slot = stage.values[id].as<tile::LocalMatmul>()->slot;
+      const LocalTile& sheet = kernel.floor->slots[slot].tile;
       const std::string type = storage_type(sheet, share.vector);
       out.line("const {0} rows{1} = *(__local const {0}*)(slot{2} + {3});", type, id, slot,
                in_sheet(sheet, "(k + q)", fmt::format("place0 + j * {}", stand.place_step)));

@@ -12,9 +12,10 @@ namespace fusegrad::inline FUSEGRAD_ABI::opencl {
 /// elements.
 inline constexpr std::int64_t local_read_cost = 4;
 
-inline const tile::Apply* first_product(const Task& stage) {
-  const auto product = std::ranges::find_if(stage.values, [](const Instruction& x) { return x.is<tile::Apply>(); });
-  return product == stage.values.end() ? nullptr : product->as<tile::Apply>();
+inline const tile::LocalMatmul* first_product(const Task& stage) {
+  const auto product =
+      std::ranges::find_if(stage.values, [](const Instruction& x) { return x.is<tile::LocalMatmul>(); });
+  return product == stage.values.end() ? nullptr : product->as<tile::LocalMatmul>();
 }
 
 class GpuFloor : detail::Pinned {
@@ -26,21 +27,22 @@ class GpuFloor : detail::Pinned {
   static constexpr std::int64_t gradient_registers = 128;
 
   /// `share` is the number of rows that a work-group can expect.
-  [[nodiscard]] bool arrange(compiler::Kernel& kernel, Floor& floor, std::int64_t share, std::int64_t most_items,
-                             std::int64_t local_bytes) const {
-    const bool streams = floor.residency.keeps_sums();
+  [[nodiscard]] bool plan_local_memory(compiler::Kernel& kernel, LocalMemoryPlan& floor, std::int64_t share,
+                                       std::int64_t most_items, std::int64_t local_bytes) const {
+    const bool streams = floor.config.accumulates();
     const std::int64_t tallest = floor.most_rows = std::min<std::int64_t>(ceil_pow2(share), 256);
     // Copies of the weights are worth a tile that is half or a quarter as tall.
     for (const bool copies : {true, false}) {
-      if (copies ? !streams : floor.residency.rounds) continue;
-      const std::int64_t least = !streams                            ? 1
-                                 : copies && !floor.residency.rounds ? std::min<std::int64_t>(tallest, 64)
-                                                                     : 16;
+      if (copies ? !streams : floor.config.rounds) continue;
+      const std::int64_t least = !streams                         ? 1
+                                 : copies && !floor.config.rounds ? std::min<std::int64_t>(tallest, 64)
+                                                                  : 16;
       for (floor.tile_rows = tallest; floor.tile_rows >= least; floor.tile_rows /= 2) {
         floor.items = streams ? items_for(kernel, floor, most_items) : most_items;
         if (!lay_out(kernel, floor, copies, local_bytes)) continue;
-        const std::int64_t wanted = most_items * least_block * (floor.residency.rounds ? 2 : 1);
-        floor.is_cramped = streams && (!copies || floor.tile_rows < std::min(tallest, wanted / widest_stage(kernel)));
+        const std::int64_t wanted = most_items * least_block * (floor.config.rounds ? 2 : 1);
+        floor.is_occupancy_limited =
+            streams && (!copies || floor.tile_rows < std::min(tallest, wanted / widest_stage(kernel)));
         return true;
       }
     }
@@ -48,17 +50,17 @@ class GpuFloor : detail::Pinned {
   }
 
  protected:
-  [[nodiscard]] virtual Sheet sheet_of(const Slot& slot, std::int64_t tile_rows) const {
+  [[nodiscard]] virtual LocalTile sheet_of(const Slot& slot, std::int64_t tile_rows) const {
     return {slot.element, slot.width, tile_rows + (tile_rows > 4 ? 4 : 0)};  // the spare vector staggers the banks
   }
 
-  [[nodiscard]] virtual Sheet sheet_of_weights(ElementType element, std::int64_t lines, std::int64_t length) const {
+  [[nodiscard]] virtual LocalTile sheet_of_weights(ElementType element, std::int64_t lines, std::int64_t length) const {
     return {element, lines, round_up(length, 8) + 4};
   }
 
-  [[nodiscard]] virtual std::optional<Tiling> tile_stage(const Task& stage, const Floor& floor) const {
+  [[nodiscard]] virtual std::optional<Tiling> tile_stage(const Task& stage, const LocalMemoryPlan& floor) const {
     std::int64_t words = 0;  // of sums, for one result
-    for (const Pass& pass : stage.passes) {
+    for (const ReductionLoop& pass : stage.loops) {
       for (const ValueId id : pass) words += register_bytes(stage.values[id].element) / 4;
     }
     const std::int64_t most_results = std::max<std::int64_t>(32 / std::max<std::int64_t>(words, 1), 1);
@@ -80,13 +82,14 @@ class GpuFloor : detail::Pinned {
   }
 
   /// The quickest way to share out a gradient with at most `most_sums` for each work-item, or else with the fewest.
-  [[nodiscard]] virtual Tiling tile_outer(const Task& stage, const Floor& floor, std::int64_t most_sums) const {
+  [[nodiscard]] virtual Tiling tile_outer(const Task& stage, const LocalMemoryPlan& floor,
+                                          std::int64_t most_sums) const {
     Tiling best;
     std::tuple<std::int64_t, std::int64_t, std::int64_t> least{std::numeric_limits<std::int64_t>::max(), 0, 0};
     for (std::int64_t down = 1; down <= floor.items; down *= 2) {
       for (std::int64_t across = 1; across * down <= floor.items; across *= 2) {
         const std::int64_t teams = floor.items / down / across;
-        const std::int64_t tall = ceil_div(stage.domain.rows.factor(), down);
+        const std::int64_t tall = ceil_div(stage.domain.m.factor(), down);
         const std::int64_t wide = ceil_div(stage_width(stage), across);
         const std::int64_t step = (4 * tall * wide) + (2 * local_read_cost * (tall + wide));
         const std::tuple cost(std::max(tall * wide, most_sums), ceil_div(floor.tile_rows / 4, teams) * step, teams);
@@ -105,18 +108,19 @@ class GpuFloor : detail::Pinned {
     std::int64_t widest = 1;
     for (const Task& stage : kernel.tasks) {
       const auto products =
-          std::ranges::count_if(stage.values, [](const Instruction& x) { return x.is<tile::Apply>(); });
+          std::ranges::count_if(stage.values, [](const Instruction& x) { return x.is<tile::LocalMatmul>(); });
       widest = std::max(widest, products * stage_width(stage));
     }
     return widest;
   }
 
   /// Enough work-items to hold the gradients, and so few that each has a whole block.
-  static std::int64_t items_for(const compiler::Kernel& kernel, const Floor& floor, std::int64_t most_items) {
+  static std::int64_t items_for(const compiler::Kernel& kernel, const LocalMemoryPlan& floor, std::int64_t most_items) {
     std::int64_t gradients = 0;
     for (const compiler::Tensor tensor : kernel.tensors) {
-      if (kernel.any_value([&](const Instruction& x) { return x.is<tile::Outer>() && x.tensor() == tensor; })) {
-        gradients += byte_count(tensor->type).factor() / floor.residency.parts / 4;
+      if (kernel.any_value(
+              [&](const Instruction& x) { return x.is<tile::WeightGradient>() && x.tensor() == tensor; })) {
+        gradients += byte_count(tensor->type).factor() / floor.config.splits / 4;
       }
     }
     const std::int64_t wanted = std::max({floor.tile_rows * widest_stage(kernel) / least_block,
@@ -125,52 +129,52 @@ class GpuFloor : detail::Pinned {
   }
 
   /// In instructions of one work-item.
-  static std::int64_t cost_of(const Task& stage, const Floor& floor, const Tiling& tiling) {
+  static std::int64_t cost_of(const Task& stage, const LocalMemoryPlan& floor, const Tiling& tiling) {
     const Share share(tiling);
     const std::int64_t results = share.tall * share.wide * share.vector;
-    const std::int64_t deep = tiling.workers.depth;
+    const std::int64_t deep = tiling.workers.k;
     const std::int64_t read = local_read_cost * (share.vector == 4 ? 2 : 1);
     const std::int64_t operations = std::ssize(stage.values);
     std::int64_t cost = 8 + (results * operations) + (share.tall * share.wide * read);
     // Rows lie far apart in global memory, so a warp is served a row at a time.
     const auto by_rows = std::ranges::count_if(stage.values, [](const Instruction& value) {
-      return value.is<tile::Load, tile::Store>() && value.axes.contains(Axis::row) && value.axes.contains(Axis::column);
+      return value.is<tile::Load, tile::Store>() && value.axes.contains(Axis::m) && value.axes.contains(Axis::n);
     });
-    if (stage.passes.empty()) cost += by_rows * results * local_read_cost * ceil_div(32, tiling.workers.columns);
-    for (const Pass& pass : stage.passes) {
+    if (stage.loops.empty()) cost += by_rows * results * local_read_cost * ceil_div(32, tiling.workers.n);
+    for (const ReductionLoop& pass : stage.loops) {
       const std::int64_t sums = std::ssize(pass);
       cost += std::countr_zero(static_cast<std::uint64_t>(deep)) * ((results * sums * 2 * local_read_cost) + 24);
       if (deep > 32) cost += results * sums * 64;
       if (const auto* reduce = stage.values[pass[0]].as<tile::Reduce>()) {
-        cost += ceil_div(reduce->depth.factor(), deep) * ((results * operations) + (share.tall * share.wide * read));
+        cost += ceil_div(reduce->k.factor(), deep) * ((results * operations) + (share.tall * share.wide * read));
         continue;
       }
-      const tile::Apply& apply = *stage.values[pass[0]].as<tile::Apply>();
-      std::int64_t weights = share.tall * 2 * local_read_cost * (apply.along_depth || share.tall % 4 == 0 ? 1 : 2);
-      if (find_copy(floor, stage, apply) == floor.copies.size() && apply.along_depth) {
+      const tile::LocalMatmul& apply = *stage.values[pass[0]].as<tile::LocalMatmul>();
+      std::int64_t weights = share.tall * 2 * local_read_cost * (apply.k_major || share.tall % 4 == 0 ? 1 : 2);
+      if (find_copy(floor, stage, apply) == floor.copies.size() && apply.k_major) {
         // Neighbours that read different lines of global memory take turns.
-        const std::int64_t together = std::min<std::int64_t>(deep, 8) * tiling.workers.rows;
+        const std::int64_t together = std::min<std::int64_t>(deep, 8) * tiling.workers.m;
         weights *= std::max<std::int64_t>(16 / together, 1);
       }
-      cost += ceil_div(apply.depth, 4 * deep) * ((4 * results * sums) + weights + (4 * share.wide * sums * read));
+      cost += ceil_div(apply.k, 4 * deep) * ((4 * results * sums) + weights + (4 * share.wide * sums * read));
     }
-    return cost * ceil_div(stage_width(stage), tiling.tile.columns);
+    return cost * ceil_div(stage_width(stage), tiling.tile.n);
   }
 
   /// Weights, and tensors so small that their loads would be hoisted into registers for the whole kernel.
-  void choose_copies(const compiler::Kernel& kernel, Floor& floor, bool weights) const {
+  void choose_copies(const compiler::Kernel& kernel, LocalMemoryPlan& floor, bool weights) const {
     constexpr std::int64_t most_elements = 256;
     floor.copies.clear();
-    for (const Task& stage : floor.residency.keeps_sums() ? std::span(kernel.tasks) : std::span<const Task>()) {
+    for (const Task& stage : floor.config.accumulates() ? std::span(kernel.tasks) : std::span<const Task>()) {
       for (const Instruction& value : stage.values) {
         const compiler::Tensor tensor = value.tensor();
-        const auto* apply = value.as<tile::Apply>();
+        const auto* apply = value.as<tile::LocalMatmul>();
         if (apply != nullptr && weights && find_copy(floor, stage, *apply) == floor.copies.size()) {
           const std::int64_t length = line_length(stage, *apply);
           floor.copies.push_back(
               {tensor, length, true, sheet_of_weights(value.element, tensor->count().factor() / length, length)});
         }
-        const auto stands_in = [&](const Copy& copy) { return copy.tensor == tensor && !copy.weights; };
+        const auto stands_in = [&](const LocalCopy& copy) { return copy.tensor == tensor && !copy.weights; };
         if (value.is<tile::Load>() && tensor->count().at_most(most_elements) && tensor->count() != 1 &&
             bytes_of(value.element) >= 4 && std::ranges::none_of(floor.copies, stands_in)) {
           floor.copies.push_back(
@@ -180,41 +184,40 @@ class GpuFloor : detail::Pinned {
     }
   }
 
-  bool lay_out(compiler::Kernel& kernel, Floor& floor, bool copies, std::int64_t local_bytes) const {
+  bool lay_out(compiler::Kernel& kernel, LocalMemoryPlan& floor, bool copies, std::int64_t local_bytes) const {
     choose_copies(kernel, floor, copies);
-    for (Slot& slot : floor.slots) slot.sheet = sheet_of(slot, floor.tile_rows);
+    for (Slot& slot : floor.slots) slot.tile = sheet_of(slot, floor.tile_rows);
     std::int64_t start = 0;  // of the sheets, after the room in which workers combine their sums
     for (Task& stage : kernel.tasks) {
-      if (stage.domain.schedule == Schedule::outer) continue;
+      if (stage.domain.schedule == Schedule::mlp_gradient) continue;
       const std::optional<Tiling> tiling = tile_stage(stage, floor);
       if (!tiling) return false;
       stage.tiling = *tiling;
       for (const Instruction& value : stage.values) {
         const std::int64_t bytes = tiling->vector * register_bytes(value.element);
-        if (value.is<tile::Apply, tile::Reduce>() && tiling->workers.depth > 1)
+        if (value.is<tile::LocalMatmul, tile::Reduce>() && tiling->workers.k > 1)
           start = std::max(start, round_up(floor.items * bytes, 64));
-        if (value.is<tile::Total>() &&
-            tiling->workers.rows * stage_width(stage) * register_bytes(value.element) > local_bytes - 64)
+        if (value.is<tile::BatchSum>() &&
+            tiling->workers.m * stage_width(stage) * register_bytes(value.element) > local_bytes - 64)
           return false;
       }
     }
-    for (Copy& copy : floor.copies) copy.sheet.offset = std::exchange(start, start + copy.sheet.bytes());
+    for (LocalCopy& copy : floor.copies) copy.tile.offset = std::exchange(start, start + copy.tile.bytes());
     if (place_slots(floor.slots, start) > local_bytes) return false;
     tile_gradients(kernel, floor, local_bytes);
     return true;
   }
 
   /// Larger blocks need fewer loads, so each gradient takes as many registers as all together can afford.
-  void tile_gradients(compiler::Kernel& kernel, const Floor& floor, std::int64_t local_bytes) const {
+  void tile_gradients(compiler::Kernel& kernel, const LocalMemoryPlan& floor, std::int64_t local_bytes) const {
     for (std::int64_t most_words = std::min<std::int64_t>(16, floor_pow2((local_bytes - 64) / 4 / floor.items));
          most_words >= 1; most_words /= 2) {
       compiler::NodeMap<std::int64_t> registers;
       for (Task& stage : kernel.tasks) {
-        if (stage.domain.schedule != Schedule::outer) continue;
+        if (stage.domain.schedule != Schedule::mlp_gradient) continue;
         const std::int64_t words = register_bytes(stage.values[0].element) / 4;
         const Tiling& tiling = stage.tiling = tile_outer(stage, floor, most_words / words);
-        registers[stage.values[0].tensor()] =
-            words * tiling.tile.rows * tiling.tile.columns * tiling.workers.depth / floor.items;
+        registers[stage.values[0].tensor()] = words * tiling.tile.m * tiling.tile.n * tiling.workers.k / floor.items;
       }
       const auto counts = std::views::values(registers);
       if (std::reduce(counts.begin(), counts.end()) <= gradient_registers) return;

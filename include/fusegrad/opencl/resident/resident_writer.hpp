@@ -2,7 +2,7 @@
 // stages, and at the end writes out what it has summed along the rows.
 #pragma once
 
-#include <fusegrad/compiler/print.hpp>
+#include <fusegrad/compiler/tile/print.hpp>
 #include <fusegrad/opencl/resident/stage_writer.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::opencl {
@@ -14,8 +14,8 @@ class ResidentWriter {
     for (const Task& stage : kernel.stages()) {
       for (const Instruction& value : stage.values) {
         const bool known = std::ranges::count(results_, value.tensor(), &Result::tensor) != 0;
-        if (value.is<tile::Total, tile::Outer>() && !known)
-          results_.push_back({value.tensor(), &stage, compiler::check_by_total(stage, value)});
+        if (value.is<tile::BatchSum, tile::WeightGradient>() && !known)
+          results_.push_back({value.tensor(), &stage, compiler::check_of_terms(stage, value)});
       }
     }
   }
@@ -23,8 +23,8 @@ class ResidentWriter {
   void write() {
     const std::int64_t tile = floor_->tile_rows;
     if (engine_->is_alone()) out_->line("const int item = 0;");
-    if (floor_->residency.keeps_sums()) {
-      declare_share(*out_, "rows", "group", floor_->rows, floor_->residency.parts);
+    if (floor_->config.accumulates()) {
+      declare_share(*out_, "rows", "group", floor_->rows, floor_->config.splits);
     } else {
       out_->line("const Index rows_begin = group * {0}, rows_end = least(rows_begin + {0}, {1});", tile,
                  compiler::to_code(floor_->rows));
@@ -32,10 +32,10 @@ class ResidentWriter {
     out_->line("const Index last_row = rows_end - 1;");
     prefetch("rows_begin");
     for (compiler::SlotId id = 0; id < floor_->slots.size(); ++id)
-      declare(fmt::format("slot{}", id), floor_->slots[id].sheet);
+      declare(fmt::format("slot{}", id), floor_->slots[id].tile);
     for (std::size_t number = 0; number < floor_->copies.size(); ++number) copy(floor_->copies[number], number);
     for (const Result& result : results_) start_sums(result);
-    if (floor_->residency.keeps_sums()) {
+    if (floor_->config.accumulates()) {
       const auto tiles = out_->open("for (Index row0 = rows_begin; row0 < rows_end; row0 += {})", tile);
       prefetch(fmt::format("row0 + {}", tile));
       barrier();
@@ -55,8 +55,8 @@ class ResidentWriter {
     const Task* stage;
     const tile::Check* check;  ///< Of its terms, if any.
 
-    [[nodiscard]] bool is_outer() const { return stage->domain.schedule == Schedule::outer; }
-    [[nodiscard]] std::int64_t lines() const { return is_outer() ? stage->domain.rows.factor() : 1; }
+    [[nodiscard]] bool is_outer() const { return stage->domain.schedule == Schedule::mlp_gradient; }
+    [[nodiscard]] std::int64_t lines() const { return is_outer() ? stage->domain.m.factor() : 1; }
     [[nodiscard]] std::int64_t area() const { return lines() * stage_width(*stage); }
   };
 
@@ -64,15 +64,15 @@ class ResidentWriter {
     if (!engine_->is_alone()) out_->barrier();
   }
 
-  void declare(std::string_view name, const Sheet& sheet) {
+  void declare(std::string_view name, const LocalTile& sheet) {
     text_->declare_local(storage_type(sheet), name, sheet.offset, sheet.bytes());
   }
 
-  void copy(const Copy& copy, std::size_t number) {
+  void copy(const LocalCopy& copy, std::size_t number) {
     const std::string name = copy.weights ? fmt::format("weights{}", number) : text_->source_of(copy.tensor);
-    const Sheet& sheet = copy.sheet;
+    const LocalTile& sheet = copy.tile;
     const std::int64_t lines = copy.tensor->count().factor() / copy.length;
-    const bool rounds = copy.weights && floor_->residency.rounds;
+    const bool rounds = copy.weights && floor_->config.rounds;
     // Zeros fill a line up to the unit in which it is read.
     const std::int64_t unit = rounds ? 32 / sheet.element_bytes() : copy.weights && sheet.pitch % 4 == 0 ? 4 : 1;
     const std::int64_t length = round_up(copy.length, unit);
@@ -98,7 +98,7 @@ class ResidentWriter {
   /// The rows that the tile from `first` on will load.
   void prefetch(std::string_view first) {
     constexpr std::int64_t cache_line = 128;
-    if (!floor_->residency.keeps_sums() || engine_->is_alone()) return;
+    if (!floor_->config.accumulates() || engine_->is_alone()) return;
     for (const compiler::Tensor tensor : kernel_->tensors) {
       const std::optional<std::int64_t> width = compiler::width_of(*tensor, floor_->rows);
       const auto loads_rows = [&](const Instruction& value) {
@@ -118,14 +118,14 @@ class ResidentWriter {
   /// A barrier stands wherever a stage touches what another has touched since the last one, unless both only read.
   void write_stages() {
     out_->line("const int rows = least(rows_end - row0, {});", floor_->tile_rows);
-    std::vector<std::pair<Sheet, bool>> touched;  // and whether by a write
+    std::vector<std::pair<LocalTile, bool>> touched;  // and whether by a write
     for (const Task& stage : kernel_->stages()) {
-      std::vector<std::pair<Sheet, bool>> uses;
+      std::vector<std::pair<LocalTile, bool>> uses;
       for (const Instruction& value : stage.values) {
-        for (const compiler::SlotId id : slots_read(value)) uses.emplace_back(floor_->slots[id].sheet, false);
-        if (const auto* keep = value.as<tile::Keep>()) uses.emplace_back(floor_->slots[keep->slot].sheet, true);
+        for (const compiler::SlotId id : slots_read(value)) uses.emplace_back(floor_->slots[id].tile, false);
+        if (const auto* keep = value.as<tile::LocalStore>()) uses.emplace_back(floor_->slots[keep->slot].tile, true);
       }
-      const auto clashes = [&](const std::pair<Sheet, bool>& use) {
+      const auto clashes = [&](const std::pair<LocalTile, bool>& use) {
         return std::ranges::any_of(
             touched, [&](const auto& old) { return (use.second || old.second) && use.first.overlaps(old.first); });
       };
@@ -137,7 +137,7 @@ class ResidentWriter {
 
       for (const std::string& line : describe(stage, *text_->names)) out_->line("// {}", line);
       const auto block = out_->open("");
-      if (stage.domain.schedule == Schedule::outer) {
+      if (stage.domain.schedule == Schedule::mlp_gradient) {
         engine_->outer(*text_, stage, sums_for(*text_, stage.values[0].tensor()));
       } else {
         StageWriter(*text_, stage, *engine_).write();
@@ -152,12 +152,11 @@ class ResidentWriter {
     const std::int64_t tall = Share(stage.tiling).tall;
     const Tiling& tiling = stage.tiling;
     // Of the workers that share the depth, only the first has summed anything.
-    return {.count = columns_visited(*floor_, stage) / tiling.workers.columns,
-            .teams = tiling.workers.rows,
+    return {.count = columns_visited(*floor_, stage) / tiling.workers.n,
+            .teams = tiling.workers.m,
             .team = stand.team,
-            .column =
-                fmt::format("{} != 0 ? {} : s / {} * {} + {} + {}", stand.worker, stage_width(stage), tall,
-                            tiling.tile.columns, stand.column, times(fmt::format("s % {}", tall), stand.column_step))};
+            .column = fmt::format("{} != 0 ? {} : s / {} * {} + {} + {}", stand.worker, stage_width(stage), tall,
+                                  tiling.tile.n, stand.column, times(fmt::format("s % {}", tall), stand.column_step))};
   }
 
   [[nodiscard]] Sums shape_of_sums(const Result& result) const {
@@ -237,7 +236,7 @@ class ResidentWriter {
   KernelText* text_;
   Writer* out_;
   const compiler::Kernel* kernel_;
-  const Floor* floor_;
+  const LocalMemoryPlan* floor_;
   const Engine* engine_;
   std::vector<Result> results_;
 };

@@ -27,9 +27,8 @@ class StageWriter {
 
   void write() {
     const Block& tile = stage_->tiling.tile;
-    const bool loops_rows = tile.rows < kernel_->floor->tile_rows;
-    const auto rows =
-        loops_rows ? out_->open("for (int top = 0; top < rows; top += {})", tile.rows) : Writer::nothing();
+    const bool loops_rows = tile.m < kernel_->floor->tile_rows;
+    const auto rows = loops_rows ? out_->open("for (int top = 0; top < rows; top += {})", tile.m) : Writer::nothing();
     const std::string_view top = loops_rows ? "top" : "0";
     turned_.read(top);
     write_columns(loops_rows);
@@ -39,15 +38,15 @@ class StageWriter {
  private:
   void write_columns(bool loops_rows) {
     const Block& tile = stage_->tiling.tile;
-    const bool loops_columns = tile.columns < visited_;
-    const auto columns = loops_columns ? out_->open("for (int turn = 0; turn < {}; turn++)", visited_ / tile.columns)
-                                       : Writer::nothing();
+    const bool loops_columns = tile.n < visited_;
+    const auto columns =
+        loops_columns ? out_->open("for (int turn = 0; turn < {}; turn++)", visited_ / tile.n) : Writer::nothing();
     if (!loops_columns) out_->line("const int turn = 0;");
     const std::string_view hidden = engine_->is_alone() ? "" : "OPAQUE";
-    out_->line("const int column0 = turn * {} + {}({});", tile.columns, hidden, stand_.column);
+    out_->line("const int column0 = turn * {} + {}({});", tile.n, hidden, stand_.column);
     out_->line("const int place0 = {}{}({});", loops_rows ? "top + " : "", hidden, stand_.place);
-    for (const Pass& pass : stage_->passes) write_pass(pass);
-    const auto first = out_->open_if(stage_->tiling.workers.depth > 1 ? stand_.worker + " == 0" : "");
+    for (const ReductionLoop& pass : stage_->loops) write_pass(pass);
+    const auto first = out_->open_if(stage_->tiling.workers.k > 1 ? stand_.worker + " == 0" : "");
     // Two copies of a long formula would not fit the cache for instructions.
     if (!engine_->shuns_masks() || !has_masks() || is_costly()) {
       finish(true);
@@ -61,7 +60,7 @@ class StageWriter {
     finish(true);
   }
 
-  [[nodiscard]] Run run() const { return {Axis::row, share_.vector, true}; }
+  [[nodiscard]] Vector run() const { return {Axis::m, share_.vector, true}; }
   [[nodiscard]] std::string column_code() const { return "column0 + " + times("i", stand_.column_step); }
 
   [[nodiscard]] Operand sum(ValueId id) const {
@@ -79,7 +78,7 @@ class StageWriter {
     out_->line("const Index row = {};", ragged ? "least(row0 + place, last_row)" : "row0 + place");
   }
 
-  void for_each_sum(const Pass& pass, const std::function<void(ValueId)>& body) {
+  void for_each_sum(const ReductionLoop& pass, const std::function<void(ValueId)>& body) {
     const auto columns = out_->unrolled("i", share_.tall);
     const auto vectors = out_->unrolled("j", share_.wide);
     for (const ValueId id : pass) body(id);
@@ -95,13 +94,14 @@ class StageWriter {
   [[nodiscard]] std::optional<Bias> bias_of(ValueId id) const {
     const std::vector<Instruction>& values = stage_->values;
     const auto uses = [&](const Instruction& user) { return std::ranges::count(user.operands, id) > 0; };
-    if (!kernel_->floor->residency.rounds || !values[id].is<tile::Apply>() || std::ranges::count_if(values, uses) != 1)
+    if (!kernel_->floor->config.rounds || !values[id].is<tile::LocalMatmul>() ||
+        std::ranges::count_if(values, uses) != 1)
       return std::nullopt;
     const auto user = std::ranges::find_if(values, uses);
     const auto* map = user->as<tile::Map>();
     if (map == nullptr || map->function != ir::definition_of(ir::Arithmetic::add)) return std::nullopt;
     const ValueId term = user->operands[user->operands[0] == id ? 1 : 0];
-    if (!values[term].is<tile::Load>() || values[term].axes.contains(Axis::row)) return std::nullopt;
+    if (!values[term].is<tile::Load>() || values[term].axes.contains(Axis::m)) return std::nullopt;
     return values[term].operands.empty() ? std::optional(Bias{term, static_cast<ValueId>(user - values.begin())})
                                          : std::nullopt;
   }
@@ -117,23 +117,23 @@ class StageWriter {
     out_->line("{} = {};", sum(id).code, start);
   }
 
-  void write_pass(const Pass& pass) {
+  void write_pass(const ReductionLoop& pass) {
     for (const ValueId id : pass) {
       out_->line("{} sum{}[{}][{}];", type_of(sum(id).element, share_.vector), id, share_.tall, share_.wide);
     }
     for (const ValueId id : pass) start_sum(id);
     if (const auto* reduce = stage_->values[pass[0]].as<tile::Reduce>()) {
-      write_reductions(pass, reduce->depth.factor());
+      write_reductions(pass, reduce->k.factor());
     } else {
       engine_->apply(*kernel_, *stage_, pass, stand_);
     }
-    if (const std::int64_t workers = stage_->tiling.workers.depth; workers > 1) {
+    if (const std::int64_t workers = stage_->tiling.workers.k; workers > 1) {
       for_each_sum(
           pass, [&](ValueId id) { engine_->combine(*kernel_, kind_of(id), sum(id), stand_.worker_stride, workers); });
     }
   }
 
-  void write_reductions(const Pass& pass, std::int64_t depth) {
+  void write_reductions(const ReductionLoop& pass, std::int64_t depth) {
     const auto columns = out_->unrolled("i", share_.tall);
     const auto vectors = out_->unrolled("j", share_.wide);
     out_->line("const Index column = {};", held_below(column_code(), visited_, width_));
@@ -141,8 +141,8 @@ class StageWriter {
     Scope outside(*kernel_, *stage_, run());
     outside.hoist(pass);
     if (!engine_->is_alone()) out_->line("#pragma unroll 4");
-    const auto steps = out_->open("for (Index depth = {}; depth < {}; depth += {})", stand_.worker, depth,
-                                  stage_->tiling.workers.depth);
+    const auto steps =
+        out_->open("for (Index depth = {}; depth < {}; depth += {})", stand_.worker, depth, stage_->tiling.workers.k);
     Scope scope = outside.nested(run());
     for (const ValueId id : pass) {
       out_->line("{} = {};", sum(id).code, fold(kind_of(id), sum(id), scope.evaluate(stage_->values[id].operands[0])));
@@ -151,7 +151,7 @@ class StageWriter {
 
   template <std::convertible_to<tile::Operation> Effect>
   void for_each(const std::function<void(const Effect&, ValueId, const Instruction&)>& body) const {
-    for (const ValueId id : stage_->finish) {
+    for (const ValueId id : stage_->epilogue) {
       if (const auto* effect = stage_->values[id].template as<Effect>()) body(*effect, id, stage_->values[id]);
     }
   }
@@ -164,27 +164,27 @@ class StageWriter {
 
   [[nodiscard]] bool has_masks() const {
     return std::ranges::any_of(stage_->values, [&](const Instruction& value) {
-      const auto* keep = value.as<tile::Keep>();
+      const auto* keep = value.as<tile::LocalStore>();
       return value.writes() || (keep != nullptr && kernel_->floor->slots[keep->slot].summed);
     });
   }
 
   /// All loads come before the first write to a slot: a compiler would not dare to move them past one.
   void finish(bool ragged) {
-    for_each<tile::Keep>([&](const tile::Keep& op, ValueId, const Instruction&) {
+    for_each<tile::LocalStore>([&](const tile::LocalStore& op, ValueId, const Instruction&) {
       out_->line("{} kept{}[{}][{}];", kept_type(op.slot), op.slot, share_.tall, share_.wide);
     });
     wide_.declare();
     finish_columns(ragged);
     wide_.write();
-    for_each<tile::Keep>([&](const tile::Keep& op, ValueId, const Instruction&) { write_slot(op.slot); });
+    for_each<tile::LocalStore>([&](const tile::LocalStore& op, ValueId, const Instruction&) { write_slot(op.slot); });
   }
 
   void finish_columns(bool ragged) {
     const auto columns = out_->unrolled("i", share_.tall);
     out_->line("const Index column = {};", column_code());
     const auto inside = out_->open_if(visited_ > width_ ? fmt::format("column < {}", width_) : "");
-    for_each<tile::Total>([&](const tile::Total&, ValueId id, const Instruction& total) {
+    for_each<tile::BatchSum>([&](const tile::BatchSum&, ValueId id, const Instruction& total) {
       out_->line("{} total{} = {};", type_of(total.element, share_.vector), id,
                  literal(ir::convert(-0.0, total.element), total.element));
     });
@@ -192,7 +192,7 @@ class StageWriter {
       const auto vectors = out_->unrolled("j", share_.wide);
       finish_run(ragged);
     }
-    for_each<tile::Total>([&](const tile::Total& op, ValueId id, const Instruction& total) {
+    for_each<tile::BatchSum>([&](const tile::BatchSum& op, ValueId id, const Instruction& total) {
       const Operand lanes =
           fold_lanes(*out_, ir::Reduction::sum, {fmt::format("total{}", id), total.element, share_.vector});
       const Operand so_far{fmt::format("{}[turn * {} + i]", sums_for(*kernel_, op.tensor), share_.tall), total.element};
@@ -207,8 +207,8 @@ class StageWriter {
       out_->line("const {} live = {} < lanes;", vector_of("int", share_.vector),
                  from_lanes("int", share_.vector, [](std::int64_t lane) { return std::to_string(lane); }));
     }
-    Scope scope(*kernel_, *stage_, {Axis::row, share_.vector, ragged});
-    for (const Pass& pass : stage_->passes) {
+    Scope scope(*kernel_, *stage_, {Axis::m, share_.vector, ragged});
+    for (const ReductionLoop& pass : stage_->loops) {
       for (const ValueId id : pass) scope.define(bias_of(id).value_or(Bias{.total = id}).total, sum(id));
     }
     turned_.perform(scope, wide_.collect(scope));
@@ -219,11 +219,11 @@ class StageWriter {
                               zero};
       return {"(" + spell_select(choice) + ")", effect.element, share_.vector};
     };
-    for_each<tile::Total>([&](const tile::Total&, ValueId id, const Instruction& total) {
+    for_each<tile::BatchSum>([&](const tile::BatchSum&, ValueId id, const Instruction& total) {
       const Operand so_far{fmt::format("total{}", id), total.element, share_.vector};
       out_->line("{} = {};", so_far.code, fold(ir::Reduction::sum, so_far, if_live(total)));
     });
-    for_each<tile::Keep>([&](const tile::Keep& op, ValueId, const Instruction& keep) {
+    for_each<tile::LocalStore>([&](const tile::LocalStore& op, ValueId, const Instruction& keep) {
       const bool masked = kernel_->floor->slots[op.slot].summed;
       out_->line("kept{}[i][j] = {};", op.slot,
                  kept(op.slot, masked ? if_live(keep) : scope.evaluate(keep.operands[0])).code);
@@ -242,7 +242,7 @@ class StageWriter {
   }
 
   void write_slot(compiler::SlotId id) {
-    const Sheet& sheet = kernel_->floor->slots[id].sheet;
+    const LocalTile& sheet = kernel_->floor->slots[id].tile;
     const auto columns = out_->unrolled("i", share_.tall);
     const auto vectors = out_->unrolled("j", share_.wide);
     out_->line("const int column = {}, place = place0 + {};", column_code(), times("j", stand_.place_step));

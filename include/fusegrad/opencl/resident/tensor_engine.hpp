@@ -28,7 +28,7 @@ class TensorEngine final : public GpuEngine {
   [[nodiscard]] Stand stand(Writer& out, const Task& stage) const override {
     if (first_product(stage) == nullptr) return GpuEngine::stand(out, stage);
     const Share share(stage.tiling);
-    const std::int64_t across = stage.tiling.workers.rows / 4;
+    const std::int64_t across = stage.tiling.workers.m / 4;
     out.line("const int lane = OPAQUE(item) & 31, across = item >> 5 & {}, down = item / {};", across - 1, 32 * across);
     return {.column = fmt::format("down * {} + (lane >> 2)", 8 * share.tall),
             .column_step = 8,
@@ -37,28 +37,28 @@ class TensorEngine final : public GpuEngine {
             .team = "across * 4 + (lane & 3)"};
   }
 
-  void apply(KernelText& kernel, const Task& stage, const Pass& pass, const Stand& /*stand*/) const override {
+  void apply(KernelText& kernel, const Task& stage, const ReductionLoop& pass, const Stand& /*stand*/) const override {
     Writer& out = kernel.out;
     const Share share(stage.tiling);
-    const tile::Apply& first = *stage.values[pass[0]].as<tile::Apply>();
+    const tile::LocalMatmul& first = *stage.values[pass[0]].as<tile::LocalMatmul>();
     const Weights weights = weights_of(kernel, stage, first);
     const std::int64_t visited = columns_visited(*kernel.floor, stage);
     const std::int64_t padded = round_up(stage_width(stage), step_);
     const auto block = out.open("");
-    out.line("const int edge = turn * {} + down * {};", stage.tiling.tile.columns, 8 * share.tall);
+    out.line("const int edge = turn * {} + down * {};", stage.tiling.tile.n, 8 * share.tall);
     const auto busy = out.open_if(visited - (8 * share.tall) >= padded ? fmt::format("edge < {}", padded) : "");
-    const auto steps = along_depth(out, round_up(first.depth, step_), "0", 1);
+    const auto steps = along_depth(out, round_up(first.k, step_), "0", 1);
     out.line("uint a[{}][4];", share.tall / 2);
     {
       const auto squares = out.unrolled("i", share.tall / 2);
-      read(out, "a[i]", true, {weights.name, weights.sheet, first.along_depth, "edge", "i * 16", visited, padded});
+      read(out, "a[i]", true, {weights.name, weights.sheet, first.k_major, "edge", "i * 16", visited, padded});
     }
     for (const ValueId id : pass) {
-      const compiler::SlotId slot = stage.values[id].as<tile::Apply>()->slot;
+      const compiler::SlotId slot = stage.values[id].as<tile::LocalMatmul>()->slot;
       const auto squares = out.unrolled("j", share.wide, 2);
       out.line("uint b[4];");
       read(out, "b", false,
-           {fmt::format("slot{}", slot), kernel.floor->slots[slot].sheet, false,
+           {fmt::format("slot{}", slot), kernel.floor->slots[slot].tile, false,
             fmt::format("across * {}", 8 * share.wide), "j * 8"});
       const auto halves = out.unrolled("h", 2);
       const auto columns = out.unrolled("i", share.tall, 2);
@@ -72,25 +72,25 @@ class TensorEngine final : public GpuEngine {
 
   void outer(KernelText& kernel, const Task& stage, std::string_view sums) const override {
     Writer& out = kernel.out;
-    const tile::Outer& op = *stage.values[0].as<tile::Outer>();
+    const tile::WeightGradient& op = *stage.values[0].as<tile::WeightGradient>();
     const Block& tile = stage.tiling.tile;
     const Block& workers = stage.tiling.workers;
-    const std::int64_t tall = tile.rows / workers.rows / 16;
-    const std::int64_t wide = tile.columns / workers.columns / 16;
+    const std::int64_t tall = tile.m / workers.m / 16;
+    const std::int64_t wide = tile.n / workers.n / 16;
     const auto factor = [&](compiler::SlotId slot, std::string own, std::string ahead, std::int64_t visited) {
-      const Sheet& sheet = kernel.floor->slots[slot].sheet;
+      const LocalTile& sheet = kernel.floor->slots[slot].tile;
       return Source{fmt::format("slot{}", slot), sheet, true, std::move(own), std::move(ahead), visited, sheet.lines};
     };
     stand_for_outer(out, stage);
-    const auto steps = along_depth(out, kernel.floor->tile_rows, "team", workers.depth);
+    const auto steps = along_depth(out, kernel.floor->tile_rows, "team", workers.k);
     out.line("uint a[{}][4], b[{}][4];", tall, wide);
     {
       const auto squares = out.unrolled("i", tall);
-      read(out, "a[i]", true, factor(op.left, "top", "i * 16", tile.rows));
+      read(out, "a[i]", true, factor(op.left, "top", "i * 16", tile.m));
     }
     {
       const auto squares = out.unrolled("j", wide);
-      read(out, "b[j]", false, factor(op.right, "edge", "j * 16", tile.columns));
+      read(out, "b[j]", false, factor(op.right, "edge", "j * 16", tile.n));
     }
     const auto lines = out.unrolled("i", tall);
     const auto columns = out.unrolled("j", 2 * wide);
@@ -100,29 +100,30 @@ class TensorEngine final : public GpuEngine {
   [[nodiscard]] Sums sums_of_outer(Writer& out, const Task& stage) const override {
     const Block& tile = stage.tiling.tile;
     const Block& workers = stage.tiling.workers;
-    const std::int64_t wide = tile.columns / workers.columns / 16;
+    const std::int64_t wide = tile.n / workers.n / 16;
     stand_for_outer(out, stage);
-    return {tile.rows / workers.rows / 16 * wide * 8, workers.depth, "team",
+    return {tile.m / workers.m / 16 * wide * 8, workers.k, "team",
             fmt::format("top + s / {} * 16 + s / 2 % 2 * 8 + (lane >> 2)", wide * 8),
             fmt::format("edge + s / 4 % {} * 8 + (lane & 3) * 2 + s % 2", 2 * wide)};
   }
 
  protected:
   /// Eight spare elements put the lines of one load on different banks.
-  [[nodiscard]] Sheet sheet_of(const Slot& slot, std::int64_t tile_rows) const override {
+  [[nodiscard]] LocalTile sheet_of(const Slot& slot, std::int64_t tile_rows) const override {
     return slot.rounded ? sheet_of_weights(slot.element, slot.width, tile_rows)
-                        : Sheet{slot.element, slot.width, tile_rows + 8};
+                        : LocalTile{slot.element, slot.width, tile_rows + 8};
   }
 
-  [[nodiscard]] Sheet sheet_of_weights(ElementType element, std::int64_t lines, std::int64_t length) const override {
-    return {bf16_ ? ElementType::bfloat16 : element, round_up(lines, step_), round_up(length, 16) + 8, !bf16_};
+  [[nodiscard]] LocalTile sheet_of_weights(ElementType element, std::int64_t lines,
+                                           std::int64_t length) const override {
+    return {bf16_ ? ElementType::bfloat16 : element, round_up(lines, step_), round_up(length, 16) + 8, bf16_ ? 0 : 4};
   }
 
   /// A warp takes squares of 16 rows by 16 columns, in the block that has it read the least.
-  [[nodiscard]] std::optional<Tiling> tile_stage(const Task& stage, const Floor& floor) const override {
+  [[nodiscard]] std::optional<Tiling> tile_stage(const Task& stage, const LocalMemoryPlan& floor) const override {
     if (first_product(stage) == nullptr) return GpuEngine::tile_stage(stage, floor);
     std::int64_t sums = 0;
-    for (const Pass& pass : stage.passes) sums += std::ssize(pass);
+    for (const ReductionLoop& pass : stage.loops) sums += std::ssize(pass);
     const std::int64_t warps = floor.items / 32;
     constexpr std::int64_t most_squares = 8;
     std::optional<Tiling> best;
@@ -143,7 +144,8 @@ class TensorEngine final : public GpuEngine {
   }
 
   /// The workers are warps.
-  [[nodiscard]] Tiling tile_outer(const Task& stage, const Floor& floor, std::int64_t most_sums) const override {
+  [[nodiscard]] Tiling tile_outer(const Task& stage, const LocalMemoryPlan& floor,
+                                  std::int64_t most_sums) const override {
     const std::int64_t warps = floor.items / 32;
     Tiling best;
     std::tuple<std::int64_t, std::int64_t, std::int64_t> least{std::numeric_limits<std::int64_t>::max(), 0, 0};
@@ -151,7 +153,7 @@ class TensorEngine final : public GpuEngine {
       for (std::int64_t across = 1; across * down <= warps; across *= 2) {
         const std::int64_t teams = warps / down / across;
         if (teams * step_ > floor.tile_rows) continue;
-        const std::int64_t tall = ceil_div(stage.domain.rows.factor(), 16 * down);
+        const std::int64_t tall = ceil_div(stage.domain.m.factor(), 16 * down);
         const std::int64_t wide = ceil_div(stage_width(stage), 16 * across);
         const std::tuple cost(std::max(8 * tall * wide, most_sums), (tall + wide + (tall * wide)) * down * across,
                               teams);
@@ -167,7 +169,7 @@ class TensorEngine final : public GpuEngine {
   /// A square of a factor: 16 along its own axis from `own + ahead` on, and a step along the depth from `k + first` on.
   struct Source {
     std::string name;
-    Sheet sheet;
+    LocalTile sheet;
     bool along_depth;
     std::string own;
     std::string ahead;
@@ -185,9 +187,9 @@ class TensorEngine final : public GpuEngine {
   static void stand_for_outer(Writer& out, const Task& stage) {
     const Block& tile = stage.tiling.tile;
     const Block& workers = stage.tiling.workers;
-    out.line("const int lane = OPAQUE(item) & 31, team = item / {};", 32 * workers.rows * workers.columns);
-    out.line("const int top = (item / {} & {}) * {}, edge = (item / 32 & {}) * {};", 32 * workers.columns,
-             workers.rows - 1, tile.rows / workers.rows, workers.columns - 1, tile.columns / workers.columns);
+    out.line("const int lane = OPAQUE(item) & 31, team = item / {};", 32 * workers.m * workers.n);
+    out.line("const int top = (item / {} & {}) * {}, edge = (item / 32 & {}) * {};", 32 * workers.n, workers.m - 1,
+             tile.m / workers.m, workers.n - 1, tile.n / workers.n);
   }
 
   void read(Writer& out, std::string_view registers, bool left, const Source& source) const {

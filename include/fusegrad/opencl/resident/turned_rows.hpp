@@ -14,7 +14,7 @@ class TurnedRows {
     constexpr std::int64_t most_vectors = 2048;  // they lie on the stack
     const std::int64_t width = stage_width(stage);
     if (!alone || share_.vector == 1 || width < share_.vector) return;
-    for (const ValueId id : stage.needs(stage.finish, [&](ValueId sum) { return is_sum(stage.values[sum]); })) {
+    for (const ValueId id : stage.needs(stage.epilogue, [&](ValueId sum) { return is_sum(stage.values[sum]); })) {
       const Instruction& value = stage.values[id];
       if (!value.is<tile::Load, tile::Store>() || !is_whole_row(stage, value)) continue;
       if ((std::ssize(loads_) + std::ssize(stores_) + 1) * width * share_.wide > most_vectors) break;
@@ -41,7 +41,7 @@ class TurnedRows {
   void perform(Scope& scope, std::span<const ValueId> effects) const {
     const auto turned = [](ValueId id) { return fmt::format("turned{}[column][j]", id); };
     for (const ValueId id : loads_) scope.define(id, {turned(id), stage_->values[id].element, share_.vector});
-    scope.prepare(stage_->finish);
+    scope.prepare(stage_->epilogue);
     std::vector<ValueId> others;
     std::ranges::set_difference(effects, stores_, std::back_inserter(others));
     scope.perform(others);
@@ -62,7 +62,7 @@ class TurnedRows {
   }
 
  private:
-  static bool is_sum(const Instruction& value) { return value.is<tile::Apply, tile::Reduce>(); }
+  static bool is_sum(const Instruction& value) { return value.is<tile::LocalMatmul, tile::Reduce>(); }
 
   [[nodiscard]] std::string address(ValueId id) const {
     return fmt::format("{} + least(row0 + place + i, last_row) * {} + edge",

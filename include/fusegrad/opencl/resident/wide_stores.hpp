@@ -11,7 +11,7 @@ class WideStores {
   WideStores(KernelText& kernel, const Task& stage, const Stand& stand)
       : kernel_(&kernel), stage_(&stage), share_(stage.tiling), place_step_(stand.place_step) {
     if (kernel.on_host || stand.column_step != 1 || share_.tall % run != 0 || stage_width(stage) % run != 0) return;
-    std::ranges::copy_if(stage.finish, std::back_inserter(stores_), [&](ValueId id) {
+    std::ranges::copy_if(stage.epilogue, std::back_inserter(stores_), [&](ValueId id) {
       return stage.values[id].is<tile::Store>() && is_whole_row(stage, stage.values[id]);
     });
   }
@@ -29,7 +29,7 @@ class WideStores {
       kernel_->out.line("wide{}[i][j] = {};", id, scope.evaluate(stage_->values[id].operands[0]).code);
     }
     std::vector<ValueId> others;
-    std::ranges::set_difference(stage_->finish, stores_, std::back_inserter(others));
+    std::ranges::set_difference(stage_->epilogue, stores_, std::back_inserter(others));
     return others;
   }
 

@@ -1,0 +1,119 @@
+// Modules that run one after the other, and the buffers through which they hand tensors on. Every leaf of every module
+// has one place in the plan: a state by its cell, and an input by its name.
+#pragma once
+
+#include <fusegrad/compiler/loops/rows.hpp>
+#include <fusegrad/compiler/module.hpp>
+
+namespace fusegrad::inline FUSEGRAD_ABI::compiler {
+
+/// What the single kernel of a module does, if it holds a loop.
+struct KernelLoop {
+  LoopProgram program;
+  std::vector<plan::Argument> arguments{};  ///< After its tensors: the count, the stride, and any tapes.
+  ir::Graph meaning{};                      ///< Loop nodes that give the same, from the kernel's leaves.
+  std::vector<Tensor> written{};            ///< For each output of that.
+  std::vector<ir::Value> owned{};           ///< Keeps the program's tensors alive.
+};
+
+struct Piece {
+  Module module;
+  std::map<plan::Argument, plan::Argument> wiring{};  ///< From the module's buffers to the plan's.
+  std::optional<KernelLoop> loop{};
+
+  /// A launch of one of its kernels, as the plan needs it.
+  [[nodiscard]] plan::Launch wire(plan::Launch launch) const {
+    for (plan::Argument& argument : launch.arguments) {
+      if (wiring.contains(argument)) argument = wiring.at(argument);
+    }
+    if (loop) launch.arguments.insert(launch.arguments.end(), loop->arguments.begin(), loop->arguments.end());
+    return launch;
+  }
+};
+
+/// A whole step. Its checks and updates are all in the last piece, so the others see the old state.
+class Assembly {
+ public:
+  using Role = plan::Argument::Role;
+
+  explicit Assembly(const ir::Graph& source) {
+    for (const ir::Value& value : ir::topological_order(source)) {
+      if (const auto* input = value->as<ir::op::Input>()) {
+        named_.emplace(input->name, plan::Argument{Role::input, inputs.size()});
+        inputs.push_back(value);
+      } else if (const auto* state = value->as<ir::op::State>()) {
+        if (cells_.try_emplace(state->cell.get(), states.size()).second) states.push_back(value);
+      }
+    }
+  }
+
+  /// An input with a name of its own, and so far no memory.
+  ir::Value new_leaf(std::string_view kind, TensorType type) {
+    std::string name;
+    while (name.empty() || named_.contains(name)) name = fmt::format("{} {}", kind, leaves_++);
+    named_.emplace(name, new_scratch());
+    return ir::input(std::move(name), std::move(type));
+  }
+
+  plan::Argument new_scratch() {
+    scratch.emplace_back();
+    return {Role::scratch, scratch.size() - 1};
+  }
+
+  [[nodiscard]] plan::Argument place_of(const ir::Node& leaf) const {
+    if (const auto* state = leaf.as<ir::op::State>()) return {Role::state, cells_.at(state->cell.get())};
+    return named_.at(leaf.as<ir::op::Input>()->name);
+  }
+
+  /// Gives a new leaf its memory.
+  plan::Argument house(const ir::Node& leaf) {
+    const plan::Argument place = place_of(leaf);
+    scratch[place.index] = {{byte_count(leaf.type)}, "of a scan, " + to_string(leaf.type)};
+    return place;
+  }
+
+  /// Appends a module, whose outputs go to the `destinations`. No module's own scratch outlives it, so all share
+  /// theirs.
+  Piece& add(Module module, std::span<const plan::Argument> destinations) {
+    Piece& piece = pieces.emplace_back(Piece{std::move(module)});
+    const Module& own = piece.module;
+    for (std::size_t i = 0; i < own.inputs.size(); ++i) piece.wiring[{Role::input, i}] = place_of(*own.inputs[i]);
+    for (std::size_t i = 0; i < own.states.size(); ++i) piece.wiring[{Role::state, i}] = place_of(*own.states[i]);
+    for (std::size_t i = 0; i < destinations.size(); ++i) piece.wiring[{Role::output, i}] = destinations[i];
+    for (std::size_t i = 0; i < own.scratch.size(); ++i) {
+      if (i == shared_.size()) shared_.push_back(new_scratch());
+      piece.wiring[{Role::scratch, i}] = shared_[i];
+      plan::Scratch& shared = scratch[shared_[i].index];
+      if (own.scratch[i].bytes(1) > shared.bytes(1)) shared.largest = own.scratch[i].largest;
+      std::ranges::copy(own.scratch[i].tenant_bytes, std::back_inserter(shared.tenant_bytes));
+    }
+    launches += own.kernels.size();
+    limits = {limits.wide_indices || own.limits.wide_indices, std::max(limits.min_batch, own.limits.min_batch),
+              std::min(limits.max_batch, own.limits.max_batch)};
+    return piece;
+  }
+
+  [[nodiscard]] const std::vector<ir::Value>& checks() const { return pieces.back().module.graph.kept; }
+
+  /// A leaf that tells a module the batch size, should it have no other that does.
+  ir::Value batch_witness() { return witness_ ? witness_ : witness_ = new_leaf("batch", {{Size::batch()}}); }
+
+  // NOLINTBEGIN(*-non-private-member-variables-in-classes): what the plan is made of
+  std::vector<ir::Value> inputs;  ///< These two as in the source graph, where some may be unused.
+  std::vector<ir::Value> states;
+  std::vector<Piece> pieces;
+  std::vector<plan::Scratch> scratch;
+  std::vector<plan::Loop> loops;
+  std::size_t launches = 0;
+  Limits limits;
+  // NOLINTEND(*-non-private-member-variables-in-classes)
+
+ private:
+  std::unordered_map<std::string, plan::Argument> named_;
+  std::unordered_map<const detail::Cell*, std::size_t> cells_;
+  std::vector<plan::Argument> shared_;
+  std::size_t leaves_ = 0;
+  ir::Value witness_;
+};
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::compiler

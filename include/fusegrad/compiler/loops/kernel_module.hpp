@@ -1,0 +1,91 @@
+// A loop in a kernel as a module of its own, so that it has names, buffers, limits and a trace like any other.
+#pragma once
+
+#include <fusegrad/compiler/loops/assembly.hpp>
+#include <fusegrad/compiler/tile/trace.hpp>
+#include <fusegrad/ir/loop.hpp>
+
+namespace fusegrad::inline FUSEGRAD_ABI::compiler {
+
+/// With those for its count, its stride and its tapes.
+inline std::int64_t count_buffers(const LoopProgram& program) {
+  Kernel kernel;
+  kernel.add(program.task);
+  return std::ssize(kernel.tensors) + 5;
+}
+
+/// `node` is the loop that the kernel stands for. Shares of sums have no like in it.
+inline void explain_kernel(KernelLoop& kernel, const KernelLoops& family, std::size_t member, const ir::Value& node) {
+  const auto means = [&](const ir::Value& leaf, std::size_t index) {
+    kernel.meaning.outputs.push_back(ir::result(node, index));
+    kernel.written.push_back(leaf.get());
+  };
+  for (const OpenLoop::State& state : family.loops[member].states) {
+    if (state.last && is_given(*state.first)) means(state.last, state.index);
+  }
+  for (const OpenLoop::Sequence& output : family.loops[member].outputs) means(output.whole, output.index);
+
+  for (const OpenLoop& loop : family.loops) {
+    for (const auto& [first, now, next, last, index] : loop.states) {
+      kernel.owned.insert(kernel.owned.end(), {first, next, last ? last : now});
+    }
+    for (const auto& [whole, slice, index] : loop.inputs) kernel.owned.push_back(whole);
+    for (const auto& [whole, slice, index] : loop.outputs) kernel.owned.insert(kernel.owned.end(), {whole, slice});
+  }
+  kernel.meaning.kept = {ir::forward_of(*node).operands[0]};
+}
+
+/// The outputs of its graph are the leaves that the kernel writes.
+inline Module module_of(const KernelLoop& loop, std::int64_t batch) {
+  using Role = plan::Argument::Role;
+  std::vector<ir::Value> roots = loop.owned;
+  roots.insert(roots.end(), loop.meaning.kept.begin(), loop.meaning.kept.end());
+  const std::vector<ir::Value> nodes = ir::topological_order(roots);
+
+  Module module;
+  Kernel& kernel = module.kernels.emplace_back();
+  kernel.add(loop.program.task);
+  // The checker finds the count among the arguments.
+  for (const ir::Value& count : ir::topological_order(loop.meaning.kept)) {
+    if (is_given(*count) && std::ranges::count(kernel.tensors, count.get()) == 0) kernel.tensors.push_back(count.get());
+  }
+  for (const Tensor tensor : kernel.tensors) {
+    const Role role = kernel.writes(tensor) ? Role::output : tensor->is<ir::op::Input>() ? Role::input : Role::state;
+    std::vector<ir::Value>& list = role == Role::output  ? module.graph.outputs
+                                   : role == Role::input ? module.inputs
+                                                         : module.states;
+    module.buffers[tensor] = {role, list.size()};
+    list.push_back(*std::ranges::find(nodes, tensor, &ir::Value::get));
+  }
+  module.limits = limits_of(nodes, batch);
+  // What has no rows is stored by the worker of the first.
+  const auto has_no_rows = [](const Instruction& x) { return x.writes() && !axes_of(*x.index()).contains(Axis::n); };
+  if (!loop.program.task.domain.n.is_fixed() && kernel.any_value(has_no_rows)) module.limits.min_batch = 1;
+  return module;
+}
+
+inline KernelTrace trace(const Module& module, const KernelLoop& loop, const TensorNames& names) {
+  const Kernel& kernel = module.kernels[0];
+  KernelTrace result;
+  result.operations = operations_of(kernel);
+  account_for(kernel, result);
+  result.schedules = {loop.program.backward ? "loop, unwound" : "loop"};
+  result.formulas = describe(kernel.tasks[0], names);
+  for (const Tensor tensor : kernel.tensors) result.arguments.push_back({names(tensor), tensor->type});
+
+  const auto argument_of = [&](const ir::Node& leaf) {
+    const auto same = [&](Tensor tensor) { return ir::key_of(tensor->operation) == ir::key_of(leaf.operation); };
+    return static_cast<std::size_t>(std::ranges::find_if(kernel.tensors, same) - kernel.tensors.begin());
+  };
+  for (const Tensor tensor : loop.written) result.written.push_back(argument_of(*tensor));
+  std::vector<ir::Value> inputs;
+  inputs.reserve(result.arguments.size());
+  for (const auto& [name, type] : result.arguments) inputs.push_back(ir::input(name, type));
+  result.graph = rewrite({.outputs = loop.meaning.outputs}, [&](const ir::Value& old, std::vector<ir::Value> operands) {
+    if (!is_given(*old)) return with_operands(old, std::move(operands));
+    return argument_of(*old) < inputs.size() ? inputs[argument_of(*old)] : ir::constant_like(old, 0);
+  });
+  return result;
+}
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::compiler

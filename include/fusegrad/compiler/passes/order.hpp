@@ -1,0 +1,135 @@
+// Places the updates, and settles the levels. Every read in a step sees the old state, and a failed check stops all
+// updates. So a state is written after every check and every other reader: by the group that computes its next value
+// if that can wait so long, and otherwise by a copy at the end.
+#pragma once
+
+#include <fusegrad/compiler/passes/fuse.hpp>
+#include <fusegrad/compiler/passes/results.hpp>
+
+namespace fusegrad::inline FUSEGRAD_ABI::compiler {
+
+class Ordering {
+ public:
+  Ordering(std::vector<Group> groups, NodeSet& anchors)
+      : groups_(std::move(groups)), anchors_(&anchors), successors_(groups_.size()) {
+    for (std::size_t index = 0; index < groups_.size(); ++index) {
+      for (const Tensor tensor : groups_[index].reads) readers_[tensor].insert(index);
+      for (const ir::Node* member : groups_[index].members) {
+        group_of_[member] = index;
+        if (member->is<ir::op::Check>()) checkers_.insert(index);
+      }
+      const std::optional<Kernel>& resident = groups_[index].resident;
+      if (resident && resident->any_value(std::mem_fn(&Instruction::is<tile::Check>))) checkers_.insert(index);
+    }
+    for (const auto& [member, index] : group_of_) {
+      for (const std::size_t reader : readers_[member]) follow(index, reader);
+      if (!successors_[index].empty()) feeds_others_.insert(index);
+    }
+  }
+
+  void place(const ir::Update& update) {
+    constexpr std::string_view waits = "an update waits for every check and every other reader of its state";
+    const std::size_t producer = group_of_.at(update.next.get());
+    std::set<std::size_t> earlier = readers_[update.state.get()];
+    earlier.insert(checkers_.begin(), checkers_.end());
+
+    // A counter's group also computes what other updates read, and they would all wait a launch longer with it.
+    const bool holds_up = !checkers_.empty() && is_count(update) && feeds_others_.contains(producer);
+    std::size_t writer = producer;
+    if (checkers_.contains(producer) || holds_up || !reads_in_place(groups_[producer], update) ||
+        precedes(producer, earlier)) {
+      const ir::Node& next = *update.next;
+      const ir::Value copy = holds_up ? ir::make(next.operation, next.operands, next.type) : copy_of(update.next);
+      const Tensor source = holds_up ? update.state.get() : &next;
+      anchors_->insert(copy.get());
+      writer = groups_.size();
+      groups_.push_back({domain_of(*copy), {copy.get()}, {source}, {{update.state, copy, update.learned}}});
+      groups_.back().cut = waits;
+      successors_.emplace_back();
+      earlier.insert(producer);
+    } else {
+      groups_[producer].updates.push_back(update);
+      earlier.erase(producer);
+      if (groups_[producer].cut.empty() && !earlier.empty()) groups_[producer].cut = waits;
+    }
+    for (const std::size_t group : earlier) follow(group, writer);
+  }
+
+  /// The groups, each as early as it can be.
+  [[nodiscard]] std::vector<Group> groups() && {
+    std::vector<int> waiting(groups_.size());
+    for (const std::set<std::size_t>& later : successors_) {
+      for (const std::size_t group : later) ++waiting[group];
+    }
+    std::vector<std::size_t> ready;
+    for (std::size_t group = 0; group < groups_.size(); ++group) {
+      groups_[group].level = 0;
+      if (waiting[group] == 0) ready.push_back(group);
+    }
+    std::vector<Group> ordered;
+    for (std::size_t next = 0; next < ready.size(); ++next) {
+      ordered.push_back(std::move(groups_[ready[next]]));
+      for (const std::size_t later : successors_[ready[next]]) {
+        groups_[later].level = ordered.back().level + 1;
+        if (--waiting[later] == 0) ready.push_back(later);
+      }
+    }
+    if (ordered.size() != groups_.size()) detail::internal_error("the groups form a cycle");
+    return ordered;
+  }
+
+ private:
+  /// Whether a scalar's next value needs only its old one. It is cheaper to compute again than to pass on.
+  static bool is_count(const ir::Update& update) {
+    const auto is_at_hand = [&](const ir::Value& x) { return x == update.state || x->is<ir::op::Constant>(); };
+    return update.state->count() == 1 && update.next->is<ir::op::Map>() &&
+           std::ranges::all_of(update.next->operands, is_at_hand);
+  }
+
+  void follow(std::size_t first, std::size_t second) {
+    if (first != second) successors_[first].insert(second);
+  }
+
+  [[nodiscard]] bool precedes(std::size_t group, const std::set<std::size_t>& others) const {
+    std::set<std::size_t> seen;
+    for (std::vector<std::size_t> pending{group}; !pending.empty();) {
+      const std::size_t current = pending.back();
+      pending.pop_back();
+      for (const std::size_t later : successors_[current]) {
+        if (others.contains(later)) return true;
+        if (seen.insert(later).second) pending.push_back(later);
+      }
+    }
+    return false;
+  }
+
+  /// Whether the group reads each element of the state only where it will write it.
+  [[nodiscard]] bool reads_in_place(const Group& group, const ir::Update& update) const {
+    if (group.closed) return false;
+    // Attention's work-items share the reading of whole rows, whatever the index says.
+    const std::optional<Index> place =
+        group.domain.schedule == Schedule::attention ? std::nullopt : place_of(*update.next, group.domain);
+    return std::ranges::all_of(group.members, [&](const ir::Node* member) {
+      return std::ranges::all_of(loads_of(*member, group.domain, *anchors_), [&](const tile::Load& load) {
+        return load.tensor != update.state.get() || load.index == place;
+      });
+    });
+  }
+
+  std::vector<Group> groups_;
+  NodeSet* anchors_;
+  std::vector<std::set<std::size_t>> successors_;
+  NodeMap<std::size_t> group_of_;
+  NodeMap<std::set<std::size_t>> readers_;
+  std::set<std::size_t> checkers_;
+  std::set<std::size_t> feeds_others_;
+};
+
+/// The result is sorted by level. Copies that it adds become anchors.
+inline std::vector<Group> order(std::vector<Group> groups, std::span<const ir::Update> updates, NodeSet& anchors) {
+  Ordering ordering(std::move(groups), anchors);
+  for (const ir::Update& update : updates) ordering.place(update);
+  return std::move(ordering).groups();
+}
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::compiler

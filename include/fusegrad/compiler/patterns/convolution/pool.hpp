@@ -1,0 +1,143 @@
+// Runs a pool in the kernel of the convolution before it. The product's rows are numbered anew, window by window, so
+// that a tile holds whole windows, and its work-group reduces those as soon as it has made them.
+#pragma once
+
+#include <fusegrad/compiler/tile/kernel.hpp>
+#include <map>
+
+namespace fusegrad::inline FUSEGRAD_ABI::compiler {
+namespace pooling {
+
+/// The index with other expressions for some axes. It must hold no data.
+template <std::invocable<const Term&> Replace>
+Index substituted(const Index& index, const Replace& replace) {
+  Index result{.offset = index.offset};
+  for (const Term& term : index.terms) {
+    const Atom& atom = *term.atom;
+    const Index operand = substituted(atom.operand, replace);
+    Index value{.terms = {{term.atom, 1}}};
+    if (atom.kind == Atom::Kind::axis) value = replace(term).value_or(value);
+    if (atom.kind == Atom::Kind::quotient) value = operand / atom.size;
+    if (atom.kind == Atom::Kind::remainder) value = operand % atom.size;
+    if (atom.kind == Atom::Kind::mirror) value = mirrored(operand, atom.size);
+    if (atom.kind == Atom::Kind::clamp) value = clamped(operand, atom.start, atom.size.factor());
+    result = std::move(result) + value * term.scale;
+  }
+  return result;
+}
+
+/// Whether the index only reorders the digits of the domain's row and depth, and so reaches each element just once.
+inline bool reorders_digits(const Index& index, const Domain& domain) {
+  std::map<Axis, std::map<Size, Size>> extents;  // by the digit's weight
+  Size scale = 1;
+  for (const Term& term : std::views::reverse(index.terms)) {
+    if (term.scale != std::exchange(scale, scale * term.atom->extent)) return false;
+    const Atom* atom = term.atom.get();
+    Size weight = 1;
+    for (const Atom::Kind kind : {Atom::Kind::remainder, Atom::Kind::quotient}) {
+      if (atom->kind != kind) continue;
+      const Index& inner = atom->operand;
+      if (inner.offset != 0 || inner.terms.size() != 1 || inner.terms[0].scale != 1) return false;
+      if (kind == Atom::Kind::quotient) weight = atom->size;
+      atom = inner.terms[0].atom.get();
+    }
+    if (atom->kind != Atom::Kind::axis || !extents[atom->axis].emplace(weight, term.atom->extent).second) return false;
+  }
+  const auto is_whole = [&](Axis axis) {
+    Size next = 1;
+    for (const auto& [weight, extent] : extents[axis]) next = weight == next ? next * extent : 0;
+    return next == domain.extent(axis);
+  };
+  return index.offset == 0 && is_whole(Axis::m) && is_whole(Axis::k) && extents.size() == 2;
+}
+
+inline bool is_plain(const Task& task) {
+  const auto is_special = [](const Instruction& x) { return x.updates_state() || x.is<tile::Offset, tile::Check>(); };
+  return task.domain.splits == 1 && task.domain.batch == 1 && std::ranges::none_of(task.values, is_special);
+}
+
+inline bool stores(const Task& task, Tensor tensor) {
+  return std::ranges::any_of(task.values, [&](const Instruction& x) { return x.writes() && x.tensor() == tensor; });
+}
+
+/// Which row of the product the pool reads at its own row and depth, if it reads each once and column for column.
+inline std::optional<Index> rows_read(const Task& pool, const Task& product) {
+  const Domain& domain = pool.domain;
+  if (product.domain.schedule != Schedule::matmul || !is_plain(product) || product.domain.n != domain.n ||
+      product.domain.m != domain.m * domain.k || product.tiling.tile.m % domain.k.factor() != 0)
+    return std::nullopt;
+  std::optional<Index> rows;
+  for (const Instruction& value : pool.values) {
+    if (!value.is<tile::Load>() || !stores(product, value.tensor())) continue;
+    const Index own = *value.index() / domain.n;
+    if (*value.index() % domain.n != domain[Axis::n] || own != rows.value_or(own)) return std::nullopt;
+    rows = own;
+  }
+  return rows && reorders_digits(*rows, domain) ? rows : std::nullopt;
+}
+
+inline Task by_windows(Task product, const Index& rows_read, Size window) {
+  const Index row = product.domain[Axis::m];
+  const Index former = substituted(rows_read, [&](const Term& term) {
+    return std::optional(term.atom->axis == Axis::m ? row / window : row % window);
+  });
+  const auto renumber = [&](const Term& term) {
+    return term.atom->axis == Axis::m ? std::optional(former) : std::nullopt;
+  };
+  for (Instruction& value : product.values) {
+    std::visit(
+        [&](auto& op) {
+          if constexpr (requires { op.index; }) op.index = substituted(op.index, renumber);
+        },
+        value.operation);
+  }
+  return product;
+}
+
+/// Moves the pool, and its product, into a new kernel just before the latest one that it reads from.
+inline bool join(Task pool, std::size_t own, std::vector<Kernel>& kernels, std::int64_t most_buffers) {
+  const auto feeds_pool = [&](const Task& task) {
+    return std::ranges::any_of(pool.values,
+                               [&](const Instruction& x) { return x.is<tile::Load>() && stores(task, x.tensor()); });
+  };
+  while (own > 0 && std::ranges::none_of(kernels[own - 1].tasks, feeds_pool)) --own;
+  if (own == 0) return false;
+  Kernel& maker = kernels[own - 1];
+  if (maker.mlp || maker.tasks.back().is_fused_pool || std::ranges::count_if(maker.tasks, feeds_pool) > 1) return false;
+  const auto product = std::ranges::find_if(maker.tasks, feeds_pool);
+  const std::optional<Index> rows = rows_read(pool, *product);
+  if (!rows) return false;
+
+  Kernel joined;
+  joined.add(by_windows(*product, *rows, pool.domain.k));
+  // One work-item reduces a window, for a run of columns.
+  const std::int64_t vector = std::gcd(std::max<std::int64_t>(product->tiling.vector, 4), product->tiling.tile.n);
+  pool.tiling = {.vector = std::gcd(vector, pool.domain.n.factor())};
+  pool.is_fused_pool = true;
+  pool.why_unfused = {};
+  joined.add(std::move(pool));
+  if (std::ssize(joined.tensors) > most_buffers) return false;
+  Kernel rest;
+  for (const Task& task : maker.tasks) {
+    if (&task != &*product) rest.add(task);
+  }
+  maker = std::move(rest);
+  kernels.insert(kernels.begin() + static_cast<std::ptrdiff_t>(own) - 1, std::move(joined));
+  return true;
+}
+
+}  // namespace pooling
+
+inline void join_pools(std::vector<Kernel>& kernels, std::int64_t most_buffers) {
+  constexpr std::int64_t largest_window = 16;
+  for (std::size_t i = 0; i < kernels.size(); ++i) {
+    if (kernels[i].tasks.size() != 1) continue;
+    const Task& task = kernels[i].tasks[0];
+    const bool is_pool =
+        task.domain.schedule == Schedule::reduction && task.domain.k.at_most(largest_window) && task.domain.n != 1;
+    if (is_pool && pooling::is_plain(task) && pooling::join(task, i, kernels, most_buffers)) kernels[++i] = {};
+  }
+  std::erase_if(kernels, [](const Kernel& kernel) { return kernel.tasks.empty(); });
+}
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::compiler

@@ -1,0 +1,119 @@
+// The iteration space of a task, and how it is tiled.
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <fusegrad/compiler/tile/index.hpp>
+#include <fusegrad/ir/node.hpp>
+#include <span>
+
+namespace fusegrad::inline FUSEGRAD_ABI::compiler {
+
+constexpr std::int64_t ceil_div(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
+constexpr std::int64_t round_up(std::int64_t a, std::int64_t b) { return ceil_div(a, b) * b; }
+constexpr std::int64_t floor_pow2(std::int64_t n) {
+  return static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(std::max<std::int64_t>(n, 1))));
+}
+constexpr std::int64_t ceil_pow2(std::int64_t n) { return floor_pow2((2 * n) - 1); }
+
+enum class Schedule : std::uint8_t {
+  pointwise,     ///< Elementwise work over rows x columns.
+  reduction,     ///< Reductions of [rows, depth, columns] along the depth, with the work before and after them.
+  scan,          ///< Running sums of [rows, depth, columns] along the depth, likewise.
+  matmul,        ///< Products of [slices, rows, depth] and [slices, depth, columns], with the work after them.
+  mlp_stage,     ///< In a resident kernel: products, reductions and elementwise work of one width, for a tile of rows.
+  mlp_gradient,  ///< In a resident kernel: a product of [rows, depth] and [depth, columns] whose depth is the batch.
+  attention,     ///< Reductions and a product along the depth of [slices, rows, depth], which inner products make.
+};
+
+constexpr std::string_view name_of(Schedule schedule) {
+  constexpr std::array<std::string_view, 7> names{"map", "row", "scan", "contraction", "stage", "outer", "attention"};
+  return names.at(static_cast<std::size_t>(schedule));
+}
+
+/// The positions that a task visits.
+struct Domain {
+  Schedule schedule = Schedule::pointwise;
+  std::int64_t splits = 1;
+  Size batch = 1;
+  Size m = 1;
+  Size n = 1;
+  Size k = 1;
+
+  [[nodiscard]] Size extent(Axis axis) const {
+    return std::array<Size, 5>{splits, batch, m, n, k}.at(static_cast<std::size_t>(axis));
+  }
+  [[nodiscard]] Index operator[](Axis axis) const { return along(axis, extent(axis)); }
+  [[nodiscard]] Size results() const { return batch * m * n * splits; }
+
+  /// The row-major position in a tensor that has these axes.
+  [[nodiscard]] Index position(std::initializer_list<Axis> axes) const {
+    Index flat;
+    for (const Axis axis : axes) flat = flat * extent(axis) + (*this)[axis];
+    return flat;
+  }
+
+  friend bool operator==(const Domain&, const Domain&) = default;
+};
+
+/// A scatter goes through its terms, and other elementwise work through its results.
+inline const Dims& visited_shape(const ir::Node& node) {
+  return node.is<ir::op::Scatter>() ? node.operands[0]->shape() : node.shape();
+}
+
+/// The domain that a node needs when it is on its own.
+inline Domain domain_of(const ir::Node& node) {
+  const auto around = [&](Schedule schedule, std::int64_t parts, std::size_t first, std::size_t last) {
+    const std::span shape(node.operands[0]->shape());
+    return Domain{.schedule = schedule,
+                  .splits = parts,
+                  .m = element_count(shape.first(first)),
+                  .n = element_count(shape.subspan(last)),
+                  .k = element_count(shape.subspan(first, last - first))};
+  };
+  if (const auto* op = node.as<ir::op::Reduce>()) return around(Schedule::reduction, op->parts, op->first, op->last);
+  if (const auto* op = node.as<ir::op::Cumsum>()) return around(Schedule::scan, op->parts, op->axis, op->axis + 1);
+  if (const auto* matmul = node.as<ir::op::Matmul>()) {
+    const std::span left(node.operands[0]->shape());
+    return {.schedule = Schedule::matmul,
+            .splits = matmul->parts,
+            .batch = element_count(left.first(left.size() - 2)),
+            .m = left[left.size() - 2],
+            .n = node.shape().back(),
+            .k = left.back()};
+  }
+  return {.n = element_count(visited_shape(node))};
+}
+
+/// The domain of a sum over the scores of attention.
+inline Domain attention_domain(const ir::Node& sum) {
+  const std::span scores(sum.operands[0]->shape());
+  return {.schedule = Schedule::attention,
+          .batch = element_count(scores.first(scores.size() - 2)),
+          .m = scores[scores.size() - 2],
+          .n = sum.shape().back(),
+          .k = scores.back()};
+}
+
+/// A number for each of the three axes that tiles cut.
+struct Block {
+  std::int64_t m = 1;
+  std::int64_t n = 1;
+  std::int64_t k = 1;
+
+  [[nodiscard]] std::int64_t operator[](Axis axis) const { return axis == Axis::m ? m : axis == Axis::n ? n : k; }
+};
+
+struct Tiling {
+  Block tile{};             ///< A work-group's rows and columns, and the depth that it takes in one step.
+  Block workers{};          ///< How its work-items, or teams of them, share that out.
+  std::int64_t vector = 1;  ///< The neighbouring elements that one of them handles at once.
+  std::int64_t cached_steps =
+      0;                    ///< The steps along the depth for which it keeps in registers what several passes read.
+  std::int64_t stages = 2;  ///< The steps along the depth for which a product has room in local memory.
+  std::int64_t worker_items = 1;  ///< The work-items in a worker.
+
+  [[nodiscard]] std::int64_t items() const { return workers.m * workers.n * workers.k * worker_items; }
+};
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::compiler

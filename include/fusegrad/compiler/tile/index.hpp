@@ -1,0 +1,368 @@
+// Index arithmetic. A view is a function from coordinates to coordinates, so a chain of views over a buffer is one
+// expression in a task's axes. Every expression is kept in a normal form, in which a reshape and its inverse cancel.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstdint>
+#include <fusegrad/core/format.hpp>
+#include <fusegrad/core/size.hpp>
+#include <memory>
+#include <numeric>
+#include <optional>
+#include <ranges>
+#include <span>
+#include <string>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+namespace fusegrad::inline FUSEGRAD_ABI::compiler {
+
+/// Every task has these axes, many of them with extent 1. Sums run along `depth`, which may be shared out in parts.
+enum class Axis : std::uint8_t { split, batch, m, n, k };
+
+constexpr std::string_view name_of(Axis axis) {
+  constexpr std::array<std::string_view, 5> names{"part", "slice", "row", "column", "depth"};
+  return names.at(static_cast<std::size_t>(axis));
+}
+
+class AxisSet {
+ public:
+  AxisSet() = default;
+  explicit AxisSet(Axis axis) : bits_(1U << static_cast<unsigned>(axis)) {}
+
+  [[nodiscard]] bool contains(Axis axis) const { return (bits_ & AxisSet(axis).bits_) != 0; }
+  void insert(AxisSet other) { bits_ |= other.bits_; }
+  void erase(Axis axis) { bits_ &= ~AxisSet(axis).bits_; }
+
+ private:
+  unsigned bits_ = 0;
+};
+
+struct Atom;
+
+struct Term {
+  std::shared_ptr<const Atom> atom;
+  Size scale;
+};
+
+/// `offset` plus scaled atoms. Nothing in it is negative, and terms are sorted by falling scale.
+struct Index {
+  std::vector<Term> terms{};
+  std::int64_t offset = 0;
+};
+
+/// A value in [0, extent) that is not a sum.
+struct Atom {
+  enum class Kind : std::uint8_t {
+    axis,
+    one,        ///< Carries an offset that grows with the batch.
+    quotient,   ///< operand / size
+    remainder,  ///< operand % size
+    mirror,     ///< size - 1 - operand
+    clamp,      ///< operand - start, held within [0, size)
+    data,       ///< A number that the task has loaded or computed: its value `start`.
+  };
+
+  Kind kind = Kind::axis;
+  Axis axis = Axis::m;
+  Index operand{};
+  Size size{};
+  std::int64_t start = 0;
+  Size extent{};
+  std::vector<Index> sources{};  ///< The indices that `data` depends on.
+  std::string text{};            ///< Equal for equal atoms.
+};
+
+/// A run of neighbouring positions along one axis, which starts at a multiple of its width.
+struct Vector {
+  Axis axis = Axis::n;
+  std::int64_t width = 1;
+  /// Such a run may hang over the end of its axis. Its lanes there repeat the position in the variable `last_row`.
+  bool masked = false;
+};
+
+/// What an index does over a run.
+enum class Stride : std::uint8_t { uniform, contiguous, scattered };
+
+inline Stride stride_of(const Atom& atom, Vector run);
+
+/// One position of a run. The axis's variable stands for the first.
+struct Lane {
+  Vector run{};
+  std::int64_t number = 0;
+};
+
+inline std::string to_code(const Index& index, Lane lane = {});
+
+/// Index expressions are spelled as C wherever they are shown.
+inline std::string to_code(Size size) {
+  const bool bare = size.is_fixed() || size == Size::batch();
+  return bare ? to_string(size) : "(" + to_string(size) + ")";
+}
+
+inline std::string to_code(const Atom& atom, Lane lane) {
+  const std::string sum = to_code(atom.operand, lane);
+  const bool single = atom.operand.offset == 0 && atom.operand.terms.size() == 1 && atom.operand.terms[0].scale == 1;
+  const std::string operand = single ? sum : "(" + sum + ")";
+  const auto divisor = static_cast<std::uint64_t>(atom.size.factor());
+  // A compiler cannot see that the operand is never negative, and would divide in several steps.
+  const bool shifts = atom.size.is_fixed() && std::has_single_bit(divisor);
+  switch (atom.kind) {
+    case Atom::Kind::axis:
+      if (lane.run.axis != atom.axis || lane.number == 0) return std::string(name_of(atom.axis));
+      if (lane.run.masked) return fmt::format("least({0} + {1}, last_{0})", name_of(atom.axis), lane.number);
+      return fmt::format("({} + {})", name_of(atom.axis), lane.number);
+    case Atom::Kind::one: return "1";
+    case Atom::Kind::quotient:
+      return shifts ? fmt::format("({} >> {})", operand, std::countr_zero(divisor))
+                    : fmt::format("({} / {})", operand, to_code(atom.size));
+    case Atom::Kind::remainder:
+      return shifts ? fmt::format("({} & {})", operand, divisor - 1)
+                    : fmt::format("({} % {})", operand, to_code(atom.size));
+    case Atom::Kind::mirror: return fmt::format("({} - 1 - {})", to_code(atom.size), operand);
+    case Atom::Kind::data:
+      return lane.number == 0 || stride_of(atom, lane.run) == Stride::uniform
+                 ? fmt::format("at{}", atom.start)
+                 : fmt::format("at{}_{}", atom.start, lane.number);
+    case Atom::Kind::clamp: break;
+  }
+  return fmt::format("within({} - {}, {})", sum, atom.start, to_code(atom.size));
+}
+
+inline std::string to_code(const Index& index, Lane lane) {
+  std::vector<std::string> summands;
+  for (const auto& [atom, scale] : index.terms) {
+    summands.push_back(lane.number == 0 ? atom->text : to_code(*atom, lane));
+    if (scale != 1) summands.back() += " * " + to_code(scale);
+  }
+  if (index.offset != 0 || summands.empty()) summands.push_back(std::to_string(index.offset));
+  return fmt::format("{}", fmt::join(summands, " + "));
+}
+
+inline bool operator==(const Term& a, const Term& b) { return a.scale == b.scale && a.atom->text == b.atom->text; }
+inline bool operator==(const Index& a, const Index& b) { return a.offset == b.offset && a.terms == b.terms; }
+
+inline AxisSet axes_of(const Index& index) {
+  AxisSet axes;
+  for (const Term& term : index.terms) {
+    axes.insert(term.atom->kind == Atom::Kind::axis ? AxisSet(term.atom->axis) : axes_of(term.atom->operand));
+    for (const Index& source : term.atom->sources) axes.insert(axes_of(source));
+  }
+  return axes;
+}
+
+/// A size that the index stays below.
+inline Size bound_of(const Index& index) {
+  Size bound = index.offset + 1;
+  for (const Term& term : std::views::reverse(index.terms)) {
+    const Size reach = term.scale * term.atom->extent;
+    if (bound.is_fixed() && reach.is_fixed()) {
+      bound = bound.factor() + reach.factor() - term.scale.factor();
+    } else if (bound.at_most(term.scale)) {
+      bound = reach;  // the next digit of a mixed-radix number
+    } else {
+      bound = {bound.factor() + reach.factor(), std::max(bound.power(), reach.power())};
+    }
+  }
+  return bound;
+}
+
+inline Index make_index(Atom atom) {
+  if (atom.extent == 1) return {};
+  atom.text = to_code(atom, {});
+  return {.terms = {{std::make_shared<const Atom>(std::move(atom)), 1}}};
+}
+
+inline Index along(Axis axis, Size extent) { return make_index({.axis = axis, .extent = extent}); }
+
+inline Index operator+(Index a, const Index& b);
+inline Index operator/(const Index& index, Size divisor);
+inline Index operator%(const Index& index, Size divisor);
+
+inline Index operator*(Index index, Size scale) {
+  if (scale == 0) return {};
+  for (Term& term : index.terms) term.scale = term.scale * scale;
+  const Size offset = scale * std::exchange(index.offset, 0);
+  if (offset.is_fixed()) return std::move(index) + Index{.offset = offset.factor()};
+  return std::move(index) + make_index({.kind = Atom::Kind::one, .extent = 2}) * offset;
+}
+
+namespace digits {
+
+/// The `high` and `low` of index = high * radix + low, with as much in `high` as divides.
+inline std::pair<Index, Index> split(const Index& index, Size radix) {
+  Index high{.offset = radix.is_fixed() ? index.offset / radix.factor() : 0};
+  Index low{.offset = index.offset - (high.offset * radix.factor())};
+  for (const Term& term : index.terms) {
+    if (term.scale.divisible_by(radix)) {
+      high.terms.push_back({term.atom, term.scale / radix});
+    } else {
+      low.terms.push_back(term);
+    }
+  }
+  return {high, low};
+}
+
+/// A proper factor of `divisor` at which the index splits with no carry, as 16 does in (16 a + b) / 32 for b < 16.
+inline std::optional<Size> clean_cut(const Index& index, Size divisor) {
+  for (const Term& term : index.terms) {
+    const Size cut = term.scale;
+    if (cut != 1 && divisor.divisible_by(cut) && bound_of(split(index, cut).second).at_most(cut)) return cut;
+  }
+  return std::nullopt;
+}
+
+inline const Atom* sole(const Index& index, Atom::Kind kind) {
+  const bool alone = index.offset == 0 && index.terms.size() == 1 && index.terms[0].scale == 1;
+  return alone && index.terms[0].atom->kind == kind ? index.terms[0].atom.get() : nullptr;
+}
+
+/// Joins one pair of neighbouring digits, x % d and x / d or (x / d) % e, if the index holds one.
+inline std::optional<Index> join(const Index& index) {
+  for (const Term& low : index.terms) {
+    if (low.atom->kind != Atom::Kind::remainder) continue;
+    const Index& whole = low.atom->operand;
+    const Size radix = low.atom->size;
+    const Index upper = whole / radix;
+    for (const Term& high : index.terms) {
+      if (high.scale != low.scale * radix) continue;
+      const bool top = upper == Index{.terms = {{high.atom, 1}}};
+      if (!top && (high.atom->kind != Atom::Kind::remainder || high.atom->operand != upper)) continue;
+      Index rest = index;
+      std::erase_if(rest.terms, [&](const Term& term) { return term == low || term == high; });
+      return rest + (top ? whole : whole % (radix * high.atom->size)) * low.scale;
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace digits
+
+inline Index operator+(Index a, const Index& b) {
+  a.offset += b.offset;
+  for (const Term& term : b.terms) {
+    const auto twin = std::ranges::find_if(a.terms, [&](const Term& other) {
+      return other.atom->text == term.atom->text && other.scale.power() == term.scale.power();
+    });
+    if (twin == a.terms.end()) {
+      a.terms.push_back(term);
+    } else {
+      twin->scale = {twin->scale.factor() + term.scale.factor(), term.scale.power()};
+    }
+  }
+  std::ranges::sort(a.terms, std::greater{}, [](const Term& term) {
+    return std::tuple(term.scale.power(), term.scale.factor(), std::string_view(term.atom->text));
+  });
+  return digits::join(a).value_or(a);
+}
+
+inline Index operator/(const Index& index, Size divisor) {
+  const auto [high, low] = digits::split(index, divisor);
+  const Size bound = bound_of(low);
+  if (bound.at_most(divisor)) return high;
+  if (const auto cut = digits::clean_cut(low, divisor)) return high + digits::split(low, *cut).first / (divisor / *cut);
+  if (const Atom* inner = digits::sole(low, Atom::Kind::quotient))
+    return high + inner->operand / (inner->size * divisor);
+  if (const Atom* inner = digits::sole(low, Atom::Kind::remainder);
+      inner != nullptr && inner->size.divisible_by(divisor)) {
+    return high + inner->operand / divisor % (inner->size / divisor);
+  }
+  const Size extent{(bound.factor() + divisor.factor() - 1) / divisor.factor(),
+                    std::max(bound.power() - divisor.power(), 0)};
+  return high + make_index({.kind = Atom::Kind::quotient, .operand = low, .size = divisor, .extent = extent});
+}
+
+inline Index operator%(const Index& index, Size divisor) {
+  Index low = digits::split(index, divisor).second;
+  if (bound_of(low).at_most(divisor)) return low;
+  if (const auto cut = digits::clean_cut(low, divisor)) {
+    const auto [upper, lower] = digits::split(low, *cut);
+    return upper % (divisor / *cut) * *cut + lower;
+  }
+  if (const Atom* inner = digits::sole(low, Atom::Kind::remainder);
+      inner != nullptr && inner->size.divisible_by(divisor)) {
+    return inner->operand % divisor;
+  }
+  return make_index({.kind = Atom::Kind::remainder, .operand = low, .size = divisor, .extent = divisor});
+}
+
+inline Index mirrored(const Index& index, Size size) {
+  if (index.terms.empty() && size.is_fixed()) return {.offset = size.factor() - 1 - index.offset};
+  return make_index({.kind = Atom::Kind::mirror, .operand = index, .size = size, .extent = size});
+}
+
+/// The position in a window of `size` from `start`, or the nearest one inside it.
+inline Index clamped(const Index& index, std::int64_t start, std::int64_t size) {
+  if (index.offset >= start && bound_of(index).at_most(start + size)) return {index.terms, index.offset - start};
+  return make_index({.kind = Atom::Kind::clamp, .operand = index, .size = size, .start = start, .extent = size});
+}
+
+using Coordinates = std::vector<Index>;
+
+inline Index flatten(const Coordinates& coordinates, std::span<const Size> shape) {
+  Index flat;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) flat = flat * shape[axis] + coordinates[axis];
+  return flat;
+}
+
+/// `flat` must lie within the shape.
+inline Coordinates unflatten(const Index& flat, std::span<const Size> shape) {
+  Coordinates coordinates(shape.size());
+  bool outermost = true;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] == 1) continue;
+    const Index digit = flat / element_count(shape.subspan(axis + 1));
+    coordinates[axis] = std::exchange(outermost, false) ? digit : digit % shape[axis];
+  }
+  return coordinates;
+}
+
+/// Whether the index of a run's first position is always a multiple of the run's width.
+inline bool is_aligned(const Index& index, Vector run) {
+  return index.offset % run.width == 0 && std::ranges::all_of(index.terms, [&](const Term& term) {
+           const Atom& atom = *term.atom;
+           if (term.scale.divisible_by(run.width)) return true;
+           if (atom.kind == Atom::Kind::axis) return atom.axis == run.axis;
+           return atom.kind == Atom::Kind::remainder && atom.size.divisible_by(run.width) &&
+                  is_aligned(atom.operand, run);
+         });
+}
+
+inline Stride stride_of(const Index& index, Vector run);
+
+inline Stride stride_of(const Atom& atom, Vector run) {
+  if (atom.kind == Atom::Kind::axis) {
+    return atom.axis != run.axis ? Stride::uniform : run.masked ? Stride::scattered : Stride::contiguous;
+  }
+  for (const Index& source : atom.sources) {
+    if (stride_of(source, run) != Stride::uniform) return Stride::scattered;
+  }
+  const Stride inner = stride_of(atom.operand, run);
+  if (inner != Stride::contiguous) return inner;
+  if (!atom.size.divisible_by(run.width) || !is_aligned(atom.operand, run)) return Stride::scattered;
+  if (atom.kind == Atom::Kind::quotient) return Stride::uniform;
+  return atom.kind == Atom::Kind::remainder ? Stride::contiguous : Stride::scattered;
+}
+
+inline Stride stride_of(const Index& index, Vector run) {
+  Stride result = Stride::uniform;
+  for (const Term& term : index.terms) {
+    const Stride stride = stride_of(*term.atom, run);
+    if (stride == Stride::uniform) continue;
+    if (stride == Stride::scattered || term.scale != 1 || result != Stride::uniform) return Stride::scattered;
+    result = Stride::contiguous;
+  }
+  return result;
+}
+
+/// Whether a load can go in runs of `width` along an axis of this extent.
+inline bool is_vectorizable(const Index& index, Vector run, Size extent) {
+  return extent.divisible_by(run.width) && stride_of(index, run) == Stride::contiguous && is_aligned(index, run);
+}
+
+using fusegrad::name_of;
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::compiler

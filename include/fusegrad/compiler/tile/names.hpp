@@ -1,0 +1,110 @@
+// What tensors and tasks are called, in printed stages and in kernel source alike.
+#pragma once
+
+#include <fusegrad/compiler/module.hpp>
+#include <set>
+
+namespace fusegrad::inline FUSEGRAD_ABI::compiler {
+
+/// Only letters, digits and single underscores, so that no user's text can be read as code or end a comment.
+inline std::string as_word(std::string_view text) {
+  constexpr std::size_t longest = 48;
+  std::string word;
+  for (const char c : text) {
+    const bool plain = (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9');
+    if (plain || (!word.empty() && word.back() != '_')) word += plain ? c : '_';
+  }
+  word.resize(std::min(word.size(), longest));
+  if (word.ends_with('_')) word.pop_back();
+  return word;
+}
+
+/// Hands out each name once, numbering the repeats.
+class NamePool {
+ public:
+  std::string take(const std::string& wish) {
+    std::string name = wish;
+    while (!taken_.insert(name).second) name = fmt::format("{}_{}", wish, ++repeats_[wish] + 1);
+    return name;
+  }
+
+  /// Equal things share a name. The flag says whether this is the first of its kind.
+  std::pair<std::string, bool> take_for(std::string thing, const std::string& wish) {
+    const auto [known, first] = things_.try_emplace(std::move(thing));
+    if (first) known->second = take(wish);
+    return {known->second, first};
+  }
+
+ private:
+  std::set<std::string> taken_;
+  std::unordered_map<std::string, std::string> things_;
+  std::unordered_map<std::string, int> repeats_;
+};
+
+/// Each name has its role in front, which keeps it apart from OpenCL's own words and from a kernel's variables.
+class TensorNames {
+ public:
+  explicit TensorNames(const Module& module) {
+    using Role = plan::Argument::Role;
+    NamePool pool;
+    int temporaries = 0;
+    for (const Kernel& kernel : module.kernels) {
+      for (const Tensor tensor : kernel.tensors) {
+        if (names_.contains(tensor)) continue;
+        const plan::Argument home = module.buffers.at(tensor);
+        names_[tensor] =
+            pool.take(home.role == Role::input    ? "in_" + as_word(tensor->as<ir::op::Input>()->name)
+                      : home.role == Role::state  ? "state_" + as_word(tensor->as<ir::op::State>()->cell->name)
+                      : home.role == Role::output ? fmt::format("out{}", home.index)
+                                                  : fmt::format("tmp{}", temporaries++));
+      }
+    }
+  }
+
+  const std::string& operator()(Tensor tensor) const { return names_.at(storage_of(tensor)); }
+
+ private:
+  NodeMap<std::string> names_;
+};
+
+inline std::string operation_name(const Instruction& value) {
+  if (value.is<tile::Dot, tile::Scores>()) return "matmul";
+  if (const auto* map = value.as<tile::Map>()) return as_word(map->function->name);
+  const std::string text = to_string(value.operation, [](Tensor) { return ""; });
+  return text.substr(0, text.find('<'));
+}
+
+/// The layer or state that a task serves, then its main operations: `hidden_matmul_add_relu`.
+inline std::string name_of(const Task& task) {
+  constexpr std::size_t most_words = 4;
+  std::string owner;
+  bool updates = false;
+  std::vector<std::string> words;
+  for (const Instruction& value : task.values) {
+    const auto* state = value.tensor() != nullptr ? value.tensor()->as<ir::op::State>() : nullptr;
+    if (state != nullptr && owner.empty()) owner = as_word(state->cell->name.substr(0, state->cell->name.rfind('.')));
+    updates = updates || value.updates_state();
+    const bool notable =
+        value.is<tile::Dot, tile::LocalMatmul, tile::Reduce, tile::Scan, tile::Accumulate, tile::Check>() ||
+        (value.is<tile::Map>() && !updates);
+    if (notable && std::ranges::find(words, operation_name(value)) == words.end())
+      words.push_back(operation_name(value));
+  }
+  words.resize(std::min(words.size(), updates ? 1 : most_words));
+  if (updates || words.empty()) words.emplace_back(updates ? "update" : "copy");
+  if (task.domain.schedule == Schedule::attention) owner = "attention";
+  if (!owner.empty()) words.insert(words.begin(), owner);
+  return fmt::format("{}", fmt::join(words, "_"));
+}
+
+/// A resident kernel is named for its first product.
+inline std::string name_of(const Kernel& kernel) {
+  const std::vector<Task>& tasks = kernel.tasks;
+  if (kernel.mlp) {
+    const auto first = std::ranges::find_if(tasks, [](const Task& stage) { return !stage.loops.empty(); });
+    return name_of(first == tasks.end() ? tasks[0] : *first) + "_resident";
+  }
+  return name_of(tasks[0]) + (tasks.size() > 1 ? fmt::format("_and_{}_more", tasks.size() - 1) : "");
+}
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::compiler

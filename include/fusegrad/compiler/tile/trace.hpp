@@ -1,0 +1,90 @@
+// What one kernel computes from its arguments, as a graph that the host can evaluate.
+#pragma once
+
+#include <fusegrad/compiler/tile/print.hpp>
+#include <fusegrad/compiler/tile/trace_types.hpp>
+
+namespace fusegrad::inline FUSEGRAD_ABI::compiler {
+
+inline std::vector<std::string> operations_of(const Kernel& kernel) {
+  std::vector<std::string> names;
+  for (const Task& task : kernel.tasks) {
+    for (const Instruction& value : task.values) {
+      const bool computes = value.is<tile::LocalMatmul, tile::WeightGradient>() ||
+                            (!value.operands.empty() &&
+                             !value.is<tile::Load, tile::Position, tile::Store, tile::LocalLoad, tile::LocalStore>());
+      if (computes && std::ranges::count(names, operation_name(value)) == 0) names.push_back(operation_name(value));
+    }
+  }
+  return names;
+}
+
+/// The parts of a trace that say how the work is arranged, and how much of it there is.
+inline void account_for(const Kernel& kernel, KernelTrace& trace) {
+  const auto add_once = [](std::vector<std::string>& list, std::string_view text) {
+    if (!text.empty() && std::ranges::count(list, text) == 0) list.emplace_back(text);
+  };
+  if (kernel.mlp) add_once(trace.schedules, "resident");
+  for (const Task& task : kernel.independent()) add_once(trace.schedules, name_of(task.domain.schedule));
+  for (const Task& task : kernel.tasks) {
+    add_once(trace.cuts, task.why_unfused);
+    const Size results = task.domain.results() / task.domain.splits;
+    for (const Instruction& value : task.values) {
+      if (value.is<tile::Dot, tile::WeightGradient>()) trace.multiply_adds.push_back(results * task.domain.k);
+      if (const auto* inner = value.as<tile::Scores>())
+        trace.multiply_adds.push_back(results / task.domain.n * task.domain.k * inner->length);
+      if (const auto* apply = value.as<tile::LocalMatmul>()) trace.multiply_adds.push_back(results * apply->k);
+    }
+  }
+  for (const Tensor tensor : kernel.tensors) {
+    const auto reads = [&](const Instruction& x) {
+      return x.tensor() == tensor && x.is<tile::Load, tile::LocalMatmul>();
+    };
+    if (kernel.any_value(reads)) trace.bytes.push_back(byte_count(tensor->type));
+    if (kernel.writes(tensor)) trace.bytes.push_back(byte_count(tensor->type));
+  }
+}
+
+inline const ir::Node* node_written_by(const Instruction& effect) {
+  if (const auto* store = effect.as<tile::Store>()) return store->root;
+  const auto* scatter = effect.as<tile::Accumulate>();
+  return scatter != nullptr ? scatter->tensor : effect.tensor();
+}
+
+inline KernelTrace trace(const Module& module, const Kernel& kernel, const TensorNames& names) {
+  NodeMap<ir::Value> handles;
+  for (const ir::Value& value : ir::topological_order(module.graph)) handles[value.get()] = value;
+  for (const Group& group : module.groups) {
+    for (const ir::Update& update : group.updates) handles[update.next.get()] = update.next;
+  }
+  const auto argument_of = [&](const Instruction& value) {
+    return static_cast<std::size_t>(std::ranges::find(kernel.tensors, value.tensor()) - kernel.tensors.begin());
+  };
+
+  KernelTrace result;
+  result.operations = operations_of(kernel);
+  account_for(kernel, result);
+  NodeMap<std::size_t> loaded;
+  for (const Tensor tensor : kernel.tensors) result.arguments.push_back({names(tensor), tensor->type});
+  for (const Task& task : kernel.tasks) {
+    std::ranges::copy(describe(task, names), std::back_inserter(result.formulas));
+    for (const Instruction& value : task.values) {
+      const bool is_fresh = task.is_fused_pool && kernel.writes(value.tensor());
+      if (const auto* load = value.as<tile::Load>(); load != nullptr && !is_fresh)
+        loaded[load->tensor] = argument_of(value);
+      if (const auto* apply = value.as<tile::LocalMatmul>()) loaded[apply->tensor] = argument_of(value);
+      if (value.writes()) {
+        result.graph.outputs.push_back(handles.at(node_written_by(value)));
+        result.written.push_back(argument_of(value));
+      }
+    }
+  }
+  result.graph = rewrite(result.graph, [&](const ir::Value& old, std::vector<ir::Value> operands) {
+    if (loaded.contains(old.get())) return ir::input(result.arguments[loaded[old.get()]].name, old->type);
+    // A leaf that the kernel does not load lies behind a view that never reaches it.
+    return is_given(*old) ? ir::constant(0.0, old->type) : with_operands(old, std::move(operands));
+  });
+  return result;
+}
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::compiler
