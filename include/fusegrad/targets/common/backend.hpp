@@ -1,0 +1,122 @@
+// What a target supplies: a cost model, which answers the compiler's questions, and the lowering of tile programs.
+#pragma once
+
+#include <fusegrad/core/format.hpp>
+#include <fusegrad/targets/common/elements.hpp>
+
+namespace fusegrad::inline FUSEGRAD_ABI::targets {
+
+/// A domain in numbers, at the batch size to tune for. `k` is that of one split.
+struct Extents {
+  Extents(const Domain& domain, std::int64_t batch)
+      : matrices(domain.batch.at(batch) * domain.splits),
+        m(domain.m.at(batch)),
+        n(domain.n.at(batch)),
+        k(ceil_div(domain.k.at(batch), domain.splits)) {}
+
+  [[nodiscard]] std::int64_t results() const { return matrices * m * n; }
+  [[nodiscard]] std::int64_t tiles(Block tile) const { return matrices * ceil_div(m, tile.m) * ceil_div(n, tile.n); }
+
+  std::int64_t matrices;
+  std::int64_t m;
+  std::int64_t n;
+  std::int64_t k;
+};
+
+/// The axis along which a pointwise or reduction kernel has vectors.
+inline Axis fast_axis(const Domain& domain) {
+  return domain.n == 1 && domain.schedule == Schedule::reduction ? Axis::k : Axis::n;
+}
+
+/// All that a target is told.
+struct Request {
+  Target target;
+  CompileOptions options;
+  std::int64_t batch = 1;  ///< To tune for.
+};
+
+/// Chooses from a model of the device, and never by measuring.
+class CostModel : public compiler::TargetInfo {
+ public:
+  explicit CostModel(Request request) : request_(std::move(request)) {}
+
+  [[nodiscard]] const Target& target() const { return request_.target; }
+  [[nodiscard]] Precision least_precision() const { return request_.options.precision; }
+
+  /// The work-items of a kernel that starts with this task.
+  [[nodiscard]] virtual std::int64_t items_for(const Domain& domain, const Tiling& tiling) const = 0;
+  /// The most promising tiles for a matmul, for the tuner. The first is the one in use.
+  [[nodiscard]] virtual std::vector<TileChoice> candidates(const Task& /*matmul*/) const { return {}; }
+
+ protected:
+  [[nodiscard]] std::int64_t tuned(Size size) const { return size.at(request_.batch); }
+  [[nodiscard]] Extents extents(const Domain& domain) const { return {domain, request_.batch}; }
+
+  /// As tuning files have it.
+  [[nodiscard]] std::string name_of_matmul(const Domain& domain, ElementType element) const {
+    return fmt::format("{}/{}/{}/{}x{}x{}x{}", name_of(target().kind), name_of(least_precision()), name_of(element),
+                       tuned(domain.batch), tuned(domain.m), tuned(domain.n), tuned(domain.k));
+  }
+
+  /// What the user's tuning says about a matmul, if anything.
+  [[nodiscard]] const TileChoice* choice_for(const Domain& domain, ElementType element) const {
+    for (const TileChoice& choice : request_.options.tuning.choices) {
+      if (choice.product == name_of_matmul(domain, element)) return &choice;
+    }
+    return nullptr;
+  }
+
+ private:
+  Request request_;
+};
+
+class Context;
+
+/// `count` work-items that stand `stride` apart in their work-group.
+struct Peers {
+  std::int64_t stride = 1;
+  std::int64_t count = 1;
+};
+
+class Backend : detail::Pinned {  // NOLINT(*-special-member-functions)
+ public:
+  virtual ~Backend() = default;
+
+  [[nodiscard]] virtual const CostModel& cost_model() const = 0;
+  [[nodiscard]] const Target& target() const { return cost_model().target(); }
+
+  /// Whether a work-group is one work-item that loops over tiles, as on a CPU. Such a device shares the host's memory,
+  /// so a buffer may start at any address.
+  [[nodiscard]] virtual bool is_serial() const = 0;
+
+  // These lower one tile. `split`, `b`, `m0`, `n0`, `k_begin` and `k_end` are in scope.
+
+  /// Pointwise, reduction and scan tasks.
+  virtual void lower_elementwise(Context& context, const Task& task) const = 0;
+  virtual void lower_matmul(Context& context, const Task& task) const = 0;
+  virtual void lower_attention(Context& context, const Task& task) const = 0;
+  /// Lowers a work-group's whole part of a fused MLP.
+  virtual void lower_fused_mlp(Context& context) const = 0;
+
+  /// Leaves in the variable of each of the peers the reduction over all of them. It may use the start of local memory.
+  virtual void all_reduce(Context& /*context*/, Combiner /*combiner*/, const Expr& /*variable*/, Peers /*peers*/) const {}
+  [[nodiscard]] virtual Expr cast(ElementType to, const Expr& x) const { return cast_to(to, x); }
+  /// Hides an integer's bits from the optimizer, if that helps. Constants that are added to it then end up inside
+  /// instructions, and not in registers of their own.
+  [[nodiscard]] virtual Expr opaque(const Expr& number) const { return number; }
+  /// One step of a sum that keeps the arithmetic units busy, for the roofline. Returns the multiply-adds in it.
+  virtual std::int64_t multiply_add(Builder& out, const Expr& sum, const Expr& x) const {
+    out.contract();
+    out.assign(sum, sum * x + x);
+    return sum.lanes();
+  }
+
+  /// Gives a kernel its local memory and its final form, and appends it.
+  virtual void add_kernel(kir::Function kernel, kir::Module& module) const = 0;
+  /// The target's own functions and macros, `PREFETCH` among them. They override the common ones.
+  [[nodiscard]] virtual std::optional<kir::Definition> define(const std::string& name) const = 0;
+  /// A last pass over all kernels, once they are linked.
+  virtual void finish(kir::Module& /*module*/) const {}
+};
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::targets

@@ -1,0 +1,96 @@
+// What the lowerings of one kernel's tasks share.
+#pragma once
+
+#include <fusegrad/compiler/tile/names.hpp>
+#include <fusegrad/targets/common/backend.hpp>
+#include <fusegrad/targets/common/indices.hpp>
+
+namespace fusegrad::inline FUSEGRAD_ABI::targets {
+
+/// The status buffer and the call's stamp: see `plan::Status`.
+struct StatusParameters {
+  Expr buffer;
+  Expr stamp;
+};
+
+class Context : detail::Pinned {
+ public:
+  /// `function` has a parameter for each of the kernel's tensors, in their order.
+  Context(const Backend& own, const compiler::Module& whole, const compiler::TensorNames& tensor_names,
+          const compiler::Kernel& source, kir::Function& lowered)
+      : backend(own), module(whole), names(tensor_names), kernel(source), function(lowered), out(lowered.body) {}
+
+  const Backend& backend;
+  const compiler::Module& module;
+  const compiler::TensorNames& names;
+  const compiler::Kernel& kernel;
+  kir::Function& function;
+  Builder out;
+  StatusParameters status{};
+  const LocalMemoryPlan* mlp = nullptr;  ///< Set while the stages of a fused MLP are lowered.
+
+  [[nodiscard]] bool is_serial() const { return backend.is_serial(); }
+  [[nodiscard]] std::int64_t items() const { return function.group_size; }
+  [[nodiscard]] Expr item() const { return is_serial() ? 0 : var::item(); }
+
+  /// Variables that belong to a tensor are named by this, so that equal layers have equal kernels.
+  [[nodiscard]] std::size_t position_of(compiler::Tensor tensor) const {
+    const auto found = std::ranges::find(kernel.tensors, compiler::storage_of(tensor));
+    return static_cast<std::size_t>(found - kernel.tensors.begin());
+  }
+  [[nodiscard]] const Expr& buffer(compiler::Tensor tensor) const {
+    return function.parameters.at(position_of(tensor)).variable;
+  }
+
+  /// What to load a tensor from: its buffer, or a plain copy in local memory.
+  [[nodiscard]] Expr source_of(compiler::Tensor tensor) const {
+    for (std::size_t i = 0; mlp != nullptr && i < mlp->copies.size(); ++i) {
+      if (mlp->copies[i].tensor == tensor && !mlp->copies[i].weights) return copy(i);
+    }
+    return buffer(tensor);
+  }
+
+  /// The arrays in local memory that a fused MLP's plan lists.
+  [[nodiscard]] Expr slot(compiler::SlotId id) const { return array_for(mlp->slots[id].tile, numbered("slot", id)); }
+  [[nodiscard]] Expr copy(std::size_t number) const {
+    return array_for(mlp->copies[number].tile, numbered(mlp->copies[number].weights ? "weights" : "copy", number));
+  }
+
+  /// Declares an array through which work-items hand values over. Rather than keep a value across a barrier, PoCL 7 may
+  /// load it again, when its place has long been reused. It repeats no volatile load.
+  Expr exchange_array(Type element, std::int64_t offset, std::int64_t bytes) {
+    return out.local_array(backend.target().barriers_in_branches ? element : element.as_volatile(), "exchange", offset, bytes);
+  }
+
+  void prefetch(const Expr& address) { out.evaluate(call(kir::none, "PREFETCH", {address})); }
+
+  /// Records that check number `check` has failed, unless an earlier failure is on record.
+  void fail(const Expr& stamp, std::size_t check, const Expr& value) {
+    out.evaluate(call(kir::none, "fail", {status.buffer, stamp, check, value}));
+  }
+
+  /// Tests the scalar `x`, where `condition` holds.
+  void check(const tile::Check& op, const Expr& x, const Expr& condition) {
+    const std::vector<ir::Value>& checks = module.graph.kept;
+    const auto number = std::ranges::find(checks, op.check, &ir::Value::get) - checks.begin();
+    const bool is_real = x.type().is_real();
+    // One comparison for a range, since Mesa's llvmpipe gets the two that it stands for wrong.
+    const Expr fails = is_real ? logical_not(is_finite(x))
+                               : cast(kir::u64, cast(kir::i64, x)) >= cast(kir::u64, lower(op.limit, kir::i64));
+    const auto failed = out.when(condition && fails);
+    fail(status.stamp + 1, static_cast<std::size_t>(number), is_real ? call(i32, "isnan", {x}) : x);
+  }
+
+ private:
+  static Expr array_for(const LocalTile& tile, std::string_view name) {
+    const Type element = tile.storage == ElementType::bfloat16 ? kir::u16 : register_type(tile.storage);
+    return variable(element.pointer(Space::local), name);
+  }
+};
+
+/// Where an element of a local-memory tile lies.
+inline Expr offset_in(const LocalTile& tile, const Expr& line, const Expr& position) {
+  return line * tile.pitch + (line & tile.skew) + position;
+}
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::targets

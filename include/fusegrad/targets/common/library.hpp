@@ -1,0 +1,47 @@
+// The functions that kernels of every target may call.
+#pragma once
+
+#include <fusegrad/targets/common/math.hpp>
+
+namespace fusegrad::inline FUSEGRAD_ABI::targets {
+
+/// A definition in a table.
+struct LibraryEntry {
+  std::string_view name;
+  std::string_view source;
+  std::string_view uses{};  ///< At most one other.
+};
+
+inline std::optional<kir::Definition> look_up(std::span<const LibraryEntry> table, const std::string& name) {
+  for (const LibraryEntry& entry : table) {
+    if (entry.name == name) return kir::Definition{name, std::string(entry.source), {std::string(entry.uses)}};
+  }
+  return std::nullopt;
+}
+
+inline std::optional<kir::Definition> define_common(const std::string& name) {
+  static constexpr auto table = std::to_array<LibraryEntry>({
+      {"least", "static inline Index least(Index a, Index b) { return a < b ? a : b; }"},
+      {"within", "static inline Index within(Index i, Index count) { return i < 0 ? 0 : least(i, count - 1); }", "least"},
+      {"PREFETCH", "#define PREFETCH(address) prefetch(address, 1)"},
+      {"widen2", "static inline float2 widen2(uint pair) { return (float2)(as_float(pair << 16), as_float(pair & 0xFFFF0000u)); }"},
+      // It writes a plan::Status.
+      {"fail", R"(static inline void fail(__global uint* status, uint stamp, uint check, long value) {
+  if (atomic_cmpxchg(status, 0, stamp) == 0) status[1] = check, status[2] = value, status[3] = value >> 32;
+})"},
+      // Without 64-bit atomics, whoever makes the low word overflow carries into the high one.
+      {"atomic_add_long", R"(#ifdef cl_khr_int64_base_atomics
+#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable
+#define atomic_add_long atom_add
+#else
+static inline void atomic_add_long(__global long* total, long term) {
+  const uint low = term, before = atomic_add((__global uint*)total, low);
+  atomic_add((__global uint*)total + 1, (uint)(term >> 32) + (before + low < low));
+}
+#endif)"},
+  });
+  std::optional<kir::Definition> definition = look_up(table, name);
+  return definition ? definition : instantiate(common_math, name);
+}
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::targets
