@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <fusegrad/core/format.hpp>
-#include <fusegrad/opencl/generate.hpp>
+#include <fusegrad/program/generate.hpp>
 #include <fusegrad/program/phases.hpp>
 #include <iterator>
 #include <map>
@@ -13,29 +13,6 @@ namespace {
 
 using detail::Module;
 using Cells = std::vector<std::shared_ptr<detail::Cell>>;
-
-constexpr std::int64_t kib = 1024;
-
-/// A device takes the nearest of these whose limits it meets. The last runs wherever OpenCL does.
-std::vector<Target> targets() {
-  using enum TargetKind;
-  std::vector<Target> all;
-  for (const std::int64_t width : {16, 8, 4}) {
-    for (const std::int64_t local_bytes : {512 * kib, 32 * kib}) {
-      for (const std::int64_t cores : {2, 16}) all.push_back({cpu, 1, local_bytes, kib, width, cores, false});
-    }
-  }
-
-  for (const std::int64_t units : {132, 40}) all.push_back({nvidia, 1024, plan::nvidia_local_bytes, 4 * kib, 4, units});
-  all.push_back({nvidia, 1024, plan::hopper_local_bytes, 4 * kib, 4, 132, true, 9});
-  all.push_back({gpu, 1024, plan::nvidia_local_bytes, kib, 4, 132});
-  all.push_back({gpu, 256, plan::nvidia_local_bytes, kib, 4, 132});
-  all.push_back({gpu, 256, 32 * kib, kib, 4, 32});
-  all.push_back({gpu, 256, 32 * kib, kib, 4, 2, false});
-  all.push_back({gpu, 64, 16 * kib, kib, 4, 8, false});
-  all.push_back({gpu, 1, kib, kib, 4, 8, false});
-  return all;
-}
 
 void validate(const Kernels::Entry& entry, const Module& module) {
   const auto refuse = [&](std::string_view why) {
@@ -55,8 +32,8 @@ Module::Entry compile_entry(const std::string& name, const detail::Described& st
                                .tuning = chosen.tuning};
   Module::Entry entry{.name = name, .states = {}, .variants = {}, .traits = step.traits};
   std::map<std::string, std::size_t> known;
-  for (const Target& target : targets()) {
-    opencl::Generated generated = opencl::generate(step.graph, target, options);
+  for (const Target& target : pipeline::typical_targets()) {
+    pipeline::Generated generated = pipeline::generate(step.graph, target, options);
     plan::Plan& plan = generated.plan;
     if (plan.max_batch < chosen.max_batch.value_or(0)) {
       throw Error(

@@ -99,7 +99,7 @@ TEST_CASE("nested forward passes share their work") {
   const Any u = fg::tanh(fg::matmul(fg::tanh(Any(x)), w));
   const Any u_x = fg::jvp(u, x, 1);
   const fg::ir::Graph graph = fg::graph_of(u, u_x, fg::jvp(u_x, x, 1));
-  CHECK(occurrences(fg::opencl::print(fg::Stage::simplified, graph, {}, {}), "= matmul") == 3);
+  CHECK(occurrences(fg::pipeline::print(fg::Stage::simplified, graph, {}, {}), "= matmul") == 3);
 }
 
 TEST_CASE("an id is a value that containers and streams take") {
@@ -207,7 +207,7 @@ TEST_CASE("a user's operations fuse with their neighbours and their derivatives 
   fg::ir::Graph graph;
   for (const support::Expected& expected : cases) graph.outputs.push_back(expected.value);
   for (const fg::TargetKind kind : {fg::TargetKind::cpu, fg::TargetKind::gpu, fg::TargetKind::nvidia}) {
-    CHECK(fg::opencl::generate(graph, {.kind = kind}, {}).plan.stages.size() == 1);
-    CHECK(fg::opencl::generate(graph, {.kind = kind}, {.fuse = false}).plan.stages.size() > 8);
+    CHECK(fg::pipeline::generate(graph, {.kind = kind}, {}).plan.stages.size() == 1);
+    CHECK(fg::pipeline::generate(graph, {.kind = kind}, {.fuse = false}).plan.stages.size() > 8);
   }
 }

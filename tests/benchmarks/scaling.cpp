@@ -10,7 +10,7 @@
 #include <fusegrad/io/npy.hpp>
 #include <fusegrad/io/safetensors.hpp>
 #include <fusegrad/language.hpp>
-#include <fusegrad/opencl/generate.hpp>
+#include <fusegrad/program/generate.hpp>
 
 namespace {
 
@@ -37,7 +37,7 @@ Case layers(const fg::Target& target) {
             const std::vector<Residual<width>> net(static_cast<std::size_t>(count));
             fg::Tensor<fg::Shape<fg::dyn, width>> x = fg::Input<"x", fg::Shape<fg::dyn, width>>();
             for (const auto& layer : net) x = x + fg::relu(layer.linear(layer.norm(x)));
-            fg::opencl::generate(fg::graph_of(fg::minimize(fg::mean(x * x), net, fg::Adam{})), target, {});
+            fg::pipeline::generate(fg::graph_of(fg::minimize(fg::mean(x * x), net, fg::Adam{})), target, {});
           }};
 }
 

@@ -84,7 +84,7 @@ TEST_CASE_FIXTURE(Training, "no kernel of a correct step is blamed") {
   for (fg::CompileOptions way : targets()) {
     way.batch = 33;
     const fg::AnyProgram program(support::device(), graph, way);
-    const auto traces = fg::opencl::trace(graph, program.plan().target, way);
+    const auto traces = fg::pipeline::trace(graph, program.plan().target, way);
     REQUIRE(std::ssize(traces) == program.launches());
     const auto blamed = fg::check::host::blame(program, traces, bindings, 33, {});
     CHECK_MESSAGE(!blamed, (blamed ? blamed->name + ": " + blamed->reason : ""));

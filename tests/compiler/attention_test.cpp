@@ -15,7 +15,7 @@ std::vector<fg::Target> attention_targets() {
 
 std::int64_t scratch_bytes(const ir::Graph& graph, const fg::Target& target, fg::Precision precision) {
   std::int64_t bytes = 0;
-  for (const fg::plan::Scratch& buffer : fg::opencl::generate(graph, target, {.precision = precision}).plan.scratch) {
+  for (const fg::plan::Scratch& buffer : fg::pipeline::generate(graph, target, {.precision = precision}).plan.scratch) {
     bytes += std::ranges::max(buffer.tenant_bytes).factor();
   }
   return bytes;
@@ -43,7 +43,7 @@ TEST_CASE("attention takes masks, dropout, doubles and a length that is the batc
     const fg::Input<"mask", fg::Shape<40, 50>, bool> mask;
     add_attention(test, {.slices = 2, .queries = 40, .keys = 50, .head = 8, .mixed = 8}, {.mask = mask}, &dropout);
     add_attention(test, {.queries = batch, .keys = batch, .head = 4, .mixed = 4, .element = ElementType::float64}, {});
-    CHECK(fg::opencl::print(fg::Stage::plan, test.graph, device().target(options), {}).find("batch^2") ==
+    CHECK(fg::pipeline::print(fg::Stage::plan, test.graph, device().target(options), {}).find("batch^2") ==
           std::string::npos);
     test.check(options, {70, 1});
   }
@@ -67,7 +67,7 @@ TEST_CASE("attention's memory grows with the length, and not with its square") {
 TEST_CASE("a causal mask bounds the blocks of every pass") {
   Case test;
   add_attention(test, {2, 256, 256, 32, 32}, {.causal = true});
-  const std::string source = fg::opencl::print(fg::Stage::source, test.graph, {}, {});
+  const std::string source = fg::pipeline::print(fg::Stage::source, test.graph, {}, {});
   CHECK(source.find("blocks_begin = within(row0") != std::string::npos);
   CHECK(source.find("blocks_end = least(row0") != std::string::npos);
   CHECK(source.find("blocks_begin = 0, blocks_end = depth_end") == std::string::npos);
@@ -79,7 +79,7 @@ TEST_CASE("scores that are wanted for more than attention are stored") {
   const Value scores = ir::matmul(test.input({2, 40, 8}), test.input({2, 8, 48}));
   test.output(ir::matmul(scores - max(scores, {2}), test.input({2, 48, 8})));
   const auto fuses = [&] {
-    return fg::opencl::print(fg::Stage::groups, test.graph, {}, {}).find("attention") != std::string::npos;
+    return fg::pipeline::print(fg::Stage::groups, test.graph, {}, {}).find("attention") != std::string::npos;
   };
   CHECK(fuses());
   test.check({});

@@ -8,7 +8,7 @@ TEST_CASE("work-items go their own ways at a branch that comes straight after a 
   const fg::Target target = device().target({.target = fg::TargetKind::gpu});
   fg::plan::Plan plan;
   plan.target = target;
-  plan.source = fg::opencl::generate(sum.graph, target, {}).plan.source;  // for its BARRIER
+  plan.source = fg::pipeline::generate(sum.graph, target, {}).plan.source;  // for its BARRIER
   plan.source += R"(
     __kernel void branch(__global float* out, long turns) {
       const int item = get_local_id(0) & 63;

@@ -7,8 +7,8 @@
 #include <fusegrad/check/interpret.hpp>
 #include <fusegrad/ir/arithmetic.hpp>
 #include <fusegrad/ir/build.hpp>
-#include <fusegrad/opencl/generate.hpp>
 #include <fusegrad/program/compile.hpp>
+#include <fusegrad/program/generate.hpp>
 #include <numeric>
 #include <random>
 
@@ -68,7 +68,7 @@ class Case {
 
   /// For a target other than the device's own.
   void check_on(const fg::Target& target) {
-    const fg::opencl::Generated generated = fg::opencl::generate(graph, target, {});
+    const fg::pipeline::Generated generated = fg::pipeline::generate(graph, target, {});
     check(fg::Executable(device(), generated.plan, generated.cells), {1});
   }
 

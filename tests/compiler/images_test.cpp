@@ -29,7 +29,7 @@ std::vector<Value> image_stages(Case& test, Value x, std::initializer_list<Stage
 }
 
 std::size_t launches_of(const ir::Graph& graph, const fg::Target& target) {
-  return fg::opencl::generate(graph, target, {}).plan.stages.size();
+  return fg::pipeline::generate(graph, target, {}).plan.stages.size();
 }
 
 }  // namespace
@@ -40,7 +40,7 @@ TEST_CASE("a convolution, its bias, its activation and its pool are one launch")
     test.output(sum(image_stages(test, test.input({batch, 1, 16, 12}), {{32, 1, largest}})[0], {0, 2, 3}));
     for (const fg::Target& target :
          {fg::Target{}, fg::Target{.kind = fg::TargetKind::cpu, .local_bytes = 512 << 10, .vector_width = 16}}) {
-      const std::string source = fg::opencl::generate(test.graph, target, {}).plan.source;
+      const std::string source = fg::pipeline::generate(test.graph, target, {}).plan.source;
       const std::size_t product = source.find("// contraction");
       CHECK(source.find("// row: 48*batch x 32, depth 4", product) < source.find("__kernel", product));
     }
@@ -74,7 +74,7 @@ TEST_CASE("the gradient of a pool with a line left over reaches its convolution 
   const Value y = image_stages(test, x, {{56}})[0];
   const fg::autodiff::Seed seed{y, test.input(y->shape())};
   test.output(fg::autodiff::pull_back(std::span(&seed, 1), std::span(&x, 1))[0]);
-  CHECK(fg::opencl::print(fg::Stage::source, test.graph, {}, {}).find("batch, 17, 17, 56] =") != std::string::npos);
+  CHECK(fg::pipeline::print(fg::Stage::source, test.graph, {}, {}).find("batch, 17, 17, 56] =") != std::string::npos);
 }
 
 TEST_CASE("of the pieces of an activation, the backward pass keeps one") {
@@ -87,7 +87,7 @@ TEST_CASE("of the pieces of an activation, the backward pass keeps one") {
   const fg::autodiff::Seed seed{y, y};
   test.output(fg::autodiff::pull_back(std::span(&seed, 1), std::span(&weight, 1)).front());
   CHECK(launches_of(test.graph, {.compute_units = 1}) == 4);
-  CHECK(fg::opencl::generate(test.graph, {.compute_units = 1}, {}).plan.scratch.size() == 3);
+  CHECK(fg::pipeline::generate(test.graph, {.compute_units = 1}, {}).plan.scratch.size() == 3);
 }
 
 TEST_CASE("equal layers share their kernels") {
@@ -97,7 +97,7 @@ TEST_CASE("equal layers share their kernels") {
     for (int layer = 0; layer < layers; ++layer) x = relu(ir::matmul(x, test.input({512, 512})));
     test.output(x);
     std::set<std::string> names;
-    const fg::plan::Plan plan = fg::opencl::generate(test.graph, {}, {}).plan;
+    const fg::plan::Plan plan = fg::pipeline::generate(test.graph, {}, {}).plan;
     for (const auto& stage : plan.stages) names.insert(std::get<fg::plan::Launch>(stage).kernel);
     return names.size();
   };

@@ -43,7 +43,7 @@ void check_step(const fg::Expression auto& loss, const fg::Model auto& net, cons
   for (std::size_t i = 0; i < x.size(); ++i) x[i] = std::sin(static_cast<float>(i * i % 1009));
   const auto expected = fg::check::interpret(plain, {{"x", fg::check::Reals(x.begin(), x.end())}}).outputs;
 
-  const fg::opencl::Generated generated = fg::opencl::generate(graph, target, {.batch = rows});
+  const fg::pipeline::Generated generated = fg::pipeline::generate(graph, target, {.batch = rows});
   CHECK(generated.plan.source.find("_resident_kernel") != std::string::npos);
   const fg::Executable step(harness::device(), generated.plan, generated.cells);
   const std::array bindings{fg::Binding("x", x)};
@@ -98,19 +98,19 @@ TEST_CASE("the forward pass leaves a costly activation's slope, at the precision
   const auto loss = fg::mean(fg::square(net.out(fg::gelu(net.second(fg::silu(net.first(x))), fg::GeluForm::tanh))));
   check_step(loss, net, harness::device().target(), 16);
   const fg::ir::Graph step = fg::graph_of(fg::minimize(loss, net, fg::SGD{}));
-  const std::string tiles = fg::opencl::print(fg::Stage::tiles, step, hopper, {.batch = 1 << 16});
+  const std::string tiles = fg::pipeline::print(fg::Stage::tiles, step, hopper, {.batch = 1 << 16});
   CHECK(tiles.find("= sigmoid") < tiles.find("= tanh_gelu"));
   CHECK(tiles.rfind("= sigmoid") < tiles.find("= outer"));
   const fg::CompileOptions options{.precision = fg::Precision::bf16, .batch = 1 << 16};
-  CHECK(fg::opencl::generate(step, hopper, options).plan.source.find("= widen2(") != std::string::npos);
+  CHECK(fg::pipeline::generate(step, hopper, options).plan.source.find("= widen2(") != std::string::npos);
 }
 
 TEST_CASE("a step through nested derivatives is two launches, and walks each tangent back once") {
   const fg::Input<"x", fg::Shape<fg::dyn, 2>> points;
   const Small<2, 32> net;
   const fg::ir::Graph step = fg::graph_of(fg::minimize(burgers(points, net), net, fg::Adam{}));
-  CHECK(fg::opencl::generate(step, hopper, {.batch = 1 << 16}).plan.stages.size() == 2);
-  const std::vector<fg::compiler::KernelTrace> kernels = fg::opencl::trace(step, hopper, {.batch = 1 << 16});
+  CHECK(fg::pipeline::generate(step, hopper, {.batch = 1 << 16}).plan.stages.size() == 2);
+  const std::vector<fg::compiler::KernelTrace> kernels = fg::pipeline::trace(step, hopper, {.batch = 1 << 16});
   const fg::Size square_product = fg::Size::batch() * 32 * 32;
   CHECK(std::ranges::count(kernels[0].multiply_adds, square_product) == 3 * 4);  // u, u_x, u_t and u_xx
 }
@@ -120,7 +120,7 @@ TEST_CASE("a prediction for one row is one launch") {
   const Small<64, 256> net;
   const fg::ir::Graph graph = fg::graph_of(net.out(fg::relu(net.second(fg::relu(net.first(x))))));
   for (const fg::Target& target : {hopper, fg::Target{}, fg::Target{.kind = fg::TargetKind::cpu}}) {
-    CHECK(fg::opencl::generate(graph, target, {.batch = 1}).plan.stages.size() == 1);
+    CHECK(fg::pipeline::generate(graph, target, {.batch = 1}).plan.stages.size() == 1);
   }
 }
 

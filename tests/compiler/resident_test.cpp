@@ -79,7 +79,7 @@ TEST_CASE("it does so for every width of a CPU's vectors, in float and in double
     fg::Target target = processor;
     target.vector_width = width;
     target.local_bytes = 32 << 10;
-    const fg::opencl::Generated generated = fg::opencl::generate(c.graph, target, {.batch = rows});
+    const fg::pipeline::Generated generated = fg::pipeline::generate(c.graph, target, {.batch = rows});
     CHECK(resident_kernels(generated.plan) == 1);
     c.check(fg::Executable(device(), generated.plan, generated.cells), {rows, 301});
   };
@@ -119,7 +119,7 @@ TEST_CASE("only products and tests of sign read a rounded value") {
   c.output(ir::matmul(h, weights) + sum(picked, {1}));
   c.output(picked);
   const fg::CompileOptions options{.precision = fg::Precision::bf16, .batch = 1 << 16};
-  const std::string source = fg::opencl::generate(c.graph, hopper, options).plan.source;
+  const std::string source = fg::pipeline::generate(c.graph, hopper, options).plan.source;
   const std::size_t kernel = source.find("_resident_kernel");
   REQUIRE(kernel != std::string::npos);
   for (const char* widening : {"<< 16);", "widen"}) CHECK(source.find(widening, kernel) == std::string::npos);
@@ -131,7 +131,7 @@ TEST_CASE("a costly value of which a row takes the largest is computed once") {
   Case c;
   const Value x = ir::map(exponential, {ir::matmul(c.input({batch, 16}), c.input({16, 16}))});
   c.output(ir::equal(x, max(x, {1})));
-  const std::string tiles = fg::opencl::print(fg::Stage::tiles, c.graph, portable, {.batch = 1 << 16});
+  const std::string tiles = fg::pipeline::print(fg::Stage::tiles, c.graph, portable, {.batch = 1 << 16});
   CHECK(tiles.find("resident") != std::string::npos);
   CHECK(tiles.find("= exp") == tiles.rfind("= exp"));
 }
@@ -155,7 +155,7 @@ TEST_CASE("a whole narrow step is two launches, and no activation reaches memory
   for (const fg::Target& target : {hopper, portable, processor}) {
     for (const fg::Precision precision : {fg::Precision::fp32, fg::Precision::tf32, fg::Precision::bf16}) {
       const fg::plan::Plan plan =
-          fg::opencl::generate(c.graph, target, {.precision = precision, .batch = 1 << 18}).plan;
+          fg::pipeline::generate(c.graph, target, {.precision = precision, .batch = 1 << 18}).plan;
       CHECK(plan.stages.size() == 2);
       for (const fg::plan::Scratch& buffer : plan.scratch)
         CHECK(std::ranges::all_of(buffer.tenant_bytes, &fg::Size::is_fixed));
@@ -166,15 +166,15 @@ TEST_CASE("a whole narrow step is two launches, and no activation reaches memory
 TEST_CASE("gradients that a work-group cannot hold become contractions, and a network that it cannot is cut") {
   Case wide;
   add_network(wide, {32, 128, 128, 128, 128, 3});
-  const fg::plan::Plan split = fg::opencl::generate(wide.graph, hopper, {.batch = 1 << 16}).plan;
+  const fg::plan::Plan split = fg::pipeline::generate(wide.graph, hopper, {.batch = 1 << 16}).plan;
   CHECK(resident_kernels(split) == 1);
   CHECK(split.stages.size() > 2);
   const fg::CompileOptions in_bf16{.precision = fg::Precision::bf16, .batch = 1 << 16};
-  CHECK(scratch_bytes(fg::opencl::generate(wide.graph, hopper, in_bf16).plan) == scratch_bytes(split) / 2);
+  CHECK(scratch_bytes(fg::pipeline::generate(wide.graph, hopper, in_bf16).plan) == scratch_bytes(split) / 2);
 
   Case deep;
   add_network(deep, std::vector<std::int64_t>(40, 16));
-  const fg::plan::Plan pieces = fg::opencl::generate(deep.graph, portable, {.batch = 1 << 16}).plan;
+  const fg::plan::Plan pieces = fg::pipeline::generate(deep.graph, portable, {.batch = 1 << 16}).plan;
   CHECK(resident_kernels(pieces) > 1);
   CHECK(resident_kernels(pieces) <= 16);  // of at least five products each, out of 77
 }
@@ -184,7 +184,8 @@ TEST_CASE("the backward pass of a deep network computes most activations again")
   Case c;
   add_network(c, std::vector<std::int64_t>(layers + 1, 64));
   for (const fg::Precision precision : {fg::Precision::fp32, fg::Precision::tf32, fg::Precision::bf16}) {
-    const fg::plan::Plan plan = fg::opencl::generate(c.graph, hopper, {.precision = precision, .batch = 1 << 18}).plan;
+    const fg::plan::Plan plan =
+        fg::pipeline::generate(c.graph, hopper, {.precision = precision, .batch = 1 << 18}).plan;
     CHECK(scratch_bytes(plan) <= layers * 64 * 4 / 2);
     for (const char* cramped : {"rows, 16 at a time", "rows, 32 at a time"})
       CHECK(plan.source.find(cramped) == std::string::npos);
@@ -199,7 +200,7 @@ TEST_CASE("a value that is compared, or of which the largest is taken, is not co
     Value y = layers.back();
     for (const Value& x : std::span(layers).subspan(1, 2)) y = y * (use(x) + x);
     c.output(y);
-    const std::string tiles = fg::opencl::print(fg::Stage::tiles, c.graph, portable, {.batch = 1 << 16});
+    const std::string tiles = fg::pipeline::print(fg::Stage::tiles, c.graph, portable, {.batch = 1 << 16});
     std::int64_t count = 0;
     for (std::size_t at = 0; (at = tiles.find("= matmul<", at)) != std::string::npos; ++at) ++count;
     return count;
@@ -237,7 +238,7 @@ TEST_CASE("a network in pieces is right") {
   add_network(c, std::vector<std::int64_t>(9, 8));
   fg::Target cramped = device().target();
   cramped.argument_bytes = 256;
-  const fg::opencl::Generated generated = fg::opencl::generate(c.graph, cramped, {.batch = many_rows()});
+  const fg::pipeline::Generated generated = fg::pipeline::generate(c.graph, cramped, {.batch = many_rows()});
   CHECK(resident_kernels(generated.plan) > 1);
   c.check(fg::Executable(device(), generated.plan, generated.cells), {many_rows(), 1});
 }

@@ -12,7 +12,7 @@ const std::array all_targets{fg::Target{.kind = fg::TargetKind::cpu, .vector_wid
                              fg::Target{.kind = fg::TargetKind::nvidia, .local_bytes = 48 << 10, .compute_units = 132}};
 
 fg::plan::Plan plan_of(const ir::Graph& graph, const fg::Target& target = {}, const fg::CompileOptions& options = {}) {
-  return fg::opencl::generate(graph, target, options).plan;
+  return fg::pipeline::generate(graph, target, options).plan;
 }
 
 struct Network {
@@ -78,12 +78,12 @@ TEST_CASE("equal nodes merge, constants by their bits, and a view and its invers
   const Value x = test.input({batch, 6, 4});
   const auto times = [&](double factor) { return x * ir::constant(factor, {}); };
   test.output(times(2) + times(2) + times(0.0) + times(-0.0) + times(1));
-  const std::string simplified = fg::opencl::print(fg::Stage::simplified, test.graph, {}, {});
+  const std::string simplified = fg::pipeline::print(fg::Stage::simplified, test.graph, {}, {});
   CHECK(std::ranges::count(simplified, '=') == 1 + 3 + 3 + 4);  // the input, constants, products and sums
 
   const Value turned = ir::reshape(ir::transpose(x, {2, 0, 1}), {2, fg::Size(2, 1), 6});
   test.graph.outputs = {-ir::transpose(-ir::reshape(turned, {4, batch, 6}), {1, 2, 0})};
-  CHECK(fg::opencl::print(fg::Stage::tiles, test.graph, {}, {}).find("load<in_x0[column]>") != std::string::npos);
+  CHECK(fg::pipeline::print(fg::Stage::tiles, test.graph, {}, {}).find("load<in_x0[column]>") != std::string::npos);
 }
 
 TEST_CASE("no kernel takes more arguments than the device allows") {
@@ -127,7 +127,7 @@ TEST_CASE("a chain of twenty thousand steps compiles to bounded kernels without 
     Value x = test.input({4});
     for (int i = 0; i < pairs; ++i) x = x - relu(x);
     test.output(x);
-    return fg::opencl::generate(test.graph, {}, {}).plan;
+    return fg::pipeline::generate(test.graph, {}, {}).plan;
   };
   const fg::plan::Plan plan = plan_for(10000);
   CHECK(plan.stages.size() > 1);

@@ -137,7 +137,7 @@ TEST_CASE("a costly value takes the registers of the row that it comes from") {
   const Value x = c.input({batch, 1000});
   const Value y = ir::map(cube, {x - max(x, {1})});
   c.output(y * sum(y, {1}));
-  const std::string source = fg::opencl::generate(c.graph, {}, {.batch = 4096}).plan.source;
+  const std::string source = fg::pipeline::generate(c.graph, {}, {.batch = 4096}).plan.source;
   CHECK(source.find("held0[step] = ") != source.rfind("held0[step] = "));
   for (fg::CompileOptions options : targets()) {
     options.batch = 4096;

@@ -28,8 +28,8 @@ std::optional<fg::Executable> build_for(const Case& test, Chip chip, std::string
                           .compute_units = units,
                           .barriers_in_branches = false,
                           .generation = chip.generation};
-  fg::opencl::Generated generated =
-      fg::opencl::generate(test.graph, target, {.precision = chip.precision, .batch = 8192});
+  fg::pipeline::Generated generated =
+      fg::pipeline::generate(test.graph, target, {.precision = chip.precision, .batch = 8192});
   std::string& source = generated.plan.source;
   const std::string_view kernels = std::string_view(source).substr(source.find("__kernel"));
   CHECK(kernels.find(chip.generation == 9 ? "MULTIPLY_N" : "MULTIPLY(") != std::string::npos);

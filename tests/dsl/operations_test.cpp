@@ -102,7 +102,7 @@ TEST_CASE("constants keep every bit") {
 TEST_CASE("the global locale changes no kernel") {
   const Given<2000> ones(fg::init::constant(1));
   const auto y = ones * 0.5 + 1234.5;
-  const auto source = [&] { return fg::opencl::print(fg::Stage::source, fg::graph_of(y), {}, {}); };
+  const auto source = [&] { return fg::pipeline::print(fg::Stage::source, fg::graph_of(y), {}, {}); };
   const std::string plain = source();
   const std::shared_ptr<void> restore(
       nullptr, [old = std::locale::global({std::locale(), new DecimalComma})](void*) { std::locale::global(old); });

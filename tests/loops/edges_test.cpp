@@ -102,7 +102,7 @@ TEST_CASE("memory grows with the root of the count, and the kernels not at all")
       return grad_of_sum(fg::scan(start, length, body, options), start);
     };
     const auto source = [&](int length) {
-      return fg::opencl::generate(fg::graph_of(gradient(length)), {}, {}).plan.source;
+      return fg::pipeline::generate(fg::graph_of(gradient(length)), {}, {}).plan.source;
     };
     CHECK(source(10) == source(1'000'000'000));
     const auto program = fg::compile(support::device(), gradient(steps));

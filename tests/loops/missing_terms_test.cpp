@@ -119,11 +119,11 @@ TEST_CASE("flags keep a loop in its kernel, and a recurrent layer carries none")
     return Two(sum + root, fg::sqrt(sum * rate));
   }));
   const auto slope = grad_of_sum(p, rate);
-  for (const fg::plan::Loop& loop : fg::opencl::generate(fg::graph_of(slope), {}, {}).plan.loops) CHECK(loop.tape);
+  for (const fg::plan::Loop& loop : fg::pipeline::generate(fg::graph_of(slope), {}, {}).plan.loops) CHECK(loop.tape);
   expect({{slope, {1.5}}}, {x.bind({1, 4})});
 
   const fg::nn::LSTM<1, 70> lstm;
   const auto last = lstm(fg::Input<"sequences", Shape<fg::dyn, 3, 1>>()).hidden;
-  const fg::plan::Plan plan = fg::opencl::generate(fg::graph_of(fg::grad(fg::sum(last), lstm)), {}, {}).plan;
+  const fg::plan::Plan plan = fg::pipeline::generate(fg::graph_of(fg::grad(fg::sum(last), lstm)), {}, {}).plan;
   CHECK(plan.loops.at(1).carries.size() == 4);  // the adjoints of both states, and the sums for a weight and a bias
 }

@@ -44,7 +44,7 @@ class Pairs {
   /// How many of the plan's loops are kernels, and how many repeat launches.
   [[nodiscard]] std::pair<int, int> loops() const {
     std::pair<int, int> found;
-    for (const fg::plan::Loop& loop : fg::opencl::generate(looped_, {}, {}).plan.loops)
+    for (const fg::plan::Loop& loop : fg::pipeline::generate(looped_, {}, {}).plan.loops)
       ++(loop.tape ? found.first : found.second);
     return found;
   }
@@ -161,7 +161,7 @@ TEST_CASE("any other body is a run of launches, for every count") {
     return fg::graph_of(last, fg::grad(loss, start), fg::grad(loss, logs), fg::grad(loss, rate));
   };
   const fg::ir::Graph graph = with_gradients(fg::scan(start, count, body));
-  CHECK(!fg::opencl::generate(graph, {}, {}).plan.loops.at(0).tape);
+  CHECK(!fg::pipeline::generate(graph, {}, {}).plan.loops.at(0).tape);
   const support::Step step(support::each_backend(), graph);
   for (const int steps : {10, 0, 1, 2, 9, 17}) {
     const std::vector<Reals> got = step({count.bind({steps})});

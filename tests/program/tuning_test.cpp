@@ -13,16 +13,16 @@ TEST_CASE("a tuning overrules the model, and one that does not fit is ignored") 
   const fg::Input<"b", fg::Shape<1024, 96>> b;
   const fg::ir::Graph graph = fg::graph_of(fg::matmul(a, b));
   const auto in_use = [&](const fg::Tuning& tuning) {
-    return fg::opencl::products_of(graph, {}, {.tuning = tuning}).at(0).candidates.at(0);
+    return fg::pipeline::matmuls_of(graph, {}, {.tuning = tuning}).at(0).candidates.at(0);
   };
-  const std::vector<fg::TileChoice> candidates = fg::opencl::products_of(graph, {}, {}).at(0).candidates;
+  const std::vector<fg::TileChoice> candidates = fg::pipeline::matmuls_of(graph, {}, {}).at(0).candidates;
   REQUIRE(candidates.size() > 3);
   for (const fg::TileChoice& choice : candidates) CHECK(in_use({{choice}}) == choice);
   CHECK(in_use({{{candidates[0].product, 7, -1, 99, 1 << 30}}}) == candidates[0]);
 
   fg::TileChoice split = candidates[1];
   split.parts = 4;
-  CHECK(fg::opencl::products_of(graph, {}, {.tuning = {{split}}}).at(0).stages == std::vector<std::size_t>{0, 1});
+  CHECK(fg::pipeline::matmuls_of(graph, {}, {.tuning = {{split}}}).at(0).stages == std::vector<std::size_t>{0, 1});
   const auto product =
       fg::compile(fg::Device::best(), {.target = fg::TargetKind::gpu, .tuning = {{split}}}, fg::matmul(a, b));
   const auto [sums] = product(a.bind(std::vector<float>(64UL * 1024, 2)), b.bind(std::vector<float>(96UL * 1024, 3)));
@@ -39,7 +39,7 @@ TEST_CASE("the tuner picks among the candidates, and leaves the state alone") {
   const fg::Tuning tuning = step.tune(std::array{x.bind(std::vector<float>(24UL * 400, 0.5F))}, 6);
   CHECK(layer.bias.to_vector() == before);
   std::vector<fg::TileChoice> candidates;
-  for (const auto& site : fg::opencl::products_of(graph, step.plan().target, options)) {
+  for (const auto& site : fg::pipeline::matmuls_of(graph, step.plan().target, options)) {
     candidates.insert(candidates.end(), site.candidates.begin() + 1, site.candidates.end());
   }
   CHECK(candidates.size() >= tuning.choices.size());

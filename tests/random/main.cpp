@@ -126,7 +126,7 @@ class Campaign {
   }
 
   [[nodiscard]] std::string printed(fg::Stage stage, const ir::Graph& graph, const Form& form) const {
-    return fg::opencl::print(stage, graph, form.narrowed(device_.target(form.options)), form.options);
+    return fg::pipeline::print(stage, graph, form.narrowed(device_.target(form.options)), form.options);
   }
 
   /// Which primitives and schedules a pack has. Nothing is built.

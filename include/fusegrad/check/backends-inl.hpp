@@ -37,7 +37,7 @@ class Trial {
       static_cast<Divergence&>(result) = reference_.compare_with(run(program), options_.tolerance);
       if (result.mismatches == 0) return result;
       restore_state(program);
-      const auto traces = opencl::trace(graph_, program.plan().target, options_.compile);
+      const auto traces = pipeline::trace(graph_, program.plan().target, options_.compile);
       result.kernel = blame(program, traces, bindings_, batch_, options_);
     } catch (const Error& error) {
       result.failure = error;

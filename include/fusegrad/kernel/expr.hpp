@@ -96,7 +96,10 @@ struct Node {
 
 FUSEGRAD_NOINLINE inline Expr::Expr(Node node) : node_(std::make_shared<const Node>(std::move(node))) {}
 FUSEGRAD_NOINLINE inline Expr::Expr(std::int64_t number, bool is_boolean)
-    : Expr(Node{.type = is_boolean ? boolean : std::in_range<std::int32_t>(number) ? i32 : i64, .value = number}) {}
+    : Expr(Node{.type = is_boolean                            ? boolean
+                        : std::in_range<std::int32_t>(number) ? i32
+                                                              : i64,
+                .value = number}) {}
 
 inline Type Expr::type() const { return node_->type; }
 inline bool Expr::is(std::int64_t number) const { return node_->op == Op::integer && node_->value == number; }

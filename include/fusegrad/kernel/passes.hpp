@@ -13,7 +13,8 @@ inline Expr local_memory() { return variable(u32.x(4).pointer(Space::local), "lo
 /// Declares `local_memory` at the head of a kernel, if it needs any `bytes`.
 inline void allocate_local_memory(Function& kernel, std::int64_t bytes) {
   if (bytes == 0) return;
-  kernel.body.insert(kernel.body.begin(), {Declare{local_memory(), {}, {(bytes + 15) / 16}, true, kernel.local_alignment}});
+  kernel.body.insert(kernel.body.begin(),
+                     {Declare{local_memory(), {}, {(bytes + 15) / 16}, true, kernel.local_alignment}});
 }
 
 /// The variable into which an address, or the target of an assignment, points.

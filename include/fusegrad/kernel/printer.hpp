@@ -31,7 +31,8 @@ class Printer {
         : put({"__attribute__((noinline))\n"});
     put({"void ", function.name, "("});
     for (std::string_view separator = "\n    "; const auto& [variable, is_restrict] : function.parameters) {
-      put({std::exchange(separator, ",\n    "), spell(variable.type()), is_restrict ? " restrict " : " ", variable->text});
+      put({std::exchange(separator, ",\n    "), spell(variable.type()), is_restrict ? " restrict " : " ",
+           variable->text});
     }
     put({") "});
     print(function.body);
@@ -57,9 +58,24 @@ class Printer {
   static constexpr int postfix = 13;
 
   static Infix infix(Op op) {
-    constexpr std::array<Infix, 18> table{{{"*", 11}, {"/", 11}, {"%", 11}, {"+", 10}, {"-", 10}, {"<<", 9},
-                                           {">>", 9}, {"<", 8}, {"<=", 8}, {">", 8}, {">=", 8}, {"==", 7},
-                                           {"!=", 7}, {"&", 6}, {"^", 5}, {"|", 4}, {"&&", 3}, {"||", 2}}};
+    constexpr std::array<Infix, 18> table{{{"*", 11},
+                                           {"/", 11},
+                                           {"%", 11},
+                                           {"+", 10},
+                                           {"-", 10},
+                                           {"<<", 9},
+                                           {">>", 9},
+                                           {"<", 8},
+                                           {"<=", 8},
+                                           {">", 8},
+                                           {">=", 8},
+                                           {"==", 7},
+                                           {"!=", 7},
+                                           {"&", 6},
+                                           {"^", 5},
+                                           {"|", 4},
+                                           {"&&", 3},
+                                           {"||", 2}}};
     return table.at(static_cast<std::size_t>(op) - static_cast<std::size_t>(Op::multiply));
   }
 
@@ -93,7 +109,8 @@ class Printer {
   /// Few readers know how tightly shifts and bitwise operators bind, so their operands get brackets in any case.
   void print_binary(const Expr& x) {
     const auto [symbol, precedence] = infix(x->op);
-    const bool is_bitwise = x->op == Op::shift_left || x->op == Op::shift_right || (x->op >= Op::bit_and && x->op <= Op::bit_or);
+    const bool is_bitwise =
+        x->op == Op::shift_left || x->op == Op::shift_right || (x->op >= Op::bit_and && x->op <= Op::bit_or);
     const bool chains = x->operands[0]->op == x->op;
     const int operand = is_bitwise ? prefix : x->op == Op::logical_or ? precedence + 2 : precedence + 1;
     print(x->operands[0], chains || precedence >= infix(Op::add).precedence ? precedence : operand);
@@ -205,7 +222,8 @@ class Printer {
   }
 
   void print_stmt(const Barrier& barrier) {
-    put({shields_barriers_ ? "BARRIER" : "barrier", "(CLK_", barrier.space == Space::local ? "LOCAL" : "GLOBAL", "_MEM_FENCE);"});
+    put({shields_barriers_ ? "BARRIER" : "barrier", "(CLK_", barrier.space == Space::local ? "LOCAL" : "GLOBAL",
+         "_MEM_FENCE);"});
   }
   void print_stmt(const Evaluate& effect) { put("", effect.call, ";"); }
   void print_stmt(const Block& block) { print(block.body); }

@@ -17,7 +17,7 @@ enum class Space : std::uint8_t { thread, local, global };
 struct Type {
   Scalar scalar = Scalar::none;
   std::uint8_t lanes = 1;
-  std::uint8_t rank = 0;  ///< 0 for a value, 1 for a pointer or an array, and 2 for an array of arrays.
+  std::uint8_t rank = 0;        ///< 0 for a value, 1 for a pointer or an array, and 2 for an array of arrays.
   Space space = Space::thread;  ///< This and the qualifiers describe what a pointer points to.
   bool is_const = false;
   bool is_volatile = false;

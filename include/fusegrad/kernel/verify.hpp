@@ -55,8 +55,9 @@ class Verifier {
       require(converts(type(1), x.type()) && converts(type(2), x.type()), "alternatives differ in type", x);
       require(type(0).lanes == 1 || type(0) == mask_of(x.type()), "a mask does not fit its vectors", x);
     } else if (x->op == Op::cast) {
-      require(x.type().is_pointer() ? type(0).is_pointer() && type(0).space == x.type().space : converts(type(0), x.type()),
-              "a cast changes the lanes or the address space", x);
+      require(
+          x.type().is_pointer() ? type(0).is_pointer() && type(0).space == x.type().space : converts(type(0), x.type()),
+          "a cast changes the lanes or the address space", x);
     }
   }
 
@@ -126,7 +127,9 @@ class Verifier {
                        const bool is_uniform = check(own.condition);
                        for (const Body* side : {&own.body, &own.otherwise}) check(*side, is_converged && is_uniform);
                      },
-                     [&](const Barrier&) { require(is_converged, "only some work-items reach a call", call(none, "barrier")); },
+                     [&](const Barrier&) {
+                       require(is_converged, "only some work-items reach a call", call(none, "barrier"));
+                     },
                      [](const auto&) {},
                  },
                  statement.kind);

@@ -48,8 +48,8 @@ struct Target {
 namespace plan {
 /// In kernels for Hopper, this hides an instruction from the first of two builds.
 inline constexpr std::string_view hopper_only = "//sm_90a ";
-/// Heads each kernel of a source that needs the second build, which has this exit inside a comment.
-inline constexpr std::string_view first_build_exit = R"(asm volatile("//sm_90a /*\n exit;\n//sm_90a */");)";
+/// The assembly that heads each kernel of a source that needs the second build, which has this exit inside a comment.
+inline constexpr std::string_view first_build_exit = R"(//sm_90a /*\n exit;\n//sm_90a */)";
 
 /// What a kernel may declare of the 48 KiB that NVIDIA's driver reports. The driver adds bytes of its own, and then
 /// refuses the sum on all chips but Hopper.

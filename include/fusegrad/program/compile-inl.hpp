@@ -32,13 +32,13 @@ FUSEGRAD_FUNC AnyProgram::AnyProgram(const Device& device, std::shared_ptr<Sourc
     : Executable(device, Source::recipe_of(source)), source_(std::move(source)) {}
 
 FUSEGRAD_FUNC std::string AnyProgram::print(Stage stage) const {
-  return opencl::print(stage, source_->step.graph, source_->target, source_->options);
+  return pipeline::print(stage, source_->step.graph, source_->target, source_->options);
 }
 
 FUSEGRAD_FUNC Explanation AnyProgram::explain(std::span<const Binding> bindings) const {
   const std::vector<LaunchTime> times = detail::time_launches(*this, bindings);  // which settles the target
   const auto& [step, target, options] = *source_;
-  return detail::explain(*this, times, opencl::trace(step.graph, target, options), options.precision);
+  return detail::explain(*this, times, pipeline::trace(step.graph, target, options), options.precision);
 }
 
 FUSEGRAD_FUNC Tuning AnyProgram::tune(std::span<const Binding> bindings, double seconds) const {

@@ -5,9 +5,9 @@
 #include <concepts>
 #include <fusegrad/core/binding.hpp>
 #include <fusegrad/core/config.hpp>
-#include <fusegrad/opencl/generate.hpp>
 #include <fusegrad/plan/target.hpp>
 #include <fusegrad/program/explanation.hpp>
+#include <fusegrad/program/generate.hpp>
 #include <fusegrad/program/gradient_arrays.hpp>
 #include <fusegrad/program/graph_of.hpp>
 #include <fusegrad/runtime/array.hpp>

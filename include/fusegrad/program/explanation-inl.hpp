@@ -26,7 +26,7 @@ FUSEGRAD_FUNC std::vector<LaunchTime> time_launches(const Executable& step, std:
 }
 
 inline DeviceRates measure_rates(const Device& device, const Target& target, Precision precision) {
-  const opencl::Yardstick yardstick = opencl::yardstick(target, precision);
+  const plan::RooflineProbe yardstick = pipeline::roofline_probe(target, precision);
   const std::vector<LaunchTime> times = time_launches(Executable(device, yardstick.plan), {});
   const auto per_second = [&](std::int64_t count, std::size_t launch) {
     const double busy = std::max(times.at(launch).microseconds - times[0].microseconds, times[launch].microseconds / 2);

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 #include <fusegrad/core/config.hpp>
-#include <fusegrad/opencl/generate.hpp>
+#include <fusegrad/program/generate.hpp>
 #include <fusegrad/runtime/executable.hpp>
 #include <iosfwd>
 #include <span>

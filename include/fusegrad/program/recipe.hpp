@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <fusegrad/core/config.hpp>
 #include <fusegrad/ir/graph.hpp>
-#include <fusegrad/opencl/generate.hpp>
+#include <fusegrad/program/generate.hpp>
 #include <fusegrad/program/phases.hpp>
 #include <fusegrad/runtime/executable.hpp>
 #include <string>
@@ -30,7 +30,7 @@ inline Recipe recipe_of(const ir::Graph& graph, const CompileOptions& options) {
   if (!has_batch) recipe.options.batch = options.batch.value_or(1);
   recipe.make_plan = [graph, tuned = options](const Target& target, std::int64_t batch) mutable {
     tuned.batch = batch;
-    return opencl::generate(graph, target, tuned).plan;
+    return pipeline::generate(graph, target, tuned).plan;
   };
   return recipe;
 }

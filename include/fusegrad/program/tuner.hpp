@@ -3,8 +3,8 @@
 #pragma once
 
 #include <chrono>
-#include <fusegrad/opencl/generate.hpp>
 #include <fusegrad/program/explanation.hpp>
+#include <fusegrad/program/generate.hpp>
 #include <map>
 #include <numeric>
 
@@ -26,13 +26,13 @@ class Tuner {
       return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     };
     options_.tuning = {};
-    const std::vector<opencl::ProductSite> sites = opencl::products_of(graph_, target_, options_);
+    const std::vector<pipeline::MatmulSite> sites = pipeline::matmuls_of(graph_, target_, options_);
     double untuned = 0;
     double longest_round = 0;
     // A round is kept in hand for the last comparison.
     for (std::size_t round = 0; round == 0 || elapsed() + (2 * longest_round) < seconds; ++round) {
       Tuning trial;
-      for (const opencl::ProductSite& site : sites) {
+      for (const pipeline::MatmulSite& site : sites) {
         if (round < site.candidates.size()) trial.choices.push_back(site.candidates[round]);
       }
       if (trial.choices.empty()) break;
@@ -42,7 +42,7 @@ class Tuner {
       longest_round = std::max(longest_round, elapsed() - before);
     }
     Tuning winners;
-    for (const opencl::ProductSite& site : sites) {
+    for (const pipeline::MatmulSite& site : sites) {
       const auto best = best_.find(site.candidates.front().product);
       if (best != best_.end() && best->second.choice != site.candidates.front())
         winners.choices.push_back(best->second.choice);
@@ -60,12 +60,12 @@ class Tuner {
   double measure(const Tuning& trial) {
     constexpr double noise = 1.02;
     options_.tuning = trial;
-    const opencl::Generated generated = opencl::generate(graph_, target_, options_);
+    const pipeline::Generated generated = pipeline::generate(graph_, target_, options_);
     std::vector<double> times(generated.plan.stages.size());
     for (const LaunchTime& launch : time_launches(Executable(device_, generated.plan, generated.cells), bindings_)) {
       times.at(launch.stage) += launch.microseconds;
     }
-    for (const opencl::ProductSite& site : opencl::products_of(graph_, target_, options_)) {
+    for (const pipeline::MatmulSite& site : pipeline::matmuls_of(graph_, target_, options_)) {
       const auto choice = std::ranges::find(trial.choices, site.candidates.front().product, &TileChoice::product);
       if (choice == trial.choices.end()) continue;
       Measurement now{*choice, 0};

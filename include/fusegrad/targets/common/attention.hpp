@@ -33,7 +33,8 @@ struct Attention {
         }
       }
       if (loop.output) loop.terms.push_back(loop.output->lhs.value);
-      for (const ValueId id : dependencies(task, loop.terms, [&](ValueId x) { return task.values[x].is<tile::Reduce>(); })) {
+      for (const ValueId id :
+           dependencies(task, loop.terms, [&](ValueId x) { return task.values[x].is<tile::Reduce>(); })) {
         if (task.values[id].is<tile::Scores>()) loop.scores.push_back(score_matmul(task, id));
       }
     }
@@ -41,7 +42,8 @@ struct Attention {
       if (task.values[id].is<tile::Scores>()) scores.push_back(score_matmul(task, id));
     }
     element = task.values[scores.at(0).id].element;
-    for (const ValueId id : task.epilogue) (task.values[id].axes.contains(Axis::n) ? for_each_result : for_each_row).push_back(id);
+    for (const ValueId id : task.epilogue)
+      (task.values[id].axes.contains(Axis::n) ? for_each_result : for_each_row).push_back(id);
   }
 
   std::vector<AttentionLoop> loops;
@@ -55,7 +57,8 @@ struct Attention {
   static ScoreMatmul score_matmul(const Task& task, ValueId id) {
     const Instruction& value = task.values[id];
     const auto operand = [&](std::string_view role, std::size_t side, Axis outer) {
-      return Operand::of(task, numbered(role, id), value.operands[side], outer, Axis::n, value.as<tile::Scores>()->length);
+      return Operand::of(task, numbered(role, id), value.operands[side], outer, Axis::n,
+                         value.as<tile::Scores>()->length);
     };
     return {id, operand("stationary", 0, Axis::m), operand("streamed", 1, Axis::k)};
   }

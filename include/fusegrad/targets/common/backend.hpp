@@ -28,6 +28,17 @@ inline Axis fast_axis(const Domain& domain) {
   return domain.n == 1 && domain.schedule == Schedule::reduction ? Axis::k : Axis::n;
 }
 
+/// Keeps the first of the cheapest choices that it is offered.
+template <std::copyable Choice, std::totally_ordered Cost = std::int64_t>
+struct Cheapest {
+  std::optional<Choice> choice{};
+  Cost cost{};
+
+  void offer(const Choice& other, const Cost& other_cost) {
+    if (!choice || other_cost < cost) std::tie(choice, cost) = std::tie(other, other_cost);
+  }
+};
+
 /// All that a target is told.
 struct Request {
   Target target;
@@ -99,11 +110,19 @@ class Backend : detail::Pinned {  // NOLINT(*-special-member-functions)
   virtual void lower_fused_mlp(Context& context) const = 0;
 
   /// Leaves in the variable of each of the peers the reduction over all of them. It may use the start of local memory.
-  virtual void all_reduce(Context& /*context*/, Combiner /*combiner*/, const Expr& /*variable*/, Peers /*peers*/) const {}
+  virtual void all_reduce(Context& /*context*/, Combiner /*combiner*/, const Expr& /*variable*/,
+                          Peers /*peers*/) const {}
   [[nodiscard]] virtual Expr cast(ElementType to, const Expr& x) const { return cast_to(to, x); }
   /// Hides an integer's bits from the optimizer, if that helps. Constants that are added to it then end up inside
   /// instructions, and not in registers of their own.
   [[nodiscard]] virtual Expr opaque(const Expr& number) const { return number; }
+  /// A driver takes more than linear time for a long kernel, so one with many costly functions calls them.
+  [[nodiscard]] virtual Outlining outlining(const compiler::Kernel& kernel) const {
+    constexpr std::int64_t most_inlined = 32;
+    std::int64_t count = 0;
+    for (const Task& task : kernel.tasks) count += std::ranges::count_if(task.values, is_costly);
+    return count > most_inlined ? Outlining::all : Outlining::nothing;
+  }
   /// One step of a sum that keeps the arithmetic units busy, for the roofline. Returns the multiply-adds in it.
   virtual std::int64_t multiply_add(Builder& out, const Expr& sum, const Expr& x) const {
     out.contract();
@@ -114,7 +133,9 @@ class Backend : detail::Pinned {  // NOLINT(*-special-member-functions)
   /// Gives a kernel its local memory and its final form, and appends it.
   virtual void add_kernel(kir::Function kernel, kir::Module& module) const = 0;
   /// The target's own functions and macros, `PREFETCH` among them. They override the common ones.
-  [[nodiscard]] virtual std::optional<kir::Definition> define(const std::string& name) const = 0;
+  [[nodiscard]] virtual std::optional<kir::Definition> define(const std::string& /*name*/) const {
+    return std::nullopt;
+  }
   /// A last pass over all kernels, once they are linked.
   virtual void finish(kir::Module& /*module*/) const {}
 };

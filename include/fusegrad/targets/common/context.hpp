@@ -26,6 +26,7 @@ class Context : detail::Pinned {
   const compiler::Kernel& kernel;
   kir::Function& function;
   Builder out;
+  Outlining outlining = backend.outlining(kernel);
   StatusParameters status{};
   const LocalMemoryPlan* mlp = nullptr;  ///< Set while the stages of a fused MLP are lowered.
 
@@ -59,7 +60,8 @@ class Context : detail::Pinned {
   /// Declares an array through which work-items hand values over. Rather than keep a value across a barrier, PoCL 7 may
   /// load it again, when its place has long been reused. It repeats no volatile load.
   Expr exchange_array(Type element, std::int64_t offset, std::int64_t bytes) {
-    return out.local_array(backend.target().barriers_in_branches ? element : element.as_volatile(), "exchange", offset, bytes);
+    return out.local_array(backend.target().barriers_in_branches ? element : element.as_volatile(), "exchange", offset,
+                           bytes);
   }
 
   void prefetch(const Expr& address) { out.evaluate(call(kir::none, "PREFETCH", {address})); }

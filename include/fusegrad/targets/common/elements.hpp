@@ -66,8 +66,21 @@ inline std::size_t start_of_callee(std::string_view text) {
   return text.ends_with('_') ? text.find_last_not_of("abcdefghijklmnopqrstuvwxyz_") + 1 : std::string_view::npos;
 }
 
+inline bool is_costly(const Instruction& value) {
+  return value.is<tile::Map>() && !value.as<tile::Map>()->function->cheap;
+}
+
+/// Which of the library's math functions a kernel calls, rather than have a copy of them at each use.
+enum class Outlining : std::uint8_t { nothing, sines, all };
+
+inline std::string name_of_callee(const std::string& function, Outlining outlining) {
+  const bool is_sine = function.starts_with("sin_") || function.starts_with("cos_");
+  return outlining >= (is_sine ? Outlining::sines : Outlining::all) ? "outlined_" + function : function;
+}
+
 /// An elementwise function of operands of this element type.
-inline Expr apply(const ir::Elementwise& function, ElementType element, std::vector<Expr> operands) {
+inline Expr apply(const ir::Elementwise& function, ElementType element, std::vector<Expr> operands,
+                  Outlining outlining = Outlining::nothing) {
   const Type type = register_type(element, widest(operands));
   const std::size_t arity = operands.size();
   for (Expr& operand : operands) operand = cast(type, operand);
@@ -78,21 +91,23 @@ inline Expr apply(const ir::Elementwise& function, ElementType element, std::vec
     const std::size_t close = rest.find('}', open);
     const std::string_view field = close == std::string_view::npos ? "" : rest.substr(open + 1, close - open - 1);
     const bool is_operand = field.size() == 1 && field[0] >= '0' && std::cmp_less(field[0] - '0', arity);
-    const std::optional<std::string> expansion = is_operand ? "{" + std::string(field) + "}" : expand_field(field, type);
+    const std::optional<std::string> expansion =
+        is_operand ? "{" + std::string(field) + "}" : expand_field(field, type);
     if (!expansion) {
-      throw Error(ErrorCode::invalid_option,
-                  function.name + ": its OpenCL expression has no operand or type at \"" + std::string(rest.substr(open)) + "\"");
+      throw Error(ErrorCode::invalid_option, function.name + ": its OpenCL expression has no operand or type at \"" +
+                                                 std::string(rest.substr(open)) + "\"");
     }
     text += rest.substr(0, open);
     const std::size_t callee = field == "T" ? start_of_callee(text) : std::string::npos;
     text += *expansion;
     if (callee != std::string::npos) {
-      operands.push_back(make(kir::Op::symbol, kir::none, {}, text.substr(callee)));
+      operands.push_back(make(kir::Op::symbol, kir::none, {}, name_of_callee(text.substr(callee), outlining)));
       text.replace(callee, std::string::npos, numbered("{", operands.size() - 1) + "}");
     }
     rest.remove_prefix(close + 1);
   }
-  const Expr result(kir::Node{kir::Op::formula, function.predicate ? mask_of(type) : type, std::move(operands), text.append(rest)});
+  const Expr result(
+      kir::Node{kir::Op::formula, function.predicate ? mask_of(type) : type, std::move(operands), text.append(rest)});
   if (function.predicate) return truth_of(result);
   if (element == ElementType::boolean) return truth_of(ne(result, 0));
   return element == ElementType::uint8 ? result & 255 : result;

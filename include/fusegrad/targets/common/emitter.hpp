@@ -73,7 +73,8 @@ class Emitter {
 
   [[nodiscard]] std::vector<ValueId> operands_of(std::span<const ValueId> effects) const {
     std::vector<ValueId> operands;
-    for (const ValueId id : effects) operands.insert(operands.end(), task_.values[id].operands.begin(), task_.values[id].operands.end());
+    for (const ValueId id : effects)
+      operands.insert(operands.end(), task_.values[id].operands.begin(), task_.values[id].operands.end());
     return operands;
   }
 
@@ -83,7 +84,8 @@ class Emitter {
     if (const auto* offset = value.as<tile::Offset>()) {
       const Expr size = lower(offset->index.terms[0].atom->size);
       for (std::int64_t lane = 0; lane < memory().lanes_of(offset->index); ++lane)
-        context_.out.bind(memory().at_lane(offset->index, lane), within(lane_of(known_.at(value.operands[0]), lane), size));
+        context_.out.bind(memory().at_lane(offset->index, lane),
+                          within(lane_of(known_.at(value.operands[0]), lane), size));
       return {};
     }
     const Expr result = expression_for(value);
@@ -94,12 +96,14 @@ class Emitter {
     if (const auto* load = value.as<tile::Load>()) return memory().load(*load);
     if (const auto* load = value.as<tile::LocalLoad>()) return memory().load(*load, var::row());
     if (const auto* position = value.as<tile::Position>()) return cast_to(value.element, positions(position->index));
-    if (const auto* size = value.as<tile::SizeOf>()) return cast_to(value.element, cast(kir::i64, lower(size->size, kir::i64)));
+    if (const auto* size = value.as<tile::SizeOf>())
+      return cast_to(value.element, cast(kir::i64, lower(size->size, kir::i64)));
 
     std::vector<Expr> x;
     x.reserve(value.operands.size());
     for (const ValueId operand : value.operands) x.push_back(known_.at(operand));
-    if (const auto* map = value.as<tile::Map>()) return apply(*map->function, task_.values[value.operands[0]].element, std::move(x));
+    if (const auto* map = value.as<tile::Map>())
+      return apply(*map->function, task_.values[value.operands[0]].element, std::move(x), context_.outlining);
     if (value.is<tile::Select>()) return choose(x[0], x[1], x[2]);
     if (value.is<tile::Cast>()) return context_.backend.cast(value.element, x[0]);
     if (value.is<tile::Bitcast>()) return bitcast(register_type(value.element, x[0].lanes()), x[0]);
@@ -109,7 +113,8 @@ class Emitter {
   [[nodiscard]] Expr positions(const compiler::Index& index) const {
     const std::int64_t lanes = memory().lanes_of(index);
     const Type counter = context_.module.limits.wide_indices ? kir::i64 : i32;
-    if (lanes > 1 && memory().is_contiguous(index)) return broadcast(cast(counter, lower(index)), lanes) + lane_numbers(counter, lanes);
+    if (lanes > 1 && memory().is_contiguous(index))
+      return broadcast(cast(counter, lower(index)), lanes) + lane_numbers(counter, lanes);
     return make_vector(counter, lanes, [&](std::int64_t lane) { return memory().at_lane(index, lane); });
   }
 
@@ -119,7 +124,8 @@ class Emitter {
     const bool tests_all = value.type().is_real() && value.lanes() > 1;
     const auto block = out.block(tests_all);
     const auto suspect = out.when(tests_all ? condition && logical_not(all_finite(out, value)) : condition);
-    for (std::int64_t lane = 0; lane < value.lanes(); ++lane) context_.check(op, lane_of(value, lane), memory().exists(lane));
+    for (std::int64_t lane = 0; lane < value.lanes(); ++lane)
+      context_.check(op, lane_of(value, lane), memory().exists(lane));
   }
 
   Context& context_;

@@ -16,7 +16,8 @@ struct LoweredKernel {
 
 class KernelLowering {
  public:
-  KernelLowering(const Backend& backend, const compiler::Piece& piece, const compiler::TensorNames& names, const compiler::Kernel& kernel)
+  KernelLowering(const Backend& backend, const compiler::Piece& piece, const compiler::TensorNames& names,
+                 const compiler::Kernel& kernel)
       : piece_(piece), kernel_(kernel), context_(backend, piece.module, names, kernel, function_), out_(context_.out) {}
 
   LoweredKernel lower() && {
@@ -28,14 +29,16 @@ class KernelLowering {
   }
 
   /// The comment above it, which only the first of several equal kernels needs.
-  static std::vector<std::string> describe(const compiler::Piece& piece, const compiler::TensorNames& names, const compiler::Kernel& kernel) {
+  static std::vector<std::string> describe(const compiler::Piece& piece, const compiler::TensorNames& names,
+                                           const compiler::Kernel& kernel) {
     if (piece.loop) {
       return {fmt::format("loop: each of {} rows goes {} through all the steps", to_string(kernel.tasks[0].domain.n),
                           piece.loop->program.backward ? "back" : "forward")};
     }
     std::vector<std::string> lines;
     if (const std::optional<LocalMemoryPlan>& mlp = kernel.mlp) {
-      lines.push_back(fmt::format("fused MLP: {} rows, {} at a time through {} stages", to_string(mlp->rows), mlp->tile_rows, mlp->stages));
+      lines.push_back(fmt::format("fused MLP: {} rows, {} at a time through {} stages", to_string(mlp->rows),
+                                  mlp->tile_rows, mlp->stages));
     }
     for (const Task& task : std::span(kernel.tasks).subspan(kernel.stages().size())) {
       lines.push_back(to_string(task.domain));
@@ -47,7 +50,9 @@ class KernelLowering {
  private:
   using Role = plan::Argument::Role;
 
-  [[nodiscard]] const Task* fused_pool() const { return kernel_.tasks.back().is_fused_pool ? &kernel_.tasks.back() : nullptr; }
+  [[nodiscard]] const Task* fused_pool() const {
+    return kernel_.tasks.back().is_fused_pool ? &kernel_.tasks.back() : nullptr;
+  }
 
   Expr add_parameter(plan::Argument argument, Type type, std::string name, bool is_restrict = false) {
     launch_.arguments.push_back(argument);
@@ -64,24 +69,25 @@ class KernelLowering {
     }
     const bool updates = kernel_.any_value(std::mem_fn(&Instruction::updates_state));
     if (updates || kernel_.any_value([](const Instruction& value) { return value.is<tile::Check>(); })) {
-      const auto& [status, stamp] = context_.status = {add_parameter({Role::status}, kir::u32.pointer(Space::global), "status"),
-                                                       add_parameter({Role::stamp}, kir::i64, "stamp")};
+      const auto& [status, stamp] =
+          context_.status = {add_parameter({Role::status}, kir::u32.pointer(Space::global), "status"),
+                             add_parameter({Role::stamp}, kir::i64, "stamp")};
       if (updates) out_.bind(var::healthy(), eq(status[0], 0) || eq(status[0], cast(kir::u32, stamp)));
     }
     if (piece_.module.limits.max_batch != compiler::Limits{}.max_batch)
       out_.bind(var::batch(), add_parameter({Role::batch}, kir::i64, "batch_size"));
   }
 
-  /// On a serial target a work-group takes every `groups`-th tile.
   Builder::Loop for_each_tile(const Expr& count) {
-    return context_.is_serial() ? out_.loop(var::group(), variable(idx, "first_group"), count, var::groups())
+    return context_.is_serial() ? out_.loop(var::group(), var::first_group(), count, var::groups())
                                 : Builder::Loop(out_.bind(var::group(), kir::launch_query("get_group_id")));
   }
 
   void lower_tasks() {
     const Task& first = kernel_.tasks[0];
     function_.name = compiler::name_of(kernel_);
-    function_.group_size = kernel_.mlp ? kernel_.mlp->items : context_.backend.cost_model().items_for(first.domain, first.tiling);
+    function_.group_size =
+        kernel_.mlp ? kernel_.mlp->items : context_.backend.cost_model().items_for(first.domain, first.tiling);
     if (kernel_.mlp) launch_.grids.push_back(kernel_.mlp->grid());
     for (const Task& task : kernel_.independent()) launch_.grids.push_back(task.grid());
 
@@ -92,7 +98,8 @@ class KernelLowering {
     std::vector<Expr> starts{0};  // of each task's tiles
     for (const plan::Grid& grid : launch_.grids) {
       const bool is_needed = context_.is_serial() || starts.size() < launch_.grids.size();
-      starts.push_back(is_needed ? out_.let(idx, numbered("end", starts.size() - 1), starts.back() + tile_count(grid)) : Expr());
+      starts.push_back(is_needed ? out_.let(idx, numbered("end", starts.size() - 1), starts.back() + tile_count(grid))
+                                 : Expr());
     }
     {
       const auto group = for_each_tile(starts.back());
@@ -187,7 +194,8 @@ class KernelLowering {
     constexpr std::int64_t most_items = 64;  // small work-groups spread few rows over many compute units
     const Target& target = context_.backend.target();
     const Size rows = program.task.domain.n;
-    const std::int64_t most = context_.is_serial() ? target.vector_width : floor_pow2(std::min(target.max_group_size, most_items));
+    const std::int64_t most =
+        context_.is_serial() ? target.vector_width : floor_pow2(std::min(target.max_group_size, most_items));
     const std::int64_t tile = rows.is_fixed() ? std::min(most, floor_pow2(rows.factor())) : most;
     function_.name = (program.backward ? "reverse_scan_" : "scan_") + compiler::name_of(kernel_);
     function_.group_size = context_.is_serial() ? 1 : tile;

@@ -22,9 +22,12 @@ inline std::optional<kir::Definition> look_up(std::span<const LibraryEntry> tabl
 inline std::optional<kir::Definition> define_common(const std::string& name) {
   static constexpr auto table = std::to_array<LibraryEntry>({
       {"least", "static inline Index least(Index a, Index b) { return a < b ? a : b; }"},
-      {"within", "static inline Index within(Index i, Index count) { return i < 0 ? 0 : least(i, count - 1); }", "least"},
+      {"within", "static inline Index within(Index i, Index count) { return i < 0 ? 0 : least(i, count - 1); }",
+       "least"},
       {"PREFETCH", "#define PREFETCH(address) prefetch(address, 1)"},
-      {"widen2", "static inline float2 widen2(uint pair) { return (float2)(as_float(pair << 16), as_float(pair & 0xFFFF0000u)); }"},
+      {"from_bf16x2",
+       "static inline float2 from_bf16x2(uint pair) { return (float2)(as_float(pair << 16), as_float(pair & "
+       "0xFFFF0000u)); }"},
       // It writes a plan::Status.
       {"fail", R"(static inline void fail(__global uint* status, uint stamp, uint check, long value) {
   if (atomic_cmpxchg(status, 0, stamp) == 0) status[1] = check, status[2] = value, status[3] = value >> 32;
@@ -41,7 +44,8 @@ static inline void atomic_add_long(__global long* total, long term) {
 #endif)"},
   });
   std::optional<kir::Definition> definition = look_up(table, name);
-  return definition ? definition : instantiate(common_math, name);
+  if (!definition) definition = instantiate(common_math, name);
+  return definition ? definition : outline(name);
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::targets

@@ -19,7 +19,11 @@ struct LoopArguments {
 class LoopLowering {
  public:
   LoopLowering(Context& context, const compiler::LoopProgram& program, const LoopArguments& arguments, Vector vector)
-      : out_(context.out), program_(program), task_(program.task), arguments_(arguments), emitter_(context, task_, vector) {}
+      : out_(context.out),
+        program_(program),
+        task_(program.task),
+        arguments_(arguments),
+        emitter_(context, task_, vector) {}
 
   void lower() {
     hoist();
@@ -65,7 +69,8 @@ class LoopLowering {
 
   [[nodiscard]] Expr state(const Variable& own) const {
     const Instruction& value = task_.values[own.now];
-    return variable(register_type(value.element, value.axes.contains(Axis::n) ? emitter_.vector().width : 1), numbered("carry", own.now));
+    return variable(register_type(value.element, value.axes.contains(Axis::n) ? emitter_.vector().width : 1),
+                    numbered("carry", own.now));
   }
 
   void declare(const Variable& variable, const Expr& first) {
@@ -120,7 +125,8 @@ class LoopLowering {
 
   /// Each variable's address at one of the `places` of a tape. A GPU has neighbouring rows side by side, and a CPU all
   /// places of one vector. Every row has its own copy of what they share, since they do not keep in step.
-  [[nodiscard]] std::vector<std::pair<const Variable*, Expr>> addresses(const Expr& tape, const Expr& place, const Expr& places) const {
+  [[nodiscard]] std::vector<std::pair<const Variable*, Expr>> addresses(const Expr& tape, const Expr& place,
+                                                                        const Expr& places) const {
     std::vector<std::pair<const Variable*, Expr>> all;
     const std::int64_t bytes = program_.tape_bytes();
     const Expr row = cast(kir::i64, var::n());

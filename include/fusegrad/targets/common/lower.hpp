@@ -33,7 +33,8 @@ inline Lowered lower(const compiler::Assembly& assembly, const Backend& backend)
   for (const compiler::Piece& piece : assembly.pieces) {
     const compiler::TensorNames names(piece.module);
     for (const compiler::Kernel& kernel : piece.module.kernels) {
-      result.module.needs_double |= kernel.any_value([](const Instruction& x) { return x.element == ElementType::float64; });
+      result.module.needs_double |=
+          kernel.any_value([](const Instruction& x) { return x.element == ElementType::float64; });
       auto [function, launch] = KernelLowering(backend, piece, names, kernel).lower();
       const std::size_t hash = hash_of(function);
       for (auto [other, end] = by_hash.equal_range(hash); other != end && launch.kernel.empty(); ++other) {

@@ -1,13 +1,13 @@
-// The functions that networks spend their time in, such as `exp_float16` and `sin_float`. A driver's own are often long,
-// and branch to longer paths that every use copies. These stay within a few ulp at every operand.
+// The functions that networks spend their time in, such as `exp_float16` and `sin_float`. A driver's own are often
+// long, and branch to longer paths that every use copies. These stay within a few ulp at every operand.
 #pragma once
 
 #include <fusegrad/targets/common/elements.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::targets {
 
-/// A function of `x` for every type of vector. In its body `@` stands for that type, `$` for its number of lanes and `~`
-/// for the result's type, and `name_@(...)` calls another.
+/// A function of `x` for every type of vector. In its body `@` stands for that type, `$` for its number of lanes and
+/// `~` for the result's type, and `name_@(...)` calls another.
 struct GenericFunction {
   enum class Form : std::uint8_t {
     inlined,
@@ -24,16 +24,20 @@ struct GenericFunction {
 
   [[nodiscard]] kir::Definition instantiate(Type type) const {
     const std::string operand = name_of(type);
-    const std::string result = form == Form::in_place ? "void" : name_of(type.x(type.lanes * (form == Form::pair ? 2 : 1)));
+    const std::string result =
+        form == Form::in_place ? "void" : name_of(type.x(type.lanes * (form == Form::pair ? 2 : 1)));
     kir::Definition definition{std::string(name) + "_" + operand, "static "};
     std::string& text = definition.source;
     // Two calls of a const function with one operand become one.
-    text += form <= Form::by_lane ? "inline " : form == Form::pair ? "__attribute__((noinline, const)) " : "__attribute__((noinline)) ";
+    text += form <= Form::by_lane ? "inline "
+            : form == Form::pair  ? "__attribute__((noinline, const)) "
+                                  : "__attribute__((noinline)) ";
     text += result + " " + definition.name + "(" + operand + (form == Form::in_place ? "* x) {" : " x) {");
     if (form == Form::by_lane && type.lanes > 1) {
       definition.uses.push_back(std::string(name) + "_float");
       for (int lane = 0; lane < type.lanes; ++lane)
-        text += fmt::format("{}{}(x.s{:x})", lane == 0 ? "\n  return (" + operand + ")(" : ", ", definition.uses[0], lane);
+        text +=
+            fmt::format("{}{}(x.s{:x})", lane == 0 ? "\n  return (" + operand + ")(" : ", ", definition.uses[0], lane);
       text += ");\n}";
       return definition;
     }
@@ -60,6 +64,15 @@ inline std::optional<kir::Definition> instantiate(std::span<const GenericFunctio
     }
   }
   return std::nullopt;
+}
+
+/// "outlined_exp_float4" is `exp_float4` behind a call that is never inlined.
+inline std::optional<kir::Definition> outline(const std::string& name) {
+  constexpr std::string_view prefix = "outlined_";
+  if (!name.starts_with(prefix)) return std::nullopt;
+  const std::string stem = name.substr(0, name.rfind('_'));
+  const std::string body = "return " + stem.substr(prefix.size()) + "_@(x);";
+  return instantiate(std::array{GenericFunction{stem, body, GenericFunction::Form::called, false}}, name);
 }
 
 // Adding 0x1.8p23 rounds to a whole number, and leaves that in the lowest bits. The polynomials minimize the largest
@@ -100,9 +113,11 @@ inline constexpr auto common_math = std::to_array<GenericFunction>({
     {.name = "exp", .body = "return exp(x);", .is_for_floats = false},
     {.name = "erfc", .body = "return erfc(x);", .is_for_floats = false},
     {.name = "sigmoid", .body = "return (@)1 / ((@)1 + exp_@(-x));", .is_for_floats = false},
-    {.name = "tanh", .body = R"(
+    {.name = "tanh",
+     .body = R"(
   // PoCL's own stops an ulp short of 1, which would leave a derivative for ever.
-  return fabs(x) > (@)20 ? copysign((@)1, x) : tanh(x);)", .is_for_floats = false},
+  return fabs(x) > (@)20 ? copysign((@)1, x) : tanh(x);)",
+     .is_for_floats = false},
 });
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::targets

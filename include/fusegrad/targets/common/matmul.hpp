@@ -23,7 +23,8 @@ struct Operand {
         votes_for_inner -= stride_of(load->index, {outer, 1}) == Stride::contiguous ? 1 : 0;
       }
     }
-    return {std::move(name), value, outer, votes_for_inner > 0 ? inner : outer, inner, task.domain.extent(outer), inner_extent};
+    return {std::move(name),           value,       outer, votes_for_inner > 0 ? inner : outer, inner,
+            task.domain.extent(outer), inner_extent};
   }
 
   [[nodiscard]] bool is_lhs() const { return outer == Axis::m; }

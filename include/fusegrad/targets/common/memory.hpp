@@ -38,14 +38,17 @@ class MemoryAccess {
   [[nodiscard]] bool is_contiguous(const compiler::Index& index) const {
     return stride_of(index, vector_) == Stride::contiguous;
   }
-  [[nodiscard]] Expr at_lane(const compiler::Index& index, std::int64_t lane) const { return lower(index, vector_, lane); }
+  [[nodiscard]] Expr at_lane(const compiler::Index& index, std::int64_t lane) const {
+    return lower(index, vector_, lane);
+  }
   [[nodiscard]] Expr exists(std::int64_t lane) const { return vector_.masked ? var::lanes() > lane : true; }
 
   /// As registers hold it.
   [[nodiscard]] Expr load(const tile::Load& op) const {
     const ElementType element = op.tensor->element();
     if (element == ElementType::float16) return load_half(op);
-    return element == ElementType::bfloat16 ? from_bfloat16(load_raw(op)) : convert(register_type(element), load_raw(op));
+    return element == ElementType::bfloat16 ? from_bfloat16(load_raw(op))
+                                            : convert(register_type(element), load_raw(op));
   }
 
   /// As the buffer holds it. Not for halves.
@@ -63,7 +66,8 @@ class MemoryAccess {
     const Expr slot = context_.slot(op.slot);
     const bool is_bf16 = tile.storage == ElementType::bfloat16;
     const Expr first = slot + offset_in(tile, lower(op.index), row);
-    if (is_bf16 && vector_.width == 2 && lanes_of(op.index) == 1) return call(kir::f32.x(2), "widen2", {*pointer_to(kir::u32, first)});
+    if (is_bf16 && vector_.width == 2 && lanes_of(op.index) == 1)
+      return call(kir::f32.x(2), "from_bf16x2", {*pointer_to(kir::u32, first)});
     const auto element = [&](std::int64_t lane) { return slot[offset_in(tile, at_lane(op.index, lane), row) + lane]; };
     const Expr raw = lanes_of(op.index) > 1 ? make_vector(slot.type().pointee(), vector_.width, element)
                                             : vector_at(first, vector_.width);
@@ -102,7 +106,8 @@ class MemoryAccess {
   /// Beside a pad or a roll, only the few vectors that cross the seam need their lanes one by one.
   [[nodiscard]] Expr gather(const Expr& source, const compiler::Index& index) const {
     const std::int64_t lanes = lanes_of(index);
-    Expr gathered = make_vector(source.type().pointee(), lanes, [&](std::int64_t lane) { return source[at_lane(index, lane)]; });
+    Expr gathered =
+        make_vector(source.type().pointee(), lanes, [&](std::int64_t lane) { return source[at_lane(index, lane)]; });
     if (!context_.is_serial() || lanes < 4 || !is_nearly_contiguous(index, vector_)) return gathered;
     const Expr first = lower(index);
     const Expr last = at_lane(index, lanes - 1);
@@ -113,7 +118,8 @@ class MemoryAccess {
   [[nodiscard]] Expr load_half(const tile::Load& op) const {
     const Expr halves = pointer_to(kir::f16, context_.buffer(op.tensor));
     if (vector_.width > 1 && is_contiguous(op.index)) {
-      return call(kir::f32.x(vector_.width), kir::with_lanes("vload_half", vector_.width), {0, halves + lower(op.index)});
+      return call(kir::f32.x(vector_.width), kir::with_lanes("vload_half", vector_.width),
+                  {0, halves + lower(op.index)});
     }
     return make_vector(kir::f32, lanes_of(op.index), [&](std::int64_t lane) {
       return call(kir::f32, "vload_half", {at_lane(op.index, lane), halves});

@@ -35,7 +35,8 @@ class ReductionLowering {
   }
 
  private:
-  /// A float sum loses digits in step with its length, so long ones add blocks of this many terms to a compensated total.
+  /// A float sum loses digits in step with its length, so long ones add blocks of this many terms to a compensated
+  /// total.
   static constexpr std::int64_t block_steps = 128;
 
   struct Accumulator {
@@ -69,7 +70,9 @@ class ReductionLowering {
     return range;
   }
 
-  [[nodiscard]] Expr cached_position(const Expr& step) const { return step * tiling_.tile.k + group_.worker * tiling_.vector; }
+  [[nodiscard]] Expr cached_position(const Expr& step) const {
+    return step * tiling_.tile.k + group_.worker * tiling_.vector;
+  }
 
   /// Loads the row, and all else that can be, before anything waits. Steps past the end repeat the last vector.
   void cache_row() {
@@ -101,19 +104,22 @@ class ReductionLowering {
     for (const ValueId id : loop) {
       if (!is_reduction(id)) continue;
       const Combiner combiner = Combiner::of(task_.values[id]);
-      sums.push_back({id, combiner, out_.var(combiner.type(lanes), numbered("acc", id), combiner.identity()),
-                      range.is_whole ? Expr() : out_.var(combiner.type(range.tail), numbered("tail", id), combiner.identity()),
-                      is_long && combiner.loses_digits()});
+      sums.push_back(
+          {id, combiner, out_.var(combiner.type(lanes), numbered("acc", id), combiner.identity()),
+           range.is_whole ? Expr() : out_.var(combiner.type(range.tail), numbered("tail", id), combiner.identity()),
+           is_long && combiner.loses_digits()});
     }
     {
       // A group past the edge repeats the last row, and must not read its state while the row's own group replaces it.
       const auto inside = out_.when(wait_for_readers(loop) ? group_.is_live : true);
-      std::ranges::any_of(sums, &Accumulator::is_blocked) ? walk_in_blocks(range, block, loop, sums) : walk(range, loop, sums);
+      std::ranges::any_of(sums, &Accumulator::is_blocked) ? walk_in_blocks(range, block, loop, sums)
+                                                          : walk(range, loop, sums);
     }
     for (const auto& [id, combiner, whole, tail, is_blocked] : sums) {
       const Expr result = range.vector.width > 1 ? combiner.across_lanes(out_, whole) : whole;
       if (tail) combiner.accumulate(out_, result, combiner.across_lanes(out_, tail));
-      if (range.workers > 1) context_.backend.all_reduce(context_, combiner, result, {tiling_.workers.n, range.workers});
+      if (range.workers > 1)
+        context_.backend.all_reduce(context_, combiner, result, {tiling_.workers.n, range.workers});
       emitter_.define(id, result);
     }
   }
@@ -129,7 +135,8 @@ class ReductionLowering {
   void walk(VectorLoop range, const ReductionLoop& loop, std::span<const Accumulator> sums) {
     const auto visit = [&](Emitter& inner, bool is_whole) {
       inner.perform(loop, group_.is_live);
-      for (const Accumulator& sum : sums) sum.combiner.accumulate(out_, is_whole ? sum.whole : sum.tail, inner.operand_of(sum.id));
+      for (const Accumulator& sum : sums)
+        sum.combiner.accumulate(out_, is_whole ? sum.whole : sum.tail, inner.operand_of(sum.id));
     };
     if (const std::int64_t reach = tiling_.cached_steps * tiling_.tile.k; reach > 0) {
       const auto step = out_.unrolled("step", tiling_.cached_steps);
@@ -153,7 +160,8 @@ class ReductionLowering {
   }
 
   /// Each block starts from the rounding error of the last.
-  void walk_in_blocks(VectorLoop range, std::int64_t block, const ReductionLoop& loop, std::span<const Accumulator> sums) {
+  void walk_in_blocks(VectorLoop range, std::int64_t block, const ReductionLoop& loop,
+                      std::span<const Accumulator> sums) {
     std::vector<std::pair<Expr, Expr>> totals;  // each with its accumulator
     for (const Accumulator& sum : sums) {
       if (sum.is_blocked) totals.emplace_back(out_.var(sum.whole.type(), numbered("total", sum.id), 0), sum.whole);
@@ -177,10 +185,12 @@ class ReductionLowering {
   }
 
   /// What the effects of some loops need, not looking behind reductions or `known`.
-  [[nodiscard]] std::vector<ValueId> needed_by(std::span<const ReductionLoop> loops, std::optional<ValueId> known = {}) const {
+  [[nodiscard]] std::vector<ValueId> needed_by(std::span<const ReductionLoop> loops,
+                                               std::optional<ValueId> known = {}) const {
     std::vector<ValueId> roots;
     for (const ReductionLoop& loop : loops) {
-      for (const ValueId id : loop) roots.insert(roots.end(), task_.values[id].operands.begin(), task_.values[id].operands.end());
+      for (const ValueId id : loop)
+        roots.insert(roots.end(), task_.values[id].operands.begin(), task_.values[id].operands.end());
     }
     return dependencies(task_, roots, [&](ValueId id) { return id == known || is_reduction(id); });
   }
@@ -211,7 +221,8 @@ class ReductionLowering {
       }
     }
     if (task_.domain.m == 1) return;
-    const Expr next = out_.let("m_next", least(var::m() + (tiling_.tile.m == 1 ? var::groups() : 1), lower(task_.domain.m) - 1));
+    const Expr next =
+        out_.let("m_next", least(var::m() + (tiling_.tile.m == 1 ? var::groups() : 1), lower(task_.domain.m) - 1));
     const auto block = out_.block();
     out_.bind(var::m(), next);
     for (const ValueId id : task_.reread()) ask_for(task_.values[id]);

@@ -9,11 +9,13 @@ namespace fusegrad::inline FUSEGRAD_ABI::targets {
 
 /// Twelve independent sums take `rounds` steps each. The result is never stored, which no driver can know. Returns the
 /// multiply-adds of one work-item.
-inline std::int64_t emit_multiply_adds(kir::Function& kernel, const Backend& backend, std::int64_t lanes, std::int64_t rounds) {
+inline std::int64_t emit_multiply_adds(kir::Function& kernel, const Backend& backend, std::int64_t lanes,
+                                       std::int64_t rounds) {
   constexpr std::int64_t count = 12;
   Builder out(kernel.body);
   const Expr to = kernel.add_parameter(kir::f32.pointer(Space::global), "to");
-  const Expr x = out.let("x", kir::launch_query("get_global_id") * constant(kir::f32, "1e-9f") * (lane_numbers(kir::f32, lanes) + 1));
+  const Expr x = out.let(
+      "x", kir::launch_query("get_global_id") * constant(kir::f32, "1e-9f") * (lane_numbers(kir::f32, lanes) + 1));
   const Expr sums = out.array(x.type(), "sums", {count});
   const Expr total = out.var(x.type(), "total", 0);
   std::int64_t each = 0;
@@ -51,7 +53,8 @@ inline plan::RooflineProbe roofline_probe(const Backend& backend) {
   for (const char* name : {"idle", "copy", "multiply"}) module.functions.push_back({.name = name, .group_size = items});
   module.functions[0].add_parameter(kir::f32.pointer(Space::global), "to");
   emit_copy(module.functions[1], length);
-  const std::int64_t each = emit_multiply_adds(module.functions[2], backend, is_serial ? target.vector_width : 4, is_serial ? 1 << 19 : 1 << 10);
+  const std::int64_t each = emit_multiply_adds(module.functions[2], backend, is_serial ? target.vector_width : 4,
+                                               is_serial ? 1 << 19 : 1 << 10);
   complete(module, backend);
 
   const plan::Argument to{plan::Argument::Role::scratch, 0};
@@ -61,8 +64,9 @@ inline plan::RooflineProbe roofline_probe(const Backend& backend) {
   probe.plan.target = target;
   probe.plan.source = to_source(module);
   probe.plan.scratch.assign(2, {{bytes}});
-  probe.plan.stages = {plan::Launch{"idle", {to}, {{{1, 1}}}, items}, plan::Launch{"copy", {to, from}, {vectors}, items},
-                       plan::Launch{"copy", {from, to}, {vectors}, items}, plan::Launch{"multiply", {to}, {{{groups, 1}}}, items}};
+  probe.plan.stages = {
+      plan::Launch{"idle", {to}, {{{1, 1}}}, items}, plan::Launch{"copy", {to, from}, {vectors}, items},
+      plan::Launch{"copy", {from, to}, {vectors}, items}, plan::Launch{"multiply", {to}, {{{groups, 1}}}, items}};
   return probe;
 }
 

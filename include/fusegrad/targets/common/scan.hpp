@@ -10,7 +10,8 @@ inline Expr scan_across(Context& context, Combiner add, const Expr& prefix, cons
   Builder& out = context.out;
   if (workers.k == 1) return out.let("chunk", prefix);
   const Expr item = var::item();
-  const Expr sums = context.exchange_array(prefix.type(), 0, workers.m * workers.n * workers.k * prefix.lanes() * register_bytes(add.element));
+  const Expr sums = context.exchange_array(
+      prefix.type(), 0, workers.m * workers.n * workers.k * prefix.lanes() * register_bytes(add.element));
   out.assign(sums[item], prefix);
   out.barrier();
   {

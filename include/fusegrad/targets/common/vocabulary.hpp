@@ -59,9 +59,11 @@ inline Expr last(Axis axis) { return at(axis, "_last"); }
 inline Expr lanes() { return kir::variable(i32, "lanes"); }
 
 inline Expr batch() { return kir::variable(idx, "batch"); }
-/// The number of the work-item in its work-group, of the tile in the launch, and of a CPU's work-groups.
+/// The number of the work-item in its work-group, and that of the tile in the launch.
 inline Expr item() { return kir::variable(i32, "item"); }
 inline Expr group() { return kir::variable(idx, "group"); }
+/// A serial target's work-group takes every `groups`-th tile, from `first_group` on.
+inline Expr first_group() { return kir::variable(idx, "first_group"); }
 inline Expr groups() { return kir::variable(idx, "groups"); }
 
 /// No earlier step has failed, nor any check of this one; and an update of this work-item was not finite.
@@ -69,6 +71,9 @@ inline Expr healthy() { return kir::variable(kir::boolean, "healthy"); }
 inline Expr spoiled() { return kir::variable(i32, "spoiled"); }
 
 }  // namespace var
+
+/// An element of a matrix, or its address, by its two coordinates.
+using Subscript = std::function<Expr(const Expr&, const Expr&)>;
 
 /// "v12"
 inline std::string numbered(std::string_view stem, std::size_t number) {

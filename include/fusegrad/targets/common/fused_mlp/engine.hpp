@@ -15,7 +15,9 @@ inline std::int64_t width_of(const Task& stage) { return stage.domain.n.factor()
 /// The results of one worker: for each of its `columns`, so many `vectors` of so many `lanes`.
 struct WorkerBlock {
   explicit WorkerBlock(const Tiling& tiling)
-      : columns(tiling.tile.n / tiling.workers.n), vectors(tiling.tile.m / tiling.workers.m / tiling.vector), lanes(tiling.vector) {}
+      : columns(tiling.tile.n / tiling.workers.n),
+        vectors(tiling.tile.m / tiling.workers.m / tiling.vector),
+        lanes(tiling.vector) {}
 
   std::int64_t columns;
   std::int64_t vectors;
@@ -29,8 +31,8 @@ struct BlockLayout {
   std::int64_t column_step = 1;
   Expr row = 0;
   std::int64_t row_step = 1;
-  Expr peer = 0;               ///< Its number among the workers that have the same columns.
-  Expr k_worker = 0;           ///< Its number among those that share K...
+  Expr peer = 0;              ///< Its number among the workers that have the same columns.
+  Expr k_worker = 0;          ///< Its number among those that share K...
   std::int64_t k_stride = 1;  ///< ...who stand this far apart.
 };
 
@@ -57,7 +59,8 @@ inline std::int64_t line_length(const Task& stage, const tile::LocalMatmul& matm
 }
 
 /// The number of the copy in local memory that a matmul reads, if there is one.
-inline std::optional<std::size_t> find_copy(const LocalMemoryPlan& plan, const Task& stage, const tile::LocalMatmul& matmul) {
+inline std::optional<std::size_t> find_copy(const LocalMemoryPlan& plan, const Task& stage,
+                                            const tile::LocalMatmul& matmul) {
   for (std::size_t i = 0; i < plan.copies.size(); ++i) {
     const compiler::LocalCopy& copy = plan.copies[i];
     if (copy.weights && copy.tensor == matmul.tensor && copy.length == line_length(stage, matmul)) return i;
@@ -71,7 +74,8 @@ struct Weights {
     const std::optional<std::size_t> copy = find_copy(*context.mlp, stage, matmul);
     const std::int64_t length = line_length(stage, matmul);
     array = copy ? context.copy(*copy) : context.buffer(matmul.tensor);
-    tile = copy ? context.mlp->copies[*copy].tile : LocalTile{matmul.tensor->element(), matmul.tensor->count().factor() / length, length};
+    tile = copy ? context.mlp->copies[*copy].tile
+                : LocalTile{matmul.tensor->element(), matmul.tensor->count().factor() / length, length};
   }
 
   [[nodiscard]] Expr offset(const Expr& column, const Expr& k) const {
@@ -97,14 +101,23 @@ inline Expr held_below(const Expr& position, std::int64_t extent, std::int64_t l
 inline std::int64_t columns_visited(const LocalMemoryPlan& plan, const Task& stage) {
   std::int64_t columns = width_of(stage);
   for (const Instruction& value : stage.values) {
-    if (const auto* store = value.as<tile::LocalStore>()) columns = std::max(columns, plan.slots[store->slot].tile.lines);
+    if (const auto* store = value.as<tile::LocalStore>())
+      columns = std::max(columns, plan.slots[store->slot].tile.lines);
   }
   return round_up(columns, stage.tiling.tile.n);
 }
 
 /// Whether a load or store moves plain words at the stage's own row and column.
 inline bool is_whole_row(const Task& stage, const Instruction& access) {
-  return bytes_of(access.element) >= 4 && !access.updates_state() && *access.index() == stage.domain.position({Axis::m, Axis::n});
+  return bytes_of(access.element) >= 4 && !access.updates_state() &&
+         *access.index() == stage.domain.position({Axis::m, Axis::n});
+}
+
+/// `stores` is sorted, like the stage's epilogue.
+inline std::vector<ValueId> effects_other_than(const Task& stage, std::span<const ValueId> stores) {
+  std::vector<ValueId> others;
+  std::ranges::set_difference(stage.epilogue, stores, std::back_inserter(others));
+  return others;
 }
 
 /// Rows lie one after another in memory, and a stage's vectors run across them. A target may move them in better
@@ -137,7 +150,8 @@ class MlpEngine : detail::Pinned {  // NOLINT(*-special-member-functions)
 
   /// It declares the variables that the result refers to, as does `gradient_sums`.
   [[nodiscard]] virtual BlockLayout layout(Context& context, Builder& out, const Task& stage) const = 0;
-  [[nodiscard]] virtual std::unique_ptr<RowTransfer> row_transfer(Context& context, const Task& stage, const BlockLayout& layout) const = 0;
+  [[nodiscard]] virtual std::unique_ptr<RowTransfer> row_transfer(Context& context, const Task& stage,
+                                                                  const BlockLayout& layout) const = 0;
   virtual void multiply(Context& context, const MatmulGroup& group) const = 0;
 
   /// Adds the outer products of the tile's rows to the array `sums`.

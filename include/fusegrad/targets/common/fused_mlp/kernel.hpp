@@ -11,10 +11,12 @@ namespace fusegrad::inline FUSEGRAD_ABI::targets {
 
 class MlpLowering {
  public:
-  MlpLowering(Context& context, const MlpEngine& engine) : context_(context), out_(context.out), plan_(*context.mlp), engine_(engine) {
+  MlpLowering(Context& context, const MlpEngine& engine)
+      : context_(context), out_(context.out), plan_(*context.mlp), engine_(engine) {
     for (const Task& stage : context.kernel.stages()) {
       for (const Instruction& value : stage.values) {
-        if (value.is<tile::BatchSum, tile::WeightGradient>() && std::ranges::count(results_, value.tensor(), &Result::tensor) == 0)
+        if (value.is<tile::BatchSum, tile::WeightGradient>() &&
+            std::ranges::count(results_, value.tensor(), &Result::tensor) == 0)
           results_.push_back({value.tensor(), &stage, compiler::check_of_terms(stage, value)});
       }
     }
@@ -30,8 +32,10 @@ class MlpLowering {
     }
     out_.bind(var::last(Axis::m), m_end() - 1);
     prefetch(m_begin());
-    for (compiler::SlotId id = 0; id < plan_.slots.size(); ++id) slots_.push_back(declare(context_.slot(id), plan_.slots[id].tile));
-    for (std::size_t number = 0; number < plan_.copies.size(); ++number) copy(plan_.copies[number], context_.copy(number));
+    for (compiler::SlotId id = 0; id < plan_.slots.size(); ++id)
+      slots_.push_back(declare(context_.slot(id), plan_.slots[id].tile));
+    for (std::size_t number = 0; number < plan_.copies.size(); ++number)
+      copy(plan_.copies[number], context_.copy(number));
     for (const Result& result : results_) start_sums(result);
     if (plan_.config.accumulates()) {
       const auto m0 = out_.loop(var::m0(), m_begin(), m_end(), tile);
@@ -65,7 +69,8 @@ class MlpLowering {
   }
 
   kir::LocalArray declare(const Expr& array, const LocalTile& tile) {
-    return {out_.local_array(array.type().pointee(), array->text, tile.offset, tile.bytes()), tile.offset, tile.bytes()};
+    return {out_.local_array(array.type().pointee(), array->text, tile.offset, tile.bytes()), tile.offset,
+            tile.bytes()};
   }
 
   void copy(const compiler::LocalCopy& copy, const Expr& array) {
@@ -98,7 +103,8 @@ class MlpLowering {
     for (const compiler::Tensor tensor : context_.kernel.tensors) {
       const std::optional<std::int64_t> width = compiler::width_of(*tensor, plan_.rows);
       const auto loads_rows = [&](const Instruction& value) {
-        return value.is<tile::Load>() && value.tensor() == tensor && within_row(*value.index(), plan_.rows, width.value_or(0));
+        return value.is<tile::Load>() && value.tensor() == tensor &&
+               within_row(*value.index(), plan_.rows, width.value_or(0));
       };
       if (!width || !context_.kernel.any_value(loads_rows)) continue;
       const std::int64_t step = cache_line / bytes_of(tensor->element());

@@ -8,7 +8,8 @@ namespace fusegrad::inline FUSEGRAD_ABI::targets {
 
 /// The array in which a worker sums its part of a tensor over the batch.
 inline Expr batch_sums_for(const Context& context, compiler::Tensor tensor) {
-  return variable(register_type(tensor->element()).pointer(Space::thread), numbered("batch_sums", context.position_of(tensor)));
+  return variable(register_type(tensor->element()).pointer(Space::thread),
+                  numbered("batch_sums", context.position_of(tensor)));
 }
 
 class StageLowering {
@@ -42,7 +43,8 @@ class StageLowering {
 
   void lower_columns(const Expr& top) {
     const std::int64_t columns = stage_.tiling.tile.n;
-    const auto turn = columns < visited_ ? out_.loop(var::turn(), 0, visited_ / columns) : Builder::Loop(out_.bind(var::turn(), 0));
+    const auto turn =
+        columns < visited_ ? out_.loop(var::turn(), 0, visited_ / columns) : Builder::Loop(out_.bind(var::turn(), 0));
     out_.bind(var::column0(), turn * columns + context_.backend.opaque(layout_.column));
     out_.bind(var::row0(), top + context_.backend.opaque(layout_.row));
     for (const ReductionLoop& loop : stage_.loops) lower_loop(loop);
@@ -50,7 +52,7 @@ class StageLowering {
     const auto first = out_.when(eq(layout_.k_worker, 0));
     // Tensor cores are so quick that whole tiles should not pay for the masks of the last one. But two copies of a long
     // formula would not fit the instruction cache.
-    if (!plan_.config.rounds || !needs_masks() || is_costly()) {
+    if (!plan_.config.rounds || !needs_masks() || std::ranges::any_of(stage_.values, is_costly)) {
       lower_epilogue(true);
       return;
     }
@@ -62,12 +64,6 @@ class StageLowering {
     lower_epilogue(true);
   }
 
-  [[nodiscard]] bool is_costly() const {
-    return std::ranges::any_of(stage_.values, [](const Instruction& value) {
-      return value.is<tile::Map>() && !value.as<tile::Map>()->function->cheap;
-    });
-  }
-
   [[nodiscard]] bool needs_masks() const {
     return std::ranges::any_of(stage_.values, [&](const Instruction& value) {
       const auto* store = value.as<tile::LocalStore>();
@@ -75,7 +71,9 @@ class StageLowering {
     });
   }
 
-  [[nodiscard]] Emitter emitter(bool masked = true) const { return {context_, stage_, {Axis::m, block_.lanes, masked}}; }
+  [[nodiscard]] Emitter emitter(bool masked = true) const {
+    return {context_, stage_, {Axis::m, block_.lanes, masked}};
+  }
   [[nodiscard]] Combiner combiner(ValueId id) const { return Combiner::of(stage_.values[id]); }
   [[nodiscard]] Expr column(const Expr& i) const { return var::column0() + i * layout_.column_step; }
   [[nodiscard]] Expr row(const Expr& j) const { return var::row0() + j * layout_.row_step; }
@@ -96,12 +94,14 @@ class StageLowering {
   [[nodiscard]] std::optional<Bias> bias_of(ValueId id) const {
     const std::vector<Instruction>& values = stage_.values;
     const auto uses = [&](const Instruction& user) { return std::ranges::count(user.operands, id) > 0; };
-    if (!plan_.config.rounds || !values[id].is<tile::LocalMatmul>() || std::ranges::count_if(values, uses) != 1) return std::nullopt;
+    if (!plan_.config.rounds || !values[id].is<tile::LocalMatmul>() || std::ranges::count_if(values, uses) != 1)
+      return std::nullopt;
     const auto user = std::ranges::find_if(values, uses);
     const auto* map = user->as<tile::Map>();
     if (map == nullptr || map->function != ir::definition_of(ir::Arithmetic::add)) return std::nullopt;
     const ValueId term = user->operands[user->operands[0] == id ? 1 : 0];
-    if (!values[term].is<tile::Load>() || values[term].axes.contains(Axis::m) || !values[term].operands.empty()) return std::nullopt;
+    if (!values[term].is<tile::Load>() || values[term].axes.contains(Axis::m) || !values[term].operands.empty())
+      return std::nullopt;
     return Bias{term, static_cast<ValueId>(user - values.begin())};
   }
 
@@ -117,11 +117,13 @@ class StageLowering {
   }
 
   void lower_loop(const ReductionLoop& loop) {
-    for (const ValueId id : loop) sums_[id] = out_.array(combiner(id).type(block_.lanes), numbered("acc", id), {block_.columns, block_.vectors});
+    for (const ValueId id : loop)
+      sums_[id] = out_.array(combiner(id).type(block_.lanes), numbered("acc", id), {block_.columns, block_.vectors});
     for (const ValueId id : loop) start_sums(id);
     if (const auto* first = stage_.values[loop[0]].as<tile::LocalMatmul>()) {
       MatmulGroup group{stage_, {}, *first, layout_};
-      for (const ValueId id : loop) group.sums.emplace_back(stage_.values[id].as<tile::LocalMatmul>()->slot, sums_.at(id));
+      for (const ValueId id : loop)
+        group.sums.emplace_back(stage_.values[id].as<tile::LocalMatmul>()->slot, sums_.at(id));
       engine_.multiply(context_, group);
     } else {
       for_each_vector([&](const Expr& i, const Expr& j) { reduce(loop, i, j); });
@@ -129,7 +131,8 @@ class StageLowering {
     if (stage_.tiling.workers.k == 1) return;
     for_each_vector([&](const Expr& i, const Expr& j) {
       for (const ValueId id : loop)
-        context_.backend.all_reduce(context_, combiner(id), sums_.at(id)[i][j], {layout_.k_stride, stage_.tiling.workers.k});
+        context_.backend.all_reduce(context_, combiner(id), sums_.at(id)[i][j],
+                                    {layout_.k_stride, stage_.tiling.workers.k});
     });
   }
 
@@ -138,8 +141,9 @@ class StageLowering {
     declare_row(j, true);
     Emitter values = emitter();
     values.hoist(loop);
-    const auto k = out_.loop(var::k(), layout_.k_worker, stage_.values[loop[0]].as<tile::Reduce>()->k.factor(), stage_.tiling.workers.k,
-                             context_.is_serial() ? Unroll::as_driver_likes : kir::unroll_by(4));
+    const auto k =
+        out_.loop(var::k(), layout_.k_worker, stage_.values[loop[0]].as<tile::Reduce>()->k.factor(),
+                  stage_.tiling.workers.k, context_.is_serial() ? Unroll::as_driver_likes : kir::unroll_by(4));
     for (const ValueId id : loop) combiner(id).accumulate(out_, sums_.at(id)[i][j], values.operand_of(id));
   }
 
@@ -173,7 +177,8 @@ class StageLowering {
     for (const ValueId id : stage_.epilogue) {
       const ElementType element = stage_.values[id].element;
       if (stage_.values[id].is<tile::BatchSum>())
-        totals[id] = out_.var(combiner(id).type(block_.lanes), numbered("total", id), literal(ir::convert(-0.0, element), element));
+        totals[id] = out_.var(combiner(id).type(block_.lanes), numbered("total", id),
+                              literal(ir::convert(-0.0, element), element));
     }
     {
       const auto j = out_.unrolled("j", block_.vectors);
@@ -210,7 +215,8 @@ class StageLowering {
       const Expr first = out_.bind(var::row(), row(j));
       const auto inside = out_.when(visited_ > lines ? line < lines : true);
       const Expr value = values[i][j];
-      out_.assign(*pointer_to(value.type(), in_slot(context_, slot, line, first)), select(lines > width_ ? line < width_ : true, value, 0));
+      out_.assign(*pointer_to(value.type(), in_slot(context_, slot, line, first)),
+                  select(lines > width_ ? line < width_ : true, value, 0));
     });
   }
 

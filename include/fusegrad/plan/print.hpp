@@ -1,0 +1,41 @@
+// A plan as text.
+#pragma once
+
+#include <fusegrad/core/format.hpp>
+#include <fusegrad/plan/plan.hpp>
+
+namespace fusegrad::inline FUSEGRAD_ABI::plan {
+
+inline std::string to_string(const Launch& launch, std::int64_t batch) {
+  constexpr std::array<std::string_view, 9> roles{"input", "output", "state", "scratch", "status",
+                                                  "stamp", "batch",  "count", "stride"};
+  std::string arguments;
+  for (const auto [role, index] : launch.arguments) {
+    arguments.append(arguments.empty() ? "" : ", ").append(roles.at(static_cast<std::size_t>(role)));
+    if (role < Argument::Role::status) arguments += std::to_string(index);
+  }
+  std::int64_t tiles = 0;
+  for (const Grid& grid : launch.grids) tiles += tile_count(grid, batch);
+  return fmt::format("launch {}({}): {} tiles at batch {}\n", launch.kernel, arguments, tiles, batch);
+}
+
+inline std::string to_string(const Plan& plan, std::int64_t batch) {
+  std::string text;
+  for (const auto& [role, ports] :
+       {std::pair("input", &plan.inputs), {"output", &plan.outputs}, {"state", &plan.states}}) {
+    for (std::size_t i = 0; const Port& port : *ports)
+      text += fmt::format("{}{} \"{}\": {}\n", role, i++, port.name, fusegrad::to_string(port.type));
+  }
+  for (std::size_t i = 0; i < plan.scratch.size(); ++i) {
+    if (!plan.scratch[i].tenant_bytes.empty())
+      text += fmt::format("scratch{}: the most of {} bytes\n", i, fusegrad::to_string(plan.scratch[i].tenant_bytes));
+  }
+  for (const Stage& stage : plan.stages) text += to_string(std::get<Launch>(stage), batch);
+  for (const Loop& loop : plan.loops) {
+    text += fmt::format("{} {} launches {} to {}\n", loop.unwinds ? "reverse scan" : "scan",
+                        loop.tape ? "within" : "over", loop.first_stage, loop.end_stage - 1);
+  }
+  return text;
+}
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::plan

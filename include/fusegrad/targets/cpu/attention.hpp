@@ -1,0 +1,231 @@
+// Attention on a CPU. All vectors run along M, so a reduction along K needs no work across lanes, and all matmuls have
+// one form: scalars of a streamed operand times a panel whose lines run along M.
+#pragma once
+
+#include <fusegrad/targets/common/attention.hpp>
+#include <fusegrad/targets/cpu/registers.hpp>
+#include <map>
+
+namespace fusegrad::inline FUSEGRAD_ABI::targets::cpu {
+
+class AttentionLowering {
+ public:
+  AttentionLowering(Context& context, const Task& task)
+      : context_(context),
+        out_(context.out),
+        task_(task),
+        attention_(task),
+        tile_(task.tiling.tile),
+        lanes_(task.tiling.vector),
+        vector_(register_type(attention_.element, lanes_)) {}
+
+  /// The tile that fills the registers, or as much of it as the local memory allows.
+  static std::optional<Tiling> tiling(const Target& target, const compiler::AttentionShape& shape,
+                                      ElementType element) {
+    constexpr std::int64_t most_reductions = 12;
+    const std::int64_t lanes = target.vector_width * 4 / register_bytes(element);
+    const std::int64_t n = round_up(shape.n, block_lines);
+    const std::int64_t head_dims = std::reduce(shape.head_dims.begin(), shape.head_dims.end());
+    for (Block tile{lanes * (target.vector_width == 16 ? 4 : 2), n, 64}; tile.m >= lanes;
+         (tile.k > 16 ? tile.k : tile.m) /= 2) {
+      const std::int64_t lines = head_dims + n + (tile.k * (std::ssize(shape.head_dims) + 1)) + (2 * most_reductions);
+      const std::int64_t streamed = tile.k * std::max(n, std::ranges::max(shape.head_dims));
+      if (((lines * tile.m) + streamed) * register_bytes(element) + 2048 <= target.local_bytes)
+        return Tiling{.tile = tile, .vector = lanes};
+    }
+    return std::nullopt;
+  }
+
+  void lower() {
+    const UnmaskedRange range = UnmaskedRange::declare(out_, task_);
+    out_.bind(rows_, least(tile_.m, targets::lower(task_.domain.m) - var::m0()));
+    std::int64_t longest = tile_.n;
+    for (const ScoreMatmul& matmul : attention_.scores) {
+      const std::int64_t length = matmul.stationary.inner_extent.factor();
+      longest = std::max(longest, length);
+      stationary_[matmul.id] = allocate(matmul.stationary.name, attention_.element, length * tile_.m);
+      panels_[matmul.id] = allocate(numbered("scores", matmul.id), attention_.element, tile_.k * tile_.m);
+      load_stationary(matmul.stationary, stationary_[matmul.id]);
+    }
+    streamed_ = allocate("streamed", attention_.element, tile_.k * longest);
+    weights_ = allocate("weights", attention_.element, tile_.k * tile_.m);
+    sums_ = allocate("sums", attention_.element, tile_.n * tile_.m);
+    for (const AttentionLoop& loop : attention_.loops) lower_loop(loop, range);
+    lower_epilogue();
+  }
+
+ private:
+  /// The lines of a result that one register block sums.
+  static constexpr std::int64_t block_lines = 4;
+
+  Expr allocate(std::string_view name, ElementType element, std::int64_t count) {
+    const std::int64_t bytes = round_up(count * register_bytes(element), 128);
+    return out_.local_array(register_type(element), name, std::exchange(used_bytes_, used_bytes_ + bytes), bytes);
+  }
+
+  void fill(const Expr& array, std::int64_t count, const Expr& value) {
+    const auto i = out_.range("i", count);
+    out_.assign(array[i], value);
+  }
+
+  /// From row `r` of the tile on.
+  [[nodiscard]] Expr in_panel(const Expr& panel, const Expr& line, std::int64_t lanes) const {
+    return vector_at(panel + line * tile_.m + r_, lanes);
+  }
+
+  [[nodiscard]] VectorLoop along_n(std::int64_t count) const {
+    return {{Axis::n, lanes_}, 0, count, count % lanes_ == 0};
+  }
+
+  /// Rows past the edge repeat the last one.
+  void load_stationary(const Operand& operand, const Expr& panel) {
+    const std::int64_t length = operand.inner_extent.factor();
+    const std::int64_t whole = length - (length % lanes_);
+    const auto read = [&](const Expr& row, Vector vector) {
+      out_.bind(var::m(), var::m0() + min(row, rows_ - 1));
+      return Emitter(context_, task_, vector).evaluate_in_all_lanes(operand.value);
+    };
+    if (whole > 0) {
+      const auto r = out_.loop(r_, 0, tile_.m, lanes_);
+      const auto n = out_.loop(var::n(), 0, whole, lanes_);
+      transpose(
+          out_, vector_, [&](const Expr& i) { return read(r + i, {Axis::n, lanes_}); },
+          [&](const Expr& i, const Expr& line) { out_.assign(in_panel(panel, n + i, lanes_), line); });
+    }
+    if (whole == length) return;
+    const auto r = out_.loop(r_, 0, tile_.m);
+    const auto n = out_.loop(var::n(), whole, length);
+    out_.assign(in_panel(panel, n, 1), read(r, {}));
+  }
+
+  /// Fills `streamed_` with a line of `pitch` for each step. Steps past the edge repeat the last one.
+  void stream(const Operand& operand, std::int64_t length, std::int64_t pitch) {
+    const auto step = out_.range("step", (steps_ + (block_lines - 1)) / block_lines * block_lines);
+    out_.bind(var::k(), var::k0() + min(step, steps_ - 1));
+    along_n(length).emit(out_, [&](Vector vector) {
+      out_.store(streamed_ + step * pitch + var::n(),
+                 Emitter(context_, task_, vector).evaluate_in_all_lanes(operand.value));
+    });
+    if (length == pitch) return;
+    const auto c = out_.loop(variable(i32, "c"), length, pitch);
+    out_.assign(streamed_[step * pitch + c], 0);
+  }
+
+  /// Line `l` of `result` gets the sum of `scalar(l, k)` times line `k` of the `panel`, or has it added with `op`.
+  void multiply(const Expr& result, std::optional<kir::Op> op, const Expr& lines, const Expr& steps,
+                const Subscript& scalar, const Expr& panel) {
+    const std::int64_t vectors = tile_.m / lanes_;
+    const auto line = out_.range("line", lines, block_lines);
+    const RegisterBlock block(out_, vector_, block_lines, vectors);
+    block.multiply(
+        i32, steps, [&](const Expr& i, const Expr& k) { return scalar(line + i, k); },
+        [&](const Expr& k, const Expr& j) { return pointer_to(vector_, panel)[k * vectors + j]; });
+    block.for_each([&](const Expr& sum, const Expr& i, const Expr& j) {
+      out_.assign(pointer_to(vector_, result)[(line + i) * vectors + j], sum, op);
+    });
+  }
+
+  void lower_loop(const AttentionLoop& loop, const UnmaskedRange& range) {
+    for (const ValueId id : loop.reductions) {
+      panels_[id] = allocate(numbered("acc", id), task_.values[id].element, tile_.m);
+      fill(panels_[id], tile_.m, Combiner::of(task_.values[id]).identity());
+    }
+    if (loop.output) fill(sums_, tile_.n * tile_.m, 0);
+    if (loop.output && !task_.domain.m.divisible_by(tile_.m)) fill(weights_, tile_.k * tile_.m, 0);
+
+    const auto k0 = out_.loop(var::k0(), range.begin, range.end, tile_.k);
+    out_.bind(steps_, least(tile_.k, range.end - k0));
+    for (const ScoreMatmul& matmul : loop.scores) {
+      const std::int64_t length = matmul.stationary.inner_extent.factor();
+      stream(matmul.streamed, length, length);
+      multiply(
+          panels_.at(matmul.id), {}, steps_, length,
+          [&](const Expr& line, const Expr& k) { return streamed_[line * length + k]; }, stationary_.at(matmul.id));
+    }
+    lower_terms(loop);
+    if (loop.output) {
+      stream(loop.output->rhs, task_.domain.n.factor(), tile_.n);
+      multiply(
+          sums_, kir::Op::add, tile_.n, steps_,
+          [&](const Expr& line, const Expr& k) { return streamed_[k * tile_.n + line]; }, weights_);
+    }
+    finished_.insert(finished_.end(), loop.reductions.begin(), loop.reductions.end());
+  }
+
+  /// It knows the finished reductions, from row `r` on.
+  [[nodiscard]] Emitter emitter(Vector vector) const {
+    Emitter values(context_, task_, vector);
+    for (const ValueId id : finished_) values.define(id, in_panel(panels_.at(id), 0, vector.width));
+    return values;
+  }
+
+  void lower_terms(const AttentionLoop& loop) {
+    const Vector vector{Axis::m, lanes_, !task_.domain.m.divisible_by(lanes_)};
+    const auto r = out_.loop(r_, 0, rows_, lanes_);
+    out_.bind(var::m(), var::m0() + r);
+    out_.bind(var::last(Axis::m), var::m0() + rows_ - 1);
+    Emitter outside = emitter(vector);
+    for (const ValueId id :
+         dependencies(task_, loop.terms, [&](ValueId x) { return task_.values[x].is<tile::Scores, tile::Reduce>(); })) {
+      if (!task_.values[id].axes.contains(Axis::k)) outside.evaluate(id);
+    }
+    const auto combiner = [&](ValueId id) { return Combiner::of(task_.values[id]); };
+    std::map<ValueId, Expr> parts;
+    for (const ValueId id : loop.reductions)
+      parts[id] = out_.var(combiner(id).type(lanes_), numbered("part", id), combiner(id).identity());
+    {
+      const auto step = out_.range("step", steps_);
+      out_.bind(var::k(), var::k0() + step);
+      Emitter inner = outside.nested(vector);
+      for (const ScoreMatmul& matmul : loop.scores)
+        inner.define(matmul.id, in_panel(panels_.at(matmul.id), step, lanes_));
+      for (const auto& [id, part] : parts) combiner(id).accumulate(out_, part, inner.operand_of(id));
+      if (loop.output) out_.assign(in_panel(weights_, step, lanes_), inner.evaluate(loop.output->lhs.value));
+    }
+    for (const auto& [id, part] : parts) combiner(id).accumulate(out_, in_panel(panels_.at(id), 0, lanes_), part);
+  }
+
+  void lower_epilogue() {
+    const std::int64_t columns = task_.domain.n.factor();
+    const std::int64_t whole = attention_.output ? columns - (columns % lanes_) : 0;
+    const auto r = out_.loop(r_, 0, rows_);
+    if (whole > 0) {  // the next few rows of the sums are transposed into `streamed_`
+      const auto first = out_.when(eq(r % lanes_, 0));
+      const auto c = out_.range("c", whole, lanes_);
+      transpose(
+          out_, vector_, [&](const Expr& i) { return in_panel(sums_, c + i, lanes_); },
+          [&](const Expr& i, const Expr& line) { out_.assign(vector_at(streamed_ + i * whole + c, lanes_), line); });
+    }
+    out_.bind(var::m(), var::m0() + r);
+    Emitter in_row = emitter({});
+    in_row.perform(attention_.for_each_row);
+    if (attention_.for_each_result.empty()) return;
+    along_n(columns).emit(out_, [&](Vector vector) {
+      Emitter values = in_row.nested(vector);
+      const Expr sum = vector.width == 1 ? in_panel(sums_, var::n(), 1)
+                                         : vector_at(streamed_ + r % lanes_ * whole + var::n(), lanes_);
+      if (attention_.output) values.define(attention_.output->id, out_.let("sum", sum));
+      values.perform(attention_.for_each_result);
+    });
+  }
+
+  Context& context_;
+  Builder& out_;
+  const Task& task_;
+  Attention attention_;
+  Block tile_;
+  std::int64_t lanes_;
+  Type vector_;
+  std::int64_t used_bytes_ = 0;
+  std::map<ValueId, Expr> stationary_;  ///< For each score matmul.
+  std::map<ValueId, Expr> panels_;      ///< The results of score matmuls and reductions.
+  std::vector<ValueId> finished_;
+  Expr streamed_;
+  Expr weights_;
+  Expr sums_;
+  Expr rows_ = variable(i32, "rows");
+  Expr steps_ = variable(i32, "steps");
+  Expr r_ = variable(i32, "r");
+};
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::targets::cpu

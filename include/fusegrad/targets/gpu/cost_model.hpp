@@ -1,0 +1,252 @@
+// The choices for a GPU. A vendor's target overrides those that its matrix units change.
+#pragma once
+
+#include <fusegrad/targets/gpu/attention/plan.hpp>
+#include <fusegrad/targets/gpu/elementwise_tiling.hpp>
+#include <fusegrad/targets/gpu/fma.hpp>
+#include <fusegrad/targets/gpu/fused_mlp/plan.hpp>
+#include <map>
+
+namespace fusegrad::inline FUSEGRAD_ABI::targets::gpu {
+
+/// A tiling, and the cycles that the whole matmul is expected to take with it.
+struct Estimate {
+  Tiling tiling;
+  double cycles = 0;
+};
+
+class GpuCostModel : public CostModel {
+ public:
+  explicit GpuCostModel(Request request, ComputeUnit unit = {}) : CostModel(std::move(request)), unit_(unit) {}
+
+  [[nodiscard]] std::int64_t group_size() const {
+    return floor_pow2(std::min({std::int64_t{256}, target().max_group_size, target().local_bytes / 64}));
+  }
+  /// A task that wants more than `group_size` has its kernel to itself.
+  [[nodiscard]] std::int64_t items_for(const Domain& domain, const Tiling& tiling) const final {
+    if (domain.schedule == Schedule::matmul || domain.schedule == Schedule::attention) return tiling.items();
+    return domain.schedule == Schedule::reduction ? std::max(group_size(), tiling.workers.k) : group_size();
+  }
+  [[nodiscard]] bool can_share(const Domain& domain, const Tiling& tiling) const final {
+    if (items_for(domain, tiling) != group_size() || tiling.stages > 2) return false;
+    return target().barriers_in_branches || (domain.schedule != Schedule::matmul && tiling.workers.k == 1);
+  }
+  [[nodiscard]] bool can_host(const LocalMemoryPlan& plan) const final {
+    return target().barriers_in_branches && plan.items == group_size();
+  }
+  [[nodiscard]] bool scatters_in_order() const final { return false; }
+  [[nodiscard]] std::optional<std::int64_t> shortest_row() const final { return std::nullopt; }
+
+  [[nodiscard]] std::int64_t splits(const Domain& domain, ElementType element) const final {
+    if (domain.schedule == Schedule::matmul) return split_matmul(domain, element);
+    constexpr std::int64_t least_steps = 16;  // of a work-item, to be worth another launch
+    const Extents size = extents(domain);
+    const Block tile = elementwise().tile(domain, size, 4).tile;
+    const std::int64_t steps = size.k / tile.k;
+    if (steps < 4 * least_steps) return 1;
+    return std::clamp<std::int64_t>(8 * target().compute_units / size.tiles(tile), 1, steps / least_steps);
+  }
+
+  [[nodiscard]] Tiling tiling(const Domain& domain, const compiler::TaskTraits& traits) const final {
+    if (domain.schedule == Schedule::matmul) return tile_matmul(domain, traits);
+    if (domain.schedule == Schedule::attention)
+      return tile_attention(traits.task->attention_shape(), traits.element).value();
+    constexpr std::int64_t longest_cached = 1 << 17;  // beyond it, most of a row would be read again in any case
+    const bool caches =
+        traits.reread > 0 && domain.k.at_most(longest_cached) && fast_axis(domain) == Axis::k && domain.splits == 1;
+    // Only neighbouring work-items can have their atomics served together.
+    const Tiling tiling = elementwise().tile(domain, extents(domain), traits.scatters ? 1 : 4);
+    return caches ? elementwise().cache_rows(tiling, domain.k.factor(), traits.reread) : tiling;
+  }
+
+  /// One for each tile, with the splits that suit it.
+  [[nodiscard]] std::vector<TileChoice> candidates(const Task& task) const final {
+    constexpr std::size_t most = 8;
+    const ElementType element = Matmul(task).element;
+    std::vector<TileChoice> best;
+    const auto add = [&](const Tiling& tiling, std::int64_t splits) {
+      if (best.size() < most &&
+          std::ranges::none_of(best, [&](const TileChoice& choice) { return is_chosen(choice, tiling); }))
+        best.push_back({name_of_matmul(task.domain, element), tiling.tile.m, tiling.tile.n, tiling.stages, splits});
+    };
+    add(task.tiling, task.domain.splits);
+    for (const auto& [cycles, way] : ways_to_multiply(task.domain, element, &task)) add(way.first, way.second);
+    return best;
+  }
+
+  [[nodiscard]] bool can_fuse_attention(const compiler::AttentionShape& shape, ElementType element) const final {
+    return tile_attention(shape, element).has_value();
+  }
+
+  /// A few rows are spread over the whole device, and each work-group reads all the weights: that pays for as long as
+  /// it is quicker than a launch. Many rows stream past weights that are so small that a matmul would wait for memory.
+  [[nodiscard]] compiler::MlpConfig mlp_config(Size rows, ElementType element) const override {
+    constexpr std::int64_t most_rows = 1 << 14;  // of a work-group: longer running sums would lose digits
+    const std::int64_t count = tuned(rows);
+    const std::int64_t units = target().compute_units;
+    if (count <= 16 * units || count < 2 * ir::share_unit) return {.largest_weights = (320 << 10) / bytes_of(element)};
+    // Several work-groups share a compute unit, unless one can take all of its local memory.
+    const std::int64_t occupancy =
+        target().local_bytes > usual_local_bytes ? 1 : std::clamp<std::int64_t>(count / units / 128, 1, 4);
+    const std::int64_t groups = std::clamp<std::int64_t>(units * occupancy, 2, count / ir::share_unit);
+    return {.largest_weights = largest_streamed_weights,
+            .splits = groups * ceil_div(count, groups * most_rows),
+            .most_sums = group_size() * MlpPlanner::gradient_registers * 4 / bytes_of(element)};
+  }
+
+  [[nodiscard]] bool plan_local_memory(compiler::Kernel& kernel, LocalMemoryPlan& plan) const final {
+    const std::int64_t rows = plan.config.accumulates()
+                                  ? round_up(ceil_div(tuned(plan.rows), plan.config.splits), ir::share_unit)
+                                  : ceil_div(tuned(plan.rows), target().compute_units);
+    return mlp_planner(plan)->plan(kernel, plan, rows, group_size(), target().local_bytes);
+  }
+
+  /// What multiplies a tile that this model has chosen.
+  [[nodiscard]] virtual std::unique_ptr<Mma> mma(const Tiling& tiling, ElementType element) const {
+    return std::make_unique<FmaMma>(tiling, element);
+  }
+
+  [[nodiscard]] AttentionPlan plan_attention(const Tiling& tiling, const compiler::AttentionShape& shape,
+                                             ElementType element) const {
+    return {tiling, shape, element, [&](const Tiling& own) { return mma(own, element); }};
+  }
+
+ protected:
+  /// More is only for fused MLPs. Other kernels would lose the second work-group that hides their waits.
+  static constexpr std::int64_t usual_local_bytes = 64 << 10;
+
+  /// A way to share out a tile, whose K is the least that the workers can share.
+  struct Partition {
+    Tiling tiling;
+    double cycles;                 ///< That a compute unit takes for each unit of K.
+    std::int64_t fetch_bytes = 0;  ///< That a work-item has the registers to keep in flight.
+  };
+
+  [[nodiscard]] virtual std::optional<Partition> partition(const Domain& /*domain*/, Block tile,
+                                                           ElementType element) const {
+    const std::int64_t each = tile.m * tile.n / group_size();
+    if (each * register_bytes(element) > 256) return std::nullopt;
+    const std::int64_t rows = each >= 64 || (each == 32 && tile.m >= tile.n) ? 8 : 4;
+    const std::int64_t columns = std::max<std::int64_t>(each / rows, 4);
+    if (tile.m < rows || tile.n < columns) return std::nullopt;
+    const Block workers{tile.m / rows, tile.n / columns, group_size() * rows * columns / (tile.m * tile.n)};
+    tile.k = std::max<std::int64_t>(workers.k, 4);
+    const double with_reads = 1 + (2.0 * static_cast<double>(rows + columns) / static_cast<double>(rows * columns));
+    return Partition{
+        {tile, workers}, with_reads * static_cast<double>(tile.m * tile.n) / unit_.multiply_adds, each == 64 ? 32 : 64};
+  }
+
+  /// The workers for a tile of attention. Its N may be rounded up.
+  [[nodiscard]] virtual std::optional<Tiling> partition_attention(Block tile, ElementType /*element*/) const {
+    tile.n = ceil_pow2(std::max<std::int64_t>(tile.n, 16));
+    const std::int64_t peers = std::min(tile.k, tile.n) / 4;
+    const std::int64_t rows = tile.m * peers >= 1024 && tile.n == tile.k ? 8 : 4;
+    return Tiling{.tile = tile, .workers = {tile.m / rows, peers}};
+  }
+
+  /// Every tiling that the matmul can have. Without a task, its operands are taken to be plain tensors.
+  [[nodiscard]] virtual std::vector<Estimate> matmul_tilings(const Domain& domain, ElementType element,
+                                                             const Task* /*task*/) const {
+    std::vector<Estimate> all;
+    for (std::int64_t m = 128; m >= 4; m /= 2) {
+      for (std::int64_t n = 128; n >= 4; n /= 2) {
+        const std::optional<Partition> way = partition(domain, {m, n}, element);
+        if (way && fits(way->tiling, element)) all.push_back(estimate(*way, extents(domain), element));
+      }
+    }
+    return all;
+  }
+
+  [[nodiscard]] virtual std::unique_ptr<MlpPlanner> mlp_planner(const LocalMemoryPlan& /*plan*/) const {
+    return std::make_unique<MlpPlanner>();
+  }
+
+ private:
+  /// Tilings with their splits, by the cycles that they take.
+  using Ways = std::multimap<double, std::pair<Tiling, std::int64_t>>;
+
+  [[nodiscard]] ElementwiseTiler elementwise() const { return {target(), unit_, group_size()}; }
+
+  /// Whether two stages of each operand, in any layout, and the workers' partial sums fit the local memory.
+  [[nodiscard]] bool fits(const Tiling& tiling, ElementType element) const {
+    const std::unique_ptr<Mma> own = mma(tiling, element);
+    const std::int64_t stages = 2 * (own->stage_bytes(Axis::m) + own->stage_bytes(Axis::n));
+    const std::int64_t sums =
+        tiling.workers.k == 1 ? 0 : tiling.workers.k * tiling.tile.m * tiling.tile.n * register_bytes(element);
+    return std::max(stages, sums) <= std::min<std::int64_t>(target().local_bytes, 48 << 10);
+  }
+
+  /// Makes the stages as long along K as they can be, and times the result.
+  [[nodiscard]] Estimate estimate(Partition way, const Extents& size, ElementType element) const {
+    Tiling& tiling = way.tiling;
+    const std::int64_t line_bytes = (tiling.tile.m + tiling.tile.n) * register_bytes(element);
+    for (Tiling longer = tiling; tiling.tile.k < size.k; tiling = longer) {
+      longer.tile.k *= 2;
+      if (longer.tile.k * line_bytes > way.fetch_bytes * group_size() || !fits(longer, element)) break;
+    }
+    const double step =
+        static_cast<double>(tiling.tile.k) * (way.cycles + (static_cast<double>(line_bytes) / unit_.memory_bytes / 2));
+    const auto steps = static_cast<double>(ceil_div(size.k, tiling.tile.k));
+    const double epilogue =
+        (static_cast<double>(tiling.tile.m * tiling.tile.n) / 4) + static_cast<double>(8 * tiling.workers.k);
+    // Two work-groups share a compute unit, and each hides the other's waits.
+    const auto tiles = static_cast<double>(ceil_div(size.tiles(tiling.tile), target().compute_units));
+    const double waits = std::ceil(tiles / 2) * unit_.memory_latency;
+    return {tiling, ((steps - 1) * std::max(tiles * step, waits)) + (tiles * (step + epilogue)) + (2 * waits)};
+  }
+
+  static bool is_chosen(const TileChoice& choice, const Tiling& tiling) {
+    return tiling.tile.m == choice.rows && tiling.tile.n == choice.columns && tiling.stages == choice.slabs;
+  }
+
+  [[nodiscard]] Tiling tile_matmul(const Domain& domain, const compiler::TaskTraits& traits) const {
+    const TileChoice* const choice = choice_for(domain, traits.element);
+    Cheapest<Tiling, std::pair<bool, double>> best;
+    for (const auto& [tiling, cycles] : matmul_tilings(domain, traits.element, traits.task))
+      best.offer(tiling, {choice == nullptr || !is_chosen(*choice, tiling), cycles});
+    if (!best.choice) throw Error(ErrorCode::unsupported, "matmul: the device has too little local memory");
+    return *best.choice;
+  }
+
+  [[nodiscard]] Ways ways_to_multiply(Domain domain, ElementType element, const Task* task) const {
+    domain.splits = 1;
+    const Extents size = extents(domain);
+    const std::int64_t units = target().compute_units;
+    Ways ways;
+    for (; domain.splits == 1 || (domain.splits * 128 <= size.k && domain.splits <= 4 * units);
+         domain.splits = std::max(domain.splits + 1, domain.splits * 5 / 4)) {
+      const double bytes = 8.0 * static_cast<double>(size.results() * domain.splits);
+      const double adding_up = domain.splits == 1 ? 0 : unit_.launch + (bytes / 16 / static_cast<double>(units));
+      for (const auto& [tiling, cycles] : matmul_tilings(domain, element, task))
+        ways.insert({cycles + adding_up, {tiling, domain.splits}});
+    }
+    return ways;
+  }
+
+  [[nodiscard]] std::int64_t split_matmul(const Domain& domain, ElementType element) const {
+    const Ways ways = ways_to_multiply(domain, element, nullptr);
+    const TileChoice* const choice = choice_for(domain, element);
+    const auto is_as_chosen = [&](const Ways::value_type& way) { return way.second.second == choice->parts; };
+    if (choice != nullptr && std::ranges::any_of(ways, is_as_chosen)) return choice->parts;
+    return ways.empty() ? 1 : ways.begin()->second.second;
+  }
+
+  /// The largest tile that leaves room for a second work-group, or else the largest that fits.
+  [[nodiscard]] std::optional<Tiling> tile_attention(const compiler::AttentionShape& shape, ElementType element) const {
+    constexpr std::int64_t most_accumulator_bytes = 768;
+    const std::int64_t all = target().local_bytes;
+    for (const std::int64_t room : {all > usual_local_bytes ? (all / 2) - 1024 : all, all}) {
+      for (const auto& [m, k] : {std::pair{64, 64}, {64, 32}, {32, 32}, {32, 16}, {16, 16}}) {
+        const std::optional<Tiling> tiling = partition_attention({m, shape.n, k}, element);
+        if (!tiling || tiling->items() > group_size()) continue;
+        const AttentionPlan plan = plan_attention(*tiling, shape, element);
+        if (plan.bytes <= room && plan.accumulator_bytes <= most_accumulator_bytes) return tiling;
+      }
+    }
+    return std::nullopt;
+  }
+
+  ComputeUnit unit_;
+};
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::targets::gpu

@@ -1,0 +1,94 @@
+// The nvidia target: the gpu target, with shuffles inside a warp and with tensor cores where the precision allows.
+#pragma once
+
+#include <fusegrad/targets/gpu/backend.hpp>
+#include <fusegrad/targets/nvidia/cost_model.hpp>
+#include <fusegrad/targets/nvidia/fused_mlp/engine.hpp>
+#include <fusegrad/targets/nvidia/library.hpp>
+
+namespace fusegrad::inline FUSEGRAD_ABI::targets::nvidia {
+
+class NvidiaBackend final : public gpu::GpuBackend {
+ public:
+  explicit NvidiaBackend(Request request) : GpuBackend(std::make_unique<NvidiaCostModel>(std::move(request))) {}
+
+  static std::vector<Target> typical_devices() {
+    constexpr TargetKind kind = TargetKind::nvidia;
+    return {{kind, 1024, plan::nvidia_local_bytes, 4096, 4, 132},
+            {kind, 1024, plan::nvidia_local_bytes, 4096, 4, 40},
+            {kind, 1024, plan::hopper_local_bytes, 4096, 4, 132, true, 9}};
+  }
+
+  [[nodiscard]] std::optional<kir::Definition> define(const std::string& name) const override {
+    return nvidia::define(name, target(), unit());
+  }
+
+  void lower_fused_mlp(Context& context) const override {
+    context.mlp->config.rounds ? MlpLowering(context, TensorCoreEngine(unit())).lower()
+                               : GpuBackend::lower_fused_mlp(context);
+  }
+
+  void all_reduce(Context& context, Combiner combiner, const Expr& variable, Peers peers) const override {
+    Builder& out = context.out;
+    const bool spans_whole_warps = peers.stride == 1;
+    for (; register_bytes(combiner.element) == 4 && peers.stride < warp_size && peers.count > 1;
+         peers = {peers.stride * 2, peers.count / 2}) {
+      const Expr bits = make_vector(kir::u32, variable.lanes(), [&](std::int64_t i) {
+        return call(kir::u32, "shuffle_xor", {bitcast(kir::u32, lane_of(variable, i)), peers.stride});
+      });
+      const auto round = out.block();
+      combiner.accumulate(out, variable, out.let("other", bitcast(variable.type(), bits)));
+    }
+    if (peers.stride != warp_size || !spans_whole_warps || peers.count == 1) {
+      GpuBackend::all_reduce(context, combiner, variable, peers);
+      return;
+    }
+    // Each warp has one value now. Every warp takes them all, one for each lane, and shuffles again.
+    const auto round = out.block();
+    const Expr parts = context.exchange_array(variable.type(), 0, warp_size * variable.lanes() * 4);
+    const Expr warp = var::item() >> 5;
+    {
+      const auto first = out.when(eq(var::item() & (warp_size - 1), 0));
+      out.assign(parts[warp], variable);
+    }
+    out.barrier();
+    out.assign(variable, parts[(warp & -peers.count) + (var::item() & (peers.count - 1))]);
+    out.barrier();
+    all_reduce(context, combiner, variable, {1, peers.count});
+  }
+
+  [[nodiscard]] Expr cast(ElementType to, const Expr& x) const override {
+    const bool is_native =
+        to == ElementType::bfloat16 && x.type().x(1) == kir::f32 && cost_model().least_precision() == Precision::bf16;
+    return is_native ? from_bfloat16(bf16_unit.round(x)) : cast_to(to, x);
+  }
+
+  [[nodiscard]] Expr opaque(const Expr& number) const override { return call(i32, "opaque", {number}); }
+
+  /// The multiply-adds of a fused MLP nearly fill the instruction cache, where tensor cores leave room.
+  [[nodiscard]] Outlining outlining(const compiler::Kernel& kernel) const override {
+    const bool is_long = kernel.mlp && kernel.mlp->config.accumulates() && !kernel.mlp->config.rounds;
+    return std::max(Backend::outlining(kernel), is_long ? Outlining::sines : Outlining::nothing);
+  }
+
+  std::int64_t multiply_add(Builder& out, const Expr& sum, const Expr& x) const override {
+    if (cost_model().least_precision() == Precision::fp32) return Backend::multiply_add(out, sum, x);
+    const auto word = [&](std::int64_t i) { return bitcast(kir::u32, lane_of(x, i)); };
+    const Expr bits = out.array(kir::u32, "bits", {4}, 0, {word(0), word(1), word(2), word(3)});
+    unit().multiply_into(out, {lane_of(sum, 0), lane_of(sum, 1), lane_of(sum, 2), lane_of(sum, 3)}, bits, bits);
+    return 4 * unit().k;
+  }
+
+  /// A module with wgmma is built twice, and the machine code of the first build is thrown away. An exit at the head of
+  /// each kernel, which the second build has inside a comment, saves most of the time to make it.
+  void finish(kir::Module& module) const override {
+    if (std::ranges::count(module.definitions, "WGMMA_COMMIT", &kir::Definition::name) == 0) return;
+    for (kir::Function& kernel : module.functions)
+      kernel.body.insert(kernel.body.begin(), {kir::Assembly{std::string(plan::first_build_exit)}});
+  }
+
+ private:
+  [[nodiscard]] const MatrixUnit& unit() const { return unit_for(cost_model().least_precision()); }
+};
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::targets::nvidia

@@ -1,0 +1,104 @@
+// The choices for NVIDIA's GPUs: those of the gpu target, and when and how to use tensor cores.
+#pragma once
+
+#include <fusegrad/targets/nvidia/fused_mlp/plan.hpp>
+#include <fusegrad/targets/nvidia/hopper_tiling.hpp>
+#include <fusegrad/targets/nvidia/mma_sync.hpp>
+
+namespace fusegrad::inline FUSEGRAD_ABI::targets::nvidia {
+
+class NvidiaCostModel final : public gpu::GpuCostModel {
+ public:
+  explicit NvidiaCostModel(Request request) : GpuCostModel(std::move(request)) {
+    if (group_size() < warp_size)
+      throw Error(ErrorCode::invalid_option, "the nvidia target needs work-groups of 32 or more");
+  }
+
+  /// A matmul that takes no longer than its launch would lose digits and gain no time.
+  [[nodiscard]] Precision precision(const Domain& domain, ElementType element) const override {
+    const bool pays = domain.schedule == Schedule::attention || work_for_each_unit(domain) >= 1 << 19;
+    return element == ElementType::float32 && pays ? least_precision() : Precision::fp32;
+  }
+
+  /// Tensor cores load 16 bytes at a time.
+  [[nodiscard]] compiler::OperandFormat operand_format(Precision precision) const override {
+    if (precision == Precision::fp32) return {};
+    return {.vector = 16 / unit_for(precision).element_bytes(), .needs_k_major = !unit_for(precision).transposes};
+  }
+
+  [[nodiscard]] compiler::MlpConfig mlp_config(Size rows, ElementType element) const override {
+    compiler::MlpConfig config = GpuCostModel::mlp_config(rows, element);
+    config.rounds = config.accumulates() && element == ElementType::float32 && least_precision() != Precision::fp32;
+    return config;
+  }
+
+  [[nodiscard]] std::unique_ptr<gpu::Mma> mma(const Tiling& tiling, ElementType element) const override {
+    if (tiling.worker_items == 1) return GpuCostModel::mma(tiling, element);
+    if (tiling.worker_items == warp_size) return std::make_unique<WarpMma>(tiling, unit());
+    if (least_precision() == Precision::fp32) return std::make_unique<SplitFloatMma>(tiling);
+    return std::make_unique<WarpgroupMma>(tiling, unit());
+  }
+
+ protected:
+  /// Halves the longer side of a warp's part until every warp has one. Any that are left share out K.
+  [[nodiscard]] std::optional<Partition> partition(const Domain& domain, Block tile,
+                                                   ElementType element) const override {
+    if (precision(domain, element) == Precision::fp32) return GpuCostModel::partition(domain, tile, element);
+    if (tile.m < 16 || tile.n < 16 || tile.m * tile.n > 64 * group_size()) return std::nullopt;
+    Block warps{.k = group_size() / warp_size};
+    for (; warps.k > 1 && tile.m * tile.n > 256 * warps.m * warps.n; warps.k /= 2)
+      (tile.m / warps.m > tile.n / warps.n ? warps.m : warps.n) *= 2;
+    tile.k = unit().k * warps.k;
+    const std::int64_t reads = (tile.m * warps.n) + (tile.n * warps.m);
+    const auto work = static_cast<double>(std::max(tile.m * tile.n / 16, reads));
+    return Partition{
+        {.tile = tile, .workers = warps, .worker_items = warp_size}, work / static_cast<double>(4 * unit().k), 128};
+  }
+
+  /// Each warp has 16 whole rows.
+  [[nodiscard]] std::optional<Tiling> partition_attention(Block tile, ElementType element) const override {
+    if (precision({.schedule = Schedule::attention}, element) == Precision::fp32)
+      return GpuCostModel::partition_attention(tile, element);
+    if (!has_warpgroups())
+      return Tiling{
+          .tile = {tile.m, round_up(tile.n, 16), tile.k}, .workers = {.m = tile.m / 16}, .worker_items = warp_size};
+    if (tile.m != warpgroup_rows || tile.n > wgmma_widths.back()) return std::nullopt;
+    return Tiling{.tile = {tile.m, *std::ranges::lower_bound(wgmma_widths, tile.n), tile.k},
+                  .worker_items = warpgroup_size};
+  }
+
+  [[nodiscard]] std::vector<gpu::Estimate> matmul_tilings(const Domain& domain, ElementType element,
+                                                          const Task* task) const override {
+    const HopperTiler hopper{target(), extents(domain)};
+    if (splits_floats(domain, element)) return hopper.split_floats();
+    if (has_warpgroups() && precision(domain, element) != Precision::fp32) return hopper.rounded(unit(), task);
+    return GpuCostModel::matmul_tilings(domain, element, task);
+  }
+
+  [[nodiscard]] std::unique_ptr<gpu::MlpPlanner> mlp_planner(const LocalMemoryPlan& plan) const override {
+    return plan.config.rounds ? std::make_unique<TensorCorePlanner>(unit()) : GpuCostModel::mlp_planner(plan);
+  }
+
+ private:
+  [[nodiscard]] const MatrixUnit& unit() const { return unit_for(least_precision()); }
+
+  /// In multiply-adds.
+  [[nodiscard]] double work_for_each_unit(const Domain& domain) const {
+    return static_cast<double>(tuned(domain.results() / domain.splits)) * static_cast<double>(tuned(domain.k)) /
+           static_cast<double>(target().compute_units);
+  }
+
+  /// A short sum of plain floats is the more precise, and a narrow matmul would mostly wait for the splitting.
+  [[nodiscard]] bool splits_floats(const Domain& domain, ElementType element) const {
+    return least_precision() == Precision::fp32 && element == ElementType::float32 && has_warpgroups() &&
+           work_for_each_unit(domain) >= 1 << 20 && tuned(domain.k) >= 128 &&
+           std::min(tuned(domain.m), tuned(domain.n)) >= 16;
+  }
+
+  [[nodiscard]] bool has_warpgroups() const {
+    return target().generation == 9 && group_size() >= 2 * warpgroup_size &&
+           target().local_bytes > 3 * usual_local_bytes;
+  }
+};
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::targets::nvidia

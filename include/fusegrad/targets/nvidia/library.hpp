@@ -1,0 +1,129 @@
+// The PTX instructions that kernels use, as functions and macros.
+#pragma once
+
+#include <fusegrad/targets/common/library.hpp>
+#include <fusegrad/targets/nvidia/wgmma.hpp>
+
+namespace fusegrad::inline FUSEGRAD_ABI::targets::nvidia {
+
+inline constexpr auto intrinsics = std::to_array<LibraryEntry>({
+    {"PREFETCH", R"(#define PREFETCH(address) asm volatile("prefetch.global.L2 [%0];" : : "l"(address)))"},
+    {"shuffle_xor", R"(static inline uint shuffle_xor(uint bits, int lanes) {
+  asm volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+r"(bits) : "r"(lanes));
+  return bits;
+})"},
+    {"opaque", R"(static inline int opaque(int number) {
+  asm volatile("mov.b32 %0, %0;" : "+r"(number));
+  return number;
+})"},
+    // Unlike those of `opaque`, equal calls may be merged.
+    {"opaque_address", R"(static inline uint opaque_address(uint address) {
+  asm("mov.b32 %0, %0;" : "+r"(address));
+  return address;
+})"},
+    {"SHARED", "#define SHARED(pointer) (uint)(size_t)(pointer)"},
+    {"COPY_ASYNC", R"(#define COPY_ASYNC(to, from, bytes) \
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" : : "r"(SHARED(to)), "l"(from), "r"(bytes) : "memory"))",
+     "SHARED"},
+    {"COMMIT_COPIES", R"(#define COMMIT_COPIES() asm volatile("cp.async.commit_group;" : : : "memory"))"},
+    {"AWAIT_COPIES",
+     R"(#define AWAIT_COPIES(pending) asm volatile("cp.async.wait_group " #pending ";" : : : "memory"))"},
+    {"FENCE_ASYNC_PROXY",
+     R"(#define FENCE_ASYNC_PROXY() asm volatile("fence.proxy.async.shared::cta;" : : : "memory"))"},
+    {"LDMATRIX_AS", R"(#define LDMATRIX_AS(mode, r, address) \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" mode ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+               : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3]) : "r"(address) : "memory"))"},
+    {"LDMATRIX", R"(#define LDMATRIX(r, address) LDMATRIX_AS("", r, address))", "LDMATRIX_AS"},
+    {"LDMATRIX_TRANS", R"(#define LDMATRIX_TRANS(r, address) LDMATRIX_AS(".trans", r, address))", "LDMATRIX_AS"},
+    {"to_bf16x2", R"(static inline uint to_bf16x2(float2 x) {
+  uint pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(x.y), "f"(x.x));
+  return pair;
+})"},
+    {"to_bf16", "static inline ushort to_bf16(float x) { return to_bf16x2((float2)(x, 0)); }", "to_bf16x2"},
+    {"to_bf16x4", "static inline uint2 to_bf16x4(float4 x) { return (uint2)(to_bf16x2(x.lo), to_bf16x2(x.hi)); }",
+     "to_bf16x2"},
+    {"from_bf16x4",
+     "static inline float4 from_bf16x4(uint2 x) { return (float4)(from_bf16x2(x.lo), from_bf16x2(x.hi)); }",
+     "from_bf16x2"},
+    {"to_tf32x2", "static inline uint2 to_tf32x2(float2 x) { return (uint2)(to_tf32(x.lo), to_tf32(x.hi)); }",
+     "to_tf32"},
+    {"to_tf32x4", "static inline uint4 to_tf32x4(float4 x) { return (uint4)(to_tf32x2(x.lo), to_tf32x2(x.hi)); }",
+     "to_tf32x2"},
+    {"SUMS4", R"(#define SUMS4(s, i) "+f"((s)[i]), "+f"((s)[i + 1]), "+f"((s)[i + 2]), "+f"((s)[i + 3]))"},
+    {"SUMS16", "#define SUMS16(s, i) SUMS4(s, i), SUMS4(s, i + 4), SUMS4(s, i + 8), SUMS4(s, i + 12)", "SUMS4"},
+});
+
+inline constexpr auto math = std::to_array<GenericFunction>({
+    {"sigmoid", R"(
+  // exp(-x) is 2^power * (1 + rest). Rounding down keeps the rest above 0, so that saturation can tame infinities.
+  float power, rest, e, y;
+  asm("mul.rm.f32 %0, %1, 0fBFB8AA3B;" : "=f"(power) : "f"(x));
+  asm("fma.rn.sat.f32 %0, %1, 0fBF317218, %2;" : "=f"(rest) : "f"(power), "f"(-x));
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(e) : "f"(power));
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(fma(e, 1.0f + rest, 1.0f)));
+  return y;)",
+     GenericFunction::Form::by_lane},
+    {"tanh", R"(
+  const float size = fabs(x), square = x * x;
+  const float series = fma(fma(fma(0.016437892f, square, -0.052672014f), square, 0.13320729f), square, -0.33332947f);
+  float e, share;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(e) : "f"(size * 2.88539f));
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(share) : "f"(e + 1.0f));
+  return copysign(size < 0.55f ? fma(series * square, size, size) : fma(share, -2.0f, 1.0f), x);)",
+     GenericFunction::Form::by_lane},
+});
+
+/// The driver compiles OpenCL C for a chip without wgmma. So these instructions start as comments, which the runtime
+/// uncovers in the PTX that it gets back.
+inline std::optional<kir::Definition> define_wgmma(const std::string& name, const MatrixUnit& unit) {
+  const auto macro = [&](std::string_view parameters, const std::string& instruction, const std::string& operands) {
+    return kir::Definition{name,
+                           fmt::format("#define {}({}) \\\n  asm volatile(\"{}wgmma.{};\" : {})", name, parameters,
+                                       plan::hopper_only, instruction, operands),
+                           {"SUMS16"}};
+  };
+  if (name == "WGMMA_COMMIT") return macro("", "commit_group.sync.aligned", R"(: : "memory")");
+  if (name == "WGMMA_WAIT_FOR_EARLIER") return macro("", "wait_group.sync.aligned 1", R"(: : "memory")");
+  for (const std::int64_t n : wgmma_widths) {
+    if (!name.ends_with(numbered("_N", n))) continue;
+    std::string sums;
+    std::string registers;
+    for (std::int64_t s = 0; s < n / 2; ++s) {
+      if (s % 16 == 0) sums += fmt::format("{}SUMS16(s, {})", s == 0 ? "" : ", ", s);
+      registers += numbered(s == 0 ? "%" : ",%", s);
+    }
+    if (name.starts_with("WGMMA_FENCE")) return macro("s", "fence.sync.aligned", sums + R"( : : "memory")");
+    if (name.starts_with("WGMMA_WAIT")) return macro("s", "wait_group.sync.aligned 0", sums + R"( : : "memory")");
+    return macro("s, a, b, trans_a, trans_b",
+                 fmt::format("mma_async.sync.aligned.m64n{0}k{1}.f32.{2}.{2} {{{3}}}, %{4}, %{5}, 1, 1, 1{6}", n,
+                             unit.k, name_of(unit.precision), registers, n / 2, (n / 2) + 1,
+                             unit.transposes ? R"(, " #trans_a ", " #trans_b ")" : ""),
+                 sums + R"( : "l"(a), "l"(b))");
+  }
+  return std::nullopt;
+}
+
+inline std::optional<kir::Definition> define(const std::string& name, const Target& target, const MatrixUnit& unit) {
+  if (name.starts_with("WGMMA")) return define_wgmma(name, unit);
+  if (name.starts_with("MMA_")) {
+    return kir::Definition{name,
+                           fmt::format(R"(#define {0}(s, a, b) \
+  asm("mma.sync.aligned.m16n8k{1}.row.col.f32.{2}.{2}.f32 {{%0, %1, %2, %3}}, {{%4, %5, %6, %7}}, {{%8, %9}}, {{%0, %1, %2, %3}};" \
+      : SUMS4(s, 0) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"((b)[0]), "r"((b)[1])))",
+                                       name, unit.k, name_of(unit.precision)),
+                           {"SUMS4"}};
+  }
+  if (name == "to_tf32") {  // Hopper rounds to even in one instruction, and away from zero in four
+    return kir::Definition{name, fmt::format(R"(static inline uint to_tf32(float x) {{
+  uint bits;
+  asm("cvt.{}.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
+  return bits;
+}})",
+                                             target.generation >= 9 ? "rn" : "rna")};
+  }
+  std::optional<kir::Definition> intrinsic = look_up(intrinsics, name);
+  return intrinsic ? intrinsic : instantiate(math, name);
+}
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::targets::nvidia

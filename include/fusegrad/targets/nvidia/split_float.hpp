@@ -1,0 +1,67 @@
+// Float matmuls on Hopper's tensor cores. A float is exactly the sum of three bf16 pieces, and of the nine products of
+// pieces, three lie below a float's rounding. Tensor cores truncate their sums, so each stage is summed on its own,
+// smallest products first, and then added to the total as floats are.
+#pragma once
+
+#include <fusegrad/targets/nvidia/wgmma.hpp>
+
+namespace fusegrad::inline FUSEGRAD_ABI::targets::nvidia {
+
+class SplitFloatMma final : public WarpgroupMma {
+ public:
+  static constexpr std::int64_t pieces = 3;
+  static constexpr std::int64_t products = 6;
+
+  explicit SplitFloatMma(const Tiling& tiling) : WarpgroupMma(tiling, bf16_unit) {}
+
+  [[nodiscard]] std::optional<Precision> copied_precision() const override { return std::nullopt; }
+  /// An infinity's lower pieces are NaN.
+  [[nodiscard]] bool needs_finite_operands() const override { return true; }
+
+  [[nodiscard]] gpu::OperandLayout layout(const Operand& operand) const override {
+    gpu::OperandLayout all = WarpgroupMma::layout(operand);
+    all.planes = pieces;
+    return all;
+  }
+
+  void declare_position(Builder& out) const override {
+    WarpgroupMma::declare_position(out);
+    declare_sums(out, ElementType::float32, stage_sums()->text);
+  }
+
+  void store(Builder& out, const gpu::OperandLayout& layout, const Expr& place, const Expr& value) const override {
+    const auto block = out.block();
+    const Expr rest = out.var(value.type(), "rest", value);
+    const auto plane = out.unrolled("plane", pieces);
+    const Expr bits = out.let("bits", unit().round(rest));
+    out.assign(vector_at(place + plane * (layout.elements() / pieces), bits.lanes()), bits);
+    out.assign(
+        rest,
+        bits.lanes() == 4 ? call(rest.type(), "from_bf16x4", {bitcast(kir::u32.x(2), bits)}) : from_bfloat16(bits),
+        kir::Op::subtract);
+  }
+
+  /// The last stage has been multiplied while this one was split.
+  void publish(Builder& out, const Expr& sums) const override {
+    WarpgroupMma::publish(out, sums);
+    drain(out, sums);
+  }
+
+  void multiply(Builder& out, const gpu::StagedOperand& lhs, const gpu::StagedOperand& rhs,
+                const Expr& /*sums*/) const override {
+    constexpr std::array<Planes, products> order{{{2, 0}, {0, 2}, {1, 1}, {1, 0}, {0, 1}, {0, 0}}};
+    issue(out, lhs, rhs, stage_sums(), order);
+  }
+
+  void drain(Builder& out, const Expr& sums) const override {
+    await(out, stage_sums());
+    const auto s = accumulators().for_each(out, 1);
+    out.add_to(sums[s], stage_sums()[s]);
+    out.assign(stage_sums()[s], 0);
+  }
+
+ private:
+  static Expr stage_sums() { return variable(kir::f32.pointer(Space::thread), "stage_sum"); }
+};
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::targets::nvidia
