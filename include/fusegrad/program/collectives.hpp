@@ -114,7 +114,7 @@ class CollectiveInserter {
     if (statistics_.contains(value.get())) {
       whole = collective(own * ir::size_of(Size::batch(), own->element())) / all_rows(Size::batch(), own->element());
     } else if (!facts[value].pooled) {
-      whole = own;
+      whole = folds_statistic(value) ? applied(value, images(*value, whole_)) : own;
     } else if (size != nullptr) {
       whole = all_rows(size->size, value->element());
     } else if (totals_[value].kind == batch::Form::Kind::sum && has_reduction(value)) {
@@ -123,6 +123,18 @@ class CollectiveInserter {
       whole = applied(value, images(*value, whole_));
       if (facts[value].kind == batch::Dependence::Kind::reduction) whole = collective(whole, collective_of(*value));
     }
+  }
+
+  /// Whether the node lies between a shard's statistic and the running one, which takes those of all shards. The rows
+  /// are normalized by the shard's own.
+  [[nodiscard]] bool folds_statistic(const ir::Value& value) {
+    const auto is_folded = [&](const ir::Value& x) {
+      return statistics_.contains(x.get()) || folds_.contains(x.get());
+    };
+    const bool folds = !batch::has_rows(value) && !totals_.dependence().is_local(value) &&
+                       std::ranges::any_of(batch::value_operands(*value), is_folded);
+    if (folds) folds_.insert(value.get());
+    return folds;
   }
 
   /// Whether a sum needs the rows, and not just their number.
@@ -185,6 +197,7 @@ class CollectiveInserter {
   std::vector<ir::Value> order_;
   batch::Totals totals_;
   compiler::Anchors statistics_;  // of batch norms that work on each shard alone
+  compiler::Anchors folds_;
   compiler::Anchors sums_;
   Images own_;
   Images whole_;
