@@ -1,34 +1,52 @@
-option(FUSEGRAD_UNITY_TESTS "Compile each folder's tests as one file: quicker from scratch, slower after an edit" OFF)
+option(FUSEGRAD_UNITY_TESTS "Compile each suite as one file: quicker from scratch, slower after an edit" OFF)
 
 find_package(doctest REQUIRED)
 
-add_library(test_main OBJECT main.cpp)
+set_property(DIRECTORY PROPERTY TEST_INCLUDE_FILES ${CMAKE_CURRENT_SOURCE_DIR}/support/environment.cmake)
+
+# PoCL takes about three times as long to build a kernel if it optimizes it.
+set(unoptimized POCL_EXTRA_BUILD_FLAGS=-cl-opt-disable)
+
+# These suites build many small kernels, and are not about the kernels' code. Only their cases that are marked
+# `doctest::test_suite("optimized")` run with the driver's optimizer on.
+set(mostly_unoptimized unit.autodiff unit.check unit.optim unit.train conformance.layers conformance.loops
+  integration.programs)
+
+add_library(test_main OBJECT support/main.cpp)
 target_include_directories(test_main PUBLIC .)
 target_link_libraries(test_main PUBLIC doctest::doctest fusegrad::fusegrad)
 
-# Each folder's *_test.cpp files make one program.
-file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cpp)
+# The *_test.cpp files in and below KIND/AREA make the program AREA_test and the test KIND.AREA. Those directly in KIND
+# make KIND_test and the test KIND.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.cpp)
 foreach(source IN LISTS sources)
-  cmake_path(GET source PARENT_PATH area)
-  if(NOT TARGET ${area}_test)
+  cmake_path(GET source PARENT_PATH folder)
+  string(REGEX MATCH "^[^/]+(/[^/]+)?" folder ${folder})
+  cmake_path(GET folder FILENAME area)
+  string(REPLACE / . suite ${folder})
+  if(NOT TEST ${suite})
     add_executable(${area}_test)
     target_link_libraries(${area}_test PRIVATE test_main)
     set_target_properties(${area}_test PROPERTIES UNITY_BUILD ${FUSEGRAD_UNITY_TESTS} UNITY_BUILD_BATCH_SIZE 0
       UNITY_BUILD_CODE_BEFORE_INCLUDE "// NOLINTNEXTLINE(bugprone-suspicious-include)")
-    add_test(NAME ${area} COMMAND ${area}_test)
+    if(suite IN_LIST mostly_unoptimized)
+      add_test(NAME ${suite} COMMAND ${area}_test --test-suite-exclude=optimized)
+      add_test(NAME ${suite}.optimized COMMAND ${area}_test --test-suite=optimized)
+      set_tests_properties(${suite} PROPERTIES ENVIRONMENT ${unoptimized})
+      set_tests_properties(${suite}.optimized PROPERTIES FAIL_REGULAR_EXPRESSION "test cases: +0 ")
+    else()
+      add_test(NAME ${suite} COMMAND ${area}_test)
+    endif()
   endif()
   target_sources(${area}_test PRIVATE ${source})
 endforeach()
 
-# Many small kernels take three times as long if PoCL optimizes them. These suites are not about the kernels' code.
-set_tests_properties(autodiff check layers loops optimizers programs train PROPERTIES ENVIRONMENT POCL_EXTRA_BUILD_FLAGS=-cl-opt-disable)
-
 # PoCL then has 1 GiB, of which one buffer may take a quarter.
-set_tests_properties(limits PROPERTIES ENVIRONMENT POCL_MEMORY_LIMIT=1)
+set_tests_properties(integration.limits PROPERTIES ENVIRONMENT POCL_MEMORY_LIMIT=1)
 
 # A folder adds whatever else it needs in a CMakeLists.txt of its own.
-file(GLOB lists CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */CMakeLists.txt)
+file(GLOB lists CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */CMakeLists.txt */*/CMakeLists.txt)
 foreach(list IN LISTS lists)
-  cmake_path(GET list PARENT_PATH area)
-  add_subdirectory(${area})
+  cmake_path(GET list PARENT_PATH folder)
+  add_subdirectory(${folder})
 endforeach()

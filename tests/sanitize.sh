@@ -9,23 +9,22 @@ source "$(dirname "$0")/../examples/setup.sh"
 case ${1:-} in
   address)
     flags="-fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS"
-    suites=()
-    for source in "$root"/tests/*/*_test.cpp; do suites+=("$(basename "$(dirname "$source")")"); done
+    mapfile -t suites < <(find "$root/tests" -name '*_test.cpp' -printf '%P\n' | xargs dirname | cut -d/ -f1,2 | sort -u)
     ;;
-  thread) flags=-fsanitize=thread suites=(runtime train) ;;
+  thread) flags=-fsanitize=thread suites=(unit/runtime unit/train) ;;
   *) echo "usage: tests/sanitize.sh address|thread" >&2 && exit 2 ;;
 esac
-mapfile -t suites < <(printf '%s\n' "${suites[@]}" | sort -u)
+areas=("${suites[@]##*/}")
 
 install_packages "${library_packages[@]}" python3
 folder=$root/build-$1
 configure "$folder" -DCMAKE_CXX_FLAGS="$flags" -DFUSEGRAD_BUILD_EXAMPLES=OFF -DFUSEGRAD_BUILD_TESTS=ON \
   -DFUSEGRAD_UNITY_TESTS=ON
-cmake --build "$folder" --parallel "$jobs" --target "${suites[@]/%/_test}"
+cmake --build "$folder" --parallel "$jobs" --target "${areas[@]/%/_test}"
 
 # The driver keeps some memory for good. Freed memory that the sanitizer holds back would look like growth.
 echo "leak:libpocl"$'\n'"leak:libLLVM"$'\n'"leak:libclang-cpp" >"$folder/leaks"
 export LSAN_OPTIONS=suppressions=$folder/leaks:print_suppressions=0 ASAN_OPTIONS=quarantine_size_mb=16
 export POCL_EXTRA_BUILD_FLAGS=-cl-opt-disable
 IFS='|'
-exec ctest --test-dir "$folder" --parallel "$jobs" --output-on-failure -R "^(${suites[*]})$"
+exec ctest --test-dir "$folder" --parallel "$jobs" --output-on-failure -R "^(${suites[*]//\//.})(.optimized)?$"

@@ -42,7 +42,7 @@ function(_fusegrad_add_unit name pattern wanted)
 endfunction()
 
 # A unit for each folder, but what needs another library stands apart: a program that does not call it links neither.
-file(GLOB bodies CONFIGURE_DEPENDS RELATIVE ${fusegrad_headers} ${fusegrad_headers}/fusegrad/*/*-inl.hpp)
+file(GLOB_RECURSE bodies CONFIGURE_DEPENDS RELATIVE ${fusegrad_headers} ${fusegrad_headers}/fusegrad/*-inl.hpp)
 _fusegrad_add_unit(idx "/idx-inl" "${ZLIB_FOUND}")
 _fusegrad_add_unit(safetensors "/(safetensors|checkpoint|weights|c_interface)-inl" "${nlohmann_json_FOUND}")
 while(bodies)

@@ -18,3 +18,13 @@ if(CLBLAST_HEADERS AND CLBLAST_LIBRARY)
   target_include_directories(benchmark_clblast SYSTEM PRIVATE ${CLBLAST_HEADERS})
   target_link_libraries(benchmark_clblast PRIVATE ${CLBLAST_LIBRARY} fusegrad::fusegrad)
 endif()
+
+if(TARGET fashion_kernels)
+  add_executable(epoch_overhead epoch_overhead.cpp)
+  target_link_libraries(epoch_overhead PRIVATE fashion_kernels)
+endif()
+
+if(TARGET fusegrad::mpi)
+  add_executable(communication_share EXCLUDE_FROM_ALL communication_share.cpp)
+  target_link_libraries(communication_share PRIVATE fusegrad::fusegrad fusegrad::mpi)
+endif()

@@ -37,7 +37,7 @@ for count in 10 100 1000; do
 done
 compile "the gpt example" -I"$root/examples" -c "$root/examples/gpt/main.cpp"
 
-compile "a deployed program" -I"$folder/tests/package/line" "$root/tests/package/consumer/deployed.cpp" \
+compile "a deployed program" -I"$folder/tests/integration/package/line" "$root/tests/package/consumer/deployed.cpp" \
   "$folder/libfusegrad.a" -lOpenCL -s -o deployed
 echo "its size: $(stat --format %s deployed) bytes"
 ./deployed >/dev/null

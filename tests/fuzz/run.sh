@@ -15,7 +15,7 @@ folder=${FUSEGRAD_BUILD_DIR:-$root/build-fuzz}
 mkdir -p "$folder"
 sanitizers=("-fsanitize=fuzzer,address,undefined" -fno-sanitize-recover=all)
 ccache clang++-19 -std=c++20 -O1 -gline-tables-only "${sanitizers[@]}" -D_GLIBCXX_ASSERTIONS -I"$root/include" \
-  -c "$root/tests/fuzz/readers.cpp" -o "$folder/readers.o"
+  -c "$root/tests/fuzz/readers/readers.cpp" -o "$folder/readers.o"
 clang++-19 "${sanitizers[@]}" "$folder/readers.o" -lz -o "$folder/readers"
 
 scratch=$(mktemp -d -p /dev/shm)

@@ -5,7 +5,7 @@
 #include <fusegrad/check/compare.hpp>
 #include <fusegrad/core/binding.hpp>
 #include <fusegrad/core/config.hpp>
-#include <fusegrad/dsl/gradient_store.hpp>
+#include <fusegrad/dsl/derivatives/gradient_store.hpp>
 #include <vector>
 
 namespace fusegrad::inline FUSEGRAD_ABI {

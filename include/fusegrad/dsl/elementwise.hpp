@@ -14,8 +14,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <fusegrad/core/config.hpp>
-#include <fusegrad/dsl/operators.hpp>
-#include <fusegrad/dsl/tensor.hpp>
+#include <fusegrad/dsl/operations/operators.hpp>
+#include <fusegrad/dsl/types/tensor.hpp>
 #include <memory>
 #include <span>
 #include <string>

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cmath>
-#include <fusegrad/dsl/untyped.hpp>
+#include <fusegrad/dsl/operations/untyped.hpp>
 #include <fusegrad/nn/activations.hpp>
 #include <numbers>
 

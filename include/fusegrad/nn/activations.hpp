@@ -6,8 +6,8 @@
 #include <concepts>
 #include <cstdint>
 #include <fusegrad/core/config.hpp>
-#include <fusegrad/dsl/math.hpp>
-#include <fusegrad/dsl/operators.hpp>
+#include <fusegrad/dsl/operations/math.hpp>
+#include <fusegrad/dsl/operations/operators.hpp>
 #include <string_view>
 
 namespace fusegrad::inline FUSEGRAD_ABI {

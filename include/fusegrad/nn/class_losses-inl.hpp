@@ -1,6 +1,6 @@
 #pragma once
 
-#include <fusegrad/dsl/untyped.hpp>
+#include <fusegrad/dsl/operations/untyped.hpp>
 #include <fusegrad/nn/class_losses.hpp>
 #include <fusegrad/nn/loss_terms.hpp>
 #include <string>

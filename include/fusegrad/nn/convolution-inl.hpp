@@ -1,6 +1,6 @@
 #pragma once
 
-#include <fusegrad/dsl/untyped.hpp>
+#include <fusegrad/dsl/operations/untyped.hpp>
 #include <fusegrad/nn/convolution.hpp>
 #include <vector>
 

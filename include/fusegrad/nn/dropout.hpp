@@ -1,8 +1,8 @@
 #pragma once
 
 #include <fusegrad/core/config.hpp>
-#include <fusegrad/dsl/model.hpp>
-#include <fusegrad/dsl/random.hpp>
+#include <fusegrad/dsl/models/model.hpp>
+#include <fusegrad/dsl/operations/random.hpp>
 #include <string_view>
 #include <utility>
 

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <fusegrad/core/config.hpp>
-#include <fusegrad/dsl/indexing.hpp>
-#include <fusegrad/dsl/model.hpp>
+#include <fusegrad/dsl/models/model.hpp>
+#include <fusegrad/dsl/operations/indexing.hpp>
 #include <utility>
 
 namespace fusegrad::inline FUSEGRAD_ABI {

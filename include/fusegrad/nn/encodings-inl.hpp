@@ -3,8 +3,8 @@
 #include <array>
 #include <bit>
 #include <cmath>
-#include <fusegrad/dsl/integers.hpp>
-#include <fusegrad/dsl/untyped.hpp>
+#include <fusegrad/dsl/operations/integers.hpp>
+#include <fusegrad/dsl/operations/untyped.hpp>
 #include <fusegrad/nn/encodings.hpp>
 #include <numbers>
 #include <vector>

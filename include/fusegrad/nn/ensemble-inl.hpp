@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <functional>
-#include <fusegrad/dsl/reductions.hpp>
-#include <fusegrad/dsl/untyped.hpp>
+#include <fusegrad/dsl/operations/reductions.hpp>
+#include <fusegrad/dsl/operations/untyped.hpp>
 #include <fusegrad/nn/ensemble.hpp>
 #include <span>
 

@@ -3,8 +3,8 @@
 
 #include <concepts>
 #include <fusegrad/core/config.hpp>
-#include <fusegrad/dsl/model.hpp>
-#include <fusegrad/dsl/operators.hpp>
+#include <fusegrad/dsl/models/model.hpp>
+#include <fusegrad/dsl/operations/operators.hpp>
 #include <type_traits>
 
 namespace fusegrad::inline FUSEGRAD_ABI {

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <fusegrad/core/config.hpp>
-#include <fusegrad/dsl/model.hpp>
-#include <fusegrad/dsl/operators.hpp>
-#include <fusegrad/dsl/reductions.hpp>
-#include <fusegrad/dsl/views.hpp>
+#include <fusegrad/dsl/models/model.hpp>
+#include <fusegrad/dsl/operations/operators.hpp>
+#include <fusegrad/dsl/operations/reductions.hpp>
+#include <fusegrad/dsl/operations/views.hpp>
 #include <fusegrad/nn/layer.hpp>
 #include <utility>
 

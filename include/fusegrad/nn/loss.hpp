@@ -4,8 +4,8 @@
 
 #include <cstdint>
 #include <fusegrad/core/config.hpp>
-#include <fusegrad/dsl/operators.hpp>
-#include <fusegrad/dsl/reductions.hpp>
+#include <fusegrad/dsl/operations/operators.hpp>
+#include <fusegrad/dsl/operations/reductions.hpp>
 #include <limits>
 #include <type_traits>
 

@@ -1,7 +1,7 @@
 // What the formulas of several losses have in common. Only their -inl.hpp files include this.
 #pragma once
 
-#include <fusegrad/dsl/untyped.hpp>
+#include <fusegrad/dsl/operations/untyped.hpp>
 #include <fusegrad/nn/loss.hpp>
 #include <string_view>
 #include <vector>

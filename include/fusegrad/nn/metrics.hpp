@@ -3,8 +3,8 @@
 
 #include <cstdint>
 #include <fusegrad/core/config.hpp>
-#include <fusegrad/dsl/operators.hpp>
-#include <fusegrad/dsl/reductions.hpp>
+#include <fusegrad/dsl/operations/operators.hpp>
+#include <fusegrad/dsl/operations/reductions.hpp>
 #include <optional>
 
 namespace fusegrad::inline FUSEGRAD_ABI {

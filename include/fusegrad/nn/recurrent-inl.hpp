@@ -1,7 +1,7 @@
 #pragma once
 
-#include <fusegrad/dsl/scan.hpp>
-#include <fusegrad/dsl/untyped.hpp>
+#include <fusegrad/dsl/operations/scan.hpp>
+#include <fusegrad/dsl/operations/untyped.hpp>
 #include <fusegrad/nn/activations.hpp>
 #include <fusegrad/nn/recurrent.hpp>
 

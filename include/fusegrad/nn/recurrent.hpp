@@ -5,7 +5,7 @@
 #include <boost/hana/pair.hpp>
 #include <boost/hana/tuple.hpp>
 #include <fusegrad/core/config.hpp>
-#include <fusegrad/dsl/model.hpp>
+#include <fusegrad/dsl/models/model.hpp>
 #include <optional>
 #include <span>
 #include <string>

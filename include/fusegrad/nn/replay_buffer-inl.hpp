@@ -1,7 +1,7 @@
 #pragma once
 
-#include <fusegrad/dsl/integers.hpp>
-#include <fusegrad/dsl/untyped.hpp>
+#include <fusegrad/dsl/operations/integers.hpp>
+#include <fusegrad/dsl/operations/untyped.hpp>
 #include <fusegrad/nn/replay_buffer.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail::untyped {

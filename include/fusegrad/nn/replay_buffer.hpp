@@ -7,9 +7,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <fusegrad/core/config.hpp>
-#include <fusegrad/dsl/model.hpp>
-#include <fusegrad/dsl/operators.hpp>
-#include <fusegrad/dsl/random.hpp>
+#include <fusegrad/dsl/models/model.hpp>
+#include <fusegrad/dsl/operations/operators.hpp>
+#include <fusegrad/dsl/operations/random.hpp>
 #include <span>
 #include <string>
 #include <tuple>

@@ -7,8 +7,8 @@
 #include <concepts>
 #include <cstddef>
 #include <fusegrad/core/config.hpp>
-#include <fusegrad/dsl/model.hpp>
-#include <fusegrad/dsl/views.hpp>
+#include <fusegrad/dsl/models/model.hpp>
+#include <fusegrad/dsl/operations/views.hpp>
 #include <fusegrad/nn/activations.hpp>
 #include <iterator>
 #include <string>

@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <fusegrad/core/config.hpp>
-#include <fusegrad/dsl/shape_rules.hpp>
+#include <fusegrad/dsl/types/shape_rules.hpp>
 #include <fusegrad/ir/node.hpp>
 #include <span>
 #include <string_view>

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <fusegrad/dsl/untyped.hpp>
-#include <fusegrad/dsl/views.hpp>
+#include <fusegrad/dsl/operations/untyped.hpp>
+#include <fusegrad/dsl/operations/views.hpp>
 #include <fusegrad/nn/upsampling.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail::untyped {

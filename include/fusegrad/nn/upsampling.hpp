@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <fusegrad/core/config.hpp>
-#include <fusegrad/dsl/operators.hpp>
+#include <fusegrad/dsl/operations/operators.hpp>
 #include <fusegrad/nn/sliding.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI {

@@ -2,7 +2,7 @@
 
 #include <fusegrad/core/config.hpp>
 #include <fusegrad/core/states.hpp>
-#include <fusegrad/dsl/model.hpp>
+#include <fusegrad/dsl/models/model.hpp>
 #include <memory>
 
 namespace fusegrad::inline FUSEGRAD_ABI {

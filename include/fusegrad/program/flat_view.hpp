@@ -4,7 +4,7 @@
 #include <concepts>
 #include <cstddef>
 #include <fusegrad/core/config.hpp>
-#include <fusegrad/dsl/model.hpp>
+#include <fusegrad/dsl/models/model.hpp>
 #include <fusegrad/program/gradient_arrays.hpp>
 #include <span>
 #include <string>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <fusegrad/core/config.hpp>
-#include <fusegrad/dsl/gradient_store.hpp>
+#include <fusegrad/dsl/derivatives/gradient_store.hpp>
 #include <fusegrad/runtime/array.hpp>
 #include <fusegrad/runtime/executable.hpp>
 #include <memory>

@@ -3,10 +3,10 @@
 
 #include <concepts>
 #include <fusegrad/core/config.hpp>
-#include <fusegrad/dsl/gradient_store.hpp>
-#include <fusegrad/dsl/tensor.hpp>
+#include <fusegrad/dsl/derivatives/gradient_store.hpp>
+#include <fusegrad/dsl/types/tensor.hpp>
 #include <fusegrad/ir/graph.hpp>
-#include <fusegrad/nn/training_step.hpp>
+#include <fusegrad/optim/training_step.hpp>
 #include <tuple>
 #include <utility>
 #include <vector>

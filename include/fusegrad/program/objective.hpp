@@ -2,9 +2,9 @@
 #pragma once
 
 #include <fusegrad/core/config.hpp>
+#include <fusegrad/optim/lbfgs.hpp>
 #include <fusegrad/program/compile.hpp>
 #include <fusegrad/program/flat_view.hpp>
-#include <fusegrad/program/lbfgs.hpp>
 #include <span>
 #include <vector>
 

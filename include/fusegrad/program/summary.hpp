@@ -3,7 +3,7 @@
 
 #include <cstdint>
 #include <fusegrad/core/config.hpp>
-#include <fusegrad/dsl/model.hpp>
+#include <fusegrad/dsl/models/model.hpp>
 #include <fusegrad/runtime/executable.hpp>
 #include <string>
 #include <vector>

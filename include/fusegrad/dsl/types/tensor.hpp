@@ -1,0 +1,112 @@
+// Expressions. A type says what is computed, from what, and in which shape; a value is a handle to a graph node.
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <fusegrad/core/config.hpp>
+#include <fusegrad/core/element.hpp>
+#include <fusegrad/core/name.hpp>
+#include <fusegrad/core/shape.hpp>
+#include <fusegrad/dsl/types/shape_rules.hpp>
+#include <fusegrad/ir/node.hpp>
+#include <type_traits>
+#include <utility>
+
+namespace fusegrad::inline FUSEGRAD_ABI {
+
+template <class T>
+concept Real = Element<T> && std::floating_point<T>;
+
+/// A real of any width, including those that are only stored.
+template <class T>
+concept Floating = Real<T> || ShortReal<T>;
+
+template <class T>
+concept Integer = Element<T> && std::integral<T> && !std::same_as<T, bool>;
+
+/// The type that arithmetic on `T` is done in.
+template <Element T>
+using Working = std::conditional_t<ShortReal<T>, float, T>;
+
+/// Any expression of one shape and element type: the type for variables, containers and function signatures.
+template <ShapeType S, Element T = float>
+class Tensor {
+ public:
+  using ShapeOf = S;
+  using ElementOf = T;
+  using Plain = Tensor;
+  /// The size of the tree that the type names.
+  static constexpr std::size_t nodes = 1;
+
+  /// Throws unless the node has this shape and element type.
+  explicit Tensor(ir::Value value) : value_(std::move(value)) {
+    detail::require_type(value_->type, S::value, element_type_of<T>);
+  }
+  /// To `AnyShape` and, with a check at run time, from it.
+  template <ShapeType From>
+    requires detail::fits<detail::rule::Same, From, S>
+  Tensor(const Tensor<From, T>& other) : Tensor(other.value()) {}  // NOLINT(*-explicit-*)
+
+  // A move copies, so there is no such thing as an empty tensor.
+  Tensor(const Tensor&) = default;
+  Tensor& operator=(const Tensor&) = default;
+  ~Tensor() = default;
+
+  [[nodiscard]] const ir::Value& value() const { return value_; }
+  [[nodiscard]] const Dims& shape() const { return value_->shape(); }
+
+ private:
+  ir::Value value_;
+};
+
+template <Element T = float>
+using AnyTensor = Tensor<AnyShape, T>;
+
+template <class X>
+concept Expression = std::derived_from<X, Tensor<typename X::ShapeOf, typename X::ElementOf>>;
+
+template <Expression X>
+using ShapeOf = typename X::ShapeOf;
+template <Expression X>
+using ElementOf = typename X::ElementOf;
+
+/// What an operation returns. `Parts` are its axes, if it has any, and its operands.
+template <Name operation, Expression Result, class... Parts>
+class Expr : public Result {
+ public:
+  static constexpr std::size_t nodes = (1 + ... + Parts::nodes);
+
+  explicit Expr(ir::Value value) : Result(std::move(value)) {}
+};
+
+namespace detail {
+
+/// Beyond this many nodes a type names its operands by shape and element type alone. Uncut, the names of types grow
+/// exponentially with the depth of a residual network.
+inline constexpr std::size_t max_named_nodes = 8;
+
+template <Name operation, Expression Result, class... Parts>
+struct Named {
+  using Type = std::conditional_t<(1 + ... + Parts::nodes) <= max_named_nodes, Expr<operation, Result, Parts...>,
+                                  Expr<operation, Result, typename Parts::Plain...>>;
+};
+
+/// Gives the node that an operation made from `operands` its type.
+template <Name operation, ShapeType S, Element T, RuleArgument... Attributes, Expression... X>
+typename Named<operation, Tensor<S, T>, Attributes..., X...>::Type express(ir::Value value,
+                                                                           [[maybe_unused]] const X&... operands) {
+  if constexpr (sizeof...(X) > 1) {
+    Sizes agreed;  // equal names must have equal values, though a value of 1 would broadcast
+    (agreed.learn(X::ShapeOf::value, operands.shape()), ...);
+  }
+  return typename Named<operation, Tensor<S, T>, Attributes..., X...>::Type(std::move(value));
+}
+
+/// `x` with its shape left to run time. Compositions work on these, so each is instantiated once for all shapes.
+template <Expression X>
+AnyTensor<typename X::ElementOf> erase(const X& x) {
+  return AnyTensor<typename X::ElementOf>(x.value());
+}
+
+}  // namespace detail
+}  // namespace fusegrad::inline FUSEGRAD_ABI

@@ -1,0 +1,89 @@
+#include "attention.hpp"
+
+#include <fusegrad/dsl/types/input.hpp>
+
+using namespace harness;
+
+namespace {
+
+std::vector<fg::Target> attention_targets() {
+  return {{.kind = fg::TargetKind::cpu, .local_bytes = 512 << 10, .vector_width = 8},
+          {.kind = fg::TargetKind::gpu},
+          {.kind = fg::TargetKind::nvidia, .local_bytes = 48 << 10},
+          {.kind = fg::TargetKind::nvidia, .local_bytes = 227 << 10, .generation = 9}};
+}
+
+std::int64_t scratch_bytes(const ir::Graph& graph, const fg::Target& target, fg::Precision precision) {
+  std::int64_t bytes = 0;
+  for (const fg::plan::Scratch& buffer : fg::opencl::generate(graph, target, {.precision = precision}).plan.scratch) {
+    bytes += std::ranges::max(buffer.tenant_bytes).factor();
+  }
+  return bytes;
+}
+
+}  // namespace
+
+TEST_CASE("attention and its gradients are right, in whole and ragged blocks") {
+  for (const fg::CompileOptions& options : targets_and_precisions()) {
+    Case test;
+    test.tolerance = options.precision == fg::Precision::fp32   ? 1e-5
+                     : options.precision == fg::Precision::tf32 ? 2e-3
+                                                                : 2e-2;
+    add_attention(test, {.slices = batch, .queries = 128, .keys = 128}, {.causal = true});
+    add_attention(test, {.slices = 3, .queries = 67, .keys = 131, .head = 21, .mixed = 13}, {.causal = true});
+    test.check(options, {2, 0});
+  }
+}
+
+TEST_CASE("attention takes masks, dropout, doubles and a length that is the batch") {
+  for (const fg::CompileOptions& options : targets()) {
+    Case test;
+    test.tolerance = 1e-5;
+    const fg::nn::Dropout dropout{0.25};
+    const fg::Input<"mask", fg::Shape<40, 50>, bool> mask;
+    add_attention(test, {.slices = 2, .queries = 40, .keys = 50, .head = 8, .mixed = 8}, {.mask = mask}, &dropout);
+    add_attention(test, {.queries = batch, .keys = batch, .head = 4, .mixed = 4, .element = ElementType::float64}, {});
+    CHECK(fg::opencl::print(fg::Stage::plan, test.graph, device().target(options), {}).find("batch^2") ==
+          std::string::npos);
+    test.check(options, {70, 1});
+  }
+}
+
+TEST_CASE("attention's memory grows with the length, and not with its square") {
+  for (const fg::Target& target : attention_targets()) {
+    for (const fg::Precision precision : {fg::Precision::fp32, fg::Precision::bf16}) {
+      const auto bytes = [&](std::int64_t length) {
+        Case test;
+        const fg::nn::Dropout dropout{0.1};
+        add_attention(test, {6, length, length, 64, 64}, {.causal = true}, &dropout);
+        return scratch_bytes(test.graph, target, precision);
+      };
+      CHECK(bytes(4096) <= 16 * bytes(256));
+      CHECK(bytes(4096) < 6L * 4096 * 4096);
+    }
+  }
+}
+
+TEST_CASE("a causal mask bounds the blocks of every pass") {
+  Case test;
+  add_attention(test, {2, 256, 256, 32, 32}, {.causal = true});
+  const std::string source = fg::opencl::print(fg::Stage::source, test.graph, {}, {});
+  CHECK(source.find("blocks_begin = within(row0") != std::string::npos);
+  CHECK(source.find("blocks_end = least(row0") != std::string::npos);
+  CHECK(source.find("blocks_begin = 0, blocks_end = depth_end") == std::string::npos);
+}
+
+TEST_CASE("scores that are wanted for more than attention are stored") {
+  Case test;
+  test.tolerance = 1e-6;
+  const Value scores = ir::matmul(test.input({2, 40, 8}), test.input({2, 8, 48}));
+  test.output(ir::matmul(scores - max(scores, {2}), test.input({2, 48, 8})));
+  const auto fuses = [&] {
+    return fg::opencl::print(fg::Stage::groups, test.graph, {}, {}).find("attention") != std::string::npos;
+  };
+  CHECK(fuses());
+  test.check({});
+  test.output(sum(scores, {1}));
+  CHECK_FALSE(fuses());
+  test.check({});
+}

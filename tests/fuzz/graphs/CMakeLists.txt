@@ -1,0 +1,26 @@
+find_package(CLI11 REQUIRED)
+
+add_executable(random_graphs main.cpp)
+target_link_libraries(random_graphs PRIVATE fusegrad::fusegrad CLI11::CLI11)
+
+add_test(NAME fuzz.graphs.cpu COMMAND random_graphs 0 16 --target cpu --unfused-every 4 --trials 0)
+add_test(NAME fuzz.graphs.gpu COMMAND random_graphs 0 16 --target gpu --unfused-every 0 --trials 0)
+add_test(NAME fuzz.graphs.deep COMMAND random_graphs 0 4 --deep --target cpu --unfused-every 0 --trials 0)
+# Seeds that have failed: PoCL's optimizer at a barrier, and a comparison that rounding decides.
+add_test(NAME fuzz.graphs.barrier COMMAND random_graphs 8 4 --target gpu --unfused-every 0 --trials 0)
+add_test(NAME fuzz.graphs.close_call COMMAND random_graphs 11604 1 --target cpu --unfused-every 0 --trials 0)
+add_test(NAME fuzz.graphs.deep_optimized COMMAND random_graphs 4 1 --deep --target cpu --unfused-every 0 --trials 0)
+# PoCL takes many times as long to optimize kernels with barriers.
+set_tests_properties(fuzz.graphs.gpu fuzz.graphs.deep PROPERTIES ENVIRONMENT ${unoptimized})
+
+# Under a simulator, a process for each seed: it takes the buffers of a second program for uninitialized. These seeds have
+# updates in place after attention and after a row's sum, and weights whose lines are no multiple of 4.
+find_program(OCLGRIND oclgrind)
+if(OCLGRIND)
+  foreach(seed IN ITEMS 20048 20072 20089)
+    add_test(NAME fuzz.graphs.simulated_${seed} COMMAND ${OCLGRIND} --data-races --uninitialized --build-options -cl-opt-disable
+      $<TARGET_FILE:random_graphs> ${seed} 1 --target gpu --unfused-every 0 --trials 0)
+    set_tests_properties(fuzz.graphs.simulated_${seed} PROPERTIES ENVIRONMENT_MODIFICATION FUSEGRAD_DEVICE=unset:
+      FAIL_REGULAR_EXPRESSION "data race|ninitialized|Invalid (read|write)|divergence")
+  endforeach()
+endif()

@@ -1,0 +1,135 @@
+// What the compiler makes of a graph.
+#include <conformance/kernels/harness.hpp>
+#include <fusegrad/fusegrad.hpp>
+
+using namespace harness;
+
+namespace {
+
+const std::array all_targets{fg::Target{.kind = fg::TargetKind::cpu, .vector_width = 8, .compute_units = 2},
+                             fg::Target{},
+                             fg::Target{.kind = fg::TargetKind::nvidia, .local_bytes = 48 << 10, .compute_units = 132}};
+
+fg::plan::Plan plan_of(const ir::Graph& graph, const fg::Target& target = {}, const fg::CompileOptions& options = {}) {
+  return fg::opencl::generate(graph, target, options).plan;
+}
+
+struct Network {
+  BOOST_HANA_DEFINE_STRUCT(Network, (fg::nn::Linear<784, 256>, hidden), (fg::nn::Linear<256, 128>, narrow),
+                           (fg::nn::Linear<128, 10>, out));
+};
+
+ir::Graph training_step() {
+  const fg::Input<"image", fg::Shape<fg::dyn, 784>> image;
+  const fg::Input<"label", fg::Shape<fg::dyn>, int> label;
+  const Network net;
+  const auto logits = net.out(fg::relu(net.narrow(fg::relu(net.hidden(image)))));
+  return fg::graph_of(fg::minimize(fg::cross_entropy(logits, label), net, fg::Adam{}));
+}
+
+}  // namespace
+
+TEST_CASE("three layers train in three launches on a GPU, with no gradient of a weight in memory") {
+  for (const fg::Target& target : std::span(all_targets).subspan(1)) {
+    const fg::plan::Plan plan = plan_of(training_step(), target);
+    CHECK(plan.stages.size() == 3);
+    for (const fg::plan::Scratch& buffer : plan.scratch) {
+      for (const fg::Size bytes : buffer.tenant_bytes) CHECK((!bytes.is_fixed() || bytes.factor() <= 8));  // a scalar
+    }
+    CHECK(plan.source.find("void hidden_matmul_add_relu") != std::string::npos);
+    CHECK(plan.source.find("restrict state_hidden_weight") != std::string::npos);
+  }
+  CHECK(plan_of(training_step(), all_targets[0]).stages.size() == 5);
+  CHECK(plan_of(training_step(), {}, {.fuse = false}).stages.size() > 100);
+}
+
+TEST_CASE("tensor cores serve large products at the lower precisions only") {
+  const auto uses_them = [](fg::Precision precision, std::int64_t rows) {
+    const std::string source = plan_of(training_step(), all_targets[2], {.precision = precision, .batch = rows}).source;
+    return source.find("MULTIPLY(sum +") != std::string::npos;
+  };
+  CHECK(uses_them(fg::Precision::tf32, 4096));
+  CHECK(uses_them(fg::Precision::bf16, 4096));
+  CHECK_FALSE(uses_them(fg::Precision::fp32, 4096));
+  CHECK_FALSE(uses_them(fg::Precision::bf16, 16));
+}
+
+TEST_CASE("a softmax and its gradient are one launch without scratch") {
+  const fg::Input<"x", fg::Shape<fg::dyn, 1000>> x;
+  const auto shares = fg::softmax<-1>(x);
+  const fg::plan::Plan plan = plan_of(fg::graph_of(shares, fg::grad(fg::sum(shares * x), x)));
+  CHECK(plan.stages.size() == 1);
+  CHECK(plan.scratch.empty());
+}
+
+TEST_CASE("a chain of large products takes turns in two buffers") {
+  Case test;
+  Value x = test.input({batch, 512});
+  for (int layer = 0; layer < 10; ++layer) x = relu(ir::matmul(x, test.input({512, 512})));
+  test.output(x);
+  const fg::plan::Plan plan = plan_of(test.graph);
+  CHECK(plan.stages.size() == 10);
+  CHECK(plan.scratch.size() == 2);
+}
+
+TEST_CASE("equal nodes merge, constants by their bits, and a view and its inverse cancel") {
+  Case test;
+  const Value x = test.input({batch, 6, 4});
+  const auto times = [&](double factor) { return x * ir::constant(factor, {}); };
+  test.output(times(2) + times(2) + times(0.0) + times(-0.0) + times(1));
+  const std::string simplified = fg::opencl::print(fg::Stage::simplified, test.graph, {}, {});
+  CHECK(std::ranges::count(simplified, '=') == 1 + 3 + 3 + 4);  // the input, constants, products and sums
+
+  const Value turned = ir::reshape(ir::transpose(x, {2, 0, 1}), {2, fg::Size(2, 1), 6});
+  test.graph.outputs = {-ir::transpose(-ir::reshape(turned, {4, batch, 6}), {1, 2, 0})};
+  CHECK(fg::opencl::print(fg::Stage::tiles, test.graph, {}, {}).find("load<in_x0[column]>") != std::string::npos);
+}
+
+TEST_CASE("no kernel takes more arguments than the device allows") {
+  Case test;
+  Value total = test.input({4});
+  for (int i = 0; i < 200; ++i) total = total + test.input({4});
+  test.output(total);
+  for (const fg::plan::Stage& stage : plan_of(test.graph, {.argument_bytes = 256}).stages) {
+    CHECK(std::get<fg::plan::Launch>(stage).arguments.size() * 8 <= 256);
+  }
+}
+
+TEST_CASE("indices are as wide as the batch to tune for needs, and a plan knows its limits") {
+  Case test;
+  test.output(max(test.input({batch, 1024}), {0}));
+  const fg::plan::Plan narrow = plan_of(test.graph);
+  CHECK(narrow.min_batch == 1);
+  CHECK(narrow.max_batch > 1 << 20);
+  CHECK(narrow.max_batch < 1 << 21);
+  CHECK(plan_of(test.graph, {}, {.batch = 1 << 22}).max_batch >= 1 << 22);
+}
+
+TEST_CASE("a kernel is given the batch if only a check's limit needs it") {
+  Case test;
+  test.graph.kept = {test.input({batch}), ir::check(ir::iota(3, ElementType::int32), batch, "position")};
+  test.output(-test.input({2}));
+  test.check({}, {3});
+}
+
+TEST_CASE("a name cannot become code") {
+  Case test;
+  const Value state = test.state({3});
+  state->as<ir::op::State>()->cell->name = "9 */ \n#error \\";
+  test.update(state, state + ir::input("float; }\n", {{3}}) + ir::input("float", {{3}}));
+  for (const fg::CompileOptions& options : targets()) test.check(options);
+}
+
+TEST_CASE("a chain of twenty thousand steps compiles to bounded kernels without deep recursion") {
+  const auto plan_for = [](int pairs) {
+    Case test;
+    Value x = test.input({4});
+    for (int i = 0; i < pairs; ++i) x = x - relu(x);
+    test.output(x);
+    return fg::opencl::generate(test.graph, {}, {}).plan;
+  };
+  const fg::plan::Plan plan = plan_for(10000);
+  CHECK(plan.stages.size() > 1);
+  CHECK(plan.stages.size() < 100);
+  CHECK(plan.scratch.size() == plan_for(1000).scratch.size());
+}
