@@ -92,7 +92,7 @@ Module::Entry compile_with_phases(const Kernels::Entry& source, bool data_parall
 Module::State state_of(const detail::NamedCell& state) {
   const detail::Cell& cell = *state.cell;
   return {state.name, cell.type,
-          cell.residence ? detail::Fill{.kind = detail::Fill::Kind::bytes, .bytes = read(cell)} : cell.fill};
+          cell.storage ? detail::Fill{.kind = detail::Fill::Kind::bytes, .bytes = read(cell)} : cell.fill};
 }
 
 }  // namespace

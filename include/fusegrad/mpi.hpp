@@ -10,8 +10,8 @@
 #include <deque>
 #include <functional>
 #include <fusegrad/core/error.hpp>
+#include <fusegrad/runtime/communicator.hpp>
 #include <fusegrad/runtime/device.hpp>
-#include <fusegrad/runtime/team.hpp>
 #include <iostream>
 #include <string>
 #include <thread>
@@ -21,12 +21,12 @@ namespace fusegrad::inline FUSEGRAD_ABI {
 namespace detail {
 
 /// All ranks, in a communicator of their own. An MPI call that fails ends the job, so none is checked.
-class MpiTeam final : public Team {
+class MpiCommunicator final : public Communicator {
  public:
   /// Starts MPI, unless the application has. Never destroyed: MPI calls it back while it ends.
-  static MpiTeam& world() {
-    static auto* const team = new MpiTeam;
-    return *team;
+  static MpiCommunicator& world() {
+    static auto* const communicator = new MpiCommunicator;
+    return *communicator;
   }
 
   [[nodiscard]] int rank() const override { return rank_; }
@@ -80,7 +80,7 @@ class MpiTeam final : public Team {
   }
 
  private:
-  MpiTeam() {
+  MpiCommunicator() {
     start_mpi();
     MPI_Comm_dup(MPI_COMM_WORLD, &ranks_);
     MPI_Comm_set_errhandler(ranks_, MPI_ERRORS_ARE_FATAL);
@@ -136,10 +136,10 @@ class MpiTeam final : public Team {
 
   /// Answers the roll call of ranks that would otherwise wait for this one for ever.
   static int leave(MPI_Comm /*self*/, int /*key*/, void* attribute, void* /*extra*/) {
-    auto* const team = static_cast<MpiTeam*>(attribute);
-    if (team->is_at_work_) team->abort("it has left in the middle of fit");
-    team->max(team->rank_);
-    MPI_Barrier(team->ranks_);  // if they end the job, it should not find this rank half gone
+    auto* const communicator = static_cast<MpiCommunicator*>(attribute);
+    if (communicator->is_at_work_) communicator->abort("it has left in the middle of fit");
+    communicator->max(communicator->rank_);
+    MPI_Barrier(communicator->ranks_);  // if they end the job, it should not find this rank half gone
     return MPI_SUCCESS;
   }
 
@@ -165,14 +165,15 @@ class MpiTeam final : public Team {
 /// The first of these calls must come on every rank. It starts MPI, unless the application has, and then also ends it.
 namespace mpi {
 
-[[nodiscard]] inline int rank() { return detail::MpiTeam::world().rank(); }
-[[nodiscard]] inline int size() { return detail::MpiTeam::world().size(); }
+[[nodiscard]] inline int rank() { return detail::MpiCommunicator::world().rank(); }
+[[nodiscard]] inline int size() { return detail::MpiCommunicator::world().size(); }
 
 /// This rank's device, on which `fit` is work for all ranks together. Everything else on it stays the rank's own.
 /// The ranks of a machine take turns among the devices that are like `Device::best()`.
 [[nodiscard]] inline Device device() {
-  detail::MpiTeam& world = detail::MpiTeam::world();
-  return world.size() == 1 ? Device::best() : Device::for_team(world, static_cast<std::size_t>(world.local_rank()));
+  detail::MpiCommunicator& world = detail::MpiCommunicator::world();
+  return world.size() == 1 ? Device::best()
+                           : Device::for_communicator(world, static_cast<std::size_t>(world.local_rank()));
 }
 
 }  // namespace mpi

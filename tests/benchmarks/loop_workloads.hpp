@@ -21,13 +21,13 @@ inline Workload pendulums(std::int64_t batch, int steps) {
   const fg::Input<"angle", fg::Shape<fg::dyn>> angle;
   const fg::Input<"speed", fg::Shape<fg::dyn>> speed;
   const fg::Parameter<fg::Shape<>> damping{0.1F};
-  const auto slope = [&](const Row& a, const Row& v) { return Phase(v, -fg::sin(a) - damping * v); };
+  const auto derivative = [&](const Row& a, const Row& v) { return Phase(v, -fg::sin(a) - damping * v); };
   const auto [last_angle, last_speed] = fg::scan(Phase(angle, speed), step_count(steps), [&](const Phase& now) {
     const auto& [a, v] = now;
-    const auto [a1, v1] = slope(a, v);
-    const auto [a2, v2] = slope(a + dt / 2 * a1, v + dt / 2 * v1);
-    const auto [a3, v3] = slope(a + dt / 2 * a2, v + dt / 2 * v2);
-    const auto [a4, v4] = slope(a + dt * a3, v + dt * v3);
+    const auto [a1, v1] = derivative(a, v);
+    const auto [a2, v2] = derivative(a + dt / 2 * a1, v + dt / 2 * v1);
+    const auto [a3, v3] = derivative(a + dt / 2 * a2, v + dt / 2 * v2);
+    const auto [a4, v4] = derivative(a + dt * a3, v + dt * v3);
     return Phase(a + dt / 6 * (a1 + 2 * (a2 + a3) + a4), v + dt / 6 * (v1 + 2 * (v2 + v3) + v4));
   });
   return loss_and_gradients(batch, fg::mean(fg::square(last_angle) + fg::square(last_speed)), angle, speed, damping);

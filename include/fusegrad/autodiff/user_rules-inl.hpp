@@ -77,8 +77,8 @@ class UserRule {
     vectorize.replace(base, base + (ir::cast(length, element) * unit_vectors(result_, rows, lanes)));
     Value total;
     for (const auto& [gradient, tangent] : pairs) {
-      const Value slopes = (vectorize(gradient) - gradient) / ir::cast(length, gradient->element());
-      const Value terms = ir::reshape(slopes * tangent, {lanes, rows, gradient->count() / rows});
+      const Value derivatives = (vectorize(gradient) - gradient) / ir::cast(length, gradient->element());
+      const Value terms = ir::reshape(derivatives * tangent, {lanes, rows, gradient->count() / rows});
       total = plus(total, ir::cast(ir::reduce(ir::Reduction::sum, terms, {2}), element));
     }
     return ir::reshape(ir::transpose(total, {1, 0, 2}), result_->shape());

@@ -71,7 +71,7 @@ class Vectorizer {
     std::vector<Value> operands = x->operands;
     if (const auto* result = x->as<op::Result>()) return loops_.at(operands[0].get())[result->index];
     if (x->is<op::Track>()) return stack_of(operands[0]);  // state has no lanes
-    // A right factor that the lanes share stays one matrix, and the product one tall product.
+    // A right operand that the lanes share stays one matrix, so that all lanes make one tall matmul.
     if (x->is<op::Matmul>() && !is_stacked(operands[1])) return ir::matmul(stack_of(operands[0]), operands[1]);
     for (Value& operand : operands) operand = stack_of(operand);
     return ir::make(lift(x->operation), std::move(operands), {with_lanes(x->shape()), x->element()});

@@ -28,7 +28,7 @@ class Judge {
     const Reals device = to_reals(pair.device.elements);
     const Reals host = to_reals(pair.host.elements);
     if (pair.device.type != pair.host.type || device.size() != host.size()) {
-      add_misfit(output, pair);
+      add_mismatch(output, pair);
       return;
     }
 
@@ -88,7 +88,7 @@ class Judge {
     return {relative, tolerance_.absolute ? *tolerance_.absolute : floor + (relative * typical_magnitude(host))};
   }
 
-  void add_misfit(std::size_t output, const Comparison& pair) {
+  void add_mismatch(std::size_t output, const Comparison& pair) {
     constexpr double nothing = std::numeric_limits<double>::quiet_NaN();
     found_.max_abs = infinity;
     note(infinity, output, pair.name, 0, nothing, nothing);

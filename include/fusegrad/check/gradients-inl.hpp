@@ -25,12 +25,12 @@ class Probe {
     });
   }
 
-  struct Slope {
+  struct Derivative {
     double central;
-    double doubt;  ///< The spread of the two sides' slopes, and what the loss's own rounding does to them.
+    double doubt;  ///< The spread of the two sides' derivatives, and what the loss's own rounding does to them.
   };
 
-  [[nodiscard]] Slope slope(const ir::Value& variable, std::size_t index, double step) const {
+  [[nodiscard]] Derivative derivative(const ir::Value& variable, std::size_t index, double step) const {
     const double above = moved(variable, index, step);
     const double below = moved(variable, index, -step);
     const double rounding = 8 * std::numeric_limits<double>::epsilon() * std::abs(at_rest_);
@@ -70,7 +70,8 @@ class ForwardProbe {
   [[nodiscard]] const ir::Value& tangent() const { return tangent_; }
 
   /// `kept` are the nodes of all the `inputs`.
-  [[nodiscard]] double slope(std::size_t index, const std::vector<ir::Value>& kept, const HostInputs& inputs) const {
+  [[nodiscard]] double derivative(std::size_t index, const std::vector<ir::Value>& kept,
+                                  const HostInputs& inputs) const {
     const Evaluation step =
         interpret({.outputs = {tangent_}, .kept = kept}, inputs, [&](const Visit& visit, Elements& result) {
           if (visit.node == direction_.get()) std::get<Reals>(result)[index] = 1;
@@ -124,10 +125,10 @@ FUSEGRAD_FUNC Divergence detail::check_gradients(const ir::Value& loss, const st
     for (std::size_t k = 0; k < samples; ++k, ++sampled) {
       // From the first element to the last, so that a matrix is not sampled down one column.
       const std::size_t i = k * (point.size() - 1) / std::max<std::size_t>(samples - 1, 1);
-      const auto [central, doubt] = probe.slope(variables[v], i, options.step * std::max(std::abs(point[i]), 1.0));
+      const auto [central, doubt] = probe.derivative(variables[v], i, options.step * std::max(std::abs(point[i]), 1.0));
       std::get<check::Reals>(pair.host.elements)[i] = central;
       pair.doubt[i] = doubt;
-      std::get<check::Reals>(tangents.elements)[i] = forward[v].slope(i, bound, inputs);
+      std::get<check::Reals>(tangents.elements)[i] = forward[v].derivative(i, bound, inputs);
     }
     by_forward.push_back({"the derivative by forward mode in " + name, std::move(tangents), pair.host, 0, pair.doubt});
     by_reverse.push_back(std::move(pair));

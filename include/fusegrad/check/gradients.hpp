@@ -24,8 +24,8 @@ FUSEGRAD_FUNC Divergence check_gradients(const ir::Value& loss, const std::vecto
 }  // namespace detail
 
 /// Checks reverse mode and forward mode. In the result `device` is the derivative by the rules and `host` the central
-/// difference, and the outputs are the variables. What `stop_gradient` holds is held still, and at a kink any slope
-/// between the two sides' passes.
+/// difference, and the outputs are the variables. What `stop_gradient` holds is held still, and at a kink any
+/// derivative between the two sides' passes.
 template <Expression Loss, Differentiable X>
 [[nodiscard]] Divergence check_gradients(const Loss& loss, const X& x, const std::vector<Binding>& bindings = {},
                                          const GradientCheckOptions& options = {}) {

@@ -33,9 +33,9 @@ FUSEGRAD_FUNC std::vector<std::byte> generate(const Fill& fill, const TensorType
 }
 
 FUSEGRAD_FUNC std::vector<std::byte> read(const Cell& cell) {
-  if (!cell.residence) return generate(cell.fill, cell.type);
+  if (!cell.storage) return generate(cell.fill, cell.type);
   std::vector<std::byte> bytes(static_cast<std::size_t>(byte_count(cell.type).factor()));
-  cell.residence->read(bytes);
+  cell.storage->read(bytes);
   return bytes;
 }
 
@@ -46,8 +46,8 @@ FUSEGRAD_FUNC void write(Cell& cell, Fill value) {
                                                " elements do not fill " + to_string(cell.type));
   }
   ++cell.assignments;
-  if (cell.residence) {
-    cell.residence->write(generate(value, cell.type));
+  if (cell.storage) {
+    cell.storage->write(generate(value, cell.type));
   } else {
     cell.fill = std::move(value);
   }

@@ -1,4 +1,4 @@
-// State: a tensor that outlives a step. Graphs name a cell, the runtime houses it, and neither knows the other.
+// State: a tensor that outlives a step. Graphs name a cell, the runtime stores it, and neither knows the other.
 #pragma once
 
 #include <atomic>
@@ -26,10 +26,10 @@ struct Fill {
 };
 
 /// Where a cell's value lives once a program has used it.
-class Residence : Pinned {
+class DeviceStorage : Pinned {
  public:
-  Residence() = default;
-  virtual ~Residence() = default;
+  DeviceStorage() = default;
+  virtual ~DeviceStorage() = default;
 
   /// Both are ordered after every step that has been started.
   virtual void read(std::span<std::byte> to) const = 0;
@@ -42,8 +42,8 @@ struct Cell {
 
   std::string name;  ///< Need not be unique. A parameter learns its member path when its model is first walked.
   TensorType type;   ///< Never depends on the batch.
-  Fill fill{};       ///< The value until there is a residence.
-  std::unique_ptr<Residence> residence{};
+  Fill fill{};       ///< The value until there is device storage.
+  std::unique_ptr<DeviceStorage> storage{};
   /// How many random tensors have this cell as their key. If any do, each step that reads it adds 1 to it.
   std::int64_t streams = 0;
   std::uint64_t serial = ++made;  ///< The order in which cells were made.

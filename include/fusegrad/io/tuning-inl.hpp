@@ -16,10 +16,10 @@ inline constexpr std::string_view tuning_header = "fusegrad tuning 1";
 FUSEGRAD_FUNC void write_tuning(const std::filesystem::path& path, const Tuning& tuning) {
   detail::AtomicFile file(path);
   file.write_text(fmt::format("{}\n", detail::tuning_header));
-  for (const auto& [product, rows, columns, slabs, parts] : tuning.choices) {
-    if (product.empty() || product.find_first_of(" \t\r\n\v\f") != std::string::npos)
-      file.fail(fmt::format("the product {} is not one word", detail::excerpt(product)));
-    file.write_text(fmt::format("{} {} {} {} {}\n", product, rows, columns, slabs, parts));
+  for (const auto& [matmul, rows, columns, stages, split_k] : tuning.choices) {
+    if (matmul.empty() || matmul.find_first_of(" \t\r\n\v\f") != std::string::npos)
+      file.fail(fmt::format("the matmul {} is not one word", detail::excerpt(matmul)));
+    file.write_text(fmt::format("{} {} {} {} {}\n", matmul, rows, columns, stages, split_k));
   }
   file.commit();
 }
@@ -43,9 +43,9 @@ FUSEGRAD_FUNC Tuning read_tuning(const std::filesystem::path& path) {
     }
     std::istringstream words(line);
     words.imbue(std::locale::classic());
-    auto& [product, rows, columns, slabs, parts] = tuning.choices.emplace_back();
-    if (!(words >> product >> rows >> columns >> slabs >> parts) || !words.eof())
-      file.fail(fmt::format("line {} is not a product and four whole numbers: {}", number, detail::excerpt(line)));
+    auto& [matmul, rows, columns, stages, split_k] = tuning.choices.emplace_back();
+    if (!(words >> matmul >> rows >> columns >> stages >> split_k) || !words.eof())
+      file.fail(fmt::format("line {} is not a matmul and four whole numbers: {}", number, detail::excerpt(line)));
   }
   if (!has_header) file.fail("it is empty");
   return tuning;

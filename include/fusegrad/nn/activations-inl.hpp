@@ -7,7 +7,7 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail::untyped {
 
-// The next three are single functions so that each derivative is one slope, and the backward pass needs one value.
+// The next three are single functions so that each derivative is one factor, and the backward pass needs one value.
 
 struct Silu {
   static constexpr Name name = "silu";

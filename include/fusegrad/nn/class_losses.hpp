@@ -69,7 +69,7 @@ auto nll(const S& log_probabilities, const T& targets, const ClassLossOptions& o
                                                                         log_probabilities, targets, options);
 }
 
-/// Of probabilities, taken as they are. Each logarithm is at least -100, and has the slope 1 / max(p, 1e-12).
+/// Of probabilities, taken as they are. Each logarithm is at least -100, and has the derivative 1 / max(p, 1e-12).
 template <LossReduction reduction = LossReduction::mean, int axis = feature_axis, Expression S, Expression T>
 auto categorical_cross_entropy(const S& probabilities, const T& targets, const ClassLossOptions& options = {}) {
   return detail::class_loss<"categorical_cross_entropy", reduction, detail::axis_in<S>(axis)>(

@@ -6,10 +6,10 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail::untyped {
 
-/// A convolution y of x with w, and its two adjoints. Each is one product of views, and has the other two as its
+/// A convolution y of x with w, and its two adjoints. Each is one matmul of views, and has the other two as its
 /// derivatives, so nothing is ever unfolded in memory, at any order.
 ///
-/// Here channels come last, which makes the depth of a product contiguous: x is [batch, positions..., inputs],
+/// Here channels come last, which makes the K axis of a matmul contiguous: x is [batch, positions..., inputs],
 /// w [outputs, taps..., inputs / groups] and y [batch, windows..., outputs].
 struct Convolution {
   std::vector<Slide> slides;

@@ -29,7 +29,7 @@ inline Value weighted_log(const Value& weight, const Value& logarithm) {
 inline constexpr double log_floor = -100;
 inline constexpr double divisor_floor = 1e-12;
 
-/// A logarithm that stays finite at 0, where it still has a slope to climb.
+/// A logarithm that stays finite at 0, where it still has a derivative to follow.
 inline Value floored_log(const Value& p) {
   const auto rule = [](const ir::Chain& c) { return std::vector{c.seed / maximum(c.operands[0], divisor_floor)}; };
   return ir::custom({"floored_log", rule}, maximum(log(p), log_floor), {p});

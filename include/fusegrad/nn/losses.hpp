@@ -102,7 +102,7 @@ auto mean_bias(const P& prediction, const T& target) {
   return detail::loss<"mean_bias", reduction, ShapeOf<P>>({each}, prediction, target);
 }
 
-/// `huber` divided by its threshold, so that its slope far out is 1.
+/// `huber` divided by its threshold, so that its derivative far out is 1.
 template <LossReduction reduction = LossReduction::mean, Expression P, Expression T>
 auto smooth_l1(const P& prediction, const T& target, const SmoothL1Options& options = {}) {
   detail::require_alike<ShapeOf<P>, ShapeOf<T>>();

@@ -33,9 +33,9 @@ class RecurrentCell {
 
   /// `x` is [steps, batch, inputs], and `mask` [steps, batch, 1] if there is one. The first state is the hidden one.
   [[nodiscard]] Scanned run(const Value& x, const Value& mask, const Values& first, bool reverse) const {
-    const auto turned = [&](const Value& sequence) { return reverse ? ir::flip(sequence, 0) : sequence; };
-    Values sequences{turned(project(x, 0))};  // for all steps in one product
-    if (mask) sequences.push_back(turned(mask));
+    const auto oriented = [&](const Value& sequence) { return reverse ? ir::flip(sequence, 0) : sequence; };
+    Values sequences{oriented(project(x, 0))};  // for all steps in one matmul
+    if (mask) sequences.push_back(oriented(mask));
     const auto step = [&](const Values& states, const Values& slices) {
       Scanned after{kind_ == Recurrence::lstm ? lstm_step(slices[0], states) : gru_step(slices[0], states[0]), {}};
       after.outputs = {mask ? where(slices[1], after.states[0], 0) : after.states[0]};
@@ -45,7 +45,7 @@ class RecurrentCell {
     };
     // The gates of all steps are in memory anyway, and are larger than the states.
     Scanned last = scan(first, sequences, {}, step, {.checkpoint = false});
-    last.outputs[0] = turned(last.outputs[0]);
+    last.outputs[0] = oriented(last.outputs[0]);
     return last;
   }
 

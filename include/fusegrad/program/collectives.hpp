@@ -7,7 +7,7 @@
 #include <fusegrad/compiler/rewrite.hpp>
 #include <fusegrad/core/error.hpp>
 #include <fusegrad/plan/traits.hpp>
-#include <fusegrad/runtime/team.hpp>
+#include <fusegrad/runtime/communicator.hpp>
 #include <optional>
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail {

@@ -40,7 +40,7 @@ class AnyProgram : public Executable {
     return explain(std::span<const Binding>(std::array<Binding, sizeof...(Bindings)>{std::move(bindings)...}));
   }
 
-  /// Tries other tiles for the step's products on these inputs, for about that long, and leaves all state as it was.
+  /// Tries other tiles for the step's matmuls on these inputs, for about that long, and leaves all state as it was.
   /// The result is for `CompileOptions::tuning`; this program stays as it is.
   [[nodiscard]] FUSEGRAD_FUNC Tuning tune(std::span<const Binding> bindings, double seconds = 50) const;
   template <std::same_as<Binding>... Bindings>

@@ -65,9 +65,9 @@ inline ir::Value all_finite(std::span<const ir::Value> values) {
   for (const ir::Value& value : values) {
     const ir::Value largest = ir::constant_like(value, value->element() == ElementType::float64 ? DBL_MAX : FLT_MAX);
     const ir::Value fits = ir::less(ir::map(ir::Arithmetic::maximum, {value, -value}), largest);
-    const ir::Value misfits =
+    const ir::Value not_finite =
         ir::reshape(ir::select(fits, ir::constant_like(value, 0), ir::constant_like(value, 1)), {value->count()});
-    const ir::Value sum = ir::reshape(ir::reduce(ir::Reduction::sum, misfits, {0}), {});
+    const ir::Value sum = ir::reshape(ir::reduce(ir::Reduction::sum, not_finite, {0}), {});
     finite = ir::map(ir::Arithmetic::minimum, {finite, ir::equal(sum, ir::constant_like(sum, 0))});
   }
   return finite;

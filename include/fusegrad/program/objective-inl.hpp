@@ -54,7 +54,7 @@ FUSEGRAD_FUNC double Objective::operator()(std::span<const double> x, std::span<
 FUSEGRAD_FUNC float Objective::operator()(std::span<const float> x, std::span<float> gradient) const {
   std::vector<double> wide(gradient.size());
   const double value = (*this)(std::vector<double>(x.begin(), x.end()), wide);
-  std::ranges::transform(wide, gradient.begin(), [](double slope) { return static_cast<float>(slope); });
+  std::ranges::transform(wide, gradient.begin(), [](double derivative) { return static_cast<float>(derivative); });
   return static_cast<float>(value);
 }
 

@@ -21,9 +21,10 @@ FUSEGRAD_FUNC Device Device::best() {
   return detail::checked("open a device", [] { return Device(detail::Contexts::instance().open(detail::best(0))); });
 }
 
-FUSEGRAD_FUNC Device Device::for_team(detail::Team& team, std::size_t local_rank) {
-  return detail::checked("open a device",
-                         [&] { return Device(detail::Contexts::instance().open(detail::best(local_rank), &team)); });
+FUSEGRAD_FUNC Device Device::for_communicator(detail::Communicator& communicator, std::size_t local_rank) {
+  return detail::checked("open a device", [&] {
+    return Device(detail::Contexts::instance().open(detail::best(local_rank), &communicator));
+  });
 }
 
 FUSEGRAD_FUNC std::vector<Device> Device::all() {
@@ -56,7 +57,7 @@ FUSEGRAD_FUNC Device Device::adopt(Native<_cl_command_queue*> queue) {
   });
 }
 
-FUSEGRAD_FUNC detail::Team* Device::team() const { return context_->team; }
+FUSEGRAD_FUNC detail::Communicator* Device::communicator() const { return context_->communicator; }
 FUSEGRAD_FUNC std::string Device::name() const { return context_->name; }
 FUSEGRAD_FUNC bool Device::supports_double() const { return context_->supports_double; }
 FUSEGRAD_FUNC std::int64_t Device::alignment() const { return context_->alignment; }

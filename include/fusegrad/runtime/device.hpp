@@ -16,7 +16,7 @@ namespace fusegrad::inline FUSEGRAD_ABI {
 
 namespace detail {
 class Context;
-class Team;
+class Communicator;
 }  // namespace detail
 
 /// A point in a device's queue.
@@ -62,8 +62,8 @@ class Device {
   static Device at(std::size_t index) { return find(std::to_string(index)); }
   /// Works in the application's queue, which must be in-order, and in its context. Both are retained.
   FUSEGRAD_FUNC static Device adopt(Native<_cl_command_queue*> queue);
-  /// For `mpi::device`: one of those that are like `best`, in a context of the team's own.
-  FUSEGRAD_FUNC static Device for_team(detail::Team& team, std::size_t local_rank);
+  /// For `mpi::device`: one of those that are like `best`, in a context of the communicator's own.
+  FUSEGRAD_FUNC static Device for_communicator(detail::Communicator& communicator, std::size_t local_rank);
 
   explicit Device(std::shared_ptr<detail::Context> context) : context_(std::move(context)) {}
 
@@ -93,7 +93,7 @@ class Device {
 
   [[nodiscard]] const std::shared_ptr<detail::Context>& context() const { return context_.shared(); }
   /// The ranks with which `fit` shares its work, or null.
-  [[nodiscard]] FUSEGRAD_FUNC detail::Team* team() const;
+  [[nodiscard]] FUSEGRAD_FUNC detail::Communicator* communicator() const;
 
   friend bool operator==(const Device&, const Device&) = default;
 

@@ -24,8 +24,8 @@ struct Executable::Body {
     while (runner.launcher() == nullptr) {
       try {
         runner.load(recipe.make_plan(target, std::max<std::int64_t>(batch, 1)), recipe.cells);
-      } catch (const detail::Misfit& misfit) {
-        const Target tried = std::exchange(target, misfit.smaller);
+      } catch (const detail::ResourceLimit& limit) {
+        const Target tried = std::exchange(target, limit.smaller);
         if (target == tried || target.max_group_size < 1 || target.local_bytes < least_local_bytes) throw;
         if (target.kind == TargetKind::nvidia && target.max_group_size < warp) target.kind = TargetKind::gpu;
       } catch (const Error& error) {

@@ -1,17 +1,17 @@
 #pragma once
 
-#include <fusegrad/runtime/detail/residence.hpp>
+#include <fusegrad/runtime/detail/buffer_storage.hpp>
 #include <fusegrad/runtime/detail/tensor.hpp>
 #include <fusegrad/runtime/state.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail {
 
 FUSEGRAD_FUNC AnyArray to_array(Cell& cell, const Device& device) {
-  const DeviceResidence& residence = DeviceResidence::of(cell, device.context());
-  residence.check();
+  const BufferStorage& storage = BufferStorage::of(cell, device.context());
+  storage.check();
   auto copy = make_tensor(device.context(), cell.type);
   copy->buffer = Buffer::allocate(copy->context, copy->bytes);
-  if (copy->buffer) copy->buffer->copy_from(*residence.buffer(), 0, copy->bytes);
+  if (copy->buffer) copy->buffer->copy_from(*storage.buffer(), 0, copy->bytes);
   return AnyArray(std::move(copy));
 }
 
@@ -23,9 +23,9 @@ FUSEGRAD_FUNC void assign(Cell& cell, const AnyArray& value) {
                             to_string(source.type)));
   }
   source.verdicts().require_good();
-  const DeviceResidence& residence = DeviceResidence::of(cell, source.context);
+  const BufferStorage& storage = BufferStorage::of(cell, source.context);
   ++cell.assignments;
-  if (source.bytes != 0) residence.buffer()->copy_from(*source.buffer, 0, source.bytes);
+  if (source.bytes != 0) storage.buffer()->copy_from(*source.buffer, 0, source.bytes);
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::detail

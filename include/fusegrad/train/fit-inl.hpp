@@ -35,7 +35,7 @@ inline Run new_run(const Executable& step, const Dataset& data, const FitOptions
   if (const std::optional<Validation>& validation = options.validation) {
     require_scorable("fit, validation", validation->step, validation->data, options.batch);
     require_evaluation_mode("fit, validation", validation->step, validation->sample_dropout);
-    require(validation->step.device().team() == step.device().team(),
+    require(validation->step.device().communicator() == step.device().communicator(),
             "either both the step and that of validation run on mpi::device(), or neither");
     run.validation_scores = score_count(validation->step);
   }
@@ -92,7 +92,8 @@ class Trainer {
         assigned_(states_),
         training_(in_epoch([&] { return training_pass(step, data); })),
         // To its ranks, mpirun passes for a terminal even if it writes to a file.
-        progress_(std::cout, verbosity_ == Verbosity::progress && ranks_.team() == nullptr ? terminal_width() : 0,
+        progress_(std::cout,
+                  verbosity_ == Verbosity::progress && ranks_.communicator() == nullptr ? terminal_width() : 0,
                   options.epochs, data.rows()) {
     if (const std::optional<Validation>& validation = options.validation) {
       validation_ = in_validation(
@@ -109,7 +110,7 @@ class Trainer {
     while (!ending) {
       advance();
       if (run_.tally.rows == run_.batching.rows) finish_epoch();
-      if (ranks_.team() != nullptr) ranks_.require_same(assigned_.take_facts());
+      if (ranks_.communicator() != nullptr) ranks_.require_same(assigned_.take_facts());
       ending = reason_to_end();
       if (checkpoint &&
           (ending ? !checkpoint->only_on_interrupt || ending == Ending::interrupted : ranks_.any(is_save_due()))) {
@@ -141,10 +142,10 @@ class Trainer {
   bool resume(const Executable& step, const Dataset& data) {
     const std::optional<Checkpointer>& checkpoint = options_.checkpoint;
     const States all = checkpoint ? States(states_, checkpoint->also) : states_;
-    if (checkpoint || ranks_.team() != nullptr) run_.identity = identity_of(step, data, options_.validation);
-    if (ranks_.team() != nullptr) ranks_.require_same(facts_of(step, data, options_, all, run_.identity));
+    if (checkpoint || ranks_.communicator() != nullptr) run_.identity = identity_of(step, data, options_.validation);
+    if (ranks_.communicator() != nullptr) ranks_.require_same(facts_of(step, data, options_, all, run_.identity));
     const bool resumed = checkpoint && ranks_.leads() && checkpoint->resume(states_, run_);
-    if (ranks_.team() != nullptr) {
+    if (ranks_.communicator() != nullptr) {
       ranks_.share(all);
       ranks_.share(run_);
     }
@@ -153,7 +154,7 @@ class Trainer {
 
   Pass training_pass(const Executable& step, const Dataset& data) {
     const std::int64_t batch = run_.batching.batch;
-    if (ranks_.team() == nullptr || step.phases().empty()) return {step, data, batch, Shard{}, true};
+    if (ranks_.communicator() == nullptr || step.phases().empty()) return {step, data, batch, Shard{}, true};
     return {step, data, batch, exchange_.emplace(step, batch, options_.bucket_bytes)};
   }
 
@@ -237,7 +238,7 @@ class Trainer {
 
   /// Ranks must hear of a failure at the same step, and a step that has failed holds up the next until it is heard of.
   [[nodiscard]] bool waits_for_each_step() const {
-    return ranks_.team() != nullptr ||
+    return ranks_.communicator() != nullptr ||
            (!options_.stop.non_finite &&
             std::ranges::count(training_.step().plan().checks, plan::Check::Kind::finite, &plan::Check::kind) != 0);
   }
@@ -296,20 +297,20 @@ class Trainer {
 }  // namespace detail
 
 FUSEGRAD_FUNC History fit(const Executable& step, const Dataset& data, const FitOptions& options) {
-  detail::Team* const team = step.device().team();
-  if (team == nullptr) return detail::Trainer(step, data, options).run();
-  team->begin_work();
+  detail::Communicator* const communicator = step.device().communicator();
+  if (communicator == nullptr) return detail::Trainer(step, data, options).run();
+  communicator->begin_work();
   try {
     History history = detail::Trainer(step, data, options).run();
-    team->end_work();
+    communicator->end_work();
     return history;
   } catch (const detail::SharedError&) {
-    team->end_work();
+    communicator->end_work();
     throw;
   } catch (const std::exception& error) {
-    team->abort(error.what());  // the others may be waiting in a sum, where nothing else can reach them
+    communicator->abort(error.what());  // the others may be waiting in a sum, where nothing else can reach them
   } catch (...) {
-    team->abort("a callback has thrown");
+    communicator->abort("a callback has thrown");
   }
   detail::internal_error("the job has outlived its end");
 }

@@ -1,5 +1,5 @@
 // benchmark_clblast WORKLOAD
-// Times CLBlast's float product as it is installed, on the device and in the way that steps.cpp times ours. It writes
+// Times CLBlast's float matmul as it is installed, on the device and in the way that steps.cpp times ours. It writes
 // nothing for other workloads.
 #define CL_TARGET_OPENCL_VERSION 120
 #include <clblast.h>
@@ -18,14 +18,15 @@ namespace fg = fusegrad;
 
 namespace {
 
-struct Product {
+struct MatmulSize {
   std::size_t rows;
   std::size_t columns;
   std::size_t depth;
 };
 
 /// The relative Euclidean error in 16 of the rows, against sums in double.
-double error_of(const std::vector<float>& a, const std::vector<float>& b, const std::vector<float>& c, Product size) {
+double error_of(const std::vector<float>& a, const std::vector<float>& b, const std::vector<float>& c,
+                MatmulSize size) {
   double errors = 0;
   double squares = 0;
   for (std::size_t sample = 0; sample < 16; ++sample) {
@@ -41,7 +42,7 @@ double error_of(const std::vector<float>& a, const std::vector<float>& b, const 
   return std::sqrt(errors / squares);
 }
 
-void measure(const fg::Device& device, const std::string& name, Product size) {
+void measure(const fg::Device& device, const std::string& name, MatmulSize size) {
   auto draw = [random = std::mt19937(1)](std::size_t count) mutable {
     std::normal_distribution<float> normal;
     std::vector<float> values(count);
@@ -88,8 +89,8 @@ int main(int argc, char** argv) try {
   const std::string name = argv[1];
   const fg::Device device = fg::Device::best();
   const bool on_gpu = device.target().kind != fg::TargetKind::cpu;
-  if (name == "gemm") measure(device, name, on_gpu ? Product{4096, 4096, 4096} : Product{1024, 1024, 1024});
-  if (name == "gemm-odd") measure(device, name, on_gpu ? Product{4093, 4099, 4091} : Product{1021, 1031, 1019});
+  if (name == "gemm") measure(device, name, on_gpu ? MatmulSize{4096, 4096, 4096} : MatmulSize{1024, 1024, 1024});
+  if (name == "gemm-odd") measure(device, name, on_gpu ? MatmulSize{4093, 4099, 4091} : MatmulSize{1021, 1031, 1019});
 } catch (const std::exception& error) {
   std::fputs((std::string(error.what()) + "\n").c_str(), stderr);
   return 1;

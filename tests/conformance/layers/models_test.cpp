@@ -117,9 +117,9 @@ TEST_CASE("a convolution and both of its gradients are contractions, and store n
   const fg::ir::Graph graph = fg::graph_of(fg::grad(loss, x), fg::grad(loss, layer.weight));
   const fg::Target target = support::device().target();
   const std::string tiles = fg::opencl::print(fg::Stage::tiles, graph, target, {});
-  int products = 0;
-  for (std::size_t at = 0; (at = tiles.find("= dot ", at + 1)) != std::string::npos;) ++products;
-  CHECK(products == 3);
+  int matmuls = 0;
+  for (std::size_t at = 0; (at = tiles.find("= dot ", at + 1)) != std::string::npos;) ++matmuls;
+  CHECK(matmuls == 3);
   // Unfolded, the input would be 12 times its size.
   for (const fg::plan::Scratch& scratch : fg::opencl::generate(graph, target, {}).plan.scratch) {
     for (const fg::Size bytes : scratch.tenant_bytes) CHECK(bytes.at(128) < 2 * byte_count(x.value()->type).at(128));

@@ -87,11 +87,11 @@ class Comparison {
       return next;
     };
     output(name, y);
-    const ir::Value slopes = derive(name + "/", weighted_sum(y));
-    if (curved) derive(name + "//", slopes);
+    const ir::Value derivatives = derive(name + "/", weighted_sum(y));
+    if (curved) derive(name + "//", derivatives);
     if (backend_) return;
 
-    // Forward mode along the weights gives that same sum of slopes, and so the same second derivatives.
+    // Forward mode along the weights gives that same sum of derivatives, and so the same second derivatives.
     std::vector<fg::autodiff::Seed> seeds;
     seeds.reserve(variables.size());
     for (const fg::NamedValue& variable : variables) seeds.push_back({variable.value, weights_for(variable.value)});

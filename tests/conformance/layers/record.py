@@ -159,8 +159,8 @@ def records() -> Iterator[tuple[str, Tensor]]:
         yield case, y
         yield from ((f"{case}:{name}", torch.tensor(value.shape)) for name, value in layer.state_dict().items())
         yield from ((f"{case}>{name}", value) for name, value in layer.named_buffers())
-        for name, slope, curvature in zip(variables, first, second):
-            yield from ((f"{case}/{name}", slope), (f"{case}//{name}", curvature))
+        for name, derivative, curvature in zip(variables, first, second):
+            yield from ((f"{case}/{name}", derivative), (f"{case}//{name}", curvature))
 
 
 if __name__ == "__main__":

@@ -19,9 +19,9 @@ TEST_CASE("a state that the loss does not read adds nothing to a gradient, at an
   const Given<> x{1};
   const Repeats repeats;
   const Number p = std::get<0>(fg::scan(Two(x, fg::full<Shape<>>(0)), repeats, lagging_root));
-  const Number slope = fg::grad(p, x);
+  const Number derivative = fg::grad(p, x);
   const support::Step step(support::each_backend(),
-                           fg::graph_of(slope, fg::jvp(p, x, 1), fg::grad(slope, x), fg::hvp(p, x, 1),
+                           fg::graph_of(derivative, fg::jvp(p, x, 1), fg::grad(derivative, x), fg::hvp(p, x, 1),
                                         fg::grad(fg::jvp(p, x, 1), x), fg::hessian(p, x)));
   CHECK(step({repeats.bind({2})}) == std::vector<Reals>{{1.25}, {1.25}, {-0.125}, {-0.125}, {-0.125}, {-0.125}});
   CHECK(step({repeats.bind({0})}) == std::vector<Reals>{{1}, {1}, {0}, {0}, {0}, {0}});
@@ -75,10 +75,10 @@ TEST_CASE("missing terms stay out of every derivative of a loop, as they do when
     fg::ir::Graph graph;
     for (const auto& loss_of : losses) {
       const Number y = loss_of(repeat);
-      const Number slope = grad_of_sum(y, x);
+      const Number derivative = grad_of_sum(y, x);
       for (const Number& derivative :
-           {slope, Number(fg::jvp(y, x, 1)), Number(fg::jacobian(y, x)), Number(grad_of_sum(slope, x)),
-            Number(fg::jacobian(slope, x)), Number(grad_of_sum(fg::jvp(slope, x, 1), x))}) {
+           {derivative, Number(fg::jvp(y, x, 1)), Number(fg::jacobian(y, x)), Number(grad_of_sum(derivative, x)),
+            Number(fg::jacobian(derivative, x)), Number(grad_of_sum(fg::jvp(derivative, x, 1), x))}) {
         graph.outputs.push_back(derivative.value());
       }
     }
@@ -118,9 +118,9 @@ TEST_CASE("flags keep a loop in its kernel, and a recurrent layer carries none")
     const auto& [sum, root] = state;
     return Two(sum + root, fg::sqrt(sum * rate));
   }));
-  const auto slope = grad_of_sum(p, rate);
-  for (const fg::plan::Loop& loop : fg::opencl::generate(fg::graph_of(slope), {}, {}).plan.loops) CHECK(loop.tape);
-  expect({{slope, {1.5}}}, {x.bind({1, 4})});
+  const auto derivative = grad_of_sum(p, rate);
+  for (const fg::plan::Loop& loop : fg::opencl::generate(fg::graph_of(derivative), {}, {}).plan.loops) CHECK(loop.tape);
+  expect({{derivative, {1.5}}}, {x.bind({1, 4})});
 
   const fg::nn::LSTM<1, 70> lstm;
   const auto last = lstm(fg::Input<"sequences", Shape<fg::dyn, 3, 1>>()).hidden;

@@ -101,14 +101,14 @@ TEST_CASE("independent rows run in one kernel, and go back in another") {
   pairs.check(backend, {count.bind({11}), start.bind(wave(83))});
 }
 
-TEST_CASE("a row may be a short vector, with products and sums of its own") {
+TEST_CASE("a row may be a short vector, with matmuls and sums of its own") {
   const Count count;
   const Drawn<19, 3> start;
   const Drawn<3, 3> matrix;
   const Drawn<6, 19, 2> pushes;
   const auto body = [&](const Doubles<19, 3>& y, const Doubles<19, 2>& push) {
-    const auto turned = fg::matmul(fg::tanh(y), fg::transpose(matrix));
-    const Doubles<19, 3> next = y + 0.2 * fg::concat<1>(fg::slice<1, 2>(turned), fg::slice<1, 0, 2>(turned) * push);
+    const auto rotated = fg::matmul(fg::tanh(y), fg::transpose(matrix));
+    const Doubles<19, 3> next = y + 0.2 * fg::concat<1>(fg::slice<1, 2>(rotated), fg::slice<1, 0, 2>(rotated) * push);
     return std::pair(next, fg::sum<1>(fg::square(next)));
   };
   const auto [last, norms] = fg::scan(start, pushes, count, body);

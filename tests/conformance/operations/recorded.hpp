@@ -49,15 +49,15 @@ class Recorded {
     const std::string first = name + "/";
     const std::string second = name + "//";
     const fg::Tensor<Shape<>> total = weighted_sum(Any(value));
-    fg::Tensor<Shape<>> slopes = fg::full<Shape<>>(0);
+    fg::Tensor<Shape<>> derivatives = fg::full<Shape<>>(0);
     for (const auto& [label, leaf] : variables_) {
       if (!records_.contains(first + label)) continue;
       const Any gradient = fg::grad(total, leaf);
       output(first + label, gradient.value());
-      slopes = slopes + weighted_sum(gradient);
+      derivatives = derivatives + weighted_sum(gradient);
     }
     for (const auto& [label, leaf] : variables_) {
-      if (records_.contains(second + label)) output(second + label, fg::grad(slopes, leaf).value());
+      if (records_.contains(second + label)) output(second + label, fg::grad(derivatives, leaf).value());
     }
   }
 

@@ -42,7 +42,7 @@ class Rewind {
   Rewind& operator=(const Rewind&) = delete;
   ~Rewind() {
     for (auto& [cell, fill] : fills_) {
-      cell->residence.reset();
+      cell->storage.reset();
       cell->fill = std::move(fill);
     }
   }

@@ -60,7 +60,7 @@ TEST_CASE("a build that fails for resources is planned again") {
   SUBCASE("AMD") { refusal.log = "error: local memory (65540) exceeds limit (65536) in function 'a'"; }
   SUBCASE("by its status") { refusal.status = out_of_resources; }
   int refused = 0;
-  const driver::Acting cramped({.refuses = [&](std::string_view source) -> std::optional<driver::Refusal> {
+  const driver::Acting limited({.refuses = [&](std::string_view source) -> std::optional<driver::Refusal> {
     if (declared_bytes(source) <= 8 << 10) return std::nullopt;
     ++refused;
     return refusal;

@@ -13,7 +13,7 @@ TEST_CASE("a gradient through broadcasting has its operand's shape") {
           {grad_of_sum(y, c), {6}}});
 }
 
-TEST_CASE("ties share the gradient, and kinks have their conventional slopes" * doctest::test_suite("optimized")) {
+TEST_CASE("ties share the gradient, and kinks have their conventional derivatives" * doctest::test_suite("optimized")) {
   const Given<2, 3> tied{5, 2, 5, 1, 1, 1};
   const Given<3> x{-1, 0, 1};
   const Given<5> wide{-1, 0, 0.5, 1, 2};
@@ -42,13 +42,13 @@ TEST_CASE("where selects in both directions") {
 
 TEST_CASE("products and powers differentiate at zero") {
   const Given<3, 3> rows{2, 3, 4, 2, 0, 4, 0, 0, 4};
-  const auto slopes = grad_of_sum(fg::prod<1>(rows), rows);
+  const auto derivatives = grad_of_sum(fg::prod<1>(rows), rows);
   const Given<2> x{-3, 0};
   const Given<2> base{0, 2};
   const Given<2> exponent{2, 3};
   const auto power = fg::pow(base, exponent);
-  expect({{slopes, {12, 8, 6, 0, 8, 0, 0, 0, 0}},
-          {grad_of_sum(slopes, rows), {7, 6, 5, 4, 6, 2, 4, 4, 0}},
+  expect({{derivatives, {12, 8, 6, 0, 8, 0, 0, 0, 0}},
+          {grad_of_sum(derivatives, rows), {7, 6, 5, 4, 6, 2, 4, 4, 0}},
           {fg::pow(x, 3), {-27, 0}},
           {grad_of_sum(fg::pow(x, 2), x), {-6, 0}},
           {grad_of_sum(fg::pow(x, 1), x), {1, 1}},

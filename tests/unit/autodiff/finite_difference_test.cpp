@@ -61,15 +61,15 @@ Reals evaluate(const fg::Expression auto& y, const Reals& x) {
 
 Reals differences(const fg::Tensor<Shape<>, double>& y) {
   constexpr double step = 1e-5;
-  Reals slopes(point.size());
+  Reals derivatives(point.size());
   for (std::size_t i = 0; i < point.size(); ++i) {
     Reals above = point;
     Reals below = point;
     above[i] += step;
     below[i] -= step;
-    slopes[i] = (evaluate(y, above)[0] - evaluate(y, below)[0]) / (2 * step);
+    derivatives[i] = (evaluate(y, above)[0] - evaluate(y, below)[0]) / (2 * step);
   }
-  return slopes;
+  return derivatives;
 }
 
 /// Row i is the gradient of element i of `y`.
@@ -104,11 +104,11 @@ TEST_CASE("forward mode, Jacobians and every nesting of the two modes agree with
 
     const Any value = weighed(y);
     const Reals hessian = jacobian_by_differences(fg::grad(value, x));
-    const Any slope = fg::jvp(value, x, v);
+    const Any derivative = fg::jvp(value, x, v);
     agree(fg::hessian(value, x), hessian);
     agree(fg::hvp(value, x, v), along_v(hessian));
-    agree(fg::grad(slope, x), along_v(hessian));
-    agree(fg::jvp(slope, x, v), along_v(along_v(hessian)));
+    agree(fg::grad(derivative, x), along_v(hessian));
+    agree(fg::jvp(derivative, x, v), along_v(along_v(hessian)));
 
     // With 6 results or more a Jacobian is found by forward mode, and with fewer by reverse mode.
     for (const Any& outputs : {y, value}) {
@@ -126,9 +126,9 @@ TEST_CASE("first and second derivatives agree with central differences") {
   for (const auto& function : functions_of<double>(x)) {
     INFO(function.first);
     const auto value = weighed(function.second);
-    const auto slope = weighed<double>(fg::grad(value, x));
+    const auto derivative = weighed<double>(fg::grad(value, x));
     expect_close(evaluate(fg::grad(value, x), point), differences(value), {1e-7, 1e-8});
-    expect_close(evaluate(fg::grad(slope, x), point), differences(slope), {1e-7, 1e-8});
+    expect_close(evaluate(fg::grad(derivative, x), point), differences(derivative), {1e-7, 1e-8});
   }
 }
 

@@ -27,7 +27,7 @@ template <auto rows>
 void check_rows_of() {
   const fg::Input<"x", Shape<rows, 6>> input;
   const Rows x = input;
-  const Rows turned = fg::transpose(x);
+  const Rows transposed = fg::transpose(x);
   const Given<6, 6> w(fg::init::normal(0, 1));
   const fg::State<Shape<2>, int> picks{5, 0};
   const auto others = fg::iota<rows>() / 2;
@@ -40,7 +40,7 @@ void check_rows_of() {
   const Rows folded = fg::reshape<Shape<6, rows>>(x);
 
   const std::vector<Rows> apart{fg::softmax(fg::matmul(x, w)),
-                                fg::transpose(fg::matmul(w, fg::sin(turned))),
+                                fg::transpose(fg::matmul(w, fg::sin(transposed))),
                                 rows_again(fg::sin(flat)),
                                 rows_again(fg::transpose(fg::sin(fg::transpose(folded)))),
                                 fg::flip<1>(rows_again(fg::flip<0>(fg::reshape<Shape<rows * 6>>(fg::flip<0>(x * x))))),
@@ -50,19 +50,19 @@ void check_rows_of() {
                                 x * fg::stop_gradient(fg::mean<0>(x)),
                                 fg::avg_pool1d<2>(fg::reshape<Shape<rows, 1, 6>>(x * x)),
                                 fg::scan(x, 2, [&](const Rows& y) -> Rows { return fg::tanh(fg::matmul(y, w)); }),
-                                fg::transpose(fg::scan(Rows(fg::sum<1>(x)), turned, add_up).second),
+                                fg::transpose(fg::scan(Rows(fg::sum<1>(x)), transposed, add_up).second),
                                 fg::scan(Rows(w), x, each).second,
                                 fg::grad(fg::sum(fg::scan(x, 2, [](const Rows& y) -> Rows { return fg::sin(y); })), x)};
   const std::vector<Rows> together{
       x - fg::mean<0>(x),
       fg::flip<0>(x),
       fg::roll<0>(x, 1),
-      rows_again(turned),
+      rows_again(transposed),
       rows_again(fg::cumsum(flat)),
       rows_again(folded * fg::sum<1>(folded, fg::keep_dims)),
       fg::gather<0>(x, others),
       fg::scatter_add<0>(x, others, x),
-      fg::matmul(fg::matmul(x, turned), x),
+      fg::matmul(fg::matmul(x, transposed), x),
       fg::scan(Rows(fg::sum<0>(w)), x, add_up).second,
       std::get<0>(fg::scan(
           std::tuple(x, x), 2,

@@ -14,7 +14,7 @@ std::vector<float> noise(fg::Size count, std::uint64_t seed) {
   return {values.begin(), values.end()};
 }
 
-/// A step with products 784 deep, masks, a scatter and an update.
+/// A step with matmuls of K = 784, masks, a scatter and an update.
 struct Training {
   fg::Input<"x", Shape<fg::dyn, 784>> x;
   fg::Input<"label", Shape<fg::dyn>, int> label;
@@ -136,14 +136,14 @@ TEST_CASE("a small fault in a next state is found, a close call is none, and a d
 
 TEST_CASE_FIXTURE(Training, "operands rounded to 16 bits pass as bf16 and not as fp32") {
   const auto inputs = fg::check::to_host(bindings);
-  const auto round_factors = [](const fg::check::Visit& visit, fg::check::Elements& result) {
+  const auto round_operands = [](const fg::check::Visit& visit, fg::check::Elements& result) {
     if (!visit.node->is<fg::ir::op::Matmul>()) return;
     const fg::check::Elements a = fg::check::convert(*visit.operands[0], fg::ElementType::bfloat16);
     const fg::check::Elements b = fg::check::convert(*visit.operands[1], fg::ElementType::bfloat16);
     result = fg::check::host::evaluate(*visit.node, std::array{&a, &b}, visit.batch);
   };
   graph.updates.clear();
-  const auto rounded = fg::check::interpret(graph, inputs, round_factors).outputs;
+  const auto rounded = fg::check::interpret(graph, inputs, round_operands).outputs;
   const auto judge = [&](fg::Precision precision) {
     return fg::check::host::Reference(graph, inputs, precision, {"logits", "sums", "gradient"})
         .compare_with(rounded, {});

@@ -34,9 +34,9 @@ TEST_CASE("a NaN, an infinity or a shape that only one side has diverges") {
   CHECK_FALSE(compare(flat({inf}), flat({inf})).suspect);
   CHECK_FALSE(compare(flat({inf}), flat({1e300})).suspect);  // that is how a float holds it
 
-  const fg::Divergence turned = compare({{{2, 3}}, Reals(6, 1)}, {{{3, 2}}, Reals(6, 1)});
-  CHECK(turned.suspect);
-  CHECK(turned.reason == "y is float32[2, 3] and should be float32[3, 2]");
+  const fg::Divergence transposed = compare({{{2, 3}}, Reals(6, 1)}, {{{3, 2}}, Reals(6, 1)});
+  CHECK(transposed.suspect);
+  CHECK(transposed.reason == "y is float32[2, 3] and should be float32[3, 2]");
 }
 
 TEST_CASE("a NaN on both sides is counted and shown, and suspect unless it was expected") {

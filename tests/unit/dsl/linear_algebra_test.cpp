@@ -50,20 +50,20 @@ TEST_CASE("the derivatives of solve and cholesky agree with finite differences, 
   const Doubles<1, 3, 2> b{1, -2, 0.5, 3, -1, 2};
   const Doubles<2, 3, 3> direction(fg::init::uniform(-1, 1));
   const auto at = [](const fg::Expression auto& y) { return support::Step({}, fg::graph_of(y))().front(); };
-  // The slope of `y` along the direction, from four points.
+  // The derivative of `y` along the direction, from four points.
   const auto measured = [&](const fg::AnyTensor<double>& y) {
     constexpr double h = 1e-4;
     const Reals centre = values_of(a);
     const Reals way = values_of(direction);
-    double slope = 0;
+    double derivative = 0;
     for (const auto& [offset, weight] : {std::pair(-2, 1), std::pair(-1, -8), std::pair(1, 8), std::pair(2, -1)}) {
       Reals moved = centre;
       for (std::size_t i = 0; i < moved.size(); ++i) moved[i] += offset * h * way[i];
       a.set(moved);
-      slope += weight * at(y).front() / (12 * h);
+      derivative += weight * at(y).front() / (12 * h);
     }
     a.set(centre);
-    return Reals{slope};
+    return Reals{derivative};
   };
 
   const auto sides = b + fg::slice<2, 0, 2>(a);

@@ -115,8 +115,8 @@ TEST_CASE("an expression keeps its operands alive") { expect({{with_locals(Given
 TEST_CASE("a user's function runs and differentiates like the library's") {
   const Given<3> x{-1, 0, 3};
   const auto y = fg::elementwise<Softsign>(x);
-  const auto slope = grad_of_sum(y, x);
-  expect({{y, {-0.5, 0, 0.75}}, {slope, {0.25, 1, 0.0625}}, {grad_of_sum(slope, x), {0.25, 0, -0.03125}}});
+  const auto derivative = grad_of_sum(y, x);
+  expect({{y, {-0.5, 0, 0.75}}, {derivative, {0.25, 1, 0.0625}}, {grad_of_sum(derivative, x), {0.25, 0, -0.03125}}});
 }
 
 TEST_CASE("axes are selected from, added and taken away") {

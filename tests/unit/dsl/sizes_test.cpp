@@ -24,7 +24,7 @@ TEST_CASE("empty tensors") {
   expect_error(fg::ErrorCode::shape_mismatch, {"max", "empty"}, [&] { fg::max(none); });
 }
 
-TEST_CASE("a product of prime sizes is exact") {
+TEST_CASE("a matmul of prime sizes is exact") {
   const Given<> one{1};
   const auto k = fg::iota<31, float>() * one;
   const auto c = fg::matmul(fg::reshape<Shape<17, 1>>(fg::iota<17, float>()) + k,

@@ -25,7 +25,7 @@ FUSEGRAD_FUNC Variable make_variable(TensorType type, Initializer initial) {
 
 FUSEGRAD_FUNC Variable duplicate(const Variable& variable) {
   const Cell& cell = cell_of(variable.node);
-  Fill value = cell.residence ? Fill{.kind = Fill::Kind::bytes, .bytes = read(cell)} : cell.fill;
+  Fill value = cell.storage ? Fill{.kind = Fill::Kind::bytes, .bytes = read(cell)} : cell.fill;
   return {new_state(cell.type, std::move(value)), std::make_shared<Variable::Settings>(*variable.settings)};
 }
 

@@ -16,10 +16,11 @@
 namespace fusegrad::inline FUSEGRAD_ABI::detail {
 
 /// Kernels that ask more of a work-group than the device gives them.
-class Misfit : public Error {
+class ResourceLimit : public Error {
  public:
-  Misfit(const Error& error, Target retry) : Error(error), smaller(retry) {}
-  Misfit(const std::string& message, Target retry) : Misfit(Error(ErrorCode::unsupported, message), retry) {}
+  ResourceLimit(const Error& error, Target retry) : Error(error), smaller(retry) {}
+  ResourceLimit(const std::string& message, Target retry)
+      : ResourceLimit(Error(ErrorCode::unsupported, message), retry) {}
 
   Target smaller;  ///< What to plan for instead.
 };
@@ -69,7 +70,7 @@ inline compute::program build_program(Context& context, const plan::Plan& plan) 
                     fmt::format("the kernels did not build on {}. {}\n{}", context.name,
                                 smaller ? "They ask too much of it" : save_source(plan.source), log),
                     Error("clBuildProgram", OpenClStatus{status}));
-  if (smaller) throw Misfit(error, *smaller);
+  if (smaller) throw ResourceLimit(error, *smaller);
   throw Error(error);
 }
 
@@ -81,7 +82,7 @@ inline compute::kernel load_kernel(const compute::program& program, const std::s
   const Error error(missing ? ErrorCode::kernel_not_found : ErrorCode::opencl,
                     fmt::format("kernel {} {}", name, missing ? "is not in the plan's source" : "could not be loaded"),
                     Error("clCreateKernel", OpenClStatus{status}));
-  if (const std::optional<Target> smaller = target_after_refusal(target, status)) throw Misfit(error, *smaller);
+  if (const std::optional<Target> smaller = target_after_refusal(target, status)) throw ResourceLimit(error, *smaller);
   throw Error(error);
 }
 
@@ -98,21 +99,21 @@ inline void require_fit(const Context& context, const compute::kernel& kernel, c
   const std::int64_t group_limit = ask(std::size_t{}, CL_KERNEL_WORK_GROUP_SIZE);
   if (launch.group_size > group_limit && !vouched) {
     target.max_group_size = std::min(group_limit, target.max_group_size / 2);
-    throw Misfit(fmt::format("kernel {} needs work-groups of {}, and {} gives it {}", launch.kernel, launch.group_size,
-                             context.name, group_limit),
-                 target);
+    throw ResourceLimit(fmt::format("kernel {} needs work-groups of {}, and {} gives it {}", launch.kernel,
+                                    launch.group_size, context.name, group_limit),
+                        target);
   }
   const std::int64_t local_bytes = ask(cl_ulong{}, CL_KERNEL_LOCAL_MEM_SIZE);
   const auto local_limit = static_cast<std::int64_t>(context.device.local_memory_size());
   if (local_bytes > local_limit && !context.is_nvidia) {
     target.local_bytes = std::min(local_limit, target.local_bytes / 2);
-    throw Misfit(fmt::format("kernel {} needs {} bytes of local memory, and {} has {}", launch.kernel, local_bytes,
-                             context.name, local_limit),
-                 target);
+    throw ResourceLimit(fmt::format("kernel {} needs {} bytes of local memory, and {} has {}", launch.kernel,
+                                    local_bytes, context.name, local_limit),
+                        target);
   }
 }
 
-/// A kernel object for each stage, so that each keeps its own arguments. Throws Misfit.
+/// A kernel object for each stage, so that each keeps its own arguments. Throws ResourceLimit.
 inline std::vector<compute::kernel> build_kernels(Context& context, const plan::Plan& plan) {
   if (plan.needs_double && !context.supports_double) {
     throw Error(ErrorCode::unsupported, fmt::format("the step computes in double, which {} lacks", context.name));

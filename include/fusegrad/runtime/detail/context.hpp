@@ -14,18 +14,18 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail {
 
-class Team;
+class Communicator;
 
 class Context : Pinned {
  public:
   /// Holding a queue does not keep its context usable on every driver, so the caller passes both.
-  Context(compute::context owner, compute::command_queue commands, bool application_owned, Team* ranks)
+  Context(compute::context owner, compute::command_queue commands, bool application_owned, Communicator* ranks)
       : context(std::move(owner)),
         queue(std::move(commands)),
         device(queue.get_device()),
         name(device.name()),
         adopted(application_owned),
-        team(ranks),
+        communicator(ranks),
         is_nvidia(device.supports_extension("cl_nv_device_attribute_query")),
         supports_double(device.supports_extension("cl_khr_fp64")),
         compute_units(device.compute_units()),
@@ -69,7 +69,7 @@ class Context : Pinned {
   const compute::device device;
   const std::string name;
   const bool adopted;
-  Team* const team;  ///< Null for most. It outlives the context.
+  Communicator* const communicator;  ///< Null for most. It outlives the context.
   const bool is_nvidia;
   const bool supports_double;
   const std::int64_t compute_units;
@@ -109,12 +109,14 @@ class Contexts {
     return *contexts;
   }
 
-  std::shared_ptr<Context> open(const compute::device& device, Team* team = nullptr) {
+  std::shared_ptr<Context> open(const compute::device& device, Communicator* communicator = nullptr) {
     return find_or_add(
-        [&](const Context& context) { return !context.adopted && context.device == device && context.team == team; },
+        [&](const Context& context) {
+          return !context.adopted && context.device == device && context.communicator == communicator;
+        },
         [&] {
           const compute::context context(device);
-          return make_owner<Context>(context, compute::command_queue(context, device), false, team);
+          return make_owner<Context>(context, compute::command_queue(context, device), false, communicator);
         });
   }
 

@@ -3,10 +3,10 @@
 
 #include <cstdint>
 #include <fusegrad/runtime/detail/binder.hpp>
+#include <fusegrad/runtime/detail/buffer_storage.hpp>
 #include <fusegrad/runtime/detail/footprint.hpp>
 #include <fusegrad/runtime/detail/launcher.hpp>
 #include <fusegrad/runtime/detail/loops.hpp>
-#include <fusegrad/runtime/detail/residence.hpp>
 #include <fusegrad/runtime/detail/transfer.hpp>
 #include <fusegrad/runtime/detail/watch.hpp>
 #include <memory>
@@ -38,7 +38,7 @@ class Runner : Pinned {
   /// Likewise, and for a plan that cannot fail.
   [[nodiscard]] Monitor* monitor() const { return watch_ ? watch_->monitor() : nullptr; }
 
-  /// Builds the kernels, and houses the state. Throws Misfit.
+  /// Builds the kernels, and moves the state to the device. Throws ResourceLimit.
   void load(plan::Plan plan, std::span<const std::shared_ptr<Cell>> cells) {
     const auto same = [](const plan::Port& a, const plan::Port& b) { return a.name == b.name && a.type == b.type; };
     const auto type_of_cell = [](const auto& cell) -> const TensorType& { return cell->type; };
@@ -49,13 +49,13 @@ class Runner : Pinned {
     }
     require_room(plan, 1);
     auto launcher = std::make_unique<Launcher>(*context_, std::move(plan));
-    std::vector<DeviceResidence*> residences;
-    for (const auto& cell : cells) residences.push_back(&DeviceResidence::of(*cell, context_));
-    for (const DeviceResidence* residence : residences) {
-      launcher->set(Role::state, states_.size(), residence->buffer().get());
-      states_.push_back(residence->buffer());
+    std::vector<BufferStorage*> storages;
+    for (const auto& cell : cells) storages.push_back(&BufferStorage::of(*cell, context_));
+    for (const BufferStorage* storage : storages) {
+      launcher->set(Role::state, states_.size(), storage->buffer().get());
+      states_.push_back(storage->buffer());
     }
-    watch_ = std::make_unique<Watch>(context_, launcher->plan(), std::move(residences));
+    watch_ = std::make_unique<Watch>(context_, launcher->plan(), std::move(storages));
     if (monitor() != nullptr) launcher->set(Role::status, 0, &monitor()->status());
     scratch_.resize(launcher->plan().scratch.size());
     launcher_ = std::move(launcher);

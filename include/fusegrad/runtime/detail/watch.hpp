@@ -2,7 +2,7 @@
 // state.
 #pragma once
 
-#include <fusegrad/runtime/detail/residence.hpp>
+#include <fusegrad/runtime/detail/buffer_storage.hpp>
 #include <fusegrad/runtime/detail/verdicts.hpp>
 #include <memory>
 #include <set>
@@ -14,7 +14,7 @@ namespace fusegrad::inline FUSEGRAD_ABI::detail {
 class Watch : Pinned {  // NOLINT(*-special-member-functions)
  public:
   /// `states` has one for each of the plan's.
-  Watch(const std::shared_ptr<Context>& context, const plan::Plan& plan, std::vector<DeviceResidence*> states)
+  Watch(const std::shared_ptr<Context>& context, const plan::Plan& plan, std::vector<BufferStorage*> states)
       : updates_(!plan.updated.empty()), states_(std::move(states)) {
     if (updates_ || !plan.checks.empty()) monitor_ = make_owner<Monitor>(context, plan.checks);
     for (const std::size_t state : plan.updated) states_.at(state)->watch(monitor_);
@@ -51,16 +51,16 @@ class Watch : Pinned {  // NOLINT(*-special-member-functions)
   static constexpr std::int64_t calls_before_wait = 8;
 
   const std::set<std::shared_ptr<Monitor>>& current_writers() {
-    if (const std::uint64_t watches = DeviceResidence::watches; std::exchange(watches_, watches) != watches) {
+    if (const std::uint64_t watches = BufferStorage::watches; std::exchange(watches_, watches) != watches) {
       writers_.clear();
-      for (const DeviceResidence* state : states_)
+      for (const BufferStorage* state : states_)
         std::ranges::move(state->writers(), std::inserter(writers_, writers_.end()));
     }
     return writers_;
   }
 
   bool updates_;
-  std::vector<DeviceResidence*> states_;
+  std::vector<BufferStorage*> states_;
   std::shared_ptr<Monitor> monitor_;
   std::set<std::shared_ptr<Monitor>> writers_;  // its own monitor too, if it updates
   std::uint64_t watches_ = 0;

@@ -1,4 +1,4 @@
-// What the ranks of a run settle among themselves. A process that is alone is a team of one.
+// What the ranks of a run settle among themselves. A process that is alone is a communicator of one rank.
 #pragma once
 
 #include <algorithm>
@@ -7,7 +7,7 @@
 #include <fusegrad/core/format.hpp>
 #include <fusegrad/core/hash.hpp>
 #include <fusegrad/core/states.hpp>
-#include <fusegrad/runtime/team.hpp>
+#include <fusegrad/runtime/communicator.hpp>
 #include <fusegrad/train/dataset.hpp>
 #include <fusegrad/train/detail/run.hpp>
 #include <optional>
@@ -26,14 +26,18 @@ class SharedError : public Error {
 
 class Ranks {
  public:
-  explicit Ranks(const Device& device) : team_(device.team()) {}
+  explicit Ranks(const Device& device) : communicator_(device.communicator()) {}
 
   /// Null for a process that is alone.
-  [[nodiscard]] Team* team() const { return team_; }
-  [[nodiscard]] Shard shard() const { return team_ == nullptr ? Shard{} : Shard{team_->rank(), team_->size()}; }
+  [[nodiscard]] Communicator* communicator() const { return communicator_; }
+  [[nodiscard]] Shard shard() const {
+    return communicator_ == nullptr ? Shard{} : Shard{communicator_->rank(), communicator_->size()};
+  }
   [[nodiscard]] bool leads() const { return shard().rank == 0; }
 
-  [[nodiscard]] std::int64_t max(std::int64_t value) const { return team_ == nullptr ? value : team_->max(value); }
+  [[nodiscard]] std::int64_t max(std::int64_t value) const {
+    return communicator_ == nullptr ? value : communicator_->max(value);
+  }
   [[nodiscard]] bool any(bool holds) const { return max(holds ? 1 : 0) != 0; }
   /// One rank's reason is enough for all.
   [[nodiscard]] std::optional<Ending> any(std::optional<Ending> ending) const {
@@ -44,22 +48,23 @@ class Ranks {
 
   /// That of all shards.
   [[nodiscard]] Tally total(Tally tally) const {
-    if (team_ == nullptr) return tally;
+    if (communicator_ == nullptr) return tally;
     for (std::vector<double>* numbers : {&tally.sums, &tally.divisors}) {
-      team_->start_reduction(std::as_writable_bytes(std::span(*numbers)), ElementType::float64, plan::Collective::sum);
-      while (!team_->test_reduction()) std::this_thread::yield();
+      communicator_->start_reduction(std::as_writable_bytes(std::span(*numbers)), ElementType::float64,
+                                     plan::Collective::sum);
+      while (!communicator_->test_reduction()) std::this_thread::yield();
     }
     return tally;
   }
 
-  // The rest needs a team. `share` gives every rank what the root has.
+  // The rest needs a communicator. `share` gives every rank what the root has.
 
   template <std::ranges::contiguous_range Values>
   void share(Values& values, int root = 0) const {
     std::size_t size = values.size();
-    team_->broadcast(std::as_writable_bytes(std::span(&size, 1)), root);
+    communicator_->broadcast(std::as_writable_bytes(std::span(&size, 1)), root);
     values.resize(size);
-    team_->broadcast(std::as_writable_bytes(std::span(values)), root);
+    communicator_->broadcast(std::as_writable_bytes(std::span(values)), root);
   }
 
   void share(const States& states) const {
@@ -72,7 +77,7 @@ class Ranks {
 
   void share(Run& run) const {
     const auto share_numbers = [&](auto&... numbers) {
-      (team_->broadcast(std::as_writable_bytes(std::span(&numbers, 1)), 0), ...);
+      (communicator_->broadcast(std::as_writable_bytes(std::span(&numbers, 1)), 0), ...);
     };
     std::size_t epochs = run.history.epochs.size();
     share_numbers(epochs, run.history.steps, run.tally.rows, run.seconds);
@@ -92,12 +97,12 @@ class Ranks {
     std::ranges::transform(facts, hashes.begin(), &hash_of);
     std::vector<std::uint64_t> first = hashes;
     share(first);
-    const auto dissenter = static_cast<int>(max(hashes == first ? 0 : team_->rank()));
+    const auto dissenter = static_cast<int>(max(hashes == first ? 0 : communicator_->rank()));
     if (dissenter == 0) return;
     const auto place = static_cast<std::size_t>(
-        max(team_->rank() == dissenter ? std::ranges::mismatch(hashes, first).in1 - hashes.begin() : 0));
+        max(communicator_->rank() == dissenter ? std::ranges::mismatch(hashes, first).in1 - hashes.begin() : 0));
     const auto fact_of = [&](int rank) {
-      std::string fact = team_->rank() == rank ? facts.at(place) : "";
+      std::string fact = communicator_->rank() == rank ? facts.at(place) : "";
       share(fact, rank);
       return fmt::format("rank {} has {}", rank, fact);
     };
@@ -107,7 +112,7 @@ class Ranks {
   }
 
  private:
-  Team* team_;
+  Communicator* communicator_;
 };
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::detail

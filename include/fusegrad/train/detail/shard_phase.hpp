@@ -8,7 +8,7 @@
 #include <cstdint>
 #include <cstring>
 #include <fusegrad/runtime/executable.hpp>
-#include <fusegrad/runtime/relay.hpp>
+#include <fusegrad/runtime/staging_buffer.hpp>
 #include <fusegrad/train/detail/ranks.hpp>
 #include <fusegrad/train/detail/stopwatch.hpp>
 #include <limits>
@@ -25,7 +25,7 @@ class ShardPhase {
  public:
   /// All ranks make one together. `rows` is the largest shard that this one will get.
   ShardPhase(const Executable& phase, std::int64_t rows, std::int64_t bucket_bytes)
-      : phase_(phase), ranks_(phase.device()), relay_(phase.device(), reduced_bytes(phase)) {
+      : phase_(phase), ranks_(phase.device()), staging_(phase.device(), reduced_bytes(phase)) {
     phase.prepare(rows);
     for (const plan::Port& output : phase.outputs())
       outputs_.push_back(AnyArray::zeros(phase.device(), {at_batch(output.type.shape, rows), output.type.element}));
@@ -48,7 +48,7 @@ class ShardPhase {
       phase_.run(bindings, outputs, [&](std::size_t stage) {
         while (fetched_.size() < buckets_.size() && buckets_[fetched_.size()].last_stage <= stage) {
           const Bucket& bucket = buckets_[fetched_.size()];
-          fetched_.push_back(relay_.fetch(bucket.arrays, bucket.place, device.mark()));
+          fetched_.push_back(staging_.fetch(bucket.arrays, bucket.place, device.mark()));
         }
       });
     } else {
@@ -113,7 +113,7 @@ class ShardPhase {
       if (buckets_.empty() || std::ssize(buckets_.back().place) >= bucket_bytes || buckets_.back().element != element ||
           buckets_.back().how != how) {
         used += used % sizeof(double);
-        buckets_.push_back({element, how, relay_.memory().subspan(used, 0)});
+        buckets_.push_back({element, how, staging_.memory().subspan(used, 0)});
       }
       Bucket& bucket = buckets_.back();
       const auto bytes = static_cast<std::size_t>(byte_count(outputs_[output].type()).factor());
@@ -133,11 +133,11 @@ class ShardPhase {
       if (started < buckets_.size() && (idle || !is_last) && fetched_[started].is_complete()) {
         if (is_last) static_cast<void>(verdict.bytes());
         const Bucket& bucket = buckets_[started++];
-        ranks_.team()->start_reduction(bucket.place, bucket.element, bucket.how);
+        ranks_.communicator()->start_reduction(bucket.place, bucket.element, bucket.how);
       } else if (reduced == started) {
         (is_last && !idle ? computed : fetched_[started]).wait();
-      } else if (ranks_.team()->test_reduction()) {
-        relay_.deliver(buckets_[reduced].arrays, buckets_[reduced].place);
+      } else if (ranks_.communicator()->test_reduction()) {
+        staging_.deliver(buckets_[reduced].arrays, buckets_[reduced].place);
         ++reduced;
       } else if (idle) {
         std::this_thread::yield();
@@ -145,13 +145,13 @@ class ShardPhase {
         std::this_thread::sleep_for(std::chrono::microseconds(50));  // the device may be this very core
       }
     }
-    relay_.finish();
+    staging_.finish();
     waiting_seconds_ += idle ? idle->seconds() : 0;
   }
 
   Executable phase_;
   Ranks ranks_;
-  Relay relay_;
+  StagingBuffer staging_;
   std::vector<AnyArray> outputs_;  // for the largest shard. A collective is overwritten by its reduction
   std::vector<Bucket> buckets_;
   std::vector<Event> fetched_;  // for each bucket of this step

@@ -12,14 +12,14 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail {
 
-class DeviceResidence final : public Residence {
+class BufferStorage final : public DeviceStorage {
  public:
-  DeviceResidence(std::shared_ptr<Context> context, std::span<const std::byte> value)
+  BufferStorage(std::shared_ptr<Context> context, std::span<const std::byte> value)
       : context_(std::move(context)), buffer_(Buffer::allocate(context_, std::ssize(value), value.data())) {}
 
-  /// The cell's residence in this context. It moves in from the host, or from a context where no program uses it.
-  static DeviceResidence& of(Cell& cell, const std::shared_ptr<Context>& context) {
-    if (auto* present = dynamic_cast<DeviceResidence*>(cell.residence.get())) {
+  /// The cell's storage in this context. It moves in from the host, or from a context where no program uses it.
+  static BufferStorage& of(Cell& cell, const std::shared_ptr<Context>& context) {
+    if (auto* present = dynamic_cast<BufferStorage*>(cell.storage.get())) {
       if (present->context_ == context) return *present;
       if (present->buffer_.use_count() > 1) {
         throw Error(ErrorCode::bad_binding,
@@ -27,10 +27,10 @@ class DeviceResidence final : public Residence {
                                 cell.name, present->context_->name, context->name));
       }
     }
-    auto residence = within([&] { return fmt::format("state \"{}\" did not reach {}", cell.name, context->name); },
-                            [&] { return std::make_unique<DeviceResidence>(context, detail::read(cell)); });
-    DeviceResidence& moved_in = *residence;
-    cell.residence = std::move(residence);
+    auto storage = within([&] { return fmt::format("state \"{}\" did not reach {}", cell.name, context->name); },
+                          [&] { return std::make_unique<BufferStorage>(context, detail::read(cell)); });
+    BufferStorage& moved_in = *storage;
+    cell.storage = std::move(storage);
     cell.fill.bytes = std::vector<std::byte>();
     return moved_in;
   }

@@ -19,10 +19,10 @@ inline constexpr std::string_view batch_input = "fusegrad.batch";
 inline std::string passed_input(std::size_t index) { return "fusegrad.passed " + std::to_string(index); }
 
 /// All ranks must make the same calls in the same order, but for `test_reduction` and `abort`.
-class Team : Pinned {  // NOLINT(*-special-member-functions)
+class Communicator : Pinned {  // NOLINT(*-special-member-functions)
  public:
-  Team() = default;
-  virtual ~Team() = default;
+  Communicator() = default;
+  virtual ~Communicator() = default;
 
   [[nodiscard]] virtual int rank() const = 0;
   [[nodiscard]] virtual int size() const = 0;

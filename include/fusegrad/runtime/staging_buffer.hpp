@@ -12,9 +12,9 @@ namespace fusegrad::inline FUSEGRAD_ABI::detail {
 
 /// Pinned host memory with a queue for each direction, so that arrays go there and back while the device computes. The
 /// arrays lie one after the other in `place`, which is a part of `memory()`.
-class Relay {
+class StagingBuffer {
  public:
-  FUSEGRAD_FUNC Relay(const Device& device, std::int64_t bytes);
+  FUSEGRAD_FUNC StagingBuffer(const Device& device, std::int64_t bytes);
 
   [[nodiscard]] FUSEGRAD_FUNC std::span<std::byte> memory() const;
 
@@ -34,5 +34,5 @@ class Relay {
 }  // namespace fusegrad::inline FUSEGRAD_ABI::detail
 
 #ifndef FUSEGRAD_COMPILED
-#include <fusegrad/runtime/relay-inl.hpp>
+#include <fusegrad/runtime/staging_buffer-inl.hpp>
 #endif

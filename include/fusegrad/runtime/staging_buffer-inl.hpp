@@ -1,11 +1,11 @@
 #pragma once
 
 #include <fusegrad/runtime/detail/tensor.hpp>
-#include <fusegrad/runtime/relay.hpp>
+#include <fusegrad/runtime/staging_buffer.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail {
 
-struct Relay::Body : Pinned {  // NOLINT(*-special-member-functions)
+struct StagingBuffer::Body : Pinned {  // NOLINT(*-special-member-functions)
   Body(const Context& context, std::size_t bytes)
       : out(context.context, context.device),
         back(context.context, context.device),
@@ -23,14 +23,14 @@ struct Relay::Body : Pinned {  // NOLINT(*-special-member-functions)
   std::span<std::byte> memory;
 };
 
-FUSEGRAD_FUNC Relay::Relay(const Device& device, std::int64_t bytes)
+FUSEGRAD_FUNC StagingBuffer::StagingBuffer(const Device& device, std::int64_t bytes)
     : body_(checked("pin host memory",
                     [&] { return make_owner<Body>(*device.context(), static_cast<std::size_t>(bytes)); })) {}
 
-FUSEGRAD_FUNC std::span<std::byte> Relay::memory() const { return body_->memory; }
+FUSEGRAD_FUNC std::span<std::byte> StagingBuffer::memory() const { return body_->memory; }
 
-FUSEGRAD_FUNC Event Relay::fetch(std::span<const AnyArray> arrays, std::span<std::byte> place,
-                                 const Event& ready) const {
+FUSEGRAD_FUNC Event StagingBuffer::fetch(std::span<const AnyArray> arrays, std::span<std::byte> place,
+                                         const Event& ready) const {
   cl_event after = ready.get();
   const auto copied = make_owner<compute::event>();
   for (const AnyArray& array : arrays) {
@@ -45,7 +45,7 @@ FUSEGRAD_FUNC Event Relay::fetch(std::span<const AnyArray> arrays, std::span<std
   return Event({copied, copied->get()});
 }
 
-FUSEGRAD_FUNC void Relay::deliver(std::span<const AnyArray> arrays, std::span<const std::byte> place) const {
+FUSEGRAD_FUNC void StagingBuffer::deliver(std::span<const AnyArray> arrays, std::span<const std::byte> place) const {
   for (const AnyArray& array : arrays) {
     const auto bytes = static_cast<std::size_t>(array.tensor()->bytes);
     require_memory(clEnqueueWriteBuffer(body_->back.get(), array.native_buffer(), CL_FALSE, 0, bytes, place.data(), 0,
@@ -56,7 +56,7 @@ FUSEGRAD_FUNC void Relay::deliver(std::span<const AnyArray> arrays, std::span<co
   require_success(clFlush(body_->back.get()), "write to the device");
 }
 
-FUSEGRAD_FUNC void Relay::finish() const {
+FUSEGRAD_FUNC void StagingBuffer::finish() const {
   require_success(clFinish(body_->back.get()), "wait for a copy to the device");
 }
 
