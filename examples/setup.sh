@@ -9,6 +9,9 @@ jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(getconf _NPROCESSORS_ONLN)}
 library_packages=(g++ cmake ninja-build ccache libboost-dev libfmt-dev doctest-dev libcli11-dev zlib1g-dev
   nlohmann-json3-dev libstb-dev libicu-dev ocl-icd-opencl-dev opencl-headers pocl-opencl-icd)
 
+# Without this, ccache passes over all files that use a precompiled header.
+export CCACHE_SLOPPINESS=pch_defines,time_macros
+
 # install_packages PACKAGE...: installs those that are missing. Failing is not fatal, since they may be here in
 # another form; if they are not, the build says so.
 install_packages() {

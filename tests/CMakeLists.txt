@@ -1,4 +1,4 @@
-option(FUSEGRAD_UNITY_TESTS "Compile each suite as one file: quicker from scratch, slower after an edit" OFF)
+option(FUSEGRAD_UNITY_TESTS "Compile each suite as one file, with a precompiled header: quicker from scratch" OFF)
 
 find_package(doctest REQUIRED)
 
@@ -26,6 +26,7 @@ foreach(source IN LISTS sources)
   string(REPLACE / . suite ${folder})
   if(NOT TEST ${suite})
     add_executable(${area}_test)
+    list(APPEND programs ${area}_test)
     target_link_libraries(${area}_test PRIVATE test_main)
     set_target_properties(${area}_test PROPERTIES UNITY_BUILD ${FUSEGRAD_UNITY_TESTS} UNITY_BUILD_BATCH_SIZE 0
       UNITY_BUILD_CODE_BEFORE_INCLUDE "// NOLINTNEXTLINE(bugprone-suspicious-include)")
@@ -50,3 +51,20 @@ foreach(list IN LISTS lists)
   cmake_path(GET list PARENT_PATH folder)
   add_subdirectory(${folder})
 endforeach()
+
+# These targets all include the whole interface, or most of it, and so share one precompiled header.
+if(FUSEGRAD_UNITY_TESTS)
+  add_library(precompiled OBJECT support/precompiled.cpp)
+  target_link_libraries(precompiled PRIVATE fusegrad::fusegrad)
+  target_precompile_headers(precompiled PRIVATE <fusegrad/fusegrad.hpp> <fstream> <iomanip> <iostream> <random> <sstream>)
+
+  set(others actor_critic check_devices cnn gpt gpt2 gpt2_model image_fit pinn resnet18 simulation tabular xor
+    benchmark_steps benchmark_workloads distributed_ranks manual random_graphs real_models_test tutorial)
+  get_property(stubs GLOBAL PROPERTY FUSEGRAD_STUBS)
+  list(TRANSFORM stubs APPEND _generator)
+  foreach(target IN LISTS programs stubs others)
+    if(TARGET ${target})
+      target_precompile_headers(${target} REUSE_FROM precompiled)
+    endif()
+  endforeach()
+endif()

@@ -37,6 +37,7 @@ function(fusegrad_add_kernels target)
   else()
     _fusegrad_generate(${target} "${arg_SOURCES}" "${arg_LIBRARIES}" "${arguments}" "${outputs}")
   endif()
+  set_property(GLOBAL APPEND PROPERTY FUSEGRAD_STUBS ${target})
 
   add_library(${target} INTERFACE)
   add_dependencies(${target} ${target}_stub)
@@ -87,7 +88,6 @@ target_compile_definitions(${generator} PRIVATE [==[$<TARGET_PROPERTY:${generato
 
   # All stubs share one build, so they take turns. The environment's compiler and flags are for the other machine.
   get_property(earlier GLOBAL PROPERTY FUSEGRAD_STUBS)
-  set_property(GLOBAL APPEND PROPERTY FUSEGRAD_STUBS ${target})
   get_property(headers GLOBAL PROPERTY FUSEGRAD_HEADERS)
   list(TRANSFORM earlier APPEND _stub OUTPUT_VARIABLE turns)
   string(JOIN $<SEMICOLON> stubs ${earlier} ${target})

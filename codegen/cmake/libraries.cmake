@@ -41,14 +41,17 @@ function(_fusegrad_add_unit name pattern wanted)
   endif()
 endfunction()
 
-# A unit for each folder, but what needs another library stands apart: a program that does not call it links neither.
+# There are few units, since each compiles the same standard templates again. A stub's program links neither `compiler`
+# nor `language`, and one that reads no IDX or safetensors files links neither zlib nor the JSON parser.
 file(GLOB_RECURSE bodies CONFIGURE_DEPENDS RELATIVE ${fusegrad_headers} ${fusegrad_headers}/fusegrad/*-inl.hpp)
+_fusegrad_add_unit(compiler "^fusegrad/(compiler|kernel|opencl|targets)/" ON)
 _fusegrad_add_unit(idx "/idx-inl" "${ZLIB_FOUND}")
 _fusegrad_add_unit(safetensors "/(safetensors|checkpoint|weights|c_interface)-inl" "${nlohmann_json_FOUND}")
-while(bodies)
-  string(REGEX MATCH "^fusegrad/([a-z]+)/" folder "${bodies}")
-  _fusegrad_add_unit(${CMAKE_MATCH_1} ^${folder} ON)
-endwhile()
+_fusegrad_add_unit(runtime "^fusegrad/(core|io|plan|runtime|train)/" ON)
+_fusegrad_add_unit(language "." ON)
+if(fmt_VERSION MATCHES "^(9|10|11[.]2|12)[.]")  # see core/format-inl.hpp
+  target_compile_definitions(fusegrad PUBLIC $<BUILD_INTERFACE:FUSEGRAD_COMPILES_FMT>)
+endif()
 if(ZLIB_FOUND)
   target_link_libraries(fusegrad PRIVATE ZLIB::ZLIB)
 endif()
@@ -62,6 +65,7 @@ add_library(fusegrad_codegen STATIC EXCLUDE_FROM_ALL
 add_library(fusegrad::codegen ALIAS fusegrad_codegen)
 target_include_directories(fusegrad_codegen PUBLIC $<BUILD_INTERFACE:${codegen}>)
 target_link_libraries(fusegrad_codegen PUBLIC fusegrad::fusegrad)
+set_target_properties(fusegrad_codegen PROPERTIES UNITY_BUILD ON)
 
 add_library(fusegrad_generator_main STATIC EXCLUDE_FROM_ALL ${codegen}/main.cpp)
 add_library(fusegrad::generator_main ALIAS fusegrad_generator_main)

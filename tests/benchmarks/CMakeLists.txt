@@ -3,9 +3,12 @@ find_package(CLI11 REQUIRED)
 option(FUSEGRAD_BENCHMARK_STUBS "Generate a stub for every workload, and not just for the first" OFF)
 add_compile_definitions(BENCHMARK_STUB_FOR_ALL=$<BOOL:${FUSEGRAD_BENCHMARK_STUBS}>)
 
-fusegrad_add_kernels(benchmark_kernels SOURCES stub_model.cpp)
+add_library(benchmark_workloads STATIC entry.cpp)
+target_link_libraries(benchmark_workloads PUBLIC fusegrad::fusegrad)
+
+fusegrad_add_kernels(benchmark_kernels SOURCES stub_model.cpp LIBRARIES benchmark_workloads)
 add_executable(benchmark_steps steps.cpp)
-target_link_libraries(benchmark_steps PRIVATE benchmark_kernels CLI11::CLI11)
+target_link_libraries(benchmark_steps PRIVATE benchmark_kernels benchmark_workloads CLI11::CLI11)
 
 add_executable(benchmark_scaling EXCLUDE_FROM_ALL scaling.cpp)
 target_link_libraries(benchmark_scaling PRIVATE fusegrad::fusegrad)

@@ -1,22 +1,35 @@
 #!/usr/bin/env bash
-# What it costs to build against the compiled library, and to ship a stub. $CXX is the compiler.
+# tests/benchmarks/builds.sh [SCRIPT...]
+# Times builds of single programs in each form of the library, and a deployed stub. $CXX is the compiler.
+# Given scripts such as examples/run.sh, tests/run.sh or .ci/run, it times those instead: each in a new clone of the last
+# commit, with empty caches.
 set -euo pipefail
 # shellcheck source=examples/setup.sh
 source "$(dirname "$0")/../../examples/setup.sh"
 
-install_packages "${library_packages[@]}" time
+install_packages "${library_packages[@]}" time git
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+for script in "$@"; do
+  fresh=$(mktemp -d -p "$scratch")
+  git clone --quiet "$root" "$fresh/clone"
+  env -u FUSEGRAD_BUILD_DIR -C "$fresh/clone" XDG_CACHE_HOME="$fresh/cache" CCACHE_DIR="$fresh/ccache" \
+    POCL_CACHE_DIR="$fresh/pocl" time --output "$fresh/time" --format "$script: %e s, %U + %S s of CPU" "$script" >&2
+  cat "$fresh/time"
+done
+(($# == 0)) || exit 0
+
 folder=${FUSEGRAD_BUILD_DIR:-$root/build-benchmarks}
 configure "$folder" -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_FLAGS_RELEASE="-O2 -DNDEBUG" -DFUSEGRAD_BUILD_TESTS=ON
 build "$folder" line_stub
-scratch=$(mktemp -d)
-trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
 
+# plain LABEL ARGUMENT...: with no more options than docs/installing.md shows.
+plain() { command time --format "$1: %e s, %M KiB" "${CXX:-g++}" -std=c++20 -I"$root/include" "${@:2}" 2>&1; }
+
 # compile LABEL ARGUMENT...
-compile() {
-  command time --format "$1: %e s, %M KiB" \
-    "${CXX:-g++}" -std=c++20 -O2 -DFUSEGRAD_COMPILED -I"$root/include" "${@:2}" 2>&1
-}
+compile() { plain "$1" -O2 -DFUSEGRAD_COMPILED "${@:2}"; }
 
 # model COUNT: a training step of so many operations in a row, each with its own variable of type auto.
 model() {
@@ -36,6 +49,11 @@ for count in 10 100 1000; do
   compile "$count operations" -c model.cpp
 done
 compile "the gpt example" -I"$root/examples" -c "$root/examples/gpt/main.cpp"
+
+program=$root/tests/integration/package/consumer/derivative.cpp
+plain "a header-only program" "$program" -lOpenCL
+plain "the implementation file" -O2 -c "$root/include/fusegrad/fusegrad.cpp"
+plain "the same program with that file" -DFUSEGRAD_COMPILED "$program" fusegrad.o -lOpenCL
 
 compile "a deployed program" -I"$folder/tests/integration/package/line" "$root/tests/package/consumer/deployed.cpp" \
   "$folder/libfusegrad.a" -lOpenCL -s -o deployed

@@ -5,7 +5,7 @@
 #include <fusegrad/runtime/executable.hpp>
 #include <random>
 
-#include "workloads.hpp"
+#include "entry.hpp"
 
 namespace benchmark {
 

@@ -1,15 +1,9 @@
 // Which workloads the benchmark's stub holds, in the order of its entry points.
 #pragma once
 
-#include "loop_workloads.hpp"
+#include "entry.hpp"
 
 namespace benchmark {
-
-inline std::vector<Entry> all_workloads() {
-  std::vector<Entry> entries = workloads();
-  std::ranges::move(loop_workloads(), std::back_inserter(entries));
-  return entries;
-}
 
 struct StubEntry {
   Entry entry;

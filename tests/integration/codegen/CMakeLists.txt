@@ -11,4 +11,4 @@ target_link_libraries(stub_only PRIVATE sample_kernels)
 
 add_test(NAME integration.codegen.build COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/build_test.sh
   ${CMAKE_COMMAND} ${CMAKE_BINARY_DIR} ${CMAKE_CURRENT_BINARY_DIR} ${CMAKE_CXX_COMPILER} ${PROJECT_SOURCE_DIR}/include)
-set_tests_properties(integration.codegen.build PROPERTIES RUN_SERIAL ON)
+set_tests_properties(integration.codegen.build PROPERTIES COST 40)

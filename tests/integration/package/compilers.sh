@@ -11,12 +11,14 @@ other_system() {
 
 everything() { find "$root/include" -name '*.hpp' ! -name '*-inl.hpp' ! -name mpi.hpp -printf '#include <%P>\n' | sort; }
 
-# two_units COMPILER [OPTION...]: both include everything.
+# two_units COMPILER [OPTION...]: both include everything, so a definition that is not inline does not link. The second
+# is a copy of the first with its `main` hidden.
 two_units() {
   cp -r "$root/include" .
-  everything >first.cpp
-  cat first.cpp "$here/consumer/derivative.cpp" >second.cpp
-  "$@" "${strict[@]}" -Iinclude first.cpp second.cpp -lOpenCL
+  { everything && cat "$here/consumer/derivative.cpp"; } >first.cpp
+  "$@" "${strict[@]}" -Iinclude -c first.cpp
+  objcopy --localize-symbol main first.o second.o
+  "$@" first.o second.o -lOpenCL
   prints 6 ./a.out
 }
 

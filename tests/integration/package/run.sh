@@ -37,13 +37,14 @@ if [[ ${1:-} == --one ]]; then
   trap report EXIT
   exec 3>&1 >"$scratch/log" 2>&1
   cd "$scratch"
+  export CMAKE_CXX_COMPILER_LAUNCHER="python3;$here/reuse.py;$folder"
   "case_$2"
   exit
 fi
 
 install_packages "${library_packages[@]}" libopenmpi-dev openmpi-bin git python3 pkg-config file clang-19 libc++-19-dev libc++abi-19-dev \
   g++-aarch64-linux-gnu qemu-user g++-mingw-w64-x86-64-posix
-configure "$folder"
+configure "$folder" -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
 build "$folder" fusegrad_generator_main
-(($# > 0)) || set -- alone aarch64 fetched installed copied newest mingw subdirectory archives
+(($# > 0)) || set -- alone copied one_file aarch64 newest mingw installed fetched subdirectory archives
 printf '%s\n' "$@" | xargs --max-procs "$jobs" --max-args 1 "$here/run.sh" --one

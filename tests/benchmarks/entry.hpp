@@ -1,0 +1,34 @@
+// A workload, and the list of all. Their definitions are slow to compile, so only entry.cpp includes those.
+#pragma once
+
+#include <functional>
+#include <fusegrad/language.hpp>
+#include <string>
+#include <vector>
+
+namespace benchmark {
+
+namespace fg = fusegrad;
+
+struct Workload {
+  fg::ir::Graph step;
+  std::int64_t batch = 1;
+  std::int64_t classes = 0;     ///< Integer inputs are drawn below this.
+  std::string in_unit_cube{};   ///< The name of an input that is uniform in [0, 1). Other reals are normal.
+  bool is_interactive = false;  ///< Whether someone waits for each single result.
+};
+
+struct Entry {
+  std::string name;
+  std::function<Workload(bool on_gpu)> make;
+  bool by_name_only = false;            ///< Such as a variation that shows whether the speed holds off the usual sizes.
+  std::function<Workload()> in_bf16{};  ///< If its inputs are bf16 too, on a GPU at that precision.
+
+  [[nodiscard]] Workload workload(bool on_gpu, fg::Precision precision) const {
+    return in_bf16 && on_gpu && precision == fg::Precision::bf16 ? in_bf16() : make(on_gpu);
+  }
+};
+
+std::vector<Entry> all_workloads();
+
+}  // namespace benchmark
