@@ -4,7 +4,7 @@
 # Makes a library <target>. Whatever links it can include "<target>.hpp", a stub whose class is <target> in CamelCase.
 #
 #   SOURCES        The model. One of the files defines `define_kernels`: see fusegrad/kernels.hpp.
-#   PRECISION      That of matrix products, unless the model sets another.
+#   PRECISION      The precision of matmuls, unless the model sets another.
 #   LIBRARIES      What else the model's sources need.
 #   HEADER_ONLY    Users of the stub link fusegrad::header_only instead of fusegrad::fusegrad.
 #   DATA_PARALLEL  Adds the kernels with which several ranks train: see fusegrad/mpi.hpp.

@@ -44,7 +44,7 @@ endfunction()
 # There are few units, since each compiles the same standard templates again. A stub's program links neither `compiler`
 # nor `language`, and one that reads no IDX or safetensors files links neither zlib nor the JSON parser.
 file(GLOB_RECURSE bodies CONFIGURE_DEPENDS RELATIVE ${fusegrad_headers} ${fusegrad_headers}/fusegrad/*-inl.hpp)
-_fusegrad_add_unit(compiler "^fusegrad/(compiler|kernel|opencl|targets)/" ON)
+_fusegrad_add_unit(compiler "^fusegrad/(compiler/|kernel/|opencl/|targets/|program/generate)" ON)
 _fusegrad_add_unit(idx "/idx-inl" "${ZLIB_FOUND}")
 _fusegrad_add_unit(safetensors "/(safetensors|checkpoint|weights|c_interface)-inl" "${nlohmann_json_FOUND}")
 _fusegrad_add_unit(runtime "^fusegrad/(core|io|plan|runtime|train)/" ON)

@@ -10,7 +10,7 @@
 #include <deque>
 #include <functional>
 #include <fusegrad/core/error.hpp>
-#include <fusegrad/runtime/communicator.hpp>
+#include <fusegrad/distributed/communicator.hpp>
 #include <fusegrad/runtime/device.hpp>
 #include <iostream>
 #include <string>

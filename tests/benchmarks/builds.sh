@@ -55,7 +55,7 @@ plain "a header-only program" "$program" -lOpenCL
 plain "the implementation file" -O2 -c "$root/include/fusegrad/fusegrad.cpp"
 plain "the same program with that file" -DFUSEGRAD_COMPILED "$program" fusegrad.o -lOpenCL
 
-compile "a deployed program" -I"$folder/tests/integration/package/line" "$root/tests/package/consumer/deployed.cpp" \
+compile "a deployed program" -I"$folder/tests/integration/package/line" "$root/tests/integration/package/consumer/deployed.cpp" \
   "$folder/libfusegrad.a" -lOpenCL -s -o deployed
 echo "its size: $(stat --format %s deployed) bytes"
 ./deployed >/dev/null

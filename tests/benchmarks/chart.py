@@ -25,9 +25,9 @@ def chart(rows):
         for line, (precision, colour) in enumerate(COLOURS.items()):
             ratio, y = times[2 + line] / times[line], top + 15 * line
             parts.append(f'<rect x="{LEFT}" y="{y}" width="{ratio * UNIT:.0f}" height="14" fill="{colour}"/>')
-            parts.append(text(LEFT + max(ratio, 1) * UNIT + 5, y + 12, f"{ratio:.1f} {precision}"))
+            parts.append(text(LEFT + max(ratio, 1) * UNIT + 5, y + 12, f"{ratio:.2f} {precision}"))
     parts.append(f'<path d="M{LEFT + UNIT} 30V{height - 12}" stroke="#222" stroke-dasharray="3"/>')
-    head = f'<svg xmlns="http://www.w3.org/2000/svg" width="790" height="{height}" font-family="sans-serif" font-size="12">'
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" width="810" height="{height}" font-family="sans-serif" font-size="12">'
     return "\n".join([head, '<rect width="100%" height="100%" fill="white"/>', *parts, "</svg>\n"])
 
 

@@ -121,13 +121,16 @@ int run(int argc, char** argv) {
   std::vector<std::string> names;
   bool list = false;
   CLI::App app("Times whole steps");
-  app.add_flag("--list", list, "Only name the workloads");
-  app.add_option("--precision", request.precision)->transform(CLI::CheckedTransformer(precisions));
-  app.add_option("--form", request.form)->check(CLI::IsMember({"fusegrad", "fusegrad-gpu", "fusegrad-stub"}));
-  app.add_flag("--explain", request.explain, "Show each kernel's time and floor instead");
+  app.add_flag("--list", list, "List the workloads and exit");
+  app.add_option("--precision", request.precision, "The precision of matmuls")
+      ->transform(CLI::CheckedTransformer(precisions));
+  app.add_option("--form", request.form, "The device's own target, the portable gpu target, or a stub")
+      ->check(CLI::IsMember({"fusegrad", "fusegrad-gpu", "fusegrad-stub"}));
+  app.add_flag("--explain", request.explain, "Print each kernel's time and roofline instead of timing the step");
   app.add_flag("--tune", request.tune, "Run the tuner first");
-  app.add_option("--print", request.print, "Show a stage instead")->transform(CLI::CheckedTransformer(stages));
-  app.add_option("workloads", names)->check(CLI::IsMember(known));
+  app.add_option("--print", request.print, "Print a stage of the compiler instead of timing the step")
+      ->transform(CLI::CheckedTransformer(stages));
+  app.add_option("workloads", names, "The workloads to time")->check(CLI::IsMember(known));
   CLI11_PARSE(app, argc, argv);
 
   for (const Entry& entry : entries) {

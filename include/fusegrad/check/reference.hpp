@@ -122,8 +122,8 @@ class Reference {
         result);
   }
 
-  /// A device reverses only some of the calls, whose effects cancel less than those of all. With few digits there are
-  /// so many that no element is safe from them.
+  /// A device flips only some of the borderline cases, so their effects cancel less than if all were flipped. Below
+  /// `float` precision there are so many that any element can be affected, and each also gets their root mean square.
   static Reals doubt_in(const Comparison& pair, const HostTensor& other_way) {
     Reals doubt = to_reals(other_way.elements);
     std::ranges::transform(doubt, to_reals(pair.host.elements), doubt.begin(),

@@ -18,7 +18,7 @@ FUSEGRAD_FUNC void write_tuning(const std::filesystem::path& path, const Tuning&
   file.write_text(fmt::format("{}\n", detail::tuning_header));
   for (const auto& [matmul, rows, columns, stages, split_k] : tuning.choices) {
     if (matmul.empty() || matmul.find_first_of(" \t\r\n\v\f") != std::string::npos)
-      file.fail(fmt::format("the matmul {} is not one word", detail::excerpt(matmul)));
+      file.fail(fmt::format("the matmul key {} is empty or contains white space", detail::excerpt(matmul)));
     file.write_text(fmt::format("{} {} {} {} {}\n", matmul, rows, columns, stages, split_k));
   }
   file.commit();
@@ -45,7 +45,8 @@ FUSEGRAD_FUNC Tuning read_tuning(const std::filesystem::path& path) {
     words.imbue(std::locale::classic());
     auto& [matmul, rows, columns, stages, split_k] = tuning.choices.emplace_back();
     if (!(words >> matmul >> rows >> columns >> stages >> split_k) || !words.eof())
-      file.fail(fmt::format("line {} is not a matmul and four whole numbers: {}", number, detail::excerpt(line)));
+      file.fail(
+          fmt::format("line {} is not a matmul key followed by four integers: {}", number, detail::excerpt(line)));
   }
   if (!has_header) file.fail("it is empty");
   return tuning;

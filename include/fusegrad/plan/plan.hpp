@@ -23,15 +23,15 @@ struct Port {
   TensorType type;
 };
 
-/// A buffer that only the plan sees. Tensors whose lives do not overlap take turns in it, so it must hold the largest.
-/// Without tenants it is a name that a loop gives to one buffer after another.
+/// A buffer for intermediate tensors. Tensors whose live ranges do not overlap share it, so it must hold the largest.
+/// If no tensor is assigned to it, it is an alias that a loop points at one buffer after another.
 struct Scratch {
   std::vector<Size> tenant_bytes;
   std::string largest{};  ///< For messages, such as "relu, float32[batch, 256]".
 
   [[nodiscard]] std::int64_t bytes(std::int64_t batch) const {
     std::int64_t most = 0;
-    for (const Size tenant : tenant_bytes) most = std::max(most, tenant.at(batch));
+    for (const Size tensor : tenant_bytes) most = std::max(most, tensor.at(batch));
     return most;
   }
 };
@@ -99,7 +99,7 @@ inline std::int64_t tile_count(const Grid& grid, std::int64_t batch) {
 /// Stages run in order. Work on the host between launches is one more alternative.
 using Stage = std::variant<Launch>;
 
-/// A state of a loop. `before` and `after` are scratch without tenants.
+/// A state of a loop. `before` and `after` are scratch aliases.
 struct Carry {
   Size bytes;
   Argument first;
@@ -117,12 +117,12 @@ struct Sequence {
 
 /// A run of stages that is repeated, or one launch whose kernel holds the loop.
 ///
-/// A loop that is unwound later keeps its states before every `stride`-th step: its checkpoints. The loop that unwinds
-/// it goes from the last of those to the first, and from each computes the states up to the next again: a stretch.
+/// A loop that has a reverse scan saves its states before every `stride`-th step, as checkpoints. The reverse scan goes
+/// from the last checkpoint to the first, and recomputes the states of each segment between two checkpoints.
 struct Loop {
   std::size_t first_stage = 0;
   std::size_t end_stage = 0;
-  Size length;  ///< Of its sequences. Outputs are filled up with zeros.
+  Size length;  ///< Of its sequences. Outputs are padded with zeros.
   /// The count, unless it is `given` in an int32. One outside [0, length] stands for 0, and a range check reports it.
   Size count;
   std::optional<Argument> given{};
@@ -132,8 +132,8 @@ struct Loop {
   std::vector<Carry> carries{};
   std::vector<Sequence> inputs{};
   std::vector<Sequence> outputs{};
-  /// Set if a kernel holds the loop, and then nothing is carried or copied for it. This is scratch without tenants, for
-  /// the checkpoints or, when unwinding, for a stretch, at `state_bytes` for each step.
+  /// Set if a kernel holds the loop, and then nothing is carried or copied for it. This is a scratch alias. It holds
+  /// the checkpoints or, in a reverse scan, one segment, and takes `state_bytes` for each step.
   std::optional<std::size_t> tape{};
   Size state_bytes{};
 };

@@ -19,7 +19,7 @@ constexpr std::string_view name_of(TargetKind kind) {
   return kind == TargetKind::cpu ? "cpu" : kind == TargetKind::gpu ? "gpu" : "nvidia";
 }
 
-/// The least precision that the operands of float matrix products may have. Sums are always float.
+/// The least precision that the operands of float matmuls may have. Sums are always float.
 enum class Precision : std::uint8_t { fp32, tf32, bf16 };
 
 constexpr std::string_view name_of(Precision precision) {

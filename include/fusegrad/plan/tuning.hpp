@@ -1,4 +1,4 @@
-// Choices of tiles that were measured on a device, and overrule the compiler's model.
+// Matmul tiles that were measured on a device. They override the compiler's cost model.
 #pragma once
 
 #include <cstdint>
@@ -9,17 +9,17 @@
 namespace fusegrad::inline FUSEGRAD_ABI {
 
 struct TileChoice {
-  std::string product;  ///< The target, the precision and the sizes, in one word.
+  std::string product;  ///< The matmul's key: its target, precision and sizes, without spaces.
   std::int64_t rows = 0;
   std::int64_t columns = 0;
-  std::int64_t slabs = 0;  ///< Of the factors, in local memory at once.
-  std::int64_t parts = 1;  ///< Of the sum.
+  std::int64_t slabs = 0;  ///< The number of pipeline stages in local memory.
+  std::int64_t parts = 1;  ///< The split-K factor.
 
   friend bool operator==(const TileChoice&, const TileChoice&) = default;
 };
 
-/// What `tune` finds. A choice only picks among those that the compiler has for the product, and is otherwise ignored,
-/// so one from another device or model is harmless.
+/// What `tune` finds. A choice is ignored unless it is one of the compiler's candidates for that matmul, so a tuning
+/// from another device or model is harmless.
 struct Tuning {
   std::vector<TileChoice> choices{};
 

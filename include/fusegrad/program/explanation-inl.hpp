@@ -67,9 +67,9 @@ FUSEGRAD_FUNC std::string to_string(const Explanation& explanation) {
       "batch {}; the device takes {:.1f} us for a launch, and does {:.0f} GB/s and {:.0f} GFLOP/s\n"
       "{:>10} {:>10}\n",
       explanation.batch, rates.launch_microseconds, rates.bytes_per_second / 1e9,
-      2 * rates.multiply_adds_per_second / 1e9, "us", "floor");
+      2 * rates.multiply_adds_per_second / 1e9, "us", "roofline");
   double time = 0;
-  double floor = 0;
+  double roofline = 0;
   for (const KernelExplanation& kernel : explanation.kernels) {
     const auto note = [&](const std::string& line) { text += fmt::format("{:25}{}\n", "", line); };
     text += fmt::format("{:10.1f} {:10.1f}  {} ({})\n", kernel.microseconds, kernel.floor_microseconds, kernel.name,
@@ -78,9 +78,9 @@ FUSEGRAD_FUNC std::string to_string(const Explanation& explanation) {
                      kernel.operations.empty() ? "copy" : fmt::format("{}", fmt::join(kernel.operations, ", "))));
     for (const std::string& cut : kernel.cuts) note("not fused with what it follows: " + cut);
     time += kernel.microseconds;
-    floor += kernel.floor_microseconds;
+    roofline += kernel.floor_microseconds;
   }
-  return text + fmt::format("{:10.1f} {:10.1f}  in all\n", time, floor);
+  return text + fmt::format("{:10.1f} {:10.1f}  in total\n", time, roofline);
 }
 
 FUSEGRAD_FUNC std::ostream& operator<<(std::ostream& out, const Explanation& explanation) {

@@ -12,7 +12,7 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI {
 
-/// As measured on the device, by kernels that do nothing else.
+/// Measured on the device by roofline probes.
 struct DeviceRates {
   double launch_microseconds = 0;
   double bytes_per_second = 0;
@@ -24,10 +24,10 @@ struct KernelExplanation {
   std::vector<std::string> schedules;
   std::vector<std::string> operations;
   std::vector<std::string> cuts;  ///< Why its work is not part of earlier kernels. Empty if it needs nothing of them.
-  double multiply_adds = 0;       ///< In matrix products.
+  double multiply_adds = 0;       ///< In matmuls.
   double bytes = 0;               ///< If each tensor is read once and written once.
   double microseconds = 0;        ///< The median of several runs.
-  /// The longest of a launch, moving the bytes and doing the multiply-adds. Tensors that stay in a cache can beat it.
+  /// The longest of three times: a launch, moving the bytes, and the multiply-adds. Cached tensors can beat it.
   double floor_microseconds = 0;
 };
 

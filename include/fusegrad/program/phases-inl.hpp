@@ -1,7 +1,7 @@
 #pragma once
 
 #include <algorithm>
-#include <fusegrad/program/collectives.hpp>
+#include <fusegrad/distributed/collectives.hpp>
 #include <fusegrad/program/phases.hpp>
 #include <map>
 #include <ranges>

@@ -1,4 +1,4 @@
-// Finds better tiles by measuring. Each round builds the whole step once, with the next candidate for every product,
+// Finds better tiles by measuring. Each round builds the whole step once, with the next candidate for every matmul,
 // and times its launches. Only library bodies include this file.
 #pragma once
 

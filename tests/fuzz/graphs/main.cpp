@@ -1,5 +1,5 @@
-// Holds random graphs against the host, on each target and at each precision of the device. docs/reliability.md has the
-// commands.
+// Compares the kernels of random graphs with the host's interpreter, on each target and at each precision of the
+// device. docs/reliability.md has the commands.
 #include <CLI/CLI.hpp>
 #include <set>
 
@@ -160,16 +160,17 @@ int run(int argc, char** argv) {
       {"inexact", inexact}, {"last_term", last_term}, {"tie", tie}, {"early", early}, {"shared", shared}};
   const std::map<std::string, fg::TargetKind> targets{{"cpu", cpu}, {"gpu", gpu}, {"nvidia", nvidia}};
   Request request;
-  CLI::App app("Holds random graphs against the host");
+  CLI::App app("Compares the kernels of random graphs with the host's interpreter");
   app.add_option("first", request.first, "The first seed");
-  app.add_option("count", request.count, "How many graphs");
-  app.add_option("--unfused-every", request.unfused_every, "Of so many packs, one also runs unfused. 0 for none");
-  app.add_option("--target", request.target, "Only this one")->transform(CLI::CheckedTransformer(targets));
-  app.add_flag("--deep", request.deep, "Only networks that are deep enough to be cut into pieces");
-  app.add_option("--trials", request.trials, "The most programs to build while a failure is shrunk");
-  app.add_option("--plant", request.fault, "A fault to find")->transform(CLI::CheckedTransformer(faults));
-  app.add_flag("--source", request.source, "Show the kernels of a failure too");
-  app.add_flag("--census", request.census, "Only count the packs that have each primitive and schedule");
+  app.add_option("count", request.count, "The number of graphs");
+  app.add_option("--unfused-every", request.unfused_every, "Also run every Nth program without fusion; 0 for none");
+  app.add_option("--target", request.target, "Test only this target")->transform(CLI::CheckedTransformer(targets));
+  app.add_flag("--deep", request.deep, "Generate only networks that need several fused MLP kernels");
+  app.add_option("--trials", request.trials, "The maximum number of programs to build while shrinking a failure");
+  app.add_option("--plant", request.fault, "Inject this fault, to check that it is detected")
+      ->transform(CLI::CheckedTransformer(faults));
+  app.add_flag("--source", request.source, "Also print the kernels of a failing graph");
+  app.add_flag("--census", request.census, "Run nothing, and count the programs that use each primitive and schedule");
   CLI11_PARSE(app, argc, argv);
   return Campaign(request).run();
 }

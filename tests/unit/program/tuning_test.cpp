@@ -52,7 +52,7 @@ TEST_CASE("a tuning is kept as text") {
   fg::write_tuning(files.path, tuning);
   CHECK(files.contents() == "fusegrad tuning 1\ngpu/fp32/float32/1x64x96x1024 32 64 2 4\nother 128 128 3 1\n");
   CHECK(fg::read_tuning(files.path) == tuning);
-  files.expect_bad_file("one word", [&] { fg::write_tuning(files.path, {{{"two\nlines"}}}); });
+  files.expect_bad_file("white space", [&] { fg::write_tuning(files.path, {{{"two\nlines"}}}); });
   CHECK(fg::read_tuning(files.path) == tuning);
 
   const auto read = [&](const std::string& text) { return fg::read_tuning(files.holding(text)); };

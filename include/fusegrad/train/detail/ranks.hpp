@@ -7,7 +7,7 @@
 #include <fusegrad/core/format.hpp>
 #include <fusegrad/core/hash.hpp>
 #include <fusegrad/core/states.hpp>
-#include <fusegrad/runtime/communicator.hpp>
+#include <fusegrad/distributed/communicator.hpp>
 #include <fusegrad/train/dataset.hpp>
 #include <fusegrad/train/detail/run.hpp>
 #include <optional>

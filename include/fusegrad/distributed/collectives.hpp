@@ -6,8 +6,8 @@
 #include <fusegrad/batch/split_loss.hpp>
 #include <fusegrad/compiler/rewrite.hpp>
 #include <fusegrad/core/error.hpp>
+#include <fusegrad/distributed/communicator.hpp>
 #include <fusegrad/plan/traits.hpp>
-#include <fusegrad/runtime/communicator.hpp>
 #include <optional>
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail {
