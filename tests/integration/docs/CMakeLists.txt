@@ -1,6 +1,7 @@
-# The C++ in the manual is compiled, and its whole programs are run.
+# The manual's links are followed, its C++ is compiled, and its whole programs are run.
 find_package(Python3 REQUIRED)
 file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/docs/*.md)
+add_test(NAME integration.docs.links COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/links.py ${pages})
 if(NOT TARGET fusegrad::mpi)
   list(FILTER pages EXCLUDE REGEX distributed.md)
 endif()
