@@ -14,7 +14,7 @@ namespace {
 using detail::Module;
 using fmt::arg;
 
-constexpr std::string_view header_form = R"(// Written by fusegrad_add_kernels(). Edit the model, not this file.
+constexpr std::string_view c_header_form = R"(// Written by fusegrad_add_kernels(). Edit the model, not this file.
 // NOLINTBEGIN
 #pragma once
 
@@ -46,7 +46,7 @@ FUSEGRAD_C_API const char* {model}_error(void);
 // NOLINTEND
 )";
 
-constexpr std::string_view source_form = R"(// Written by fusegrad_add_kernels(). Edit the model, not this file.
+constexpr std::string_view c_source_form = R"(// Written by fusegrad_add_kernels(). Edit the model, not this file.
 // NOLINTBEGIN
 #ifdef _WIN32
 #define FUSEGRAD_C_API __declspec(dllexport)
@@ -143,9 +143,9 @@ CStub c_stub(const Module& module, std::string_view name) {
     definitions +=
         fmt::format("\n{} {{\n  return CInterface::guarded([&] {{ CInterface::{}; }});\n}}\n", head, function.call);
   }
-  return {fmt::format(header_form, arg("model", model), arg("states", state_comments(module, "//")),
+  return {fmt::format(c_header_form, arg("model", model), arg("states", state_comments(module, "//")),
                       arg("declarations", declarations)),
-          fmt::format(source_form, arg("name", name), arg("model", model), arg("class", cpp.type),
+          fmt::format(c_source_form, arg("name", name), arg("model", model), arg("class", cpp.type),
                       arg("definitions", definitions))};
 }
 

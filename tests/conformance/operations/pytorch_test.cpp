@@ -1,5 +1,5 @@
 // Each case is the one of its name in record.py.
-#include <reference/recorded.hpp>
+#include <conformance/operations/recorded.hpp>
 
 using reference::Recorded;
 

@@ -1,7 +1,7 @@
 // What other drivers than the installed one do.
 #include <filesystem>
-#include <runtime/plans.hpp>
 #include <support/backends.hpp>
+#include <unit/runtime/plans.hpp>
 
 #include "driver.hpp"
 
