@@ -1,13 +1,13 @@
 #pragma once
 
 #include <cmath>
-#include <fusegrad/dsl/untyped.hpp>
+#include <fusegrad/dsl/operations/untyped.hpp>
 #include <fusegrad/nn/activations.hpp>
 #include <numbers>
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail::untyped {
 
-// The next three are single functions so that each derivative is one slope, and the backward pass needs one value.
+// The next three are single functions so that each derivative is one factor, and the backward pass needs one value.
 
 struct Silu {
   static constexpr Name name = "silu";
