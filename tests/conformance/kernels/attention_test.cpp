@@ -2,6 +2,8 @@
 
 #include <fusegrad/dsl/types/input.hpp>
 
+#include "support/kernel_ir.hpp"
+
 using namespace harness;
 
 namespace {
@@ -67,10 +69,11 @@ TEST_CASE("attention's memory grows with the length, and not with its square") {
 TEST_CASE("a causal mask bounds the blocks of every pass") {
   Case test;
   add_attention(test, {2, 256, 256, 32, 32}, {.causal = true});
-  const std::string source = fg::pipeline::print(fg::Stage::source, test.graph, {}, {});
-  CHECK(source.find("blocks_begin = within(row0") != std::string::npos);
-  CHECK(source.find("blocks_end = least(row0") != std::string::npos);
-  CHECK(source.find("blocks_begin = 0, blocks_end = depth_end") == std::string::npos);
+  const fg::kir::Module module = fg::pipeline::kernels_of(test.graph, {}, {});
+  const std::vector<fg::kir::Expr> begins = support::values_of(module, "blocks_begin");
+  const std::vector<fg::kir::Expr> ends = support::values_of(module, "blocks_end");
+  REQUIRE(begins.size() >= 3);
+  for (std::size_t i = 0; i < begins.size(); ++i) CHECK(begins[i].is(0) != (ends.at(i)->text == "k_end"));
 }
 
 TEST_CASE("scores that are wanted for more than attention are stored") {

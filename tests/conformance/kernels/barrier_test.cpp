@@ -1,14 +1,13 @@
+#include <fusegrad/kernel/printer.hpp>
+
 #include "harness.hpp"
 
 using namespace harness;
 
 TEST_CASE("work-items go their own ways at a branch that comes straight after a barrier") {
-  Case sum;
-  sum.output(sum.input({1}) + sum.input({1}));
-  const fg::Target target = device().target({.target = fg::TargetKind::gpu});
   fg::plan::Plan plan;
-  plan.target = target;
-  plan.source = fg::pipeline::generate(sum.graph, target, {}).plan.source;  // for its BARRIER
+  plan.target = device().target({.target = fg::TargetKind::gpu});
+  plan.source = to_source(fg::kir::Module{.shields_barriers = true});  // for its BARRIER
   plan.source += R"(
     __kernel void branch(__global float* out, long turns) {
       const int item = get_local_id(0) & 63;

@@ -1,40 +1,19 @@
 // The nvidia target's instructions in standard OpenCL C, after their description in the PTX manual, so that a simulator
 // can check its kernels. Lanes exchange registers through local memory, behind barriers of the whole work-group. A copy
-// or a warpgroup's product happens at once, so a wait that is missing goes unnoticed here.
+// or a warpgroup's matmul happens at once, so a wait that is missing goes unnoticed here.
 #pragma once
 
+#include <fusegrad/kernel/printer.hpp>
 #include <fusegrad/plan/target.hpp>
-#include <regex>
+#include <map>
 #include <string>
 
 namespace harness {
 
+namespace kir = fusegrad::kir;
+
 inline constexpr const char* emulation = R"(
-#undef PREFETCH
-#undef LOAD_MATRICES
-#undef SHARED
-#undef MULTIPLY
-#undef COPY
-#undef COMMIT_COPIES
-#undef AWAIT_COPIES
-#undef PUBLISH_SLABS
-#undef BEGIN_PRODUCTS
-#undef COMMIT_PRODUCTS
-#undef AWAIT_EARLIER_PRODUCTS
-#undef AWAIT_PRODUCTS
-#define PREFETCH(address)
-#define COMMIT_COPIES
-#define AWAIT_COPIES(pending)
-#define PUBLISH_SLABS
-#define BEGIN_PRODUCTS(...)
-#define COMMIT_PRODUCTS
-#define AWAIT_EARLIER_PRODUCTS
-#define AWAIT_PRODUCTS(...)
-#define OPAQUE(number) (number)
-#define apart(address) (address)
 #define MEMORY ((__local uchar*)local_memory)
-#define SHARED(pointer) (uint)((__local const uchar*)(pointer) - MEMORY)
-#define COPY(to, from, bytes) *(__local uint4*)(to) = (bytes) ? *(__global const uint4*)(from) : (uint4)0
 #define LANE (get_local_id(0) & 31)
 #define STEP (BF16 ? 16 : 8)
 
@@ -42,15 +21,6 @@ static uint rounded(float x) {
   const uint bits = as_uint(x), dropped = BF16 ? 16 : 13;
   return x != x ? 0x7FFF0000u : (bits + (1u << (dropped - 1)) - 1 + (bits >> dropped & 1)) >> dropped << dropped;
 }
-#if BF16
-#define narrow(x) (ushort)(rounded(x) >> 16)
-#define narrow2(x) as_uint((ushort2)(narrow((x).s0), narrow((x).s1)))
-#define narrow4(x) as_ushort4((uint2)(narrow2((x).lo), narrow2((x).hi)))
-#else
-#define narrow(x) rounded(x)
-#define narrow2(x) (uint2)(narrow((x).s0), narrow((x).s1))
-#define narrow4(x) (uint4)(narrow2((x).lo), narrow2((x).hi))
-#endif
 
 // Shows `count` words to the other lanes, and returns where those of lane 0 are. Each lane has six.
 static __local const uint* show(__local uint* board, const uint* words, int count) {
@@ -61,12 +31,11 @@ static __local const uint* show(__local uint* board, const uint* words, int coun
 }
 
 static uint shuffle_through(__local uint* board, uint bits, int lanes) { return show(board, &bits, 1)[(LANE ^ lanes) * 6]; }
-#define shuffle_xor(bits, lanes) shuffle_through(board, bits, lanes)
 
-static void load_matrices(__local uint* board, __local uchar* memory, bool turned, uint* r, uint address) {
+static void load_matrices(__local uint* board, __local uchar* memory, bool transposed, uint* r, uint address) {
   __local const uint* lines = show(board, &address, 1);
   for (int m = 0; m < 4; m++) {
-    if (turned) {
+    if (transposed) {
       const uint pair = (m * 8 + LANE % 4 * 2) * 6, place = LANE / 4 * 2;
       r[m] = *(__local ushort*)(memory + lines[pair] + place) | *(__local ushort*)(memory + lines[pair + 6] + place) << 16;
     } else {
@@ -74,7 +43,6 @@ static void load_matrices(__local uint* board, __local uchar* memory, bool turne
     }
   }
 }
-#define LOAD_MATRICES(mode, r, address) load_matrices(board, MEMORY, sizeof(mode) > 1, r, address)
 
 static float times(uint a, uint b) {
   return BF16 ? as_float(a << 16) * as_float(b << 16) + as_float(a & 0xFFFF0000u) * as_float(b & 0xFFFF0000u)
@@ -89,14 +57,13 @@ static void multiply_in_warp(__local uint* board, float* sum, const uint* a, con
     }
   }
 }
-#define MULTIPLY(sum, a, b) multiply_in_warp(board, sum, a, b)
 
 // One instruction's depth of a factor, at one place of its own axis.
-static float16 described(__local uchar* memory, ulong descriptor, bool turned, uint own) {
+static float16 described(__local uchar* memory, ulong descriptor, bool transposed, uint own) {
   const uint line = descriptor >> 62 == 1 ? 128 : 64, start = (descriptor & 0x3FFF) << 4;
   const uint leading = (descriptor >> 16 & 0x3FFF) << 4, stride = (descriptor >> 32 & 0x3FFF) << 4;
   const uint16 k = (uint16)(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15) % STEP;
-  uint16 at = turned ? start + own * 2 / line * leading + own * 2 % line + k / 8 * stride + k % 8 * line
+  uint16 at = transposed ? start + own * 2 / line * leading + own * 2 % line + k / 8 * stride + k % 8 * line
                      : start + own / 8 * stride + own % 8 * line + k * (32 / STEP);
   at ^= (at >> 7 & (line / 16 - 1)) << 4;
 #define AT(i) (BF16 ? (uint)*(__local ushort*)(memory + at.s##i) << 16 : *(__local uint*)(memory + at.s##i) & 0xFFFFE000u)
@@ -104,27 +71,73 @@ static float16 described(__local uchar* memory, ulong descriptor, bool turned, u
                              BF16 ? (uint8)(AT(8), AT(9), AT(a), AT(b), AT(c), AT(d), AT(e), AT(f)) : (uint8)0));
 }
 static float total(float16 x) { return dot(x.lo.lo + x.lo.hi + x.hi.lo + x.hi.hi, (float4)1); }
-static void multiply_in_warpgroup(__local uchar* memory, int width, float* sum, ulong a, ulong b, bool a_turned, bool b_turned) {
+static void multiply_in_warpgroup(__local uchar* memory, int width, float* sum, ulong a, ulong b, bool a_transposed, bool b_transposed) {
   const uint row = get_local_id(0) / 32 % 4 * 16 + LANE / 4;
-  const float16 upper = described(memory, a, a_turned, row), lower = described(memory, a, a_turned, row + 8);
+  const float16 upper = described(memory, a, a_transposed, row), lower = described(memory, a, a_transposed, row + 8);
   for (int n = 0; n < width / 4; n++) {
-    const float16 column = described(memory, b, b_turned, n / 2 * 8 + LANE % 4 * 2 + n % 2);
+    const float16 column = described(memory, b, b_transposed, n / 2 * 8 + LANE % 4 * 2 + n % 2);
     sum[n / 2 * 4 + n % 2] += total(upper * column);
     sum[n / 2 * 4 + n % 2 + 2] += total(lower * column);
   }
 }
 )";
 
-inline std::string with_emulated_ptx(std::string source, fusegrad::Precision precision) {
-  const std::size_t kernels = source.rfind("\n\n", source.find("\n__kernel"));
-  std::string code = std::regex_replace(source.substr(kernels), std::regex(R"(MULTIPLY_N(\d+)\()"),
-                                        "multiply_in_warpgroup(MEMORY, $1, ");
-  code = std::regex_replace(code, std::regex("  const int item = "), "  __local uint board[256 * 6];\n$&");
-  code = std::regex_replace(code, std::regex("asm volatile"), "asm");
-  source.resize(kernels);
-  source = std::regex_replace(source, std::regex(R"re(asm\("ex2.*"=f"\((\w+)\) : "f"(.*)\);)re"), "$1 = exp2$2;");
-  source = "#define asm(...)\n" + std::regex_replace(source, std::regex("asm volatile"), "asm");
-  return source + "\n#define BF16 " + (precision == fusegrad::Precision::tf32 ? "0" : "1") + emulation + code;
+/// What follows the name in the macro that stands in for a definition. Empty if it has no PTX.
+inline std::string emulated(const std::string& name) {
+  static const std::map<std::string, std::string> macros{
+      {"PREFETCH", "(address)"},
+      {"opaque", "(number) (number)"},
+      {"opaque_address", "(address) (address)"},
+      {"shuffle_xor", "(bits, lanes) shuffle_through(board, bits, lanes)"},
+      {"SHARED", "(pointer) (uint)((__local const uchar*)(pointer) - MEMORY)"},
+      {"COPY_ASYNC", "(to, from, bytes) *(__local uint4*)(to) = (bytes) ? *(__global const uint4*)(from) : (uint4)0"},
+      {"COMMIT_COPIES", "()"},
+      {"AWAIT_COPIES", "(pending)"},
+      {"FENCE_ASYNC_PROXY", "()"},
+      {"LDMATRIX_AS", "(mode, r, address) load_matrices(board, MEMORY, sizeof(mode) > 1, r, address)"},
+      {"to_bf16x2", "(x) (rounded((x).lo) >> 16 | rounded((x).hi))"},
+      {"to_tf32", "(x) rounded(x)"},
+  };
+  if (name.starts_with("MMA_")) return "(sum, a, b) multiply_in_warp(board, sum, a, b)";
+  if (name.starts_with("WGMMA_N"))
+    return "(s, a, b, ta, tb) multiply_in_warpgroup(MEMORY, " + name.substr(7) + ", s, a, b, ta, tb)";
+  if (name.starts_with("WGMMA_")) return "(...)";
+  return macros.contains(name) ? macros.at(name) : "";
+}
+
+/// All warps must reach the emulation's barriers. So where only some of them multiply, all do, and the others just
+/// assign nothing.
+inline void keep_warps_together(kir::Body& body, const kir::Expr& is_active = true) {
+  for (kir::Stmt& statement : body) {
+    if (auto* block = std::get_if<kir::Block>(&statement.kind)) keep_warps_together(block->body, is_active);
+    if (auto* loop = std::get_if<kir::For>(&statement.kind)) keep_warps_together(loop->body, is_active);
+    if (auto* branch = std::get_if<kir::If>(&statement.kind)) {
+      bool multiplies = false;
+      for_each_node(branch->body, [&](const kir::Expr& x) { multiplies = multiplies || x->text.starts_with("MMA_"); });
+      if (!multiplies) continue;
+      keep_warps_together(branch->body, is_active && branch->condition);
+      statement = {kir::Block{std::move(branch->body)}};
+    } else if (statement.as<kir::Assign>() != nullptr && !is_active.is(1)) {
+      statement = {kir::If{is_active, {statement}}};
+    }
+  }
+}
+
+inline std::string with_emulated_ptx(kir::Module module, fusegrad::Precision precision) {
+  for (kir::Definition& definition : module.definitions) {
+    if (const std::string macro = emulated(definition.name); !macro.empty())
+      definition.source = "#define " + definition.name + macro;
+  }
+  module.definitions.insert(
+      module.definitions.begin(),
+      {"", std::string("#define BF16 ") + (precision == fusegrad::Precision::tf32 ? "0" : "1") + emulation});
+  for (kir::Function& kernel : module.functions) {
+    std::erase_if(kernel.body, [](const kir::Stmt& statement) { return statement.as<kir::Assembly>() != nullptr; });
+    keep_warps_together(kernel.body);
+    const kir::Expr board = variable(kir::u32.pointer(kir::Space::local), "board");
+    kernel.body.insert(kernel.body.begin(), {kir::Declare{board, {}, {6 * kernel.group_size}}});
+  }
+  return to_source(module);
 }
 
 }  // namespace harness

@@ -40,9 +40,11 @@ TEST_CASE("a convolution, its bias, its activation and its pool are one launch")
     test.output(sum(image_stages(test, test.input({batch, 1, 16, 12}), {{32, 1, largest}})[0], {0, 2, 3}));
     for (const fg::Target& target :
          {fg::Target{}, fg::Target{.kind = fg::TargetKind::cpu, .local_bytes = 512 << 10, .vector_width = 16}}) {
-      const std::string source = fg::pipeline::generate(test.graph, target, {}).plan.source;
-      const std::size_t product = source.find("// contraction");
-      CHECK(source.find("// row: 48*batch x 32, depth 4", product) < source.find("__kernel", product));
+      const std::vector<fg::compiler::KernelTrace> kernels = fg::pipeline::trace(test.graph, target, {});
+      const auto convolution =
+          std::ranges::find_if(kernels, [](const auto& kernel) { return !kernel.multiply_adds.empty(); });
+      REQUIRE(convolution != kernels.end());
+      CHECK(std::ranges::count(convolution->schedules, name_of(fg::compiler::Schedule::reduction)) == 1);
     }
   }
 }
@@ -74,7 +76,12 @@ TEST_CASE("the gradient of a pool with a line left over reaches its convolution 
   const Value y = image_stages(test, x, {{56}})[0];
   const fg::autodiff::Seed seed{y, test.input(y->shape())};
   test.output(fg::autodiff::pull_back(std::span(&seed, 1), std::span(&x, 1))[0]);
-  CHECK(fg::pipeline::print(fg::Stage::source, test.graph, {}, {}).find("batch, 17, 17, 56] =") != std::string::npos);
+  const auto is_channels_last = [](const fg::plan::Port& tensor) {
+    return tensor.type.shape == fg::Dims{batch, 17, 17, 56};
+  };
+  CHECK(std::ranges::any_of(fg::pipeline::trace(test.graph, {}, {}), [&](const auto& kernel) {
+    return std::ranges::any_of(kernel.arguments, is_channels_last);
+  }));
 }
 
 TEST_CASE("of the pieces of an activation, the backward pass keeps one") {

@@ -2,6 +2,7 @@
 #include <fusegrad/fusegrad.hpp>
 
 #include "harness.hpp"
+#include "support/kernel_ir.hpp"
 
 namespace networks_test {
 namespace {
@@ -44,7 +45,8 @@ void check_step(const fg::Expression auto& loss, const fg::Model auto& net, cons
   const auto expected = fg::check::interpret(plain, {{"x", fg::check::Reals(x.begin(), x.end())}}).outputs;
 
   const fg::pipeline::Generated generated = fg::pipeline::generate(graph, target, {.batch = rows});
-  CHECK(generated.plan.source.find("_resident_kernel") != std::string::npos);
+  CHECK(
+      !support::values_of(fg::pipeline::kernels_of(graph, target, {.batch = rows}), "m_last").empty());  // a fused MLP
   const fg::Executable step(harness::device(), generated.plan, generated.cells);
   const std::array bindings{fg::Binding("x", x)};
   const std::vector<fg::AnyArray> first = step.run(bindings);
@@ -102,7 +104,7 @@ TEST_CASE("the forward pass leaves a costly activation's slope, at the precision
   CHECK(tiles.find("= sigmoid") < tiles.find("= tanh_gelu"));
   CHECK(tiles.rfind("= sigmoid") < tiles.find("= outer"));
   const fg::CompileOptions options{.precision = fg::Precision::bf16, .batch = 1 << 16};
-  CHECK(fg::pipeline::generate(step, hopper, options).plan.source.find("= widen2(") != std::string::npos);
+  CHECK(support::calls(fg::pipeline::kernels_of(step, hopper, options), "from_bf16"));
 }
 
 TEST_CASE("a step through nested derivatives is two launches, and walks each tangent back once") {

@@ -1,38 +1,12 @@
-// Networks that stay on chip. Every operand of a product is clamped to a small whole number, so all precisions agree
-// exactly with the host.
 #include <fusegrad/language.hpp>
 
-#include "harness.hpp"
+#include "network.hpp"
+#include "support/kernel_ir.hpp"
 
 namespace resident_test {
 namespace {
 
 using namespace harness;
-
-Value clamp(const Value& x) {
-  return ir::map(ir::Arithmetic::minimum,
-                 {ir::map(ir::Arithmetic::maximum, {x, ir::constant_like(x, -3)}), ir::constant_like(x, 3)});
-}
-
-/// Forward, and a backward pass of the usual form, with every gradient as an output.
-void add_network(Case& c, const std::vector<std::int64_t>& widths, fg::Size rows = batch,
-                 ElementType real = ElementType::float32) {
-  std::vector<Value> inputs{c.input({rows, widths[0]}, real)};
-  std::vector<Value> weights;
-  for (std::size_t layer = 1; layer < widths.size(); ++layer) {
-    weights.push_back(c.input({widths[layer], widths[layer - 1]}, real));
-    inputs.push_back(clamp(ir::matmul(inputs.back(), ir::transpose(weights.back())) + c.input({widths[layer]}, real)));
-  }
-  Value slope = clamp(inputs.back() - c.input({rows, widths.back()}, real));
-  c.output(sum(slope * slope, {0, 1}));
-  for (std::size_t layer = weights.size(); layer-- > 0;) {
-    const Value& x = inputs[layer];
-    c.output(ir::matmul(ir::transpose(slope), x));
-    c.output(sum(slope, {0}));
-    slope = ir::select(ir::less(ir::constant_like(x, 0), x), clamp(ir::matmul(slope, weights[layer])),
-                       ir::constant_like(x, 0));
-  }
-}
 
 /// Enough rows that the device streams them, with a ragged end.
 std::int64_t many_rows() { return (70 * device().target().compute_units) + 61; }
@@ -119,10 +93,9 @@ TEST_CASE("only products and tests of sign read a rounded value") {
   c.output(ir::matmul(h, weights) + sum(picked, {1}));
   c.output(picked);
   const fg::CompileOptions options{.precision = fg::Precision::bf16, .batch = 1 << 16};
-  const std::string source = fg::pipeline::generate(c.graph, hopper, options).plan.source;
-  const std::size_t kernel = source.find("_resident_kernel");
-  REQUIRE(kernel != std::string::npos);
-  for (const char* widening : {"<< 16);", "widen"}) CHECK(source.find(widening, kernel) == std::string::npos);
+  const fg::kir::Module module = fg::pipeline::kernels_of(c.graph, hopper, options);
+  REQUIRE(support::calls(module, "MMA_bf16"));
+  for (const char* widening : {"convert_uint", "from_bf16"}) CHECK_FALSE(support::calls(module, widening));
 }
 
 TEST_CASE("a costly value of which a row takes the largest is computed once") {
@@ -187,8 +160,11 @@ TEST_CASE("the backward pass of a deep network computes most activations again")
     const fg::plan::Plan plan =
         fg::pipeline::generate(c.graph, hopper, {.precision = precision, .batch = 1 << 18}).plan;
     CHECK(scratch_bytes(plan) <= layers * 64 * 4 / 2);
-    for (const char* cramped : {"rows, 16 at a time", "rows, 32 at a time"})
-      CHECK(plan.source.find(cramped) == std::string::npos);
+    const fg::kir::Module module =
+        fg::pipeline::kernels_of(c.graph, hopper, {.precision = precision, .batch = 1 << 18});
+    REQUIRE(!support::values_of(module, "rows").empty());
+    for (const fg::kir::Expr& rows : support::values_of(module, "rows"))
+      CHECK(rows->operands.at(1)->value >= 64);  // of a tile
   }
 }
 

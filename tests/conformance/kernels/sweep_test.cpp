@@ -1,4 +1,5 @@
 #include "harness.hpp"
+#include "support/kernel_ir.hpp"
 
 using namespace harness;
 
@@ -137,8 +138,9 @@ TEST_CASE("a costly value takes the registers of the row that it comes from") {
   const Value x = c.input({batch, 1000});
   const Value y = ir::map(cube, {x - max(x, {1})});
   c.output(y * sum(y, {1}));
-  const std::string source = fg::pipeline::generate(c.graph, {}, {.batch = 4096}).plan.source;
-  CHECK(source.find("held0[step] = ") != source.rfind("held0[step] = "));
+  const auto assignments = support::statements<fg::kir::Assign>(fg::pipeline::kernels_of(c.graph, {}, {.batch = 4096}));
+  const auto fills_cache = [](const fg::kir::Assign& assign) { return base_of(assign.target)->text == "cached0"; };
+  CHECK(std::ranges::count_if(assignments, fills_cache) == 2);
   for (fg::CompileOptions options : targets()) {
     options.batch = 4096;
     c.check(options, {3});

@@ -1,7 +1,9 @@
-// These run on NVIDIA's hardware, or with its instructions emulated on a simulator. Elsewhere they only read the
-// source.
+// These run on NVIDIA's hardware, or with its instructions emulated on a simulator. Elsewhere they only look at
+// the kernel IR.
 #include "attention.hpp"
 #include "emulated_ptx.hpp"
+#include "network.hpp"
+#include "support/kernel_ir.hpp"
 
 using namespace harness;
 
@@ -19,35 +21,39 @@ constexpr std::array chips{Chip{8, fg::Precision::tf32}, Chip{8, fg::Precision::
 
 constexpr Chip splitting{9, fg::Precision::fp32};
 
-/// Tuned for a batch of 8192, and for one compute unit unless the product should be split.
-std::optional<fg::Executable> build_for(const Case& test, Chip chip, std::string_view expected,
-                                        std::int64_t units = 1) {
-  INFO("generation ", chip.generation, ", ", std::string(name_of(chip.precision)));
+/// What a test is about: the kernels must call this function, or declare this variable.
+struct Request {
+  std::string_view expected;
+  std::int64_t units = 1;  ///< With more, a matmul is split.
+  std::int64_t batch = 8192;
+  bool is_fused_mlp = false;
+};
+
+std::optional<fg::Executable> build_for(const Case& test, Chip chip, Request request) {
   const fg::Target target{.kind = fg::TargetKind::nvidia,
                           .local_bytes = (chip.generation == 9 ? 227 : 48) << 10,
-                          .compute_units = units,
+                          .compute_units = request.units,
                           .barriers_in_branches = false,
                           .generation = chip.generation};
-  fg::pipeline::Generated generated =
-      fg::pipeline::generate(test.graph, target, {.precision = chip.precision, .batch = 8192});
-  std::string& source = generated.plan.source;
-  const std::string_view kernels = std::string_view(source).substr(source.find("__kernel"));
-  CHECK(kernels.find(chip.generation == 9 ? "MULTIPLY_N" : "MULTIPLY(") != std::string::npos);
-  CHECK(kernels.find(expected) != std::string::npos);
+  const fg::CompileOptions options{.precision = chip.precision, .batch = request.batch};
+  const kir::Module module = fg::pipeline::kernels_of(test.graph, target, options);
+  CHECK(support::calls(module, chip.generation == 9 && !request.is_fused_mlp ? "WGMMA_N" : "MMA_"));
+  CHECK((support::calls(module, request.expected) || !support::values_of(module, request.expected).empty()));
   if (!is_simulated() && device().target().generation < chip.generation) return std::nullopt;
-  if (is_simulated()) source = with_emulated_ptx(source, chip.precision);
+  fg::pipeline::Generated generated = fg::pipeline::generate(test.graph, target, options);
+  if (is_simulated()) generated.plan.source = with_emulated_ptx(module, chip.precision);
   return fg::Executable(device(), generated.plan, generated.cells);
 }
 
-/// As a stack of one, so that small matrices make no resident kernel. Its warps part ways, which the emulation forbids.
-Value stacked_product(const Value& a, const Value& b) {
+/// As a stack of one, so that small matrices make no fused MLP.
+Value stacked_matmul(const Value& a, const Value& b) {
   const auto stacked = [](const Value& x) { return ir::reshape(x, {1, x->shape()[0], x->shape()[1]}); };
   return ir::matmul(stacked(a), stacked(b));
 }
 
-void check_on_chip(Case& test, Chip chip, std::int64_t rows, std::string_view expected, std::int64_t units = 1) {
+void check_on_chip(Case& test, Chip chip, std::int64_t rows, Request request) {
   INFO("generation ", chip.generation, ", ", std::string(name_of(chip.precision)));
-  if (const auto program = build_for(test, chip, expected, units)) test.check(*program, {rows});
+  if (const auto program = build_for(test, chip, request)) test.check(*program, {rows});
 }
 
 }  // namespace
@@ -57,26 +63,26 @@ TEST_CASE("tensor cores multiply in every layout, copied directly and through re
     const ElementType stored = chip.precision == fg::Precision::bf16 ? ElementType::bfloat16 : ElementType::float32;
     const std::int64_t wide = is_simulated() ? 0 : 128;
     Case test;
-    const auto factor = [&](fg::Size rows, fg::Size columns, bool turned) {
-      return ir::cast(matrix(test, rows, columns, turned, stored), ElementType::float32);
+    const auto operand = [&](fg::Size rows, fg::Size columns, bool transposed) {
+      return ir::cast(matrix(test, rows, columns, transposed, stored), ElementType::float32);
     };
-    for (const bool turned : {false, true}) {
-      test.output(relu(stacked_product(factor(batch, 72 + wide, false), factor(72 + wide, wide + 24, turned))));
-      test.output(ir::matmul(factor(40 + wide, batch, true), factor(batch, 24 + wide, !turned)));
+    for (const bool transposed : {false, true}) {
+      test.output(relu(stacked_matmul(operand(batch, 72 + wide, false), operand(72 + wide, wide + 24, transposed))));
+      test.output(ir::matmul(operand(40 + wide, batch, true), operand(batch, 24 + wide, !transposed)));
     }
-    test.output(stacked_product(factor(batch, 75, false), factor(75, 20 + wide, false)));
-    test.output(stacked_product(relu(test.input({batch, 32})), relu(test.input({32, 24}))));
-    test.output(stacked_product(matrix(test, batch, 67, false), matrix(test, 67, 21 + wide, false)));
-    check_on_chip(test, chip, is_simulated() ? 9 : 777, "COPY(");
+    test.output(stacked_matmul(operand(batch, 75, false), operand(75, 20 + wide, false)));
+    test.output(stacked_matmul(relu(test.input({batch, 32})), relu(test.input({32, 24}))));
+    test.output(stacked_matmul(matrix(test, batch, 67, false), matrix(test, 67, 21 + wide, false)));
+    check_on_chip(test, chip, is_simulated() ? 9 : 777, {"COPY_ASYNC"});
   }
 }
 
-TEST_CASE("tensor cores go round their ring of slabs, and sum in parts") {
+TEST_CASE("tensor cores go round their ring of stages, and split K") {
   for (const Chip chip : chips) {
     Case test;
     const Value x = relu(test.input({batch, 64}));
     test.output(ir::matmul(ir::transpose(x), relu(test.input({batch, 32}))));
-    check_on_chip(test, chip, is_simulated() ? 450 : 20'011, "part * share", 2);
+    check_on_chip(test, chip, is_simulated() ? 450 : 20'011, {.expected = "split", .units = 2});
   }
 }
 
@@ -85,7 +91,7 @@ TEST_CASE("floats in pieces multiply in every layout") {
   const std::int64_t wide = is_simulated() ? 0 : 161;
   test.output(relu(ir::matmul(matrix(test, batch, 130, false), matrix(test, 130, 32 + wide, true))));
   test.output(ir::matmul(matrix(test, 36, batch, true), matrix(test, batch, 35 + wide, false)));
-  check_on_chip(test, splitting, is_simulated() ? 9 : 777, "piece");
+  check_on_chip(test, splitting, is_simulated() ? 9 : 777, {"stage_sum"});
 }
 
 TEST_CASE("floats in pieces keep all their bits, and infinities stay infinities") {
@@ -93,7 +99,7 @@ TEST_CASE("floats in pieces keep all their bits, and infinities stay infinities"
   constexpr float infinity = std::numeric_limits<float>::infinity();
   Case test;
   test.output(ir::matmul(ir::input("rows", {{batch, size}}), ir::input("picks", {{size, 32}})));
-  const std::optional<fg::Executable> program = build_for(test, splitting, "piece");
+  const std::optional<fg::Executable> program = build_for(test, splitting, {"stage_sum"});
   if (!program) return;
   // Each column picks one element of a row, and gets a trace of the last.
   std::vector<float> picks(size * 32);
@@ -121,6 +127,14 @@ TEST_CASE("tensor cores attend") {
     if (!is_simulated()) {
       for (const std::int64_t head : {48, 64, 96, 128}) add_attention(test, {batch, 192, 256, head, head}, {});
     }
-    check_on_chip(test, chip, 1, "scores");
+    check_on_chip(test, chip, 1, {"blocks_begin"});
+  }
+}
+
+TEST_CASE("tensor cores take a fused MLP forward and backward") {
+  for (const Chip chip : std::span(chips).first(is_simulated() ? 2 : 4)) {  // both generations use mma.sync here
+    Case test;
+    add_network(test, {5, 19, 48, 3});
+    check_on_chip(test, chip, is_simulated() ? 37 : 1001, {.expected = "m_last", .batch = 128, .is_fused_mlp = true});
   }
 }

@@ -43,17 +43,6 @@ TEST_CASE("three layers train in three launches on a GPU, with no gradient of a 
   CHECK(plan_of(training_step(), {}, {.fuse = false}).stages.size() > 100);
 }
 
-TEST_CASE("tensor cores serve large products at the lower precisions only") {
-  const auto uses_them = [](fg::Precision precision, std::int64_t rows) {
-    const std::string source = plan_of(training_step(), all_targets[2], {.precision = precision, .batch = rows}).source;
-    return source.find("MULTIPLY(sum +") != std::string::npos;
-  };
-  CHECK(uses_them(fg::Precision::tf32, 4096));
-  CHECK(uses_them(fg::Precision::bf16, 4096));
-  CHECK_FALSE(uses_them(fg::Precision::fp32, 4096));
-  CHECK_FALSE(uses_them(fg::Precision::bf16, 16));
-}
-
 TEST_CASE("a softmax and its gradient are one launch without scratch") {
   const fg::Input<"x", fg::Shape<fg::dyn, 1000>> x;
   const auto shares = fg::softmax<-1>(x);

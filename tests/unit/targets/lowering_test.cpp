@@ -1,0 +1,69 @@
+// What the targets choose, as their kernel IR shows it.
+#include <doctest/doctest.h>
+
+#include <fusegrad/language.hpp>
+
+#include "support/kernel_ir.hpp"
+
+namespace lowering_test {
+namespace {
+
+namespace fg = fusegrad;
+using enum fg::Precision;
+using support::calls;
+
+constexpr fg::Target cpu{.kind = fg::TargetKind::cpu, .local_bytes = 512 << 10, .vector_width = 8, .compute_units = 2};
+constexpr fg::Target ampere{.kind = fg::TargetKind::nvidia, .local_bytes = 47 << 10, .compute_units = 108};
+constexpr fg::Target hopper{
+    .kind = fg::TargetKind::nvidia, .local_bytes = 227 << 10, .compute_units = 132, .generation = 9};
+
+fg::kir::Module matmul_on(const fg::Target& target, fg::Precision precision, std::int64_t rows) {
+  const fg::Input<"x", fg::Shape<fg::dyn, 768>> x;
+  const fg::Input<"w", fg::Shape<768, 512>> w;
+  return fg::pipeline::kernels_of(fg::graph_of(fg::matmul(x, w)), target, {.precision = precision, .batch = rows});
+}
+
+fg::kir::Module sines_on(const fg::Target& target, int count) {
+  fg::Tensor<fg::Shape<fg::dyn>> x = fg::Input<"x", fg::Shape<fg::dyn>>();
+  for (int i = 0; i < count; ++i) x = fg::sin(x);
+  return fg::pipeline::kernels_of(fg::graph_of(x), target, {});
+}
+
+}  // namespace
+
+TEST_CASE("tensor cores serve large matmuls, and before Hopper only at the lower precisions") {
+  CHECK(calls(matmul_on(ampere, tf32, 4096), "MMA_tf32"));
+  CHECK(calls(matmul_on(ampere, bf16, 4096), "MMA_bf16"));
+  CHECK(calls(matmul_on(hopper, fp32, 4096), "WGMMA_N"));
+  CHECK_FALSE(calls(matmul_on(ampere, fp32, 4096), "MMA_"));
+  CHECK_FALSE(calls(matmul_on(ampere, bf16, 16), "MMA_"));
+  CHECK_FALSE(calls(matmul_on({}, bf16, 4096), "MMA_"));
+}
+
+TEST_CASE("only a module with wgmma leaves its first build early, and aligns its local memory for the swizzle") {
+  const fg::kir::Module large = matmul_on(hopper, bf16, 4096);
+  CHECK(large.functions.at(0).local_alignment == 1024);
+  for (const fg::kir::Function& kernel : large.functions) CHECK(kernel.body.at(0).as<fg::kir::Assembly>() != nullptr);
+  CHECK(support::statements<fg::kir::Assembly>(matmul_on(hopper, bf16, 16)).empty());
+}
+
+TEST_CASE("no typical device gets more local memory or work-items than it has") {
+  for (const fg::Target& target : fg::pipeline::typical_targets()) {
+    for (const fg::Precision precision : {fp32, bf16}) {
+      for (const fg::kir::Function& function : matmul_on(target, precision, 4096).functions) {
+        CHECK(local_bytes(function.body) <= target.local_bytes);
+        CHECK(function.group_size <= target.max_group_size);
+      }
+    }
+  }
+}
+
+TEST_CASE("a kernel with many costly functions calls them") {
+  for (const fg::Target& target : {cpu, fg::Target{}}) {
+    CHECK_FALSE(calls(sines_on(target, 4), "outlined_"));
+    CHECK(calls(sines_on(target, 100), "outlined_sin"));
+    CHECK_FALSE(calls(sines_on(target, 100), "sin_"));
+  }
+}
+
+}  // namespace lowering_test
