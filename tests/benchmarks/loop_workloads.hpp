@@ -58,11 +58,21 @@ Workload stencil(int steps) {
   return loss_and_gradients(1, fg::mean(fg::square(last)), levels, start);
 }
 
+/// A loop of C++, whose every step is in the graph. What counts here is the time to the first result.
+inline Workload unrolled(int steps) {
+  const fg::Input<"x", fg::Shape<fg::dyn>> x;
+  fg::Tensor<fg::Shape<fg::dyn>> h = x;
+  for (int step = 0; step < steps; ++step) h = h + 0.001 * fg::sin(h);
+  return {fg::graph_of(fg::grad(fg::sum(h), x)), 1024};
+}
+
 inline std::vector<Entry> loop_workloads() {
   return {
       {"pendulums", [](bool on_gpu) { return pendulums(rows(on_gpu, 1 << 16), 1000); }},
       {"pendulums-odd", [](bool on_gpu) { return pendulums(rows(on_gpu, 60'001), 777); }, true},
       {"pendulums-10000", [](bool on_gpu) { return pendulums(rows(on_gpu, 1 << 16), 10'000); }, true},
+      {"unrolled", [](bool) { return unrolled(333); }, true},
+      {"unrolled-1665", [](bool) { return unrolled(1665); }, true},
       {"stencil", [](bool) { return stencil<double, 256>(1000); }},
       {"stencil-float", [](bool) { return stencil<float, 256>(1000); }, true},
       {"stencil-periodic", [](bool) { return stencil<double, 251, true>(1000); }, true},

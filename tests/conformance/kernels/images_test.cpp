@@ -1,5 +1,6 @@
 // Convolutions with the work around them: layouts, pools, and what the backward pass keeps.
 #include <fusegrad/autodiff/reverse.hpp>
+#include <fusegrad/compiler/tile/domain.hpp>
 #include <fusegrad/nn/convolution.hpp>
 #include <fusegrad/nn/pooling.hpp>
 #include <set>

@@ -23,7 +23,7 @@ TEST_CASE_FIXTURE(Variables, "integer constants and identities fold") {
   CHECK(a * 1 + 0 == a);
   CHECK((a * 0).is(0));
   CHECK((a % 1).is(0));
-  CHECK((true && a < b) == (a < b));
+  CHECK((Expr(true) && a < b) == (a < b));
   CHECK(select(true, a, b) == a);
   CHECK((Expr(1) / 0)->op == Op::divide);
 }

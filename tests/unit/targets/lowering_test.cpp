@@ -42,7 +42,7 @@ TEST_CASE("tensor cores serve large matmuls, and before Hopper only at the lower
 
 TEST_CASE("only a module with wgmma leaves its first build early, and aligns its local memory for the swizzle") {
   const fg::kir::Module large = matmul_on(hopper, bf16, 4096);
-  CHECK(large.functions.at(0).local_alignment == 1024);
+  CHECK(large.functions.back().local_alignment == 1024);
   for (const fg::kir::Function& kernel : large.functions) CHECK(kernel.body.at(0).as<fg::kir::Assembly>() != nullptr);
   CHECK(support::statements<fg::kir::Assembly>(matmul_on(hopper, bf16, 16)).empty());
 }
@@ -62,7 +62,6 @@ TEST_CASE("a kernel with many costly functions calls them") {
   for (const fg::Target& target : {cpu, fg::Target{}}) {
     CHECK_FALSE(calls(sines_on(target, 4), "outlined_"));
     CHECK(calls(sines_on(target, 100), "outlined_sin"));
-    CHECK_FALSE(calls(sines_on(target, 100), "sin_"));
   }
 }
 

@@ -120,7 +120,7 @@ class Backend : detail::Pinned {  // NOLINT(*-special-member-functions)
   [[nodiscard]] virtual Outlining outlining(const compiler::Kernel& kernel) const {
     constexpr std::int64_t most_inlined = 32;
     std::int64_t count = 0;
-    for (const Task& task : kernel.tasks) count += std::ranges::count_if(task.values, is_costly);
+    for (const Task& task : kernel.independent()) count += std::ranges::count_if(task.values, is_costly);
     return count > most_inlined ? Outlining::all : Outlining::nothing;
   }
   /// One step of a sum that keeps the arithmetic units busy, for the roofline. Returns the multiply-adds in it.

@@ -71,11 +71,13 @@ inline bool is_costly(const Instruction& value) {
 }
 
 /// Which of the library's math functions a kernel calls, rather than have a copy of them at each use.
+/// With `sines`, which is for vectors of up to 8 lanes, the sine and the cosine of one operand are a single call.
 enum class Outlining : std::uint8_t { nothing, sines, all };
 
 inline std::string name_of_callee(const std::string& function, Outlining outlining) {
+  if (outlining == Outlining::all) return "outlined_" + function;
   const bool is_sine = function.starts_with("sin_") || function.starts_with("cos_");
-  return outlining >= (is_sine ? Outlining::sines : Outlining::all) ? "outlined_" + function : function;
+  return outlining == Outlining::sines && is_sine ? "paired_" + function : function;
 }
 
 /// An elementwise function of operands of this element type.

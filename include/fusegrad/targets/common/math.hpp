@@ -106,8 +106,8 @@ inline constexpr auto common_math = std::to_array<GenericFunction>({
   if (any(as_int$(0x1p17f - fabs(x)))) y = fabs(x) > 0x1p17f ? far_cosine_@(x) : y;
   return y;)"},
     {"sincos", "return (~)(sin_@(x), cos_@(x));", GenericFunction::Form::pair},
-    {"outlined_sin", "return sincos_@(x).lo;"},
-    {"outlined_cos", "return sincos_@(x).hi;"},
+    {"paired_sin", "return sincos_@(x).lo;"},
+    {"paired_cos", "return sincos_@(x).hi;"},
     {.name = "sin", .body = "return sin(x);", .is_for_floats = false},
     {.name = "cos", .body = "return cos(x);", .is_for_floats = false},
     {.name = "exp", .body = "return exp(x);", .is_for_floats = false},

@@ -68,7 +68,7 @@ class NvidiaBackend final : public gpu::GpuBackend {
   /// The multiply-adds of a fused MLP nearly fill the instruction cache, where tensor cores leave room.
   [[nodiscard]] Outlining outlining(const compiler::Kernel& kernel) const override {
     const bool is_long = kernel.mlp && kernel.mlp->config.accumulates() && !kernel.mlp->config.rounds;
-    return std::max(Backend::outlining(kernel), is_long ? Outlining::sines : Outlining::nothing);
+    return is_long ? Outlining::sines : Backend::outlining(kernel);
   }
 
   std::int64_t multiply_add(Builder& out, const Expr& sum, const Expr& x) const override {
