@@ -26,7 +26,7 @@ class Adjoint {
   void operator()(const op::Check&) const {}
   void operator()(const op::Bitcast&) const {}
   // A loop needs the seeds of all its results at once: see loops.hpp.
-  void operator()(const OneOf<op::Loop, op::Unwind, op::Result> auto&) const {}
+  void operator()(const OneOf<op::Loop, op::ReverseLoop, op::Result> auto&) const {}
 
   void operator()(const op::Map& map) const {
     for (std::size_t i = 0; i < result_->operands.size(); ++i) {

@@ -1,6 +1,6 @@
 // The derivatives of loops, which are loops. Forward mode gives a Loop that carries tangents too, and reverse mode an
-// Unwind. Reverse mode over an Unwind is made of those two, so there is no third kind. Only library bodies include
-// this.
+// ReverseLoop. Reverse mode over a ReverseLoop is made of those two, so there is no third kind. Only library bodies
+// include this.
 #pragma once
 
 #include <algorithm>
@@ -121,7 +121,7 @@ inline Bundle step_back(const ir::Body& body, const std::vector<bool>& varying, 
 }
 
 /// The gradients in the `wanted` arguments of a Loop, from `seeds` for its results.
-inline Bundle unwind(const Value& loop, const Bundle& seeds, const std::vector<bool>& wanted) {
+inline Bundle reverse_loop(const Value& loop, const Bundle& seeds, const std::vector<bool>& wanted) {
   const ir::Body& body = *loop->body();
   const std::vector<bool> varying = varying_arguments(body, wanted);
   Carriers adjoints;
@@ -131,7 +131,7 @@ inline Bundle unwind(const Value& loop, const Bundle& seeds, const std::vector<b
   Bundle gradients = step_back(body, varying, adjoints);
   while (widen_carriers(body, gradients, adjoints)) gradients = step_back(body, varying, adjoints);
 
-  op::Unwind how;
+  op::ReverseLoop how;
   DerivativeLoop back({}, loop->operands[0]);
   const auto add_sequence = [&](std::size_t result, const Value& outside, const Value& argument) {
     back.parts().sequences.push_back({outside, argument});
@@ -143,7 +143,7 @@ inline Bundle unwind(const Value& loop, const Bundle& seeds, const std::vector<b
       continue;
     }
     add_sequence(i, adjoint.outside, adjoint.argument);
-    // An Unwind has no invariants of its own.
+    // A ReverseLoop has no invariants of its own.
     if (adjoint.live)
       add_sequence(i, ir::broadcast(live_of(adjoint.outside), {adjoint.outside->shape()[0]}), adjoint.live);
   }
@@ -153,7 +153,7 @@ inline Bundle unwind(const Value& loop, const Bundle& seeds, const std::vector<b
   }
   how.gradients = back.keys();
 
-  const Value node = ir::unwind(how, loop, back.parts());
+  const Value node = ir::reverse_loop(how, loop, back.parts());
   Bundle found(gradients.size());
   for (std::size_t i = 0; i < found.size(); ++i) {
     if (wanted[i]) found[i] = back.result(node, i);
@@ -161,9 +161,9 @@ inline Bundle unwind(const Value& loop, const Bundle& seeds, const std::vector<b
   return found;
 }
 
-/// The seeds of an Unwind, each after the number of the Loop's result that it is for. Their gates hold their flags.
+/// The seeds of a ReverseLoop, each after the number of the Loop's result that it is for. Their gates hold their flags.
 inline std::vector<std::pair<std::size_t, Value>> seeds_of(const ir::Node& node) {
-  const op::Unwind& how = *node.as<op::Unwind>();
+  const op::ReverseLoop& how = *node.as<op::ReverseLoop>();
   std::vector<std::pair<std::size_t, Value>> seeds;
   for (std::size_t i = 0; i < how.body->arguments.size(); ++i) {
     if (!is_real(how.body->arguments[i]->element())) continue;
@@ -188,16 +188,16 @@ inline std::vector<Seed> gradients_in(const ir::Node& origin, const Value& loop,
                 std::ranges::count(origin.body()->arguments, arguments[i]) != 0;
   }
   std::vector<Seed> found;
-  for (std::size_t i = 0; const Value& gradient : unwind(loop, seeds, chosen)) {
+  for (std::size_t i = 0; const Value& gradient : reverse_loop(loop, seeds, chosen)) {
     if (++i; gradient) found.push_back({loop->operands[i], gradient});
   }
   return found;
 }
 
-/// An Unwind computes J's, for its seeds s and the Jacobian J of its Loop. Its product with v is also that of s with
-/// Jv, which forward mode gives, and so it has that one's gradients.
+/// A ReverseLoop computes J's, for its seeds s and the Jacobian J of its Loop. Its product with v is also that of s
+/// with Jv, which forward mode gives, and so it has that one's gradients.
 inline std::vector<Seed> through_unwind(const ir::Node& node, const Bundle& cotangents, const Wanted& wanted) {
-  const op::Unwind& how = *node.as<op::Unwind>();
+  const op::ReverseLoop& how = *node.as<op::ReverseLoop>();
   const ir::Node& primal = ir::forward_of(node);
   Bundle tangents(primal.body()->arguments.size());
   for (std::size_t i = 0; i < cotangents.size(); ++i) {

@@ -4,6 +4,7 @@
 #include <fusegrad/autodiff/adjoints.hpp>
 #include <fusegrad/autodiff/loops.hpp>
 #include <fusegrad/autodiff/reverse.hpp>
+#include <fusegrad/ir/key.hpp>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -12,16 +13,22 @@ namespace fusegrad::inline FUSEGRAD_ABI::autodiff {
 namespace rules {
 
 /// For each node that has an earlier twin, the first of them.
-inline std::unordered_map<const ir::Node*, const ir::Node*> first_twins(std::span<const Value> order) {
-  std::unordered_map<const ir::Node*, const ir::Node*> twins;
-  std::unordered_map<std::string, const ir::Node*> known;
+inline ir::NodeMap<const ir::Node*> first_twins(std::span<const Value> order) {
+  ir::NodeMap<const ir::Node*> twins;
+  ir::Interner numbers;
+  std::vector<const ir::Node*> firsts;
+  ir::Key key;
   for (const Value& value : order) {
     if (value->is<op::Input, op::State, op::Custom, op::Track>()) continue;
-    std::string key = ir::key_of(value->operation) + to_string(value->type);
-    for (const Value& operand : value->operands) {
-      key += fmt::format(" {}", fmt::ptr(twins.contains(operand.get()) ? twins[operand.get()] : operand.get()));
+    key.clear().add(value->operation, value->type);
+    for (const Value& operand : value->operands)
+      key.add(twins.contains(operand.get()) ? twins.at(operand.get()) : operand.get());
+    const auto [number, is_new] = numbers.intern(key);
+    if (is_new) {
+      firsts.push_back(value.get());
+    } else {
+      twins[value.get()] = firsts[number];
     }
-    if (const auto [first, fresh] = known.try_emplace(key, value.get()); !fresh) twins[value.get()] = first->second;
   }
   return twins;
 }

@@ -26,7 +26,7 @@ class RowTransfer {
   RowTransfer(const ir::Node& node, std::span<const RowMap> operands, std::int64_t batch)
       : node_(&node), operands_(operands), batch_(batch), shape_(extents_at(node.shape(), batch)) {}
 
-  RowMap operator()(const OneOf<op::Input, op::State, op::Constant, op::Iota, op::SizeOf, op::Loop, op::Unwind,
+  RowMap operator()(const OneOf<op::Input, op::State, op::Constant, op::Iota, op::SizeOf, op::Loop, op::ReverseLoop,
                                 op::Result> auto&) const {
     detail::internal_error("a leaf or a loop has no operand to take its rows from");
   }

@@ -126,7 +126,7 @@ class Vectorizer {
 
   /// Each lane gets a copy of every operand that it has a gradient in.
   [[nodiscard]] Bundle lift_unwind(const ir::Node& node) const {
-    const op::Unwind& how = *node.as<op::Unwind>();
+    const op::ReverseLoop& how = *node.as<op::ReverseLoop>();
     const ir::Node& loop = ir::forward_of(node);
     std::vector<bool> wanted(loop.body()->arguments.size());
     for (const std::size_t argument : how.gradients) wanted[argument] = true;

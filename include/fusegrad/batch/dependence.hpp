@@ -139,10 +139,10 @@ class Dependence {
   static bool reduces(const ir::Node& node) {
     if (const auto* reduce = node.as<op::Reduce>()) return reduce->kind != ir::Reduction::median;
     if (!node.is<op::Result>()) return node.is<op::Matmul, op::Scatter>();
-    // An Unwind is linear in its seeds. If only rows have any, its other results are sums over the rows.
+    // A ReverseLoop is linear in its seeds. If only rows have any, its other results are sums over the rows.
     const ir::Node& loop = *node.operands[0];
     const auto seeds = std::span(loop.operands).subspan(1, loop.body()->states + loop.body()->sequences);
-    return loop.is<op::Unwind>() && std::ranges::all_of(seeds, [](const Value& seed) {
+    return loop.is<op::ReverseLoop>() && std::ranges::all_of(seeds, [](const Value& seed) {
              const auto* constant = seed->as<op::Constant>();
              return has_rows(seed) || (constant != nullptr && constant->value == ir::Scalar(0.0));
            });
@@ -210,7 +210,7 @@ class Dependence {
       visit(*value);
       const Facts& facts = (*this)[value];
       const bool counts = counts_positions(*value) || (value->is<op::SizeOf>() && facts.varies);
-      is_apart = is_apart && !counts && !facts.mixed && (facts.kind == Kind::plain || loop.is<op::Unwind>());
+      is_apart = is_apart && !counts && !facts.mixed && (facts.kind == Kind::plain || loop.is<op::ReverseLoop>());
     }
     for (std::size_t i = 0; i < body.states; ++i)
       is_apart = is_apart && common_run(std::array{body.arguments[i], body.results[i]});

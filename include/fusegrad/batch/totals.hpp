@@ -7,6 +7,7 @@
 #include <fusegrad/batch/dependence.hpp>
 #include <fusegrad/ir/arithmetic.hpp>
 #include <fusegrad/ir/build.hpp>
+#include <fusegrad/ir/key.hpp>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -20,9 +21,10 @@ class ValueNumbers {
     if (numbers_.contains(root)) return numbers_.at(root);
     for (const Value& value : ir::topological_order(std::span(&root, 1))) {
       if (numbers_.contains(value)) continue;
-      std::string key = ir::key_of(value->operation) + to_string(value->type);
-      for (const Value& operand : value->operands) key += " " + std::to_string(numbers_.at(operand));
-      numbers_.emplace(value, known_.try_emplace(std::move(key), known_.size()).first->second);
+      ir::Key key;
+      key.add(value->operation, value->type);
+      for (const Value& operand : value->operands) key.add(numbers_.at(operand));
+      numbers_.emplace(value, known_.intern(key).first);
     }
     return numbers_.at(root);
   }
@@ -33,7 +35,7 @@ class ValueNumbers {
   };
 
   std::unordered_map<Value, std::size_t, Hash> numbers_;
-  std::unordered_map<std::string, std::size_t> known_;
+  ir::Interner known_;
 };
 
 /// How a value that has no rows depends on the batch.

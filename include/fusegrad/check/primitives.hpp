@@ -52,7 +52,7 @@ class Evaluator {
 
   Vector operator()(const ir::op::Input&) const { detail::internal_error("an input is bound, not computed"); }
   Vector operator()(const ir::op::Loop&) const { detail::internal_error("a loop has no elements"); }
-  Vector operator()(const ir::op::Unwind&) const { detail::internal_error("a loop has no elements"); }
+  Vector operator()(const ir::op::ReverseLoop&) const { detail::internal_error("a loop has no elements"); }
   Vector operator()(const ir::op::Result&) const { detail::internal_error("a result is taken from its loop"); }
   Vector operator()(const ir::op::State& state) const {
     return std::get<Vector>(decode(detail::read(*state.cell), node_->element()));
@@ -144,9 +144,9 @@ class Evaluator {
                   "a maximum, minimum or median over the batch needs a batch of at least 1");
     }
     Vector result(count());
-    const std::size_t each = result.size() / static_cast<std::size_t>(reduce.parts);
+    const std::size_t each = result.size() / static_cast<std::size_t>(reduce.splits);
     for (std::size_t i = 0; i < result.size(); ++i) {
-      const auto [begin, end] = share(length, reduce.parts, i / each);
+      const auto [begin, end] = share(length, reduce.splits, i / each);
       result[i] = fold(reduce.kind, (((i % each / inner * length) + begin) * inner) + (i % inner), end - begin, inner);
     }
     return result;
@@ -161,7 +161,7 @@ class Evaluator {
     for (std::size_t line = 0; line * columns < result.size(); ++line) {
       T* const sums = result.data() + (line * columns);
       const std::size_t row = line % all_rows;
-      const auto [begin, end] = share(depth, matmul.parts, line / all_rows);
+      const auto [begin, end] = share(depth, matmul.splits, line / all_rows);
       for (std::size_t k = begin; k < end; ++k) {
         const T left = operand(0)[(row * depth) + k];
         const T* const right = operand(1).data() + (((row / rows * depth) + k) * columns);
@@ -176,9 +176,9 @@ class Evaluator {
     const std::size_t inner = extent(node_->shape(), cumsum.axis + 1, node_->rank());
     const std::size_t lines = extent(node_->shape(), 0, cumsum.axis) * inner;
     Vector result = operand(0);
-    for (std::size_t run = 0; run < lines * static_cast<std::size_t>(cumsum.parts); ++run) {
-      const auto [begin, end] = share(length, cumsum.parts, run / lines);
-      T total = cumsum.parts == 1 ? 0 : operand(1)[run];
+    for (std::size_t run = 0; run < lines * static_cast<std::size_t>(cumsum.splits); ++run) {
+      const auto [begin, end] = share(length, cumsum.splits, run / lines);
+      T total = cumsum.splits == 1 ? 0 : operand(1)[run];
       for (std::size_t k = begin; k < end; ++k) {
         T& element = result[(((run % lines / inner * length) + k) * inner) + (run % inner)];
         element = total = multiply_add(element, T{1}, total);

@@ -21,7 +21,7 @@ class Walk {
       : order_(std::move(order)), batch_(batch), amend_(std::move(amend)) {
     for (const ir::Value& value : order_) {
       for (const ir::Value& operand : value->operands) last_reader_[operand.get()] = value.get();
-      if (value->is<ir::op::Unwind>()) unwound_.insert(value->operands[0].get());
+      if (value->is<ir::op::ReverseLoop>()) unwound_.insert(value->operands[0].get());
     }
     for (const ir::Value& result : results) last_reader_[result.get()] = nullptr;
   }
@@ -82,7 +82,7 @@ class Walk {
     const ir::Body& body = *loop.body();
     const ir::LoopParts parts = ir::parts_of(loop);
     const std::int64_t length = ir::forward_of(loop).as<ir::op::Loop>()->length.at(batch_);
-    const Run* forward = loop.is<ir::op::Unwind>() ? &runs.at(loop.operands[0].get()) : nullptr;
+    const Run* forward = loop.is<ir::op::ReverseLoop>() ? &runs.at(loop.operands[0].get()) : nullptr;
     std::int64_t count =
         forward != nullptr ? std::ssize(forward->steps) : std::get<Integers>(*known.at(loop.operands[0].get()))[0];
     if (count > length) count = 0;

@@ -1,21 +1,49 @@
 // A graph without loops, compiled to kernels of tile programs over known buffers.
 #pragma once
 
+#include <fusegrad/compiler/analysis/graph.hpp>
 #include <fusegrad/compiler/analysis/limits.hpp>
-#include <fusegrad/compiler/passes/buffer_assignment.hpp>
-#include <fusegrad/compiler/passes/fuse.hpp>
+#include <fusegrad/compiler/tile/kernel.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
+struct Settings {
+  std::int64_t batch = 1;         ///< The batch size to tune for.
+  std::int64_t most_buffers = 0;  ///< How many buffers one kernel can take as arguments.
+  bool fuse = true;
+};
+
+/// Fusion roots that one task computes, or one fused MLP.
+struct Group {
+  Domain domain;
+  std::vector<const ir::Node*> members{};  ///< Each comes after those that it reads.
+  NodeSet reads{};                         ///< The inputs, state and roots that it reads, its own members included.
+  std::vector<ir::Update> updates{};       ///< The updates that it writes straight into the state.
+  int level = 0;                           ///< The length of the longest chain of groups that must run before it.
+  std::string_view why_unfused{};          ///< Why it has not joined the latest groups that it reads from.
+  bool is_closed = false;                  ///< It neither joins another group nor is joined.
+  std::optional<std::size_t> mlp{};        ///< For a fused MLP, its place among the planned kernels.
+};
+
+using BufferAssignment = NodeMap<plan::Argument>;
+
 struct Module {
-  std::vector<ir::Value> inputs{};  ///< These two as in the source graph, where some may be unused.
+  std::vector<ir::Value> inputs{};  ///< Inputs and states are those of the source graph, so some may be unused.
   std::vector<ir::Value> states{};
-  ir::Graph graph{};  ///< Simplified. Its kept nodes are the checks.
+  ir::Graph graph{};           ///< The graph after all passes. Its kept nodes are the checks.
+  NodeMap<ir::Value> roots{};  ///< A handle to each fusion root.
   std::vector<Group> groups{};
   std::vector<Kernel> kernels{};
-  Homes buffers{};
+  BufferAssignment buffers{};
   std::vector<plan::Scratch> scratch{};
   Limits limits{};
+
+  /// The launch of a kernel that is `equal_to` an earlier one, given the launch of that. Tensors are the first
+  /// arguments.
+  [[nodiscard]] plan::Launch launch_like(plan::Launch original, const Kernel& kernel) const {
+    std::ranges::transform(kernel.tensors, original.arguments.begin(), [&](Tensor x) { return buffers.at(x); });
+    return original;
+  }
 };
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::compiler

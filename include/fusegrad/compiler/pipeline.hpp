@@ -1,187 +1,220 @@
-// The passes in order: from a graph to kernels of tile programs over known buffers.
+// The passes in order, from a graph without loops to kernels of tile programs over known buffers. Each pass has a name,
+// by which instrumentation.hpp prints and times it.
 #pragma once
 
-#include <fusegrad/compiler/analysis/limits.hpp>
-#include <fusegrad/compiler/module.hpp>
+#include <array>
+#include <fusegrad/compiler/instrumentation.hpp>
 #include <fusegrad/compiler/passes/buffer_assignment.hpp>
+#include <fusegrad/compiler/passes/equal_kernels.hpp>
 #include <fusegrad/compiler/passes/expand.hpp>
+#include <fusegrad/compiler/passes/fuse.hpp>
+#include <fusegrad/compiler/passes/fusion_roots.hpp>
 #include <fusegrad/compiler/passes/matmul_operands.hpp>
 #include <fusegrad/compiler/passes/order.hpp>
+#include <fusegrad/compiler/passes/pack.hpp>
 #include <fusegrad/compiler/passes/results.hpp>
 #include <fusegrad/compiler/passes/schedule.hpp>
 #include <fusegrad/compiler/passes/simplify.hpp>
 #include <fusegrad/compiler/passes/split_k.hpp>
+#include <fusegrad/compiler/patterns/attention/scores.hpp>
 #include <fusegrad/compiler/patterns/convolution/layout.hpp>
 #include <fusegrad/compiler/patterns/convolution/pool.hpp>
 #include <fusegrad/compiler/patterns/fused_mlp/loss_checks.hpp>
-#include <fusegrad/compiler/patterns/fused_mlp/rematerialize.hpp>
-#include <fusegrad/compiler/patterns/fused_mlp/slots.hpp>
-#include <fusegrad/compiler/patterns/fused_mlp/stages.hpp>
+#include <fusegrad/compiler/patterns/fused_mlp/plan.hpp>
+#include <fusegrad/compiler/patterns/fused_mlp/split.hpp>
+#include <fusegrad/compiler/tile/print.hpp>
+#include <fusegrad/compiler/verify.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
-/// Lists the leaves of `source`, and houses those of the module's graph, and its outputs.
-inline void house_ports(const ir::Graph& source, Module& module) {
-  using Role = plan::Argument::Role;
-  std::unordered_map<std::string_view, std::size_t> inputs;
-  std::unordered_map<const detail::Cell*, std::size_t> states;
-  for (const ir::Graph* graph : {&source, &std::as_const(module.graph)}) {
-    for (const ir::Value& value : ir::topological_order(*graph)) {
-      if (const auto* input = value->as<ir::op::Input>()) {
-        if (inputs.try_emplace(input->name, inputs.size()).second) module.inputs.push_back(value);
-        if (graph != &source) module.buffers[value.get()] = {Role::input, inputs[input->name]};
-      } else if (const auto* state = value->as<ir::op::State>()) {
-        if (states.try_emplace(state->cell.get(), states.size()).second) module.states.push_back(value);
-        if (graph != &source) module.buffers[value.get()] = {Role::state, states[state->cell.get()]};
-      }
-    }
+/// What the passes read and write.
+struct Compilation {
+  const TargetInfo* target;
+  Settings settings;
+  AnalyzedGraph source;
+  AnalyzedGraph graph = source;
+  std::optional<MlpPlanner> mlp_planner{};
+  MlpRegions mlps{};  ///< Of `graph`.
+  NodeSet scores{};   ///< The attention scores in `graph`, as of the last `find_attention`.
+  NodeSet roots{};    ///< The fusion roots.
+  std::vector<Step> steps{};
+  std::vector<Kernel> mlp_kernels{};
+  std::vector<std::optional<Task>> tasks{};  ///< For each group that is no fused MLP and has work to do.
+  Module module{};
+  std::string_view resume_at{};  ///< A pass sets this to go back to an earlier one.
+
+  /// The nodes that patterns will compute in their own ways, and that general passes must leave alone.
+  [[nodiscard]] bool is_claimed(const ir::Node& node) const {
+    return mlps.find(node) != nullptr || scores.contains(&node) || sums_scores(node, scores);
   }
-  for (std::size_t i = 0; i < module.graph.outputs.size(); ++i) {
-    module.buffers[module.graph.outputs[i].get()] = {Role::output, i};
-  }
-}
-
-/// The outputs, and what a group reads of another.
-inline NodeSet stored_anchors(const Module& module) {
-  NodeSet stored;
-  for (const ir::Value& output : module.graph.outputs) stored.insert(output.get());
-  for (const Group& group : module.groups) {
-    for (const Tensor tensor : group.reads) {
-      if (std::ranges::find(group.members, tensor) == group.members.end()) stored.insert(tensor);
-    }
-  }
-  return stored;
-}
-
-inline constexpr int most_stages = 128;  // longer kernels build slowly
-inline constexpr int least_depth = 4;    // of a piece of a region that saves enough
-
-inline bool is_cut(const Regions& regions) { return !regions.members.empty() && regions.most_depth < most_stages; }
-
-/// The first cut adds a third to the products, so only a deep wave gains by it. Further cuts add none.
-inline bool gains_by_cut(std::span<const ir::Value> members, const Regions& regions) {
-  const int tolerated = is_cut(regions) ? least_depth + 1 : 3 * least_depth;
-  return std::ranges::any_of(members, [&](const ir::Value& x) { return regions.find(*x)->depth > tolerated; });
-}
-
-/// The waves that a machine has no room for.
-struct Declined {
-  std::set<int> waves;
-  std::int64_t excess = 1;  ///< By at least this factor, one has too many stages or buffers.
 };
 
-/// The kernel for one wave, if the machine has enough room for it.
-inline std::optional<Kernel> resident_kernel(std::span<const ir::Value> members, const Regions& regions,
-                                             const NodeSet& anchors, const NodeSet& earlier, const TargetInfo& machine,
-                                             const Settings& settings, std::int64_t& excess) {
-  std::optional<Kernel> best;
-  std::int64_t tallest = 0;
-  for (const bool thrifty : {false, true}) {  // computing more is only worth a taller tile
-    std::optional<Kernel> kernel = stages_of(members, regions, anchors, earlier, thrifty);
-    if (!kernel || !kernel->mlp) break;
-    const std::int64_t stages = std::ssize(kernel->tasks);
-    const std::int64_t buffers = std::ssize(kernel->tensors);
-    if (!thrifty) excess = std::max({excess, stages / most_stages, buffers / settings.most_buffers});
-    if (stages > most_stages || buffers > settings.most_buffers) break;
-    LocalMemoryPlan& floor = *kernel->mlp;
-    trace_lives(kernel->tasks, floor.slots);
-    if (!machine.plan_local_memory(*kernel, floor) || floor.tile_rows <= tallest) continue;
-    tallest = floor.tile_rows;
-    const bool is_final = tallest == floor.most_rows;
-    best = std::move(kernel);
-    if (is_final) break;
-  }
-  return best && best->mlp && best->mlp->is_occupancy_limited && gains_by_cut(members, regions) ? std::nullopt : best;
+namespace pass {
+
+inline void simplify(Compilation& c) { c.graph = compiler::simplify(c.graph); }
+inline void sink_transposes(Compilation& c) { c.graph = compiler::sink_transposes(c.graph); }
+inline void init_scatters(Compilation& c) { c.graph = compiler::init_scatters(c.graph); }
+inline void find_mlps(Compilation& c) { c.mlp_planner.emplace(c.graph, *c.target, c.settings); }
+inline void find_attention(Compilation& c) { c.scores = find_scores(c.graph, *c.target, c.mlps.members.keys()); }
+inline void split_mlp_sums(Compilation& c) { c.graph = split_batch_sums(c.graph, c.mlps); }
+inline void move_loss_checks(Compilation& c) { c.graph = compiler::move_loss_checks(c.graph, c.mlps); }
+inline void fuse_pools(Compilation& c) { compiler::fuse_pools(c.module.kernels, c.settings.most_buffers); }
+inline void find_equal_kernels(Compilation& c) { compiler::find_equal_kernels(c.module.kernels); }
+
+/// It runs before `expand`, which hides some of the reductions that need an element.
+inline void find_min_batch(Compilation& c) { c.module.limits = limits_of(c.graph.order(), c.settings.batch); }
+inline void expand(Compilation& c) { c.graph = compiler::expand(c.graph, *c.target); }
+
+inline void partition_mlps(Compilation& c) {
+  if (c.mlp_planner) std::tie(c.graph, c.mlps) = c.mlp_planner->partition();
 }
 
-inline Roles cast_roles(ir::Graph& graph, const Regions& regions, const TargetInfo& machine, const Settings& settings) {
-  Roles roles{.results = claim_results(graph)};
-  roles.results.merge(weights_of(regions));
-  if (settings.fuse) roles.scores = find_scores(graph, machine, regions);
-  for (const auto& [node, member] : regions.members) {
-    roles.resident.insert(node);
-    for (const ir::Value& operand : node->operands) roles.resident.insert(&behind_views(*operand));
-  }
-  return roles;
+inline void prepare_operands(Compilation& c) {
+  OperandPreparer preparer(c.graph, *c.target, c.mlps.members.keys(), c.scores, c.settings.batch);
+  c.graph = rewrite(c.graph, c.mlps, std::ref(preparer));
+  for (const auto& [original, copy] : preparer.copies()) c.mlps.adopt_copy(*original, *copy);
 }
 
-/// Gives the module its graph and its groups, unless there are waves that the machine declines: those are returned.
-inline Declined form_groups(ir::Graph graph, Regions regions, const TargetInfo& machine, const Settings& settings,
-                            Module& module, NodeSet& anchors) {
-  if (is_cut(regions)) graph = replay(graph, regions);
-  module.graph =
-      split_sums(settings.fuse ? prepare_factors(graph, machine, regions, settings.batch) : graph, machine, regions);
-  move_loss_checks(module.graph, regions);
-  const Roles roles = cast_roles(module.graph, regions, machine, settings);
-  const std::vector<ir::Value> nodes = ir::topological_order(module.graph);
-  anchors = choose_anchors(nodes, roles, settings.most_buffers / 4, settings.fuse);
-  anchor_borders(nodes, regions, roles.results, anchors);
-
-  Fuser fuser(anchors, roles.scores, machine, settings, nodes);
-  NodeSet earlier;
-  Declined declined;
-  for (const auto& [turn, run] : sort_by_wave(nodes, regions)) {
-    const Member* wave = regions.find(*run[0]);
-    if (wave != nullptr) {
-      std::optional<Kernel> kernel =
-          resident_kernel(run, regions, anchors, earlier, machine, settings, declined.excess);
-      if (!kernel) declined.waves.insert(wave->wave);
-      if (kernel && declined.waves.empty()) fuser.add(std::move(*kernel));
-    }
-    for (const ir::Value& value : run) {
-      if (!anchors.contains(value.get())) continue;
-      earlier.insert(value.get());
-      if (wave == nullptr && declined.waves.empty()) fuser.add(*value);
-    }
-  }
-  if (declined.waves.empty()) module.groups = order(std::move(fuser).groups(), module.graph.updates, anchors);
-  return declined;
+inline void split_k(Compilation& c) {
+  SplitK split(*c.target);
+  c.graph = rewrite(c.graph, c.mlps, [&](const ir::Value& old, std::vector<ir::Value> operands) {
+    return is_sum(*old) && !c.is_claimed(*old) ? split(old, std::move(operands))
+                                               : with_operands(old, std::move(operands));
+  });
 }
 
-/// Cuts the regions to half the depth of the `declined` waves or less, or gives those up once pieces would save too
-/// little.
-inline void retreat(Regions& regions, const Declined& declined, const ir::Graph& graph, const TargetInfo& machine) {
-  if (const int depth = regions.depth_of(declined.waves); depth > least_depth) {
-    regions = find_regions(graph, machine,
-                           std::max(static_cast<int>(ceil_div(depth, 2 * floor_pow2(declined.excess))), least_depth));
+inline void separate_results(Compilation& c) { c.graph = compiler::separate_results(c.graph); }
+
+inline void choose_roots(Compilation& c) {
+  RootConstraints constraints{.stored = results_of(*c.graph), .never = c.scores, .pinned = members_and_sources(c.mlps)};
+  constraints.stored.merge(weights_of(c.mlps));
+  c.roots = compiler::choose_roots(c.graph.order(), constraints, c.settings.most_buffers / 4, c.settings.fuse);
+  root_borders(c.graph.order(), c.mlps, constraints.stored, c.roots);
+  c.steps = steps_of(c.graph, c.mlps);
+}
+
+inline void plan_mlps(Compilation& c) {
+  if (!c.mlp_planner) return;
+  if (std::optional<std::vector<Kernel>> kernels = c.mlp_planner->plan(c.steps, c.mlps, c.roots)) {
+    c.mlp_kernels = std::move(*kernels);
   } else {
-    regions.dissolve(declined.waves);
+    c.resume_at = "partition_mlps";
   }
 }
 
-inline Module compile(const ir::Graph& source, const TargetInfo& machine, const Settings& settings) {
-  ir::validate(source);
-  const ir::Graph simple = simplify(source);
-  const ir::Graph expanded =
-      start_scatters(simplify(expand(settings.fuse ? sink_transposes(simple) : simple, machine)));
-  Regions regions = settings.fuse ? find_regions(expanded, machine, most_stages) : Regions{};
-  Module module;
-  NodeSet anchors;
-  for (Declined declined;
-       !(declined = form_groups(expanded, regions, machine, settings, module, anchors)).waves.empty();) {
-    retreat(regions, declined, expanded, machine);
+inline void fuse(Compilation& c) {
+  Fuser fuser(c.graph, c.roots, c.scores, *c.target, c.settings);
+  for (std::size_t mlps = 0; const auto& [partition, nodes] : c.steps) {
+    if (partition) fuser.add(group_of_mlp(c.mlp_kernels[mlps], mlps));
+    mlps += partition ? 1 : 0;
+    for (const ir::Node* node : nodes) {
+      if (!c.roots.contains(node)) continue;
+      c.module.roots[node] = c.graph.order()[c.graph.position(node)];
+      if (!partition) fuser.add(*node);
+    }
   }
-  house_ports(source, module);
-  module.limits = limits_of(ir::topological_order(module.graph), settings.batch);
-  module.limits.min_batch = limits_of(ir::topological_order(simple), settings.batch).min_batch;
+  c.module.graph = *c.graph;
+  c.module.groups = std::move(fuser).groups();
+}
 
-  const NodeSet stored = stored_anchors(module);
-  std::vector<Task> level;
-  std::vector<Kernel> residents;
-  for (auto group = module.groups.begin(); group != module.groups.end(); ++group) {
-    if (const std::optional<Kernel>& resident = group->resident) {
-      residents.emplace_back(*resident).tasks[0].why_unfused = group->cut;
-    } else if (std::optional<Task> task = schedule(*group, anchors, stored, machine)) {
-      level.push_back(std::move(*task));
-    }
-    if (!settings.fuse || group + 1 == module.groups.end() || group[1].level != group->level) {
-      pack(std::exchange(level, {}), std::exchange(residents, {}), machine, settings.most_buffers, settings.batch,
-           module.kernels);
-    }
+inline void order(Compilation& c) { order_groups(c.module, c.roots); }
+inline void schedule(Compilation& c) { c.tasks = schedule_groups(c.module, c.roots, *c.target); }
+
+inline void pack(Compilation& c) {
+  c.module.kernels = pack_levels(c.module.groups, std::move(c.tasks), std::move(c.mlp_kernels), *c.target, c.settings);
+}
+
+inline void assign_buffers(Compilation& c) {
+  assign_ports(c.module, c.source, c.graph);
+  assign_scratch(c.module, c.settings.batch);
+  const std::int64_t min_batch = c.module.limits.min_batch;
+  c.module.limits = limits_of(c.graph.order(), c.settings.batch);
+  c.module.limits.min_batch = min_batch;
+}
+
+}  // namespace pass
+
+/// The form of the program that a pass leaves, which is the one to print and verify after it.
+enum class Form : std::uint8_t { graph, groups, tasks, kernels };
+
+struct Pass {
+  std::string_view name;
+  void (*run)(Compilation&);
+  Form form = Form::graph;
+  bool needs_fusion = false;  ///< It is skipped if fusion is switched off.
+};
+
+inline constexpr std::array pipeline{
+    Pass{"simplify", pass::simplify},
+    Pass{"find_min_batch", pass::find_min_batch},
+    Pass{"sink_transposes", pass::sink_transposes, Form::graph, true},
+    Pass{"expand", pass::expand},
+    Pass{"simplify", pass::simplify},
+    Pass{"init_scatters", pass::init_scatters},
+    Pass{"find_mlps", pass::find_mlps, Form::graph, true},
+
+    // These run again, with smaller partitions, until every fused MLP fits the target.
+    Pass{"partition_mlps", pass::partition_mlps, Form::graph, true},
+    Pass{"find_attention", pass::find_attention, Form::graph, true},
+    Pass{"prepare_operands", pass::prepare_operands, Form::graph, true},
+    Pass{"find_attention", pass::find_attention, Form::graph, true},
+    Pass{"split_k", pass::split_k},
+    Pass{"split_mlp_sums", pass::split_mlp_sums, Form::graph, true},
+    Pass{"move_loss_checks", pass::move_loss_checks, Form::graph, true},
+    Pass{"separate_results", pass::separate_results},
+    Pass{"find_attention", pass::find_attention, Form::graph, true},
+    Pass{"choose_roots", pass::choose_roots},
+    Pass{"plan_mlps", pass::plan_mlps, Form::graph, true},
+
+    Pass{"fuse", pass::fuse, Form::groups},
+    Pass{"order", pass::order, Form::groups},
+    Pass{"schedule", pass::schedule, Form::tasks},
+    Pass{"pack", pass::pack, Form::kernels},
+    Pass{"fuse_pools", pass::fuse_pools, Form::kernels, true},
+    Pass{"find_equal_kernels", pass::find_equal_kernels, Form::kernels},
+    Pass{"assign_buffers", pass::assign_buffers, Form::kernels},
+};
+
+inline std::string print(const Compilation& c, Form form) {
+  if (form == Form::graph) return ir::to_string(*c.graph);
+  if (form == Form::groups) return print_groups(c.module);
+  return form == Form::tasks ? print_tasks(c.tasks) : print_tiles(c.module);
+}
+
+/// The first rule that the program breaks, or nothing.
+inline std::string first_violation(const Compilation& c, Form form) {
+  if (form == Form::graph) return verify(c.graph);
+  if (form == Form::groups) return verify(c.module.groups);
+  return form == Form::tasks ? verify(c.tasks) : verify(c.module);
+}
+
+inline void run(std::span<const Pass> passes, Compilation& c, const Instrumentation& options) {
+  const auto named = [&](std::string_view name) { return std::ranges::find(passes, name, &Pass::name); };
+  if (!options.print_after.empty() && options.print_after != "all" && named(options.print_after) == passes.end()) {
+    options.write(fmt::format("fusegrad: no pass is named \"{}\". The passes are:", options.print_after));
+    for (const Pass& pass : passes) options.write(fmt::format(" {}", pass.name));
+    options.write("\n");
   }
-  if (settings.fuse) join_pools(module.kernels, settings.most_buffers);
-  module.scratch = assign_scratch(module.kernels, settings.batch, module.buffers);
-  return module;
+  PassTimer timer;
+  for (auto next = passes.begin(); next != passes.end();) {
+    const Pass& pass = *next++;
+    if (pass.needs_fusion && !c.settings.fuse) continue;
+    timer.time(pass.name, [&] { pass.run(c); });
+    if (options.print_after == pass.name || options.print_after == "all")
+      options.write(fmt::format("// after {}\n{}", pass.name, print(c, pass.form)));
+    if (const std::string violation = options.verify ? first_violation(c, pass.form) : ""; !violation.empty())
+      detail::internal_error(fmt::format("after the pass {}, {}", pass.name, violation));
+    if (!c.resume_at.empty()) next = named(std::exchange(c.resume_at, {}));
+  }
+  if (options.time_passes) options.write(timer.report());
+}
+
+inline Module compile(const AnalyzedGraph& source, const TargetInfo& target, const Settings& settings,
+                      const Instrumentation& options = Instrumentation::from_environment()) {
+  ir::validate(*source, source.order());
+  Compilation compilation{&target, settings, source};
+  run(pipeline, compilation, options);
+  return std::move(compilation.module);
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::compiler

@@ -9,7 +9,9 @@
 namespace fusegrad::inline FUSEGRAD_ABI {
 
 FUSEGRAD_FUNC Size operator*(Size a, Size b) {
-  if (b.factor() != 0 && std::abs(a.factor()) > std::numeric_limits<std::int64_t>::max() / std::abs(b.factor())) {
+  const bool is_small = ((std::abs(a.factor()) | std::abs(b.factor())) >> 31) == 0;  // which saves a division
+  if (!is_small && b.factor() != 0 &&
+      std::abs(a.factor()) > std::numeric_limits<std::int64_t>::max() / std::abs(b.factor())) {
     throw Error(ErrorCode::unsupported, "a size of " + to_string(a) + " times " + to_string(b) + " exceeds 64 bits");
   }
   return {a.factor() * b.factor(), a.power() + b.power()};

@@ -2,22 +2,28 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <fusegrad/core/error.hpp>
 #include <fusegrad/core/format.hpp>
 #include <fusegrad/core/visit.hpp>
 #include <fusegrad/ir/graph.hpp>
-#include <unordered_map>
 #include <unordered_set>
 
 namespace fusegrad::inline FUSEGRAD_ABI::ir {
 
-FUSEGRAD_FUNC std::vector<Value> topological_order(std::span<const Value> roots) {
+FUSEGRAD_FUNC std::vector<Value> roots_of(const Graph& graph) {
+  std::vector<Value> roots = graph.kept;
+  roots.insert(roots.end(), graph.outputs.begin(), graph.outputs.end());
+  for (const Update& update : graph.updates) roots.insert(roots.end(), {update.state, update.next});
+  return roots;
+}
+
+FUSEGRAD_FUNC std::vector<Value> topological_order(std::span<const Value> roots, const NodeSet& boundary,
+                                                   NodeSet& visited) {
   std::vector<Value> order;
-  std::unordered_set<const Node*> seen;
   std::vector<std::pair<const Value*, std::size_t>> path;  // each node with its next operand
   const auto enter = [&](const Value& value) {
-    if (seen.insert(value.get()).second) path.emplace_back(&value, 0);
+    if (!visited.contains(value.get()))
+      path.emplace_back(&value, boundary.contains(value.get()) ? value->operands.size() : 0);
   };
   for (const Value& root : roots) {
     enter(root);
@@ -27,6 +33,7 @@ FUSEGRAD_FUNC std::vector<Value> topological_order(std::span<const Value> roots)
       if (next < value->operands.size()) {
         enter(value->operands[next]);
       } else {
+        visited.insert(value.get());
         order.push_back(value);
         path.pop_back();
       }
@@ -35,18 +42,20 @@ FUSEGRAD_FUNC std::vector<Value> topological_order(std::span<const Value> roots)
   return order;
 }
 
-FUSEGRAD_FUNC std::vector<Value> topological_order(const Graph& graph) {
-  std::vector<Value> roots = graph.kept;
-  roots.insert(roots.end(), graph.outputs.begin(), graph.outputs.end());
-  for (const Update& update : graph.updates) roots.insert(roots.end(), {update.state, update.next});
-  return topological_order(roots);
+FUSEGRAD_FUNC std::vector<Value> topological_order(std::span<const Value> roots) {
+  NodeSet visited;
+  return topological_order(roots, {}, visited);
 }
 
-FUSEGRAD_FUNC void validate(const Graph& graph) {
+FUSEGRAD_FUNC std::vector<Value> topological_order(const Graph& graph) { return topological_order(roots_of(graph)); }
+
+FUSEGRAD_FUNC void validate(const Graph& graph) { validate(graph, topological_order(graph)); }
+
+FUSEGRAD_FUNC void validate(const Graph& graph, std::span<const Value> order) {
   std::unordered_set<std::string_view> names;
   bool needs_batch = false;
   bool has_batch = false;
-  for (const Value& value : topological_order(graph)) {
+  for (const Value& value : order) {
     const bool varies = !std::ranges::all_of(value->shape(), &Size::is_fixed);
     needs_batch = needs_batch || varies || (value->is<op::SizeOf>() && !value->as<op::SizeOf>()->size.is_fixed());
     if (const auto* input = value->as<op::Input>()) {
@@ -87,7 +96,7 @@ FUSEGRAD_FUNC std::string name_of(const Operation& operation) {
 
 FUSEGRAD_FUNC std::string to_string(const Operation& operation) {
   using Text = std::string;
-  const auto in_parts = [](std::int64_t parts) { return parts == 1 ? Text() : fmt::format("<{} parts>", parts); };
+  const auto in_splits = [](std::int64_t splits) { return splits == 1 ? Text() : fmt::format("<{} splits>", splits); };
   return std::visit(
       detail::Overloaded{
           [](const op::Input& input) { return fmt::format("input<{}>", input.name); },
@@ -110,10 +119,10 @@ FUSEGRAD_FUNC std::string to_string(const Operation& operation) {
           [](const op::Concat& concat) { return fmt::format("concat<axis {}>", concat.axis); },
           [&](const op::Reduce& reduce) {
             return fmt::format("{}<axes {}:{}>{}", name_of(reduce.kind), reduce.first, reduce.last,
-                               in_parts(reduce.parts));
+                               in_splits(reduce.splits));
           },
-          [&](const op::Matmul& matmul) { return "matmul" + in_parts(matmul.parts); },
-          [&](const op::Cumsum& sum) { return fmt::format("cumsum<axis {}>{}", sum.axis, in_parts(sum.parts)); },
+          [&](const op::Matmul& matmul) { return "matmul" + in_splits(matmul.splits); },
+          [&](const op::Cumsum& sum) { return fmt::format("cumsum<axis {}>{}", sum.axis, in_splits(sum.splits)); },
           [](const op::Gather& gather) {
             return fmt::format("gather<axis {}{}>", gather.axis, gather.grain == Grain::coarse ? ", coarse" : "");
           },
@@ -127,7 +136,7 @@ FUSEGRAD_FUNC std::string to_string(const Operation& operation) {
           [](const op::Custom& custom) { return fmt::format("custom<{}>", custom.name); },
           [](const op::Track& track) { return fmt::format("track<{}>", to_string(track.state->operation)); },
           [](const op::Loop& loop) { return Text(loop.checkpoint ? "scan<checkpoints>" : "scan"); },
-          [](const op::Unwind&) { return Text("unwind"); },
+          [](const op::ReverseLoop&) { return Text("reverse_scan"); },
           [](const op::Result& result) { return fmt::format("result<{}>", result.index); },
       },
       operation);
@@ -135,16 +144,6 @@ FUSEGRAD_FUNC std::string to_string(const Operation& operation) {
 
 FUSEGRAD_FUNC std::string to_string(Scalar value) {
   return std::visit([](auto number) { return fmt::format("{}", number); }, value);
-}
-
-FUSEGRAD_FUNC std::string key_of(const Operation& operation) {
-  if (const auto* state = std::get_if<op::State>(&operation)) return fmt::format("{}", fmt::ptr(state->cell.get()));
-  if (const auto* map = std::get_if<op::Map>(&operation)) return fmt::format("{}", fmt::ptr(map->function.get()));
-  if (const auto* loop = std::get_if<op::Loop>(&operation)) return fmt::format("{}", fmt::ptr(loop->body.get()));
-  if (const auto* back = std::get_if<op::Unwind>(&operation)) return fmt::format("{}", fmt::ptr(back->body.get()));
-  const auto* constant = std::get_if<op::Constant>(&operation);
-  if (constant == nullptr) return to_string(operation);
-  return std::to_string(std::visit([](auto number) { return std::bit_cast<std::uint64_t>(number); }, constant->value));
 }
 
 namespace rules {
@@ -176,7 +175,7 @@ class Listing {
   }
 
   std::string body_of(const Value& loop, const std::string& indent) {
-    if (loop->is<op::Unwind>()) name_arguments(loop->operands[0]);
+    if (loop->is<op::ReverseLoop>()) name_arguments(loop->operands[0]);
     name_arguments(loop);
     std::string text = "\n" + lines(topological_order(loop->body()->results), name(loop) + ".", indent);
     text += indent + "yield";
@@ -184,7 +183,7 @@ class Listing {
     return text + "\n";
   }
 
-  std::unordered_map<const Node*, std::string> names_;
+  NodeMap<std::string> names_;
 };
 
 }  // namespace rules

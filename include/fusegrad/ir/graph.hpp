@@ -1,7 +1,7 @@
 // A whole step, and how to walk and print it.
 #pragma once
 
-#include <fusegrad/ir/node.hpp>
+#include <fusegrad/ir/node_map.hpp>
 #include <string_view>
 
 namespace fusegrad::inline FUSEGRAD_ABI::ir {
@@ -38,21 +38,27 @@ struct Graph {
   bool checks_losses = false;  ///< `finish_graph` has worked the test of each descent's loss into the step.
 };
 
+/// The nodes that a traversal starts from: kept nodes, outputs, and both sides of each update.
+FUSEGRAD_FUNC std::vector<Value> roots_of(const Graph& graph);
+
 /// Every node that the roots depend on, once, after its operands.
 FUSEGRAD_FUNC std::vector<Value> topological_order(std::span<const Value> roots);
 FUSEGRAD_FUNC std::vector<Value> topological_order(const Graph& graph);
+/// Does not look behind the `boundary`. `visited` must be empty, and receives the nodes in the same order.
+FUSEGRAD_FUNC std::vector<Value> topological_order(std::span<const Value> roots, const NodeSet& boundary,
+                                                   NodeSet& visited);
 
 /// Throws unless inputs have distinct names, each cell has at most one update, of its own type, and an input gives
 /// the batch size if the step needs it.
 FUSEGRAD_FUNC void validate(const Graph& graph);
+/// For a caller that already has the graph's topological `order`.
+FUSEGRAD_FUNC void validate(const Graph& graph, std::span<const Value> order);
 
 FUSEGRAD_FUNC std::string_view name_of(Reduction kind);
 /// "matmul", "exp", "sum".
 FUSEGRAD_FUNC std::string name_of(const Operation& operation);
 /// The name and all attributes.
 FUSEGRAD_FUNC std::string to_string(const Operation& operation);
-/// Equal for operations that do the same, but for Custom and Track. Constants are compared by their bits.
-FUSEGRAD_FUNC std::string key_of(const Operation& operation);
 FUSEGRAD_FUNC std::string to_string(Scalar value);
 /// A line for each node, numbered in topological order.
 FUSEGRAD_FUNC std::string to_string(const Graph& graph);

@@ -110,7 +110,7 @@ FUSEGRAD_FUNC Value loop(op::Loop how, const Value& count, const LoopParts& part
   return rules::make_loop(std::move(how), count, parts, {});
 }
 
-FUSEGRAD_FUNC Value unwind(op::Unwind how, const Value& loop, const LoopParts& parts) {
+FUSEGRAD_FUNC Value reverse_loop(op::ReverseLoop how, const Value& loop, const LoopParts& parts) {
   return rules::make_loop(std::move(how), loop, parts, loop->body()->arguments);
 }
 

@@ -31,13 +31,13 @@ FUSEGRAD_FUNC LoopParts capture(LoopParts parts);
 
 /// `count` is an int32 scalar. `how` gets its body from the `parts`.
 FUSEGRAD_FUNC Value loop(op::Loop how, const Value& count, const LoopParts& parts);
-FUSEGRAD_FUNC Value unwind(op::Unwind how, const Value& loop, const LoopParts& parts);
+FUSEGRAD_FUNC Value reverse_loop(op::ReverseLoop how, const Value& loop, const LoopParts& parts);
 FUSEGRAD_FUNC Value result(const Value& loop, std::size_t index);
 
 FUSEGRAD_FUNC LoopParts parts_of(const Node& loop);
 
-/// The Loop that an Unwind goes back through, or the Loop itself.
-inline const Node& forward_of(const Node& loop) { return loop.is<op::Unwind>() ? *loop.operands[0] : loop; }
+/// The Loop that a ReverseLoop goes back through, or the Loop itself.
+inline const Node& forward_of(const Node& loop) { return loop.is<op::ReverseLoop>() ? *loop.operands[0] : loop; }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::ir
 

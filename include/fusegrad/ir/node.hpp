@@ -87,7 +87,7 @@ enum class Grain : std::uint8_t {
   coarse,
 };
 
-/// A sum in parts is shared out in stretches of a multiple of this length, as short as will cover it.
+/// Each split of a reduction takes the smallest multiple of this many terms with which the splits cover them all.
 inline constexpr std::int64_t share_unit = 32;
 
 /// One step of a loop: a graph whose only inputs are its arguments. Argument i stands for operand i + 1 of the loop.
@@ -153,24 +153,24 @@ struct Concat {
   std::size_t axis;
 };
 
-/// Reduces the axes [first, last) to size 1. With several parts, which only the compiler asks for, the result has a
+/// Reduces the axes [first, last) to size 1. With several splits, which only the compiler asks for, the result has a
 /// new leading axis of partial results, each over a share of the reduced elements.
 struct Reduce {
   Reduction kind;
   std::size_t first;
   std::size_t last;
-  std::int64_t parts = 1;
+  std::int64_t splits = 1;
 };
-/// [..., m, k] times [..., k, n], with equal leading axes. Parts are as for Reduce.
+/// [..., m, k] times [..., k, n], with equal leading axes. Splits are as for Reduce.
 struct Matmul {
-  std::int64_t parts = 1;
+  std::int64_t splits = 1;
 };
 
-/// Running sums that include each element. With several parts each share starts from zero, and a second operand, shaped
+/// Running sums that include each element. With several splits each one starts from zero, and a second operand, shaped
 /// like the result of such a Reduce, is added to it.
 struct Cumsum {
   std::size_t axis;
-  std::int64_t parts = 1;
+  std::int64_t splits = 1;
 };
 
 /// Operands: a tensor, and for each element of the result its position along the axis. Positions outside the axis are
@@ -215,16 +215,17 @@ struct Track {
 struct Loop {
   std::shared_ptr<const Body> body{};
   Size length{};           ///< Of its sequences and outputs.
-  bool checkpoint = true;  ///< Whether an Unwind computes most states again.
+  bool checkpoint = true;  ///< Whether a ReverseLoop computes most states again.
 };
 /// Reverse mode for the Loop that is its first operand. It takes the same steps, last to first, and its body also sees
 /// the arguments that the other had at each. Its states are adjoints of states, then sums of gradients in invariants.
-struct Unwind {
+struct ReverseLoop {
   std::shared_ptr<const Body> body{};
   std::vector<std::size_t> gradients{};  ///< For each result, the Loop's argument in which it is the gradient.
   std::vector<std::size_t> seeded{};     ///< For each sequence, the Loop's result for which it is the seed.
 };
-/// The last value of a state of a Loop or an Unwind, or one output of all its steps, with zeros for those not taken.
+/// The last value of a state of a Loop or a ReverseLoop, or one output of all its steps, with zeros for those not
+/// taken.
 struct Result {
   std::size_t index;
 };
@@ -234,7 +235,7 @@ struct Result {
 using Operation = std::variant<op::Input, op::State, op::Constant, op::Iota, op::SizeOf, op::Map, op::Select, op::Cast,
                                op::Bitcast, op::Reshape, op::Transpose, op::Broadcast, op::Slice, op::Flip, op::Window,
                                op::Concat, op::Reduce, op::Matmul, op::Cumsum, op::Gather, op::Scatter, op::Check,
-                               op::Custom, op::Track, op::Loop, op::Unwind, op::Result>;
+                               op::Custom, op::Track, op::Loop, op::ReverseLoop, op::Result>;
 
 struct Node : detail::Pinned {
   FUSEGRAD_FUNC Node(Operation what, std::vector<Value> from, TensorType result);
@@ -254,10 +255,10 @@ struct Node : detail::Pinned {
   [[nodiscard]] std::size_t rank() const { return type.shape.size(); }
   [[nodiscard]] ElementType element() const { return type.element; }
   [[nodiscard]] Size count() const { return element_count(type.shape); }
-  /// Null unless this is a Loop or an Unwind. Those have a real scalar's type, and no value.
+  /// Null unless this is a Loop or a ReverseLoop. Those have a real scalar's type, and no value.
   [[nodiscard]] const Body* body() const {
     if (const auto* loop = as<op::Loop>()) return loop->body.get();
-    return is<op::Unwind>() ? as<op::Unwind>()->body.get() : nullptr;
+    return is<op::ReverseLoop>() ? as<op::ReverseLoop>()->body.get() : nullptr;
   }
 
   Operation operation;

@@ -169,11 +169,14 @@ FUSEGRAD_FUNC Generated generate(const ir::Graph& graph, const Target& target, c
   functions::Flavour flavour{target.kind};
   for (const compiler::Piece& piece : assembly.pieces) {
     const compiler::TensorNames names(piece.module);
+    std::vector<plan::Launch> launches;
     for (const compiler::Kernel& kernel : piece.module.kernels) {
       flavour.is_compact = flavour.is_compact || (kernel.mlp && backend->is_lengthy(*kernel.mlp));
-      plan.stages.emplace_back(piece.wire(
-          piece.loop ? LoopWriter(piece.module, names, target, piece.loop->program).write(kernel_names, plan.source)
-                     : KernelWriter(piece.module, names, *backend, kernel).write(kernel_names, plan.source)));
+      launches.push_back(
+          kernel.equal_to ? piece.module.launch_like(launches[*kernel.equal_to], kernel)
+          : piece.loop ? LoopWriter(piece.module, names, target, piece.loop->program).write(kernel_names, plan.source)
+                       : KernelWriter(piece.module, names, *backend, kernel).write(kernel_names, plan.source));
+      plan.stages.emplace_back(piece.wire(launches.back()));
     }
   }
   if (assembly.launches > 0) {

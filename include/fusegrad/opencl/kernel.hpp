@@ -18,8 +18,7 @@ class KernelWriter {
 
   /// Appends the kernel to `source`, unless one is there that differs only in names, as those of equal layers do.
   plan::Launch write(compiler::NamePool& kernel_names, std::string& source) && {
-    std::string name = compiler::name_of(*kernel_);
-    if (name[0] <= '9') name = "the_" + name;  // a user's name may start with a digit
+    const std::string name = compiler::name_of(*kernel_);
     const std::optional<compiler::LocalMemoryPlan>& floor = kernel_->mlp;
     const Task& first = kernel_->tasks[0];
     text_.items = floor ? floor->items : backend_->items_for(first.domain, first.tiling);
@@ -30,9 +29,9 @@ class KernelWriter {
                         .loops_over_tiles = backend_->is_host()};
     write_body();
     const std::string definition = signature(launch) + text_.out.text() + "}\n";
-    // None of OpenCL's own words has this ending.
+
     const auto [taken, is_new] =
-        kernel_names.take_for(fmt::format("{}{}", launch.group_size, without_names(definition)), name + "_kernel");
+        kernel_names.take_for(fmt::format("{}{}", launch.group_size, without_names(definition)), name);
     launch.kernel = taken;
     if (is_new) {
       source += "\n" + comment();

@@ -23,7 +23,7 @@ class StepWriter {
     }
     if (program_->backward) {
       unwind(*program_->backward);
-    } else if (program_->is_unwound) {
+    } else if (program_->has_reverse) {
       const auto stretches = out_->open("for (int place = 0; place < stretches; place++)");
       declare_stretch();
       save("checkpoints", "place", "stretches");
@@ -194,7 +194,7 @@ class LoopWriter {
       parameters.emplace_back("long batch_size");
     }
     parameters.insert(parameters.end(), {"long step_count", "long step_stride"});
-    if (program_->is_unwound) parameters.emplace_back("__global uchar* restrict checkpoints");
+    if (program_->has_reverse) parameters.emplace_back("__global uchar* restrict checkpoints");
     if (program_->backward) parameters.emplace_back("__global uchar* restrict stretch");
 
     Writer head;
@@ -210,7 +210,7 @@ class LoopWriter {
     const std::string rows = compiler::to_code(rows_);
     if (takes_batch()) out.line("const Index batch = batch_size;");
     out.line("const int count = step_count, stride = step_stride;");
-    if (program_->is_unwound) out.line("const int stretches = (step_count + stride - 1) / stride;");
+    if (program_->has_reverse) out.line("const int stretches = (step_count + stride - 1) / stride;");
     const auto steps = [&](Vector run) { StepWriter(text_, *program_, run).write(); };
     if (!text_.on_host) {
       out.line("const Index column = get_global_id(0);");

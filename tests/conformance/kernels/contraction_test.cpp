@@ -60,7 +60,7 @@ TEST_CASE("a long product with few results is summed in parts") {
     Case test;
     test.output(relu(ir::matmul(matrix(test, 12, batch, true), matrix(test, batch, 20, false)) + test.input({20})));
     options.batch = 1 << 20;
-    CHECK(fg::opencl::print(fg::Stage::simplified, test.graph, {}, options).find(" parts>") != std::string::npos);
+    CHECK(fg::opencl::print(fg::Stage::simplified, test.graph, {}, options).find(" splits>") != std::string::npos);
     test.check(options, {9001, 3, 0});
   }
 }

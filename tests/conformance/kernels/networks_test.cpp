@@ -44,7 +44,7 @@ void check_step(const fg::Expression auto& loss, const fg::Model auto& net, cons
   const auto expected = fg::check::interpret(plain, {{"x", fg::check::Reals(x.begin(), x.end())}}).outputs;
 
   const fg::opencl::Generated generated = fg::opencl::generate(graph, target, {.batch = rows});
-  CHECK(generated.plan.source.find("_resident_kernel") != std::string::npos);
+  CHECK(generated.plan.source.find("_mlp") != std::string::npos);
   const fg::Executable step(harness::device(), generated.plan, generated.cells);
   const std::array bindings{fg::Binding("x", x)};
   const std::vector<fg::AnyArray> first = step.run(bindings);
@@ -100,7 +100,7 @@ TEST_CASE("the forward pass leaves a costly activation's slope, at the precision
   const fg::ir::Graph step = fg::graph_of(fg::minimize(loss, net, fg::SGD{}));
   const std::string tiles = fg::opencl::print(fg::Stage::tiles, step, hopper, {.batch = 1 << 16});
   CHECK(tiles.find("= sigmoid") < tiles.find("= tanh_gelu"));
-  CHECK(tiles.rfind("= sigmoid") < tiles.find("= outer"));
+  CHECK(tiles.rfind("= sigmoid") < tiles.find("= weight_gradient"));
   const fg::CompileOptions options{.precision = fg::Precision::bf16, .batch = 1 << 16};
   CHECK(fg::opencl::generate(step, hopper, options).plan.source.find("= widen2(") != std::string::npos);
 }

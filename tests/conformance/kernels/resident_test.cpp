@@ -39,7 +39,7 @@ std::int64_t many_rows() { return (70 * device().target().compute_units) + 61; }
 
 std::int64_t resident_kernels(const fg::plan::Plan& plan) {
   return std::ranges::count_if(plan.stages, [](const fg::plan::Stage& stage) {
-    return std::get<fg::plan::Launch>(stage).kernel.find("_resident") != std::string::npos;
+    return std::get<fg::plan::Launch>(stage).kernel.find("_mlp") != std::string::npos;
   });
 }
 
@@ -120,7 +120,7 @@ TEST_CASE("only products and tests of sign read a rounded value") {
   c.output(picked);
   const fg::CompileOptions options{.precision = fg::Precision::bf16, .batch = 1 << 16};
   const std::string source = fg::opencl::generate(c.graph, hopper, options).plan.source;
-  const std::size_t kernel = source.find("_resident_kernel");
+  const std::size_t kernel = source.find("_mlp");
   REQUIRE(kernel != std::string::npos);
   for (const char* widening : {"<< 16);", "widen"}) CHECK(source.find(widening, kernel) == std::string::npos);
 }
@@ -132,7 +132,7 @@ TEST_CASE("a costly value of which a row takes the largest is computed once") {
   const Value x = ir::map(exponential, {ir::matmul(c.input({batch, 16}), c.input({16, 16}))});
   c.output(ir::equal(x, max(x, {1})));
   const std::string tiles = fg::opencl::print(fg::Stage::tiles, c.graph, portable, {.batch = 1 << 16});
-  CHECK(tiles.find("resident") != std::string::npos);
+  CHECK(tiles.find("fused MLP") != std::string::npos);
   CHECK(tiles.find("= exp") == tiles.rfind("= exp"));
 }
 

@@ -135,8 +135,8 @@ class Campaign {
     for (const Value& value : ir::topological_order(sample.graph)) seen.insert(ir::name_of(value->operation));
     for (const Form& form : forms_of(pack, device_, request_)) {
       const std::string tiles = printed(fg::Stage::tiles, sample.graph, form);
-      for (const std::string_view mark :
-           {", map:", ", row:", ", scan:", ", contraction:", ", attention:", "  resident:", ": a loop in a kernel"}) {
+      for (const std::string_view mark : {", pointwise:", ", reduction:", ", scan:", ", matmul:", ", attention:",
+                                          "  fused MLP:", ": a loop in a kernel"}) {
         if (tiles.find(mark) != std::string::npos) seen.insert(fmt::format("schedule{}", mark.substr(1)));
       }
     }

@@ -1,9 +1,11 @@
 // The batch sizes that a module can serve, and the width of its indices.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
-#include <fusegrad/compiler/passes/pack.hpp>
+#include <fusegrad/compiler/tile/domain.hpp>
 #include <limits>
+#include <tuple>
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
@@ -13,7 +15,7 @@ struct Limits {
   std::int64_t max_batch = std::numeric_limits<std::int64_t>::max();
 };
 
-/// Indices are 32 bits wide, which is much faster on GPUs, unless that is too few at the batch to tune for.
+/// Indices are 32 bits wide, which is much faster on GPUs, unless a tensor needs more at the batch size to tune for.
 inline Limits limits_of(std::span<const ir::Value> order, std::int64_t batch) {
   constexpr std::int64_t overshoot = std::int64_t{1} << 24;  // of a loop counter, past the end of its axis
   constexpr std::int64_t narrow = std::numeric_limits<std::int32_t>::max() - overshoot;
@@ -34,7 +36,7 @@ inline Limits limits_of(std::span<const ir::Value> order, std::int64_t batch) {
     const auto* reduce = value->as<ir::op::Reduce>();
     const bool needs_one = reduce != nullptr && ir::needs_an_element(reduce->kind);
     if (needs_one && !domain_of(*value).k.is_fixed()) limits.min_batch = 1;
-    // Even an index that will be reported is used, so there must be an element for it.
+    // An index that fails its check is still used, so the table must have an element.
     if (value->is<ir::op::Gather, ir::op::Scatter>()) {
       const auto& [table, indices] = value->is<ir::op::Gather>() ? std::tie(value->operands[0], value->operands[1])
                                                                  : std::tie(value, value->operands[0]);

@@ -1,19 +1,20 @@
-// Modules that run one after the other, and the buffers through which they hand tensors on. Every leaf of every module
-// has one place in the plan: a state by its cell, and an input by its name.
+// The modules of a step, which run one after the other, and the buffers through which they pass tensors. Each leaf of a
+// module has one buffer in the plan: a state is identified by its cell, and an input by its name.
 #pragma once
 
 #include <fusegrad/compiler/loops/rows.hpp>
 #include <fusegrad/compiler/module.hpp>
+#include <unordered_map>
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
-/// What the single kernel of a module does, if it holds a loop.
+/// A loop that runs inside the single kernel of a module.
 struct KernelLoop {
   LoopProgram program;
-  std::vector<plan::Argument> arguments{};  ///< After its tensors: the count, the stride, and any tapes.
-  ir::Graph meaning{};                      ///< Loop nodes that give the same, from the kernel's leaves.
-  std::vector<Tensor> written{};            ///< For each output of that.
-  std::vector<ir::Value> owned{};           ///< Keeps the program's tensors alive.
+  std::vector<plan::Argument> arguments{};  ///< The arguments after its tensors: the count, the stride, and any tapes.
+  ir::Graph meaning{};             ///< Loop nodes that compute the same from the kernel's leaves, for checking.
+  std::vector<Tensor> written{};   ///< The tensor that holds each output of `meaning`.
+  std::vector<ir::Value> owned{};  ///< Keeps the program's tensors alive.
 };
 
 struct Piece {
@@ -21,7 +22,7 @@ struct Piece {
   std::map<plan::Argument, plan::Argument> wiring{};  ///< From the module's buffers to the plan's.
   std::optional<KernelLoop> loop{};
 
-  /// A launch of one of its kernels, as the plan needs it.
+  /// Translates a launch of one of the module's kernels to the plan's buffers.
   [[nodiscard]] plan::Launch wire(plan::Launch launch) const {
     for (plan::Argument& argument : launch.arguments) {
       if (wiring.contains(argument)) argument = wiring.at(argument);
@@ -36,8 +37,8 @@ class Assembly {
  public:
   using Role = plan::Argument::Role;
 
-  explicit Assembly(const ir::Graph& source) {
-    for (const ir::Value& value : ir::topological_order(source)) {
+  explicit Assembly(const AnalyzedGraph& source) {
+    for (const ir::Value& value : source.order()) {
       if (const auto* input = value->as<ir::op::Input>()) {
         named_.emplace(input->name, plan::Argument{Role::input, inputs.size()});
         inputs.push_back(value);
@@ -47,7 +48,7 @@ class Assembly {
     }
   }
 
-  /// An input with a name of its own, and so far no memory.
+  /// Makes an input with a unique name. It has no memory until `allocate` is called.
   ir::Value new_leaf(std::string_view kind, TensorType type) {
     std::string name;
     while (name.empty() || named_.contains(name)) name = fmt::format("{} {}", kind, leaves_++);
@@ -66,16 +67,17 @@ class Assembly {
   }
 
   /// Gives a new leaf its memory.
-  plan::Argument house(const ir::Node& leaf) {
+  plan::Argument allocate(const ir::Node& leaf) {
     const plan::Argument place = place_of(leaf);
     scratch[place.index] = {{byte_count(leaf.type)}, "of a scan, " + to_string(leaf.type)};
     return place;
   }
 
-  /// Appends a module, whose outputs go to the `destinations`. No module's own scratch outlives it, so all share
-  /// theirs.
+  /// Appends a module, whose outputs go to the `destinations`. A module's scratch buffers are dead once it ends, so all
+  /// modules share them.
   Piece& add(Module module, std::span<const plan::Argument> destinations) {
-    Piece& piece = pieces.emplace_back(Piece{std::move(module)});
+    Piece& piece = pieces.emplace_back();
+    piece.module = std::move(module);
     const Module& own = piece.module;
     for (std::size_t i = 0; i < own.inputs.size(); ++i) piece.wiring[{Role::input, i}] = place_of(*own.inputs[i]);
     for (std::size_t i = 0; i < own.states.size(); ++i) piece.wiring[{Role::state, i}] = place_of(*own.states[i]);
@@ -95,11 +97,11 @@ class Assembly {
 
   [[nodiscard]] const std::vector<ir::Value>& checks() const { return pieces.back().module.graph.kept; }
 
-  /// A leaf that tells a module the batch size, should it have no other that does.
+  /// A leaf that gives a module the batch size, in case none of its other leaves does.
   ir::Value batch_witness() { return witness_ ? witness_ : witness_ = new_leaf("batch", {{Size::batch()}}); }
 
   // NOLINTBEGIN(*-non-private-member-variables-in-classes): what the plan is made of
-  std::vector<ir::Value> inputs;  ///< These two as in the source graph, where some may be unused.
+  std::vector<ir::Value> inputs;  ///< Inputs and states are those of the source graph, so some may be unused.
   std::vector<ir::Value> states;
   std::vector<Piece> pieces;
   std::vector<plan::Scratch> scratch;

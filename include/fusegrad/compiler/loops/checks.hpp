@@ -1,5 +1,5 @@
-// Brings range checks out of loops. For each, a new state holds on to the first value that lay outside the range, and
-// is checked after the loop. Those in the body can then be dropped.
+// Lifts range checks out of loops. For each check, a new state remembers the first value that lay outside the range,
+// and that state is checked after the loop. The checks in the body can then be dropped.
 #pragma once
 
 #include <fusegrad/compiler/rewrite.hpp>
@@ -11,7 +11,7 @@ namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
 inline ir::Graph lift_checks(const ir::Graph& graph);
 
-/// A Loop like this one, with the new states after its own. Their checks are added to `lifted`.
+/// Returns the loop with those new states after its own, and adds their checks to `lifted`.
 inline ir::Value watch_checks(const ir::Value& loop, std::vector<ir::Value>& lifted) {
   const ir::Graph body = lift_checks({.outputs = loop->body()->results});
   std::vector<ir::Value> checks = ir::topological_order(body);

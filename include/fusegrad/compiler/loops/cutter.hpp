@@ -1,5 +1,5 @@
 // Cuts a graph into the parts that lie between its loops. Each node is computed in the first part that needs it, and
-// stored if a later one does too. Views are taken again wherever they are read, in the bodies of loops as well.
+// stored if a later part needs it too. Views are never stored: each reader, even a loop's body, applies them itself.
 #pragma once
 
 #include <fusegrad/compiler/loops/assembly.hpp>
@@ -27,16 +27,16 @@ class Cutter {
     return leaf ? leaf : leaf = assembly_->new_leaf("value", source->type);
   }
 
-  /// A loop has left this result in its storage.
+  /// Records that a loop has left this result in its storage.
   void settle(const ir::Value& result) {
     filled_.insert(result.get());
     known_[result.get()] = storage(result);
   }
-  /// Or this expression gives it.
+  /// Records that this expression gives the result.
   void settle(const ir::Value& result, ir::Value expression) { known_[result.get()] = std::move(expression); }
 
-  /// What must run before a loop: it puts the `whole` values into their storage, and what the `viewed` show into
-  /// memory.
+  /// The part that must run before a loop. It puts the `whole` values into their storage, and stores the tensors behind
+  /// the `viewed` values.
   Cutting before_loop(std::span<const ir::Value> whole, std::span<const ir::Value> viewed) {
     std::vector<ir::Value> roots(viewed.begin(), viewed.end());
     roots.insert(roots.end(), whole.begin(), whole.end());
@@ -47,11 +47,11 @@ class Cutter {
     const auto store = [&](const ir::Value& value) {
       if (is_given(*value) || !filled_.insert(value.get()).second) return;
       cutting.graph.outputs.push_back(image(value, images));
-      cutting.destinations.push_back(assembly_->house(*storage(value)));
+      cutting.destinations.push_back(assembly_->allocate(*storage(value)));
       if (!value->operands.empty()) known_[value.get()] = storage(value);
     };
     for (const ir::Value& value : whole) store(unshaped(value));
-    NodeSet outliving;  // views that will be taken again
+    NodeSet outliving;  // views that a later part will apply again
     const auto reads_later = [&](const ir::Node* user) { return !images.contains(user) || outliving.contains(user); };
     for (const ir::Value& value : std::views::reverse(part)) {
       if (value->operands.empty() || known_.contains(value.get())) continue;
@@ -68,7 +68,7 @@ class Cutter {
     return values;
   }
 
-  /// What is left after the last loop.
+  /// The part that remains after the last loop.
   [[nodiscard]] ir::Graph rest(ir::Graph graph) const {
     std::vector<ir::Value*> places;
     places.reserve(graph.outputs.size() + graph.kept.size() + graph.updates.size());
@@ -118,7 +118,7 @@ class Cutter {
   Assembly* assembly_;
   NodeMap<std::size_t> positions_;
   NodeMap<ir::Value> leaves_;
-  NodeMap<ir::Value> known_;  // what stands for a node from now on
+  NodeMap<ir::Value> known_;  // what replaces each node in later parts
   NodeSet filled_;
 };
 

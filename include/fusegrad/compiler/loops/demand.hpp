@@ -1,22 +1,23 @@
-// What a graph needs of its loops. A state that no result depends on is not carried, nor its operand computed.
+// Finds what a graph needs of its loops. If no result depends on a state, the loop does not carry it, and its initial
+// value is not computed.
 #pragma once
 
 #include <fusegrad/compiler/rewrite.hpp>
 #include <fusegrad/ir/loop.hpp>
 #include <ranges>
-#include <unordered_set>
+#include <unordered_map>
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
 class Demand {
  public:
   struct OfLoop {
-    std::unordered_set<const ir::Node*> arguments;  ///< Empty ones are left out.
-    std::vector<ir::Value> results;                 ///< The Result nodes by their index, or no value.
-    std::vector<ir::Value> unwinds;
+    NodeSet arguments;               ///< The body's arguments that are needed and not empty.
+    std::vector<ir::Value> results;  ///< The Result nodes by their index, or no value.
+    std::vector<ir::Value> reverses;
   };
 
-  /// The graph is simplified.
+  /// The graph must be simplified.
   explicit Demand(const ir::Graph& graph) : order_(ir::topological_order(graph)) {
     for (const ir::Value& root : graph.outputs) users_[root.get()].push_back(nullptr);
     for (const ir::Value& root : graph.kept) users_[root.get()].push_back(nullptr);
@@ -24,7 +25,7 @@ class Demand {
     for (const ir::Value& value : std::views::reverse(order_)) {
       if (!users_.contains(value.get())) continue;
       if (const auto* result = value->as<ir::op::Result>()) entry(*value->operands[0]).results[result->index] = value;
-      if (value->is<ir::op::Unwind>()) entry(*value->operands[0]).unwinds.push_back(value);
+      if (value->is<ir::op::ReverseLoop>()) entry(*value->operands[0]).reverses.push_back(value);
       if (value->body() != nullptr) trace_body(*value);
       for (std::size_t i = 0; i < value->operands.size(); ++i) {
         if (needs_operand(*value, i)) users_[value->operands[i].get()].push_back(value.get());
@@ -50,7 +51,8 @@ class Demand {
     return demand;
   }
 
-  /// Goes back from the results, and from what later loops recall, and on from each state to its next value.
+  /// Finds the needed arguments. It starts from the needed results and from the arguments that reverse loops read, and
+  /// follows each needed state to its next value.
   void trace_body(const ir::Node& loop) {
     const ir::Body& body = *loop.body();
     OfLoop& own = entry(loop);
@@ -58,7 +60,7 @@ class Demand {
     for (std::size_t i = 0; i < body.results.size(); ++i) {
       if (own.results[i]) pending.push_back((i < body.states ? body.arguments : body.results)[i].get());
     }
-    for (std::unordered_set<const ir::Node*> seen; !pending.empty();) {
+    for (NodeSet seen; !pending.empty();) {
       const ir::Node& node = *pending.back();
       pending.pop_back();
       if (node.count() == 0 || !seen.insert(&node).second) continue;
@@ -74,7 +76,7 @@ class Demand {
 
   std::vector<ir::Value> order_;
   NodeMap<std::vector<const ir::Node*>> users_;
-  NodeMap<OfLoop> loops_;
+  std::unordered_map<const ir::Node*, OfLoop> loops_;  ///< References to entries outlive insertions.
 };
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::compiler

@@ -7,14 +7,15 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
-/// With those for its count, its stride and its tapes.
+/// Includes the arguments for the loop's count, its stride and its tapes.
 inline std::int64_t count_buffers(const LoopProgram& program) {
   Kernel kernel;
   kernel.add(program.task);
   return std::ssize(kernel.tensors) + 5;
 }
 
-/// `node` is the loop that the kernel stands for. Shares of sums have no like in it.
+/// Fills in what the kernel computes, for checking. `node` is the loop that it implements. Per-row partial sums are
+/// left out, because that node has none.
 inline void explain_kernel(KernelLoop& kernel, const KernelLoops& family, std::size_t member, const ir::Value& node) {
   const auto means = [&](const ir::Value& leaf, std::size_t index) {
     kernel.meaning.outputs.push_back(ir::result(node, index));
@@ -58,7 +59,7 @@ inline Module module_of(const KernelLoop& loop, std::int64_t batch) {
     list.push_back(*std::ranges::find(nodes, tensor, &ir::Value::get));
   }
   module.limits = limits_of(nodes, batch);
-  // What has no rows is stored by the worker of the first.
+  // A tensor without rows is stored by the worker of the first row, so there must be one.
   const auto has_no_rows = [](const Instruction& x) { return x.writes() && !axes_of(*x.index()).contains(Axis::n); };
   if (!loop.program.task.domain.n.is_fixed() && kernel.any_value(has_no_rows)) module.limits.min_batch = 1;
   return module;
@@ -69,12 +70,12 @@ inline KernelTrace trace(const Module& module, const KernelLoop& loop, const Ten
   KernelTrace result;
   result.operations = operations_of(kernel);
   account_for(kernel, result);
-  result.schedules = {loop.program.backward ? "loop, unwound" : "loop"};
+  result.schedules = {loop.program.backward ? "reverse loop" : "loop"};
   result.formulas = describe(kernel.tasks[0], names);
   for (const Tensor tensor : kernel.tensors) result.arguments.push_back({names(tensor), tensor->type});
 
   const auto argument_of = [&](const ir::Node& leaf) {
-    const auto same = [&](Tensor tensor) { return ir::key_of(tensor->operation) == ir::key_of(leaf.operation); };
+    const auto same = [&](Tensor tensor) { return ir::Key().add(tensor->operation) == ir::Key().add(leaf.operation); };
     return static_cast<std::size_t>(std::ranges::find_if(kernel.tensors, same) - kernel.tensors.begin());
   };
   for (const Tensor tensor : loop.written) result.written.push_back(argument_of(*tensor));

@@ -13,7 +13,7 @@ struct OpenLoop {
     ir::Value now;
     ir::Value next;
     ir::Value last;
-    std::size_t index = 0;  ///< Among the body's results.
+    std::size_t index = 0;  ///< The position among the body's results.
   };
   /// `whole` is a leaf, and so is the `slice` of an input.
   struct Sequence {
@@ -35,7 +35,7 @@ struct OpenLoop {
   }
 };
 
-/// Runs a pass over the bodies as one graph. It drops their checks.
+/// Runs a pass over the bodies as one graph, and drops their checks.
 template <std::invocable<const ir::Graph&> Pass>
 void transform(std::span<OpenLoop> loops, const Pass& pass) {
   std::vector<ir::Value*> values;

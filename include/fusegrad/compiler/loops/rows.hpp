@@ -1,6 +1,6 @@
-// Loops that fit inside a kernel. If each row of the states needs only that row from the step before, one worker can
-// take it through all the steps, with a variable for each of its elements. The rows run along the task's columns, and
-// the steps along its depth.
+// Finds loops that fit inside a kernel. If each row of the states needs only the same row from the step before, one
+// worker can take the row through all steps, with a variable for each of its elements. The rows run along the task's N
+// axis, and the steps along K.
 #pragma once
 
 #include <fusegrad/compiler/loops/open_loop.hpp>
@@ -13,24 +13,24 @@ namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
 /// One element of a row's state.
 struct LoopVariable {
-  ValueId now = 0;  ///< A Recall, which the target defines.
+  ValueId now = 0;  ///< A LocalLoad, which the target replaces by the variable.
   ValueId first = 0;
   ValueId next = 0;
-  bool taped = true;  ///< Not a row's share of a sum, which no step reads.
+  bool taped = true;  ///< False for a row's partial sum, which no reverse step reads.
 };
 
 struct LoopBody {
   std::vector<LoopVariable> variables{};
-  std::vector<ValueId> each_step{};  ///< Stores, as are those at the end.
+  std::vector<ValueId> each_step{};  ///< The stores of each step; `at_end` has those after the last.
   std::vector<ValueId> at_end{};
 };
 
-/// One launch: a Loop, or the way back through it.
+/// One launch: a Loop, or its reverse.
 struct LoopProgram {
   Task task;
   LoopBody forward{};
   std::optional<LoopBody> backward{};
-  bool is_unwound = false;
+  bool has_reverse = false;
 
   /// The bytes that a row has on the tape for one step.
   [[nodiscard]] std::int64_t tape_bytes() const {
@@ -44,9 +44,9 @@ struct LoopProgram {
 
 class LoopTranslator : Translator {
  public:
-  static constexpr std::int64_t widest = 64;  ///< The elements that a tensor may have in a row.
+  static constexpr std::int64_t widest = 64;  ///< The most elements that a tensor may have in a row.
 
-  /// The loops are a Loop and at most one Unwind of it, without sums. `forbidden` leaves must not be read.
+  /// The loops are a Loop and at most one ReverseLoop of it, without sums. `forbidden` leaves must not be read.
   static std::optional<LoopProgram> translate(std::span<const OpenLoop> loops, Size rows, Size length,
                                               const NodeSet& forbidden) {
     const NodeSet none;
@@ -62,7 +62,8 @@ class LoopTranslator : Translator {
 
   [[nodiscard]] Size rows() const { return task().domain.n; }
 
-  /// Where a row's elements lie in a tensor. One that has no rows, and is small, belongs to all. Others give nothing.
+  /// The coordinates of one row's elements in a tensor. A small tensor without rows belongs to every row. The result is
+  /// empty if a row would have too many elements.
   [[nodiscard]] std::vector<Coordinates> places_in(const ir::Node& node) const {
     const std::span shape(node.shape());
     const bool has_rows = node.count().divisible_by(rows());
@@ -98,20 +99,20 @@ class LoopTranslator : Translator {
     }
     if (variables_.size() > most_variables || !stays_in_rows(results)) return std::nullopt;
 
-    LoopProgram program{.task = {}, .forward = course_of(loops[0], loops.size() == 1)};
-    if (loops.size() > 1) program.backward = course_of(loops[1], true);
+    LoopProgram program{.task = {}, .forward = body_of(loops[0], loops.size() == 1)};
+    if (loops.size() > 1) program.backward = body_of(loops[1], true);
     if (!reads_own_row()) return std::nullopt;
     program.task = task();
     for (ValueId id = 0; id < program.task.values.size(); ++id) rewire(id, program.task.values[id]);
     return program;
   }
 
-  /// Translates node after node, and so stops at the first that reaches for another row.
+  /// Translates one node at a time, so that it can stop at the first that reads another row.
   bool stays_in_rows(std::span<const ir::Value> results) {
     using namespace ir::op;  // NOLINT(*-using-namespace)
     const std::vector<ir::Value> order = ir::topological_order(results);
-    const auto is_foreign = [](const ir::Value& x) { return is_sum(*x) || x->is<Scatter, Result>(); };
-    if (order.size() > most_nodes || std::ranges::any_of(order, is_foreign)) return false;
+    const auto needs_other_rows = [](const ir::Value& x) { return is_sum(*x) || x->is<Scatter, Result>(); };
+    if (order.size() > most_nodes || std::ranges::any_of(order, needs_other_rows)) return false;
     NodeSet placed = states_;
     for (const ir::Value& result : results) placed.insert(result.get());
     NodeSet varying = states_;
@@ -128,7 +129,7 @@ class LoopTranslator : Translator {
     return true;
   }
 
-  /// Looks at the values that are new since the last time.
+  /// Checks only the values that were added since the last call.
   bool reads_own_row() {
     for (; seen_ < task().values.size(); ++seen_) {
       const auto* load = task().values[seen_].as<tile::Load>();
@@ -137,8 +138,8 @@ class LoopTranslator : Translator {
     return seen_ <= most_values;
   }
 
-  LoopBody course_of(const OpenLoop& loop, bool stores) {
-    LoopBody course;
+  LoopBody body_of(const OpenLoop& loop, bool stores) {
+    LoopBody body;
     const auto store = [&](const ir::Value& to, const Index& index, ValueId value) {
       return add({tile::Store{to.get(), index, to.get()}, {value}, to->element()});
     };
@@ -147,16 +148,16 @@ class LoopTranslator : Translator {
       for (const Coordinates& at : is_share && !stores ? std::vector<Coordinates>() : places_in(*now)) {
         const Index flat = flatten(at, now->shape());
         const ValueId start = is_share ? read(*first, at) : add({tile::Load{first.get(), flat}, {}, now->element()});
-        course.variables.push_back({read(*now, at), start, read(*next, at), !is_share});
-        if (stores && last) course.at_end.push_back(store(last, flat, read(*now, at)));
+        body.variables.push_back({read(*now, at), start, read(*next, at), !is_share});
+        if (stores && last) body.at_end.push_back(store(last, flat, read(*now, at)));
       }
     }
     for (const auto& [whole, slice, index] : loop.outputs) {
       for (const Coordinates& at : stores ? places_in(*slice) : std::vector<Coordinates>()) {
-        course.each_step.push_back(store(whole, at_step(*slice, flatten(at, slice->shape())), read(*slice, at)));
+        body.each_step.push_back(store(whole, at_step(*slice, flatten(at, slice->shape())), read(*slice, at)));
       }
     }
-    return course;
+    return body;
   }
 
   [[nodiscard]] Index at_step(const ir::Node& slice, const Index& index) const {
@@ -175,14 +176,14 @@ class LoopTranslator : Translator {
   }
 
   NodeSet states_;
-  NodeMap<Tensor> wholes_;  // by slice
+  NodeMap<Tensor> wholes_;  // the sequence of each slice
   std::set<ValueId> variables_;
   ValueId seen_ = 0;
 };
 
-/// A Loop and its Unwinds, each as one kernel.
+/// A Loop and its ReverseLoops, each as one kernel.
 struct KernelLoops {
-  /// A state that only gathers sums over the rows. Each row now has its own share, which starts from zero.
+  /// A state that only accumulates sums over the rows. Each row now has its own partial sum, which starts from zero.
   struct Shared {
     std::size_t loop;
     std::size_t state;
@@ -225,13 +226,13 @@ inline std::optional<KernelLoops> with_rows(std::span<const OpenLoop> loops, Siz
     if (i > 0) both.push_back(family.loops[i]);
     std::optional<LoopProgram> program = LoopTranslator::translate(both, rows, length, replaced);
     if (!program) return std::nullopt;
-    program->is_unwound = loops.size() > 1;
+    program->has_reverse = loops.size() > 1;
     family.programs.push_back(std::move(*program));
   }
   return family;
 }
 
-/// Tries each run of axes of a state as the rows, those with the most first, and last of all a single row.
+/// Tries each range of consecutive axes of a state as the rows, starting with the largest, and finally a single row.
 inline std::optional<KernelLoops> into_kernels(std::span<const OpenLoop> loops, Size length, const NewLeaf& new_leaf) {
   std::set<std::pair<int, std::int64_t>, std::greater<>> candidates{{0, 1}};
   for (const OpenLoop& loop : loops) {

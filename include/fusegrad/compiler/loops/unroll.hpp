@@ -1,4 +1,5 @@
-// Rids a loop's body of sums: short ones become chains of elementwise work, and those over the rows wait for its end.
+// Removes the reductions from a loop's body. Short ones are unrolled into elementwise work, and sums over the rows are
+// postponed until after the loop.
 #pragma once
 
 #include <fusegrad/compiler/rewrite.hpp>
@@ -28,7 +29,7 @@ inline ir::Graph unroll_sums(const ir::Graph& graph, std::int64_t longest) {
   });
 }
 
-/// The first run of axes that counts just the rows, or an empty one.
+/// The first range of consecutive axes whose sizes multiply to `rows`, or an empty range.
 inline std::pair<std::size_t, std::size_t> axes_of_rows(std::span<const Size> shape, Size rows) {
   for (std::size_t first = 0; first < shape.size(); ++first) {
     for (std::size_t last = first + 1; last <= shape.size(); ++last) {
@@ -38,7 +39,7 @@ inline std::pair<std::size_t, std::size_t> axes_of_rows(std::span<const Size> sh
   return {};
 }
 
-/// The sum of each row's own terms, as [rows, elements of the sum], if it runs over the rows.
+/// If the sum runs over the rows, returns each row's partial sum, as [rows, elements of the sum].
 inline ir::Value sum_by_rows(const ir::Node& node, const ir::op::Reduce& sum, Size rows) {
   const Domain domain = domain_of(node);
   if (!domain.k.divisible_by(rows)) return {};
@@ -54,7 +55,8 @@ inline bool is_zero(const ir::Node& node) {
   return constant != nullptr && constant->value == ir::Scalar(0.0);
 }
 
-/// If `x` is a sum over this many rows, or a short linear function of some: each row's share, as [rows, elements of x].
+/// If `x` is a sum over this many rows, or a short linear function of such sums, returns each row's contribution, as
+/// [rows, elements of x].
 inline ir::Value shares_of(const ir::Value& x, Size rows, int depth = 16) {
   using enum ir::Arithmetic;
   if (depth == 0 || x->operands.empty() || !x->count().is_fixed()) return {};

@@ -1,64 +1,116 @@
-// Gives each intermediate tensor a scratch buffer. Tensors whose lives do not overlap share one.
+// Gives each tensor a buffer. Intermediate tensors whose live ranges do not overlap share a scratch buffer.
 #pragma once
 
-#include <fusegrad/compiler/passes/pack.hpp>
-#include <fusegrad/compiler/rewrite.hpp>
-#include <map>
+#include <bit>
+#include <fusegrad/compiler/analysis/nodes.hpp>
+#include <fusegrad/compiler/module.hpp>
+#include <unordered_map>
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
-using Homes = NodeMap<plan::Argument>;
-
 /// From the first kernel that uses a tensor to the last.
-struct Life {
-  Tensor tensor;
+struct LiveRange {
   std::size_t first;
   std::size_t last;
 };
 
-inline std::vector<Life> lives_of(std::span<const Kernel> kernels, const Homes& homes) {
-  std::vector<Life> lives;
-  NodeMap<std::size_t> places;
+/// The live ranges of the tensors that are not `excluded`, in order of first use.
+inline NodeMap<LiveRange> live_ranges(std::span<const Kernel> kernels, const NodeSet& excluded) {
+  NodeMap<LiveRange> ranges;
   for (std::size_t now = 0; now < kernels.size(); ++now) {
     for (const Tensor tensor : kernels[now].tensors) {
-      if (homes.contains(tensor)) continue;
-      const auto [place, fresh] = places.try_emplace(tensor, lives.size());
-      if (fresh) lives.push_back({tensor, now, now});
-      lives[place->second].last = now;
+      if (!excluded.contains(tensor)) ranges.emplace(tensor, {now, now}).first->second.last = now;
     }
   }
-  return lives;
+  return ranges;
 }
 
-/// Adds a home for each tensor that has none, and returns the buffers. The largest tensors go first, so no buffer has
-/// to grow, and no small tensor keeps a large one out.
-inline std::vector<plan::Scratch> assign_scratch(std::span<const Kernel> kernels, std::int64_t batch, Homes& homes) {
-  std::multimap<std::int64_t, Life, std::greater<>> largest_first;
-  for (const Life& life : lives_of(kernels, homes))
-    largest_first.emplace(byte_count(life.tensor->type).at(batch), life);
+/// Finds the first buffer that is free throughout a live range. Two ranges overlap if one starts inside the other, so
+/// two segment trees over the kernels, with a set of buffers at each node, give the occupied buffers 64 at a time.
+class BufferCalendar {
+ public:
+  explicit BufferCalendar(std::size_t kernels) : kernels_(kernels), covering_(2 * kernels), starting_(2 * kernels) {}
 
-  using Bookings = std::map<std::size_t, std::size_t>;  // the first kernel of a life, by its last
-  std::vector<Bookings> booked;
-  std::vector<plan::Scratch> buffers;
-  for (const auto& entry : largest_first) {
-    const Life& life = entry.second;
-    const auto is_vacant = [&](const Bookings& bookings) {
-      const auto next = bookings.lower_bound(life.first);
-      return next == bookings.end() || next->second > life.last;
-    };
-    const auto index = static_cast<std::size_t>(std::ranges::find_if(booked, is_vacant) - booked.begin());
-    booked.resize(std::max(booked.size(), index + 1));
-    buffers.resize(booked.size());
-    booked[index][life.last] = life.first;
-    homes[life.tensor] = {plan::Argument::Role::scratch, index};
-    const Size bytes = byte_count(life.tensor->type);
-    auto& [tenants, largest] = buffers[index];
-    if (tenants.empty()) largest = ir::name_of(life.tensor->operation) + ", " + to_string(life.tensor->type);
-    // What grows with the batch makes no room for anything else when that is empty.
-    const auto covers = [&](Size other) { return bytes.at_most(other) && bytes.is_fixed() == other.is_fixed(); };
-    if (std::ranges::none_of(tenants, covers)) tenants.push_back(bytes);
+  std::size_t reserve(LiveRange range) {
+    std::vector<std::size_t> inside;  // the tree's nodes that together make up the range
+    for (std::size_t low = kernels_ + range.first, high = kernels_ + range.last + 1; low < high; low /= 2, high /= 2) {
+      if (low % 2 == 1) inside.push_back(low++);
+      if (high % 2 == 1) inside.push_back(--high);
+    }
+    Bits occupied;
+    for (const std::size_t node : inside) unite(occupied, starting_[node]);
+    for (std::size_t node = kernels_ + range.first; node > 0; node /= 2) unite(occupied, covering_[node]);
+
+    occupied.push_back(0);
+    const auto word = std::ranges::find_if(occupied, [](std::uint64_t bits) { return ~bits != 0; });
+    const auto buffer = static_cast<std::size_t>((64 * (word - occupied.begin())) + std::countr_one(*word));
+    for (const std::size_t node : inside) insert(covering_[node], buffer);
+    for (std::size_t node = kernels_ + range.first; node > 0; node /= 2) insert(starting_[node], buffer);
+    return buffer;
   }
-  return buffers;
+
+ private:
+  using Bits = std::vector<std::uint64_t>;
+
+  static void insert(Bits& set, std::size_t buffer) {
+    set.resize(std::max(set.size(), (buffer / 64) + 1));
+    set[buffer / 64] |= std::uint64_t{1} << (buffer % 64);
+  }
+  static void unite(Bits& set, const Bits& other) {
+    set.resize(std::max(set.size(), other.size()));
+    for (std::size_t word = 0; word < other.size(); ++word) set[word] |= other[word];
+  }
+
+  std::size_t kernels_;
+  std::vector<Bits> covering_;  ///< The buffers with a live range that covers all of a node's kernels.
+  std::vector<Bits> starting_;  ///< Those with a live range that starts at one of them.
+};
+
+/// Assigns a scratch buffer to each tensor that has no buffer yet. The largest tensors go first, so no buffer has to
+/// grow, and no small tensor keeps a large one out.
+inline void assign_scratch(Module& module, std::int64_t batch) {
+  const NodeMap<LiveRange> ranges = live_ranges(module.kernels, module.buffers.keys());
+  std::vector<std::pair<std::int64_t, std::size_t>> largest_first;
+  for (const auto& [tensor, range] : ranges)
+    largest_first.emplace_back(-byte_count(tensor->type).at(batch), largest_first.size());
+  std::ranges::sort(largest_first);
+
+  BufferCalendar calendar(module.kernels.size());
+  for (const auto& entry : largest_first) {
+    const Tensor tensor = ranges.keys()[entry.second];
+    const std::size_t index = calendar.reserve(ranges.at(tensor));
+    module.buffers[tensor] = {plan::Argument::Role::scratch, index};
+    if (index == module.scratch.size())
+      module.scratch.push_back({{}, ir::name_of(tensor->operation) + ", " + to_string(tensor->type)});
+    auto& [sizes, largest] = module.scratch[index];
+    // A size that grows with the batch does not cover a fixed one, because the batch may be empty.
+    const Size bytes = byte_count(tensor->type);
+    const auto covers = [&](Size other) { return bytes.at_most(other) && bytes.is_fixed() == other.is_fixed(); };
+    if (std::ranges::none_of(sizes, covers)) sizes.push_back(bytes);
+  }
+}
+
+/// Numbers the inputs and states as the `source` graph has them, and assigns their buffers and those of the outputs.
+inline void assign_ports(Module& module, const AnalyzedGraph& source, const AnalyzedGraph& graph) {
+  using Role = plan::Argument::Role;
+  std::unordered_map<std::string_view, std::size_t> inputs;
+  std::unordered_map<const detail::Cell*, std::size_t> states;
+  const auto port_of = [&](const ir::Value& leaf) -> plan::Argument {
+    if (const auto* input = leaf->as<ir::op::Input>()) {
+      if (inputs.try_emplace(input->name, inputs.size()).second) module.inputs.push_back(leaf);
+      return {Role::input, inputs.at(input->name)};
+    }
+    const detail::Cell* cell = leaf->as<ir::op::State>()->cell.get();
+    if (states.try_emplace(cell, states.size()).second) module.states.push_back(leaf);
+    return {Role::state, states.at(cell)};
+  };
+  for (const ir::Value& value : source.order()) {
+    if (is_given(*value)) port_of(value);
+  }
+  for (const ir::Value& value : graph.order()) {
+    if (is_given(*value)) module.buffers[value.get()] = port_of(value);
+  }
+  for (std::size_t i = 0; i < graph->outputs.size(); ++i) module.buffers[graph->outputs[i].get()] = {Role::output, i};
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::compiler

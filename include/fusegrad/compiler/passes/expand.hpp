@@ -1,4 +1,4 @@
-// Rewrites what no schedule computes directly: medians and scatters of reals, in linear time, and products of bytes.
+// Rewrites what no schedule computes directly: medians, scatters of reals, and matmuls of bytes.
 #pragma once
 
 #include <cmath>
@@ -38,8 +38,8 @@ inline Value shifted(const Value& x, const Value& power) {
 }
 
 /// Sums reals as 64-bit integers, which atomics add to the same result in any order. Each destination has its own
-/// scale, set by its largest term, with just enough bits above that for the number of terms. A term so keeps at least
-/// 31 bits below the largest, and twice that for doubles: more than a running sum would leave it.
+/// scale, set by its largest term, with just enough bits above that for the number of terms. Each term therefore keeps
+/// at least 31 bits below the largest, or twice that for doubles, which is more than in a running sum.
 inline Value scatter_reals(const Value& indices, const Value& x, std::size_t axis, Size size) {
   using enum ElementType;
   const ElementType real = x->element();
@@ -55,7 +55,7 @@ inline Value scatter_reals(const Value& indices, const Value& x, std::size_t axi
   const Value scaled = shifted(x, bits - ir::cast(own_largest, real));
   const Value whole = ir::cast(scaled, int64);
 
-  // Where a term is not finite, the halves of the sum count the two infinities instead. A NaN counts as both.
+  // Where a term is not finite, the two halves of the sum count the two infinities instead. A NaN counts as both.
   constexpr std::int64_t upper = std::int64_t{1} << 32;
   const Value votes =
       ir::select(ir::less(x, r(infinity)), i(0), i(1)) + ir::select(ir::less(r(-infinity), x), i(0), i(upper));
@@ -71,7 +71,7 @@ inline Value scatter_reals(const Value& indices, const Value& x, std::size_t axi
   return ir::select(is_finite(largest), shifted(total, ir::cast(largest, real) - bits), verdict);
 }
 
-/// The same with one scale for many destinations, which saves two of the three visits to scattered places.
+/// Like `scatter_reals`, with one scale for many destinations, which saves two of the three scattered accesses.
 inline Value scatter_coarsely(const Value& indices, const Value& x, std::size_t axis, Size size) {
   const auto r = [](double value) { return number(value, ElementType::float32); };
   std::vector<std::size_t> inner(x->rank() - axis);
@@ -84,7 +84,7 @@ inline Value scatter_coarsely(const Value& indices, const Value& x, std::size_t 
   return sums * (shifted(r(1), -power) + (largest - largest));  // NOLINT(*-redundant-*): NaN unless it is finite
 }
 
-/// Atomics take integers of 32 bits or more. A machine that needs none adds floats up as doubles.
+/// Atomics need integers of at least 32 bits. A target that scatters in order needs none, and adds floats as doubles.
 inline Value scatter(const ir::op::Scatter& op, const Value& indices, const Value& x, Size size, bool in_order) {
   if (is_real(x->element())) {
     if (in_order && x->element() == ElementType::float32)
@@ -106,12 +106,12 @@ inline Value best_candidate(const Value& x, const Value& candidates) {
   return ir::reduce(ir::Reduction::max, ir::select(ir::less(rank, below), lowest, candidates), {3});
 }
 
-/// Turns a real's bits into a signed integer of the same order, and back: negative reals count the wrong way.
+/// Maps a real's bits to a signed integer that sorts as the real does, and back, by reversing the negative numbers.
 inline Value reordered(const Value& bits) {
   return ir::select(ir::less(bits, number(0.0, bits->element())), number(infinity, bits->element()) - bits, bits);
 }
 
-/// Short rows try all their elements. Long ones settle four bits of the answer with each reading.
+/// A short row tries each of its elements as the median. A long row finds four bits of it in each pass over the row.
 inline Value median(const Value& source, const Domain& domain) {
   constexpr std::int64_t short_row = 128;
   const Value x = ir::reshape(source, {domain.m, domain.k, domain.n, 1});
@@ -132,11 +132,11 @@ inline Value median(const Value& source, const Domain& domain) {
 
 }  // namespace expansion
 
-inline ir::Graph expand(const ir::Graph& graph, const TargetInfo& machine) {
+inline AnalyzedGraph expand(const AnalyzedGraph& graph, const TargetInfo& target) {
   return rewrite(graph, [&](const ir::Value& old, std::vector<ir::Value> operands) {
     if (const auto* scatter = old->as<ir::op::Scatter>()) {
       return expansion::scatter(*scatter, operands[0], operands[1], old->shape()[scatter->axis],
-                                machine.scatters_in_order());
+                                target.scatters_in_order());
     }
     if (const auto* reduce = old->as<ir::op::Reduce>(); reduce != nullptr && reduce->kind == ir::Reduction::median) {
       return ir::reshape(expansion::median(operands[0], domain_of(*old)), old->shape());
@@ -150,7 +150,7 @@ inline ir::Graph expand(const ir::Graph& graph, const TargetInfo& machine) {
 }
 
 /// Gives each scatter a third operand of its own: the tensor that it adds to, in place.
-inline ir::Graph start_scatters(const ir::Graph& graph) {
+inline AnalyzedGraph init_scatters(const AnalyzedGraph& graph) {
   return rewrite(graph, [](const ir::Value& old, std::vector<ir::Value> operands) {
     if (const auto* scatter = old->as<ir::op::Scatter>()) {
       operands.push_back(ir::constant(ir::identity_of(scatter->kind, old->element()), old->type));

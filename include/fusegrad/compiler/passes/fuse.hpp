@@ -1,58 +1,46 @@
-// Gathers anchors into groups, each of which becomes one task. A group's level is the number of groups that must run
-// one after the other before it. An anchor joins the latest groups that it reads from if it needs their values just
-// where they hold them. Those share a level, so none depends on another, and merging them cannot make a cycle.
+// Gathers fusion roots into groups, each of which becomes one task. A root joins the latest groups that it reads from
+// if it needs each of their values only in the work-item that computes it. Those groups share a level, so none depends
+// on another, and merging them cannot make a cycle.
 #pragma once
 
-#include <fusegrad/compiler/tile/kernel.hpp>
-#include <fusegrad/compiler/tile/translate.hpp>
+#include <fusegrad/compiler/analysis/loads.hpp>
+#include <fusegrad/compiler/module.hpp>
+#include <fusegrad/compiler/patterns/attention/fusion.hpp>
 #include <limits>
 #include <set>
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
-struct Settings {
-  std::int64_t batch = 1;         ///< To tune for.
-  std::int64_t most_buffers = 0;  ///< Among one kernel's arguments.
-  bool fuse = true;
-};
-
-struct Group {
-  Domain domain;
-  std::vector<const ir::Node*> members{};  ///< Each after those that it reads.
-  std::set<Tensor> reads{};                ///< Members too.
-  std::vector<ir::Update> updates{};       ///< Those that it writes straight into the state.
-  int level = 0;
-  std::string_view cut{};            ///< Why it has not joined the latest groups that it reads from.
-  bool closed = false;               ///< It neither joins nor is joined.
-  std::optional<Kernel> resident{};  ///< A resident region comes with its kernel.
-};
-
 class Fuser {
  public:
-  Fuser(const NodeSet& anchors, const NodeSet& scores, const TargetInfo& machine, const Settings& settings,
-        std::span<const ir::Value> nodes)
-      : anchors_(&anchors), scores_(&scores), settings_(settings), in_order_(machine.scatters_in_order()) {
-    for (const ir::Value& value : nodes) largest_ = std::max(largest_, value->count().at(settings.batch));
+  Fuser(const AnalyzedGraph& graph, const NodeSet& roots, const NodeSet& scores, const TargetInfo& target,
+        const Settings& settings)
+      : roots_(&roots),
+        scores_(&scores),
+        settings_(settings),
+        loads_(roots),
+        scatters_in_order_(target.scatters_in_order()) {
+    for (const ir::Value& value : graph.order()) largest_ = std::max(largest_, value->count().at(settings.batch));
   }
 
-  void add(const ir::Node& anchor) {
-    Group group{.domain = sums_scores(anchor, *scores_) ? attention_domain(anchor) : domain_of(anchor),
-                .members = {&anchor}};
-    if (const auto* scatter = anchor.as<ir::op::Scatter>(); scatter != nullptr && in_order_) {
-      const std::span shape(visited_shape(anchor));
+  /// Every root that this one reads must have been added.
+  void add(const ir::Node& root) {
+    Group group{.domain = sums_scores(root, *scores_) ? attention_domain(root) : domain_of(root), .members = {&root}};
+    if (const auto* scatter = root.as<ir::op::Scatter>(); scatter != nullptr && scatters_in_order_) {
+      const std::span shape(visited_shape(root));
       group.domain = {.schedule = Schedule::reduction,
                       .m = element_count(shape.first(scatter->axis)),
                       .k = element_count(shape.subspan(scatter->axis))};
-      group.closed = true;
+      group.is_closed = true;
     }
-    if (is_slight(group.domain)) group.level = std::numeric_limits<int>::min();
-    for (const tile::Load& load : loads_of(anchor, group.domain, *anchors_)) group.reads.insert(load.tensor);
+    if (is_negligible(group.domain)) group.level = std::numeric_limits<int>::min();
+    for (const tile::Load& load : loads_.of(&root, group.domain)) group.reads.insert(load.tensor);
 
     const std::set<std::size_t> latest = follow_producers(group);
     if (!latest.empty()) {
       Group all = merged(group, latest);
-      group.cut = objection(group, latest, all);
-      if (group.cut.empty()) {
+      group.why_unfused = objection(group, latest, all);
+      if (group.why_unfused.empty()) {
         group = std::move(all);
         for (const std::size_t old : latest) groups_[old] = {};
       }
@@ -60,20 +48,9 @@ class Fuser {
     enter(std::move(group));
   }
 
-  /// All that the kernel reads must have been added.
-  void add(Kernel resident) {
-    Group group{.domain = {.schedule = Schedule::mlp_stage, .m = resident.tasks[0].domain.m}, .closed = true};
-    std::ranges::copy_if(resident.tensors, std::back_inserter(group.members),
-                         [&](Tensor tensor) { return resident.writes(tensor); });
-    for (const Task& stage : resident.tasks) {
-      for (const Instruction& value : stage.values) {
-        if (const auto* load = value.as<tile::Load>()) group.reads.insert(load->tensor);
-        if (const auto* apply = value.as<tile::LocalMatmul>()) group.reads.insert(apply->tensor);
-      }
-    }
-    group.resident = std::move(resident);
-    if (!follow_producers(group).empty())
-      group.cut = "it needs large products, or sums over the whole batch, to be finished";
+  /// Adds a group that a pattern has already formed. It keeps its `why_unfused` only if it reads from another group.
+  void add(Group group) {
+    if (follow_producers(group).empty()) group.why_unfused = {};
     enter(std::move(group));
   }
 
@@ -83,28 +60,25 @@ class Fuser {
   }
 
  private:
-  /// A later pass over a row computes again what it needs of the earlier ones.
+  /// Limited because each reduction loop recomputes the elementwise work that it needs from earlier ones.
   static constexpr std::int64_t most_reductions = 12;
 
-  static bool attends(const Group& group) { return group.domain.schedule == Schedule::attention; }
-
-  /// Slight work that depends on no other is counted as done long before the rest. Otherwise a sum over labels, say,
-  /// could put the backward pass over a row into a later level than its forward pass.
-  [[nodiscard]] bool is_slight(const Domain& domain) const {
+  /// Negligible work that depends on no other counts as done long before the rest. Otherwise a sum over the labels, for
+  /// example, could put the backward pass over a row into a later level than its forward pass.
+  [[nodiscard]] bool is_negligible(const Domain& domain) const {
     constexpr double ratio = 64;
-    const auto results = static_cast<double>((domain.results() / domain.splits).at(settings_.batch));
-    return ratio * results * static_cast<double>(domain.k.at(settings_.batch)) <= static_cast<double>(largest_);
+    return ratio * domain.positions(settings_.batch) <= static_cast<double>(largest_);
   }
 
-  /// Sets the group's level, and returns the groups just before it.
+  /// Sets the group's level, and returns the groups that it reads from in the level just before.
   std::set<std::size_t> follow_producers(Group& group) const {
     std::set<std::size_t> latest;
     for (const Tensor source : group.reads) {
-      const auto producer = group_of_.find(source);
-      if (producer == group_of_.end()) continue;
-      const int level = groups_[producer->second].level + 1;
+      const std::size_t* producer = group_of_.get(source);
+      if (producer == nullptr) continue;
+      const int level = groups_[*producer].level + 1;
       if (level > group.level) latest.clear();
-      if (level >= group.level) latest.insert(producer->second);
+      if (level >= group.level) latest.insert(*producer);
       group.level = std::max(group.level, level);
     }
     return latest;
@@ -115,74 +89,65 @@ class Fuser {
     groups_.push_back(std::move(group));
   }
 
-  [[nodiscard]] Group merged(const Group& newcomer, const std::set<std::size_t>& producers) const {
-    Group all{.domain = newcomer.domain, .reads = newcomer.reads, .level = newcomer.level - 1};
+  [[nodiscard]] Group merged(const Group& consumer, const std::set<std::size_t>& producers) const {
+    Group all{.domain = consumer.domain, .reads = consumer.reads, .level = consumer.level - 1};
     for (const std::size_t index : producers) {
       const Group& producer = groups_[index];
-      const bool wider = attends(all) && attends(producer) && all.domain.n == 1;
-      if ((all.domain.schedule == Schedule::pointwise && producer.domain.schedule != Schedule::pointwise) || wider) {
-        all.domain = producer.domain;
-      }
+      if (producer.is_closed) break;  // which `objection` reports
+      const bool is_epilogue =
+          all.domain.schedule == Schedule::pointwise && producer.domain.schedule != Schedule::pointwise;
+      if (is_epilogue || widens_attention(producer.domain, all.domain)) all.domain = producer.domain;
       all.members.insert(all.members.end(), producer.members.begin(), producer.members.end());
-      all.reads.insert(producer.reads.begin(), producer.reads.end());
-      if (!producer.cut.empty()) all.cut = producer.cut;
+      all.reads.merge(producer.reads);
+      if (!producer.why_unfused.empty()) all.why_unfused = producer.why_unfused;
     }
-    all.members.push_back(newcomer.members[0]);
+    all.members.push_back(consumer.members[0]);
     return all;
   }
 
-  /// What keeps the newcomer and its producers from being `all`, if anything.
-  [[nodiscard]] std::string_view objection(const Group& newcomer, const std::set<std::size_t>& producers,
-                                           const Group& all) const {
-    constexpr std::string_view many_reads = "a product this large reads each element of its factors many times";
-    constexpr std::string_view scatter = "a scatter starts and ends with a whole tensor";
+  /// Why the consumer and its producers cannot become the group `all`, or nothing if they can.
+  [[nodiscard]] std::string_view objection(const Group& consumer, const std::set<std::size_t>& producers,
+                                           const Group& all) {
+    constexpr std::string_view rereads = "a matmul reads each element of its operands many times";
+    constexpr std::string_view scatter = "a scatter needs its whole destination ready, and finishes it only at its end";
     if (!settings_.fuse) return "fusion is switched off";
     for (const std::size_t index : producers) {
-      if (groups_[index].resident) return "it needs results from all the work-groups of a resident kernel";
-      if (groups_[index].closed) return scatter;
-      if (attends(groups_[index]) != attends(all)) return "attention shares a kernel only with the work on its results";
+      if (groups_[index].mlp) return "it needs results from all the work-groups of a fused MLP";
+      if (groups_[index].is_closed) return scatter;
     }
-    if (newcomer.closed) return scatter;
-    if (newcomer.domain.schedule == Schedule::matmul) return many_reads;
-    if (!is_small_enough(all)) return "one kernel would have too many buffers or sums";
-    const auto fits = [&](const ir::Node* member) { return place_of(*member, all.domain).has_value(); };
-    if (!std::ranges::all_of(all.members, fits)) return "it is laid over other positions than the work before it";
-    for (const tile::Load& load : loads_of(*newcomer.members[0], all.domain, *anchors_)) {
+    const auto mixes = [&](std::size_t index) {
+      return is_attention(groups_[index].domain) != is_attention(all.domain);
+    };
+    if (std::ranges::any_of(producers, mixes)) return "attention shares a kernel only with work on its results";
+    if (consumer.is_closed) return scatter;
+    if (consumer.domain.schedule == Schedule::matmul) return rereads;
+    if (!is_small_enough(all)) return "one kernel would have too many buffers or reductions";
+    const auto fits = [&](const ir::Node* member) { return !axes_in(*member, all.domain).empty(); };
+    if (!std::ranges::all_of(all.members, fits)) return "the two kernels iterate or reduce over different axes";
+    const ir::Node* root = consumer.members[0];
+    for (const tile::Load& load : loads_.of(root, all.domain)) {
       if (std::ranges::find(all.members, load.tensor) == all.members.end()) continue;
       if (load.tensor->is<ir::op::Scatter>()) return scatter;
-      if (attends(newcomer) && !is_statistic(*load.tensor, newcomer, all)) return many_reads;
+      if (is_attention(consumer.domain) && !is_row_statistic(*load.tensor, *root, all.domain, *roots_)) return rereads;
       if (load.index != place_of(*load.tensor, all.domain)) return "it reads elements that other work-items compute";
     }
     return {};
   }
 
-  /// Whether a member has one element for each row, and goes into the scores only after their products.
-  [[nodiscard]] bool is_statistic(const ir::Node& member, const Group& newcomer, const Group& all) const {
-    Translator translator(*anchors_, all.domain);
-    translator.define(*newcomer.members[0]);
-    const Task& task = translator.task();
-    std::vector<ValueId> factors;
-    for (const Instruction& value : task.values) {
-      if (value.is<tile::Scores>()) factors.push_back(value.operands[0]);
-    }
-    const auto loads_it = [&](ValueId id) { return task.values[id].tensor() == &member; };
-    return member.count() == all.domain.batch * all.domain.m &&
-           std::ranges::none_of(task.needs(factors, [](ValueId) { return false; }), loads_it);
-  }
-
   [[nodiscard]] bool is_small_enough(const Group& group) const {
     const auto sums = std::ranges::count_if(group.members, [](const ir::Node* member) { return is_sum(*member); });
-    const auto products = std::ranges::count_if(group.members, &ir::Node::is<ir::op::Matmul>);
+    const auto matmuls = std::ranges::count_if(group.members, &ir::Node::is<ir::op::Matmul>);
     // A member may be stored twice: as a state's next value, and for other tasks.
-    return sums <= (group.domain.schedule == Schedule::reduction || attends(group) ? most_reductions : 1) &&
-           products <= 1 && std::ssize(group.reads) + (2 * std::ssize(group.members)) <= settings_.most_buffers;
+    return sums <= (group.domain.schedule == Schedule::reduction || is_attention(group.domain) ? most_reductions : 1) &&
+           matmuls <= 1 && std::ssize(group.reads) + (2 * std::ssize(group.members)) <= settings_.most_buffers;
   }
 
-  const NodeSet* anchors_;
+  const NodeSet* roots_;
   const NodeSet* scores_;
   Settings settings_;
-  bool in_order_;
-  std::int64_t largest_ = 0;  ///< The elements of a node.
+  LoadAnalysis loads_;
+  bool scatters_in_order_;
+  std::int64_t largest_ = 0;  ///< The number of elements in the graph's largest node.
   std::vector<Group> groups_;
   NodeMap<std::size_t> group_of_;
 };

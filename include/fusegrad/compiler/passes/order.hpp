@@ -1,25 +1,25 @@
-// Places the updates, and settles the levels. Every read in a step sees the old state, and a failed check stops all
-// updates. So a state is written after every check and every other reader: by the group that computes its next value
-// if that can wait so long, and otherwise by a copy at the end.
+// Places the updates of state, and fixes the level of each group. Every read in a step sees the old state, and a failed
+// check stops all updates, so a state is written after every check and every other reader. The group that computes its
+// next value writes it if that group can run so late; otherwise a copy at the end does.
 #pragma once
 
-#include <fusegrad/compiler/passes/fuse.hpp>
+#include <fusegrad/compiler/analysis/loads.hpp>
+#include <fusegrad/compiler/module.hpp>
 #include <fusegrad/compiler/passes/results.hpp>
+#include <set>
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
 class Ordering {
  public:
-  Ordering(std::vector<Group> groups, NodeSet& anchors)
-      : groups_(std::move(groups)), anchors_(&anchors), successors_(groups_.size()) {
+  Ordering(std::vector<Group> groups, const NodeSet& roots)
+      : groups_(std::move(groups)), loads_(roots), successors_(groups_.size()) {
     for (std::size_t index = 0; index < groups_.size(); ++index) {
       for (const Tensor tensor : groups_[index].reads) readers_[tensor].insert(index);
       for (const ir::Node* member : groups_[index].members) {
         group_of_[member] = index;
         if (member->is<ir::op::Check>()) checkers_.insert(index);
       }
-      const std::optional<Kernel>& resident = groups_[index].resident;
-      if (resident && resident->any_value(std::mem_fn(&Instruction::is<tile::Check>))) checkers_.insert(index);
     }
     for (const auto& [member, index] : group_of_) {
       for (const std::size_t reader : readers_[member]) follow(index, reader);
@@ -33,24 +33,24 @@ class Ordering {
     std::set<std::size_t> earlier = readers_[update.state.get()];
     earlier.insert(checkers_.begin(), checkers_.end());
 
-    // A counter's group also computes what other updates read, and they would all wait a launch longer with it.
-    const bool holds_up = !checkers_.empty() && is_count(update) && feeds_others_.contains(producer);
+    // A counter's group also computes what other updates read, so delaying it would delay them all by a launch.
+    const bool delays_others = !checkers_.empty() && is_counter(update) && feeds_others_.contains(producer);
     std::size_t writer = producer;
-    if (checkers_.contains(producer) || holds_up || !reads_in_place(groups_[producer], update) ||
+    if (checkers_.contains(producer) || delays_others || !reads_in_place(groups_[producer], update) ||
         precedes(producer, earlier)) {
       const ir::Node& next = *update.next;
-      const ir::Value copy = holds_up ? ir::make(next.operation, next.operands, next.type) : copy_of(update.next);
-      const Tensor source = holds_up ? update.state.get() : &next;
-      anchors_->insert(copy.get());
+      const ir::Value copy = delays_others ? ir::make(next.operation, next.operands, next.type) : copy_of(update.next);
+      const Tensor source = delays_others ? update.state.get() : &next;
+
       writer = groups_.size();
       groups_.push_back({domain_of(*copy), {copy.get()}, {source}, {{update.state, copy, update.learned}}});
-      groups_.back().cut = waits;
+      groups_.back().why_unfused = waits;
       successors_.emplace_back();
       earlier.insert(producer);
     } else {
       groups_[producer].updates.push_back(update);
       earlier.erase(producer);
-      if (groups_[producer].cut.empty() && !earlier.empty()) groups_[producer].cut = waits;
+      if (groups_[producer].why_unfused.empty() && !earlier.empty()) groups_[producer].why_unfused = waits;
     }
     for (const std::size_t group : earlier) follow(group, writer);
   }
@@ -79,11 +79,11 @@ class Ordering {
   }
 
  private:
-  /// Whether a scalar's next value needs only its old one. It is cheaper to compute again than to pass on.
-  static bool is_count(const ir::Update& update) {
-    const auto is_at_hand = [&](const ir::Value& x) { return x == update.state || x->is<ir::op::Constant>(); };
+  /// Whether a scalar's next value needs only its old one. Recomputing such a value is cheaper than storing it.
+  static bool is_counter(const ir::Update& update) {
+    const auto is_available = [&](const ir::Value& x) { return x == update.state || x->is<ir::op::Constant>(); };
     return update.state->count() == 1 && update.next->is<ir::op::Map>() &&
-           std::ranges::all_of(update.next->operands, is_at_hand);
+           std::ranges::all_of(update.next->operands, is_available);
   }
 
   void follow(std::size_t first, std::size_t second) {
@@ -104,20 +104,20 @@ class Ordering {
   }
 
   /// Whether the group reads each element of the state only where it will write it.
-  [[nodiscard]] bool reads_in_place(const Group& group, const ir::Update& update) const {
-    if (group.closed) return false;
-    // Attention's work-items share the reading of whole rows, whatever the index says.
+  [[nodiscard]] bool reads_in_place(const Group& group, const ir::Update& update) {
+    if (group.is_closed) return false;
+    // In attention, work-items read whole rows together, so no read counts as in place.
     const std::optional<Index> place =
         group.domain.schedule == Schedule::attention ? std::nullopt : place_of(*update.next, group.domain);
     return std::ranges::all_of(group.members, [&](const ir::Node* member) {
-      return std::ranges::all_of(loads_of(*member, group.domain, *anchors_), [&](const tile::Load& load) {
+      return std::ranges::all_of(loads_.of(member, group.domain), [&](const tile::Load& load) {
         return load.tensor != update.state.get() || load.index == place;
       });
     });
   }
 
   std::vector<Group> groups_;
-  NodeSet* anchors_;
+  LoadAnalysis loads_;
   std::vector<std::set<std::size_t>> successors_;
   NodeMap<std::size_t> group_of_;
   NodeMap<std::set<std::size_t>> readers_;
@@ -125,11 +125,17 @@ class Ordering {
   std::set<std::size_t> feeds_others_;
 };
 
-/// The result is sorted by level. Copies that it adds become anchors.
-inline std::vector<Group> order(std::vector<Group> groups, std::span<const ir::Update> updates, NodeSet& anchors) {
-  Ordering ordering(std::move(groups), anchors);
-  for (const ir::Update& update : updates) ordering.place(update);
-  return std::move(ordering).groups();
+/// Sorts the module's groups by level. The copies that this adds become fusion roots.
+inline void order_groups(Module& module, NodeSet& roots) {
+  Ordering ordering(std::move(module.groups), roots);
+  for (const ir::Update& update : module.graph.updates) ordering.place(update);
+  module.groups = std::move(ordering).groups();
+  for (const Group& group : module.groups) {
+    for (const ir::Update& update : group.updates) {
+      roots.insert(update.next.get());
+      module.roots[update.next.get()] = update.next;
+    }
+  }
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::compiler

@@ -1,49 +1,49 @@
-// Keeps less for the backward pass, and for other later work. Where that would read several tensors that are all
-// elementwise functions of one, as the pieces of an activation or a norm are, only that one is stored and the others
-// are computed again.
+// Stores less for the backward pass, and for other later work. If that work would read several tensors that are all
+// elementwise functions of one, as the intermediates of an activation or a norm are, only that one is stored and the
+// others are recomputed.
 #pragma once
 
 #include <fusegrad/compiler/rewrite.hpp>
 #include <fusegrad/ir/arithmetic.hpp>
-#include <map>
 #include <ranges>
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
-class Recomputation {
+class Rematerializer {
  public:
-  /// `light` nodes cost nothing to keep, and `pinned` anchors must stay.
-  Recomputation(std::span<const ir::Value> order, const NodeMap<int>& light, NodeSet pinned, NodeSet& anchors)
-      : order_(order), light_(&light), pinned_(std::move(pinned)), anchors_(&anchors) {}
+  /// `cheap` nodes are recomputed anyway, and `pinned` roots must stay roots.
+  Rematerializer(std::span<const ir::Value> order, const NodeMap<int>& cheap, NodeSet pinned, NodeSet& roots)
+      : order_(order), cheap_(&cheap), pinned_(std::move(pinned)), roots_(&roots) {}
 
   void run() && {
     pin();
     for (const ir::Value& value : order_) find_parent(*value);
     NodeMap<std::vector<const ir::Node*>> families;
-    for (const ir::Node* anchor : kept_for_later()) families[lineage_.at(anchor).root].push_back(anchor);
-    for (const auto& [root, family] : families) thin_out(family);
+    for (const ir::Node* root : kept_for_later()) families[lineage_.at(root).origin].push_back(root);
+    for (const auto& [origin, family] : families) keep_only_source(family);
   }
 
  private:
-  /// A node's parent is the nearest one that it is a function of, light ones aside.
+  /// A node's parent is the nearest single node that it is a function of, ignoring cheap nodes.
   struct Lineage {
     const ir::Node* parent = nullptr;
-    const ir::Node* root = nullptr;
+    const ir::Node* origin = nullptr;
     int generation = 0;
   };
 
-  [[nodiscard]] bool is_heavy(const ir::Node& node) const { return !light_->contains(&node); }
+  [[nodiscard]] bool is_costly(const ir::Node& node) const { return !cheap_->contains(&node); }
 
-  /// What is read many times for each element must be stored. What is tested for equality must keep its very bits.
+  /// A root must stay stored if each element is read many times, or if it is tested for equality and so must keep its
+  /// exact bits.
   void pin() {
     NodeSet repeated;
     NodeSet compared;
     for (const ir::Value& value : std::views::reverse(order_)) {
       const ir::Node& node = *value;
-      const bool anchored = anchors_->contains(&node);
-      if (anchored && (repeated.contains(&node) || compared.contains(&node))) pinned_.insert(&node);
-      const bool passes_on = (!anchored && repeated.contains(&node)) || node.is<ir::op::Gather, ir::op::Scatter>();
-      const bool compares = (!anchored && compared.contains(&node)) || ir::applies(node, ir::Arithmetic::not_equal) ||
+      const bool is_root = roots_->contains(&node);
+      if (is_root && (repeated.contains(&node) || compared.contains(&node))) pinned_.insert(&node);
+      const bool passes_on = (!is_root && repeated.contains(&node)) || node.is<ir::op::Gather, ir::op::Scatter>();
+      const bool compares = (!is_root && compared.contains(&node)) || ir::applies(node, ir::Arithmetic::not_equal) ||
                             (ir::applies(node, ir::Arithmetic::equal) && !has_constant_operand(node));
       for (const ir::Value& operand : node.operands) {
         if (passes_on || repeats(node, *operand)) repeated.insert(operand.get());
@@ -53,7 +53,7 @@ class Recomputation {
   }
 
   [[nodiscard]] const ir::Node* common_parent(const ir::Node* a, const ir::Node* b) const {
-    if (lineage_.at(a).root != lineage_.at(b).root) return nullptr;
+    if (lineage_.at(a).origin != lineage_.at(b).origin) return nullptr;
     while (a != b) {
       const ir::Node*& younger = lineage_.at(a).generation > lineage_.at(b).generation ? a : b;
       younger = lineage_.at(younger).parent;
@@ -62,20 +62,20 @@ class Recomputation {
   }
 
   void find_parent(const ir::Node& node) {
-    lineage_[&node] = {.root = &node};
+    lineage_[&node] = {.origin = &node};
     if (!is_elementwise(node) || pinned_.contains(&node)) return;
     const ir::Node* parent = nullptr;
     for (const ir::Value& operand : node.operands) {
-      if (!is_heavy(*operand)) continue;
+      if (!is_costly(*operand)) continue;
       parent = parent == nullptr ? operand.get() : common_parent(parent, operand.get());
       if (parent == nullptr) return;
     }
-    if (parent != nullptr) lineage_[&node] = {parent, lineage_.at(parent).root, lineage_.at(parent).generation + 1};
+    if (parent != nullptr) lineage_[&node] = {parent, lineage_.at(parent).origin, lineage_.at(parent).generation + 1};
   }
 
-  /// The anchors that a reduction reads, or that are still read after a sum which came after them.
+  /// The roots that a reduction reads, or that are still read after a later reduction or matmul.
   [[nodiscard]] std::vector<const ir::Node*> kept_for_later() const {
-    NodeMap<int> sums;  // on the longest way to a node
+    NodeMap<int> sums;  // how many lie on the longest path to a node
     for (const ir::Value& value : order_) {
       int most = 0;
       for (const ir::Value& operand : value->operands) most = std::max(most, sums.at(operand.get()));
@@ -84,39 +84,39 @@ class Recomputation {
     NodeSet late;
     std::vector<const ir::Node*> kept;
     for (const ir::Value& value : std::views::reverse(order_)) {
-      const bool anchored = anchors_->contains(value.get());
-      if (anchored && late.contains(value.get())) kept.push_back(value.get());
+      const bool is_root = roots_->contains(value.get());
+      if (is_root && late.contains(value.get())) kept.push_back(value.get());
       if (!is_elementwise(*value) && !value->is<ir::op::Reduce>()) continue;
       for (const ir::Value& operand : value->operands) {
         const bool waits = sums.at(operand.get()) < sums.at(value.get());
-        if (waits || (!anchored && late.contains(value.get()))) late.insert(operand.get());
+        if (waits || (!is_root && late.contains(value.get()))) late.insert(operand.get());
       }
     }
     return kept;
   }
 
-  void thin_out(std::vector<const ir::Node*> family) {
+  void keep_only_source(std::vector<const ir::Node*> family) {
     const ir::Node* source = family[0];
     std::int64_t bytes = 0;
-    for (const ir::Node* anchor : family) {
-      source = common_parent(source, anchor);
-      bytes += bytes_of(anchor->element());
+    for (const ir::Node* root : family) {
+      source = common_parent(source, root);
+      bytes += bytes_of(root->element());
     }
-    while (!anchors_->contains(source) && lineage_.at(source).parent != nullptr) source = lineage_.at(source).parent;
-    if (bytes <= bytes_of(source->element()) || (!anchors_->contains(source) && !is_given(*source))) return;
+    while (!roots_->contains(source) && lineage_.at(source).parent != nullptr) source = lineage_.at(source).parent;
+    if (bytes <= bytes_of(source->element()) || (!roots_->contains(source) && !is_given(*source))) return;
     for (NodeSet seen{source}; !family.empty();) {
       const ir::Node* const node = family.back();
       family.pop_back();
-      if (!is_heavy(*node) || !seen.insert(node).second) continue;
-      anchors_->erase(node);
+      if (!is_costly(*node) || !seen.insert(node).second) continue;
+      roots_->erase(node);
       std::ranges::transform(node->operands, std::back_inserter(family), &ir::Value::get);
     }
   }
 
   std::span<const ir::Value> order_;
-  const NodeMap<int>* light_;
+  const NodeMap<int>* cheap_;
   NodeSet pinned_;
-  NodeSet* anchors_;
+  NodeSet* roots_;
   NodeMap<Lineage> lineage_;
 };
 

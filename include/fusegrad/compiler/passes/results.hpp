@@ -1,27 +1,38 @@
 // Makes each of a step's results a node of its own that a task can store.
 #pragma once
 
-#include <fusegrad/compiler/passes/fusion_roots.hpp>
+#include <fusegrad/compiler/analysis/graph.hpp>
 #include <fusegrad/ir/build.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
 inline ir::Value copy_of(const ir::Value& x) { return ir::reshape(x, x->shape()); }
 
-/// Returns the nodes to deliver. Results lose their outer reshapes, which move no element; empty ones need no work.
-inline NodeSet claim_results(ir::Graph& graph) {
-  NodeSet claimed;
-  const auto claim = [&](ir::Value& result) {
+/// Results lose their outer reshapes, which move no element, and updates of empty state are dropped.
+inline AnalyzedGraph separate_results(const AnalyzedGraph& source) {
+  ir::Graph graph = *source;
+  NodeSet taken;
+  const auto separate = [&](ir::Value& result) {
     while (result->is<ir::op::Reshape>()) result = ir::Value(result->operands[0]);
-    if (result->operands.empty() || result->is<ir::op::Scatter>() || claimed.contains(result.get()))
+    if (result->operands.empty() || result->is<ir::op::Scatter>() || taken.contains(result.get()))
       result = copy_of(result);
-    if (result->count() != 0) claimed.insert(result.get());
+    taken.insert(result.get());
   };
   std::erase_if(graph.updates, [](const ir::Update& update) { return update.state->count() == 0; });
-  for (ir::Value& output : graph.outputs) claim(output);
-  for (ir::Update& update : graph.updates) claim(update.next);
-  for (const ir::Value& check : graph.kept) claimed.insert(check.get());
-  return claimed;
+  for (ir::Value& output : graph.outputs) separate(output);
+  for (ir::Update& update : graph.updates) separate(update.next);
+  return ir::roots_of(graph) == ir::roots_of(*source) ? source : AnalyzedGraph(std::move(graph));
+}
+
+/// The nodes that the step must deliver. An empty output needs no work.
+inline NodeSet results_of(const ir::Graph& graph) {
+  NodeSet results;
+  for (const ir::Value& output : graph.outputs) {
+    if (output->count() != 0) results.insert(output.get());
+  }
+  for (const ir::Update& update : graph.updates) results.insert(update.next.get());
+  for (const ir::Value& check : graph.kept) results.insert(check.get());
+  return results;
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::compiler

@@ -1,15 +1,16 @@
 // Turns a group into a tile program under its schedule.
 #pragma once
 
-#include <fusegrad/compiler/passes/fuse.hpp>
+#include <fusegrad/compiler/analysis/subgraph.hpp>
+#include <fusegrad/compiler/module.hpp>
 #include <fusegrad/compiler/patterns/attention/mask.hpp>
-#include <fusegrad/compiler/tile/target_info.hpp>
+#include <fusegrad/compiler/tile/translate.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 namespace scheduling {
 
-inline Task translate(const Group& group, const Domain& domain, const NodeSet& anchors, const NodeSet& stored) {
-  Translator translator(anchors, domain);
+inline Task translate(const Group& group, const Domain& domain, const NodeSet& roots, const NodeSet& stored) {
+  Translator translator(roots, domain);
   for (const ir::Node* member : group.members) translator.define(*member);
   for (const ir::Node* member : group.members) {
     if (stored.contains(member)) translator.store(*member, member);
@@ -20,7 +21,7 @@ inline Task translate(const Group& group, const Domain& domain, const NodeSet& a
   return translator.task();
 }
 
-/// Whether the index does not divide the column, so that it moves along it in equal steps until it is held.
+/// Whether the index never divides the N axis, and so moves along it in equal steps except where it is clamped.
 inline bool is_linear(const Index& index) {
   return std::ranges::all_of(index.terms, [](const Term& term) {
     const Atom& atom = *term.atom;
@@ -33,27 +34,28 @@ inline bool is_linear(const Task& task) {
       task.values, [](const Instruction& value) { return value.index() == nullptr || is_linear(*value.index()); });
 }
 
-/// Folds a flat map into the longest rows along which it is linear, if there are any that the machine wants.
-inline Task schedule_map(const Group& group, const NodeSet& anchors, const NodeSet& stored, const TargetInfo& machine) {
-  Task flat = translate(group, group.domain, anchors, stored);
-  const std::optional<std::int64_t> shortest = machine.shortest_row();
+/// If the target wants that, folds flat pointwise work into the longest rows along which all its indices are linear.
+inline Task schedule_pointwise(const Group& group, const NodeSet& roots, const NodeSet& stored,
+                               const TargetInfo& target) {
+  Task flat = translate(group, group.domain, roots, stored);
+  const std::optional<std::int64_t> shortest = target.shortest_row();
   if (!shortest || is_linear(flat)) return flat;
   for (const ir::Node* member : group.members) {
     for (std::span shape(visited_shape(*member)); shape.size() > 1;) {
       shape = shape.subspan(1);
       const Size columns = element_count(shape);
       if (columns.is_fixed() && columns.factor() < *shortest) break;
-      Task task = translate(group, {.m = group.domain.n / columns, .n = columns}, anchors, stored);
+      Task task = translate(group, {.m = group.domain.n / columns, .n = columns}, roots, stored);
       if (is_linear(task)) return task;
     }
   }
   return flat;
 }
 
-/// Each sum and each effect along the depth goes into the first pass that has all it needs. Only state waits for the
-/// last one, because the passes before it read the old value.
-inline void form_passes(Task& task) {
-  std::vector<std::size_t> ready(task.values.size());  // the first pass in which a value can be used
+/// Puts each reduction, and each effect that varies along K, into the first reduction loop that has all it needs.
+/// Updates of state go into the last loop, because the earlier loops read the old value.
+inline void form_loops(Task& task) {
+  std::vector<std::size_t> ready(task.values.size());  // the first loop in which a value can be used
   ReductionLoop last;
   for (ValueId id = 0; id < task.values.size(); ++id) {
     const Instruction& value = task.values[id];
@@ -71,31 +73,63 @@ inline void form_passes(Task& task) {
   for (const ValueId id : last) task.loops.back().push_back(id);
 }
 
-inline TaskTraits habits_of(const Task& task) {
-  TaskTraits habits{.element = task.values[(task.loops.empty() ? task.epilogue : task.loops[0])[0]].element,
+inline TaskTraits traits_of(const Task& task) {
+  TaskTraits traits{.element = task.values[(task.loops.empty() ? task.epilogue : task.loops[0])[0]].element,
                     .scatters = std::ranges::any_of(task.values, &Instruction::is<tile::Accumulate>),
                     .task = &task};
-  for (const ValueId id : task.reread()) habits.reread += std::max<std::int64_t>(bytes_of(task.values[id].element), 4);
+  for (const ValueId id : task.reread()) traits.reread += std::max<std::int64_t>(bytes_of(task.values[id].element), 4);
   for (const Instruction& value : task.values) {
-    if (value.is<tile::Scores>()) habits.element = value.element;
+    if (value.is<tile::Scores>()) traits.element = value.element;
   }
-  return habits;
+  return traits;
 }
 
 }  // namespace scheduling
 
-/// `stored` holds the anchors that must reach memory. There is no task if views have cut all of them off.
-inline std::optional<Task> schedule(const Group& group, const NodeSet& anchors, const NodeSet& stored,
-                                    const TargetInfo& machine) {
+/// `stored` holds the roots that must reach memory. There is no task if the group has none of those.
+inline std::optional<Task> schedule(const Group& group, const NodeSet& roots, const NodeSet& stored,
+                                    const TargetInfo& target) {
   Task task = group.domain.schedule == Schedule::pointwise
-                  ? scheduling::schedule_map(group, anchors, stored, machine)
-                  : scheduling::translate(group, group.domain, anchors, stored);
-  scheduling::form_passes(task);
+                  ? scheduling::schedule_pointwise(group, roots, stored, target)
+                  : scheduling::translate(group, group.domain, roots, stored);
+  scheduling::form_loops(task);
   if (task.loops.empty() && task.epilogue.empty()) return std::nullopt;
-  task.why_unfused = group.cut;
+
   if (task.domain.schedule == Schedule::attention) task.band = band_of(task);
-  task.tiling = machine.tiling(task.domain, scheduling::habits_of(task));
+  task.tiling = target.tiling(task.domain, scheduling::traits_of(task));
   return task;
+}
+
+/// An entry for each of the module's groups. Equal groups are scheduled, and tiled by the target, only once.
+inline std::vector<std::optional<Task>> schedule_groups(const Module& module, const NodeSet& roots,
+                                                        const TargetInfo& target) {
+  NodeSet stored;  // the outputs, and what one group reads of another
+  for (const ir::Value& output : module.graph.outputs) stored.insert(output.get());
+  for (const Group& group : module.groups) {
+    for (const Tensor tensor : group.reads) {
+      if (std::ranges::count(group.members, tensor) == 0) stored.insert(tensor);
+    }
+  }
+
+  SubgraphCache<std::optional<Task>> cache;
+  std::vector<std::optional<Task>> tasks(module.groups.size());
+  for (std::size_t i = 0; i < tasks.size(); ++i) {
+    const Group& group = module.groups[i];
+    if (group.mlp) continue;
+    Subgraph subgraph(group.members, [&](const ir::Node* node) { return roots.contains(node); });
+    add_to(subgraph.key, group.domain);
+    for (const ir::Node* member : group.members) subgraph.key.add(stored.contains(member));
+    for (const auto& [state, next, learned, follows] : group.updates)
+      subgraph.key.add(subgraph.nodes.position(next.get()), subgraph.nodes.insert(state.get()).first, state->type,
+                       learned);
+    std::optional<Task>& task = tasks[i] = cache.get(subgraph, [&](std::size_t number) {
+      std::optional<Task> first = schedule(group, roots, stored, target);
+      if (first) first->equivalence_class = number;
+      return first;
+    });
+    if (task) task->why_unfused = group.why_unfused;
+  }
+  return tasks;
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::compiler

@@ -5,12 +5,11 @@
 #include <algorithm>
 #include <bit>
 #include <fusegrad/compiler/rewrite.hpp>
-#include <fusegrad/core/format.hpp>
 #include <fusegrad/core/visit.hpp>
 #include <fusegrad/ir/arithmetic.hpp>
 #include <fusegrad/ir/build.hpp>
+#include <fusegrad/ir/key.hpp>
 #include <numeric>
-#include <string>
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
@@ -23,21 +22,28 @@ class Simplifier {
   using Value = ir::Value;
   using Values = std::vector<Value>;
 
-  /// The simplest node for `operation`, whose operands have come from here.
+  /// Like `remake`, for a node that is not built yet.
   Value make(const ir::Operation& operation, Values operands, const TensorType& type) {
-    const Value node = ir::make(operation, std::move(operands), type);
-    if (node->count() == 0 && !node->operands.empty()) return constant(0.0, type);
-    if (is_view(*node) && is_constant(node->operands[0])) return constant(value_of(node->operands[0]), type);
-    const Value simpler = std::visit([&](const auto& op) { return reduce(op, *node); }, operation);
-    return simpler ? simpler : known_.try_emplace(key_of(*node), node).first->second;
+    return remake(ir::make(operation, std::move(operands), type));
   }
 
-  /// The transpose of a product, or of a sum of products, as such.
-  Value turn_product(const Value& x) {
+  /// The simplest node that equals this one, whose operands have come from here. Equal nodes become one.
+  Value remake(const Value& node) {
+    if (node->count() == 0 && !node->operands.empty()) return constant(0.0, node->type);
+    if (is_view(*node) && is_constant(node->operands[0])) return constant(value_of(node->operands[0]), node->type);
+    if (Value simpler = std::visit([&](const auto& op) { return reduce(op, *node); }, node->operation)) return simpler;
+    key_.clear().add(node->operation, node->type);
+    for (const Value& operand : node->operands) key_.add(operand.get());
+    const auto [number, is_new] = numbers_.intern(key_);
+    return is_new ? nodes_.emplace_back(node) : nodes_[number];
+  }
+
+  /// Computes the transpose of a matmul, or of a sum of matmuls, by swapping and transposing their operands.
+  Value transposed_matmul(const Value& x) {
     if (x->is<ir::op::Matmul>())
       return make(ir::op::Matmul{}, {transpose(x->operands[1]), transpose(x->operands[0])}, ir::transpose(x)->type);
     if (!ir::applies(*x, ir::Arithmetic::add)) return transpose(x);
-    return remake(turn_product(x->operands[0]) + turn_product(x->operands[1]));
+    return remake(transposed_matmul(x->operands[0]) + transposed_matmul(x->operands[1]));
   }
 
  private:
@@ -50,14 +56,8 @@ class Simplifier {
     return is_constant(x) && bits_of(value_of(x)) == bits_of(ir::convert(number, x->element()));
   }
 
-  static std::string key_of(const ir::Node& node) {
-    std::string key = ir::key_of(node.operation);
-    for (const Value& operand : node.operands) key += fmt::format(" {}", fmt::ptr(operand.get()));
-    return key + to_string(node.type);
-  }
-
   Value transpose(const Value& x) { return remake(ir::transpose(x)); }
-  Value remake(const Value& x) { return make(x->operation, x->operands, x->type); }
+
   Value constant(ir::Scalar value, const TensorType& type) { return remake(ir::constant(value, type)); }
   Value reshape(const Value& x, const Dims& shape) { return make(ir::op::Reshape{}, {x}, {shape, x->element()}); }
   Value broadcast(const Value& x, const Dims& shape) { return make(ir::op::Broadcast{}, {x}, {shape, x->element()}); }
@@ -87,7 +87,7 @@ class Simplifier {
     return settled ? settled : before_broadcast(node);
   }
 
-  /// On booleans the maximum is an "or", which true settles, and the minimum an "and", which false does.
+  /// On booleans the maximum is an "or" and the minimum an "and", so one constant operand decides the result.
   static Value settle_logic(const ir::Node& node) {
     const bool is_or = ir::applies(node, ir::Arithmetic::maximum);
     if (node.element() != ElementType::boolean || (!is_or && !ir::applies(node, ir::Arithmetic::minimum))) return {};
@@ -116,7 +116,7 @@ class Simplifier {
     return is_constant(x) ? constant(value_of(x), node.type) : before_broadcast(node);
   }
 
-  /// Does elementwise work before an axis is stretched, if all operands stretch it.
+  /// Moves elementwise work before a broadcast, along the axes that all its operands broadcast.
   Value before_broadcast(const ir::Node& node) {
     const auto source = [](const Value& x) { return x->is<ir::op::Broadcast>() ? x->operands[0] : x; };
     Dims shape(node.rank(), 1);
@@ -180,12 +180,12 @@ class Simplifier {
     const Value& x = node.operands[0];
     if (x->count() == 0) return constant(ir::identity_of(op.kind, node.element()), node.type);
     if (x->shape() == node.shape()) return x;
-    // A sum of copies is a product.
+    // A sum of equal terms is a multiplication.
     const Size copies = x->count() / node.count();
     if (op.kind != ir::Reduction::sum || !is_real(node.element()) || !copies.is_fixed()) return {};
-    const bool stretched = x->is<ir::op::Broadcast>() && x->operands[0]->shape() == node.shape();
-    if (!stretched && !is_constant(x)) return {};
-    return remake((stretched ? x->operands[0] : constant(value_of(x), node.type)) *
+    const bool is_broadcast = x->is<ir::op::Broadcast>() && x->operands[0]->shape() == node.shape();
+    if (!is_broadcast && !is_constant(x)) return {};
+    return remake((is_broadcast ? x->operands[0] : constant(value_of(x), node.type)) *
                   constant(copies.factor(), node.type));
   }
 
@@ -204,7 +204,7 @@ class Simplifier {
     return node.shape()[op.axis] == 1 ? remake(ir::reduce(op.kind, x, {op.axis})) : Value();
   }
 
-  /// A product with a vector reuses nothing, so it is better off with the schedules for elementwise work and sums.
+  /// A matmul with a vector reuses nothing, so it becomes elementwise work and a sum, whose schedules suit it better.
   Value reduce(const ir::op::Matmul& /*op*/, const ir::Node& node) {
     const Value& a = node.operands[0];
     const Value& b = node.operands[1];
@@ -225,39 +225,40 @@ class Simplifier {
     return reshape(sum_of_products(transpose(b), transpose(a), last), node.shape());
   }
 
-  std::unordered_map<std::string, Value> known_;
+  ir::Key key_;  ///< Reused, to save allocations.
+  ir::Interner numbers_;
+  Values nodes_;  ///< For each number.
 };
 
-/// Whether `x` is a product or a short sum of products, none of which has another use.
-inline bool is_lone_product(const ir::Value& x, NodeMap<int>& uses, int most_terms = 32) {
-  const auto is_term = [&](const ir::Value& term) { return is_lone_product(term, uses, most_terms - 1); };
-  return uses[x.get()] == 1 && most_terms > 0 &&
+/// Whether `x` is a matmul or a short sum of matmuls, none of which has another use.
+inline bool is_lone_matmul(const ir::Value& x, const AnalyzedGraph& graph, int most_terms = 32) {
+  const auto is_term = [&](const ir::Value& term) { return is_lone_matmul(term, graph, most_terms - 1); };
+  return most_terms > 0 && graph.users(x.get()).size() == 1 &&
          (x->is<ir::op::Matmul>() ||
           (ir::applies(*x, ir::Arithmetic::add) && std::ranges::all_of(x->operands, is_term)));
 }
 
-inline ir::Graph simplify(const ir::Graph& graph) {
-  NodeMap<int> uses;
-  for (const ir::Value& value : ir::topological_order(graph)) {
-    for (const ir::Value& operand : value->operands) ++uses[operand.get()];
-  }
-  for (const ir::Value& output : graph.outputs) ++uses[output.get()];
-
+inline AnalyzedGraph simplify(const AnalyzedGraph& graph) {
   Simplifier simplifier;
   std::vector<ir::Value> checks;
-  ir::Graph result = rewrite(graph, [&](const ir::Value& old, std::vector<ir::Value> operands) {
+  NodeSet known_checks;
+  const auto rule = [&](const ir::Value& old, std::vector<ir::Value> operands) {
     if (old->is<ir::op::Check>()) {
-      const ir::Value check = simplifier.make(old->operation, operands, old->type);
-      if (check->count() != 0 && std::ranges::find(checks, check) == checks.end()) checks.push_back(check);
+      const ir::Value check = simplifier.remake(with_operands(old, operands));
+      if (check->count() != 0 && known_checks.insert(check.get()).second) checks.push_back(check);
       return operands[0];
     }
-    // A product that is only wanted transposed, as a weight's gradient is, can be computed that way round.
-    if (turns_matrices(*old) && is_lone_product(old->operands[0], uses)) return simplifier.turn_product(operands[0]);
-    return simplifier.make(old->operation, std::move(operands), old->type);
+    // A matmul that is only used transposed, as a weight's gradient is, can be computed transposed.
+    if (swaps_last_axes(*old) && is_lone_matmul(old->operands[0], graph))
+      return simplifier.transposed_matmul(operands[0]);
+    return simplifier.remake(with_operands(old, std::move(operands)));
+  };
+  return rewrite(graph, rule, [&](ir::Graph& result) {
+    result.kept = std::move(checks);
+    std::erase_if(result.updates, [](const ir::Update& update) { return update.next == update.state; });
   });
-  result.kept = std::move(checks);
-  std::erase_if(result.updates, [](const ir::Update& update) { return update.next == update.state; });
-  return result;
 }
+
+inline ir::Graph simplify(ir::Graph graph) { return *simplify(AnalyzedGraph(std::move(graph))); }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::compiler

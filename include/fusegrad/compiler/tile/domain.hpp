@@ -17,17 +17,18 @@ constexpr std::int64_t floor_pow2(std::int64_t n) {
 constexpr std::int64_t ceil_pow2(std::int64_t n) { return floor_pow2((2 * n) - 1); }
 
 enum class Schedule : std::uint8_t {
-  pointwise,     ///< Elementwise work over rows x columns.
-  reduction,     ///< Reductions of [rows, depth, columns] along the depth, with the work before and after them.
-  scan,          ///< Running sums of [rows, depth, columns] along the depth, likewise.
-  matmul,        ///< Products of [slices, rows, depth] and [slices, depth, columns], with the work after them.
-  mlp_stage,     ///< In a resident kernel: products, reductions and elementwise work of one width, for a tile of rows.
-  mlp_gradient,  ///< In a resident kernel: a product of [rows, depth] and [depth, columns] whose depth is the batch.
-  attention,     ///< Reductions and a product along the depth of [slices, rows, depth], which inner products make.
+  pointwise,     ///< Elementwise work over M x N.
+  reduction,     ///< Reductions of [M, K, N] along K, with the work before and after them.
+  scan,          ///< Running sums of [M, K, N] along K, with the work before and after them.
+  matmul,        ///< [batch, M, K] times [batch, K, N], with the work after it.
+  mlp_stage,     ///< In a fused MLP: matmuls, reductions and elementwise work of one width, for a tile of rows.
+  mlp_gradient,  ///< In a fused MLP: a weight gradient, [M, K] times [K, N], whose K is the batch of samples.
+  attention,     ///< Reductions and one matmul along K of scores [batch, M, K], which the task computes itself.
 };
 
 constexpr std::string_view name_of(Schedule schedule) {
-  constexpr std::array<std::string_view, 7> names{"map", "row", "scan", "contraction", "stage", "outer", "attention"};
+  constexpr std::array<std::string_view, 7> names{"pointwise", "reduction",    "scan",     "matmul",
+                                                  "mlp_stage", "mlp_gradient", "attention"};
   return names.at(static_cast<std::size_t>(schedule));
 }
 
@@ -46,37 +47,47 @@ struct Domain {
   [[nodiscard]] Index operator[](Axis axis) const { return along(axis, extent(axis)); }
   [[nodiscard]] Size results() const { return batch * m * n * splits; }
 
-  /// The row-major position in a tensor that has these axes.
-  [[nodiscard]] Index position(std::initializer_list<Axis> axes) const {
-    Index flat;
-    for (const Axis axis : axes) flat = flat * extent(axis) + (*this)[axis];
-    return flat;
+  /// How many positions there are at one batch size.
+  [[nodiscard]] double positions(std::int64_t batch_size) const {
+    return static_cast<double>((batch * m * n).at(batch_size)) * static_cast<double>(k.at(batch_size));
   }
 
-  friend bool operator==(const Domain&, const Domain&) = default;
+  /// The row-major position in a tensor that has these axes.
+  [[nodiscard]] Index position(std::span<const Axis> axes) const {
+    Index flat;
+    for (const Axis axis : axes) flat = std::move(flat) * extent(axis) + (*this)[axis];
+    return flat;
+  }
+  [[nodiscard]] Index position(std::initializer_list<Axis> axes) const { return position(std::span(axes)); }
+
+  friend auto operator<=>(const Domain&, const Domain&) = default;
 };
 
-/// A scatter goes through its terms, and other elementwise work through its results.
+inline void add_to(ir::Key& key, const Domain& domain) {
+  key.add(domain.schedule, domain.splits, domain.batch, domain.m, domain.n, domain.k);
+}
+
+/// A scatter iterates over its terms, and other elementwise work over its results.
 inline const Dims& visited_shape(const ir::Node& node) {
   return node.is<ir::op::Scatter>() ? node.operands[0]->shape() : node.shape();
 }
 
 /// The domain that a node needs when it is on its own.
 inline Domain domain_of(const ir::Node& node) {
-  const auto around = [&](Schedule schedule, std::int64_t parts, std::size_t first, std::size_t last) {
+  const auto around = [&](Schedule schedule, std::int64_t splits, std::size_t first, std::size_t last) {
     const std::span shape(node.operands[0]->shape());
     return Domain{.schedule = schedule,
-                  .splits = parts,
+                  .splits = splits,
                   .m = element_count(shape.first(first)),
                   .n = element_count(shape.subspan(last)),
                   .k = element_count(shape.subspan(first, last - first))};
   };
-  if (const auto* op = node.as<ir::op::Reduce>()) return around(Schedule::reduction, op->parts, op->first, op->last);
-  if (const auto* op = node.as<ir::op::Cumsum>()) return around(Schedule::scan, op->parts, op->axis, op->axis + 1);
+  if (const auto* op = node.as<ir::op::Reduce>()) return around(Schedule::reduction, op->splits, op->first, op->last);
+  if (const auto* op = node.as<ir::op::Cumsum>()) return around(Schedule::scan, op->splits, op->axis, op->axis + 1);
   if (const auto* matmul = node.as<ir::op::Matmul>()) {
     const std::span left(node.operands[0]->shape());
     return {.schedule = Schedule::matmul,
-            .splits = matmul->parts,
+            .splits = matmul->splits,
             .batch = element_count(left.first(left.size() - 2)),
             .m = left[left.size() - 2],
             .n = node.shape().back(),
@@ -85,7 +96,7 @@ inline Domain domain_of(const ir::Node& node) {
   return {.n = element_count(visited_shape(node))};
 }
 
-/// The domain of a sum over the scores of attention.
+/// The domain of a reduction or a matmul over attention scores.
 inline Domain attention_domain(const ir::Node& sum) {
   const std::span scores(sum.operands[0]->shape());
   return {.schedule = Schedule::attention,
@@ -105,12 +116,11 @@ struct Block {
 };
 
 struct Tiling {
-  Block tile{};             ///< A work-group's rows and columns, and the depth that it takes in one step.
-  Block workers{};          ///< How its work-items, or teams of them, share that out.
-  std::int64_t vector = 1;  ///< The neighbouring elements that one of them handles at once.
-  std::int64_t cached_steps =
-      0;                    ///< The steps along the depth for which it keeps in registers what several passes read.
-  std::int64_t stages = 2;  ///< The steps along the depth for which a product has room in local memory.
+  Block tile{};                   ///< A work-group's share of M and N, and how much of K it takes in one step.
+  Block workers{};                ///< How many workers, which are work-items or warps, share each axis of the tile.
+  std::int64_t vector = 1;        ///< How many consecutive elements a worker handles at once.
+  std::int64_t cached_steps = 0;  ///< For how many steps along K registers keep what several loops read.
+  std::int64_t stages = 2;        ///< The pipeline stages of a matmul: how many steps along K local memory holds.
   std::int64_t worker_items = 1;  ///< The work-items in a worker.
 
   [[nodiscard]] std::int64_t items() const { return workers.m * workers.n * workers.k * worker_items; }

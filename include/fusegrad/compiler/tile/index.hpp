@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <fusegrad/core/format.hpp>
 #include <fusegrad/core/size.hpp>
+#include <fusegrad/ir/key.hpp>
 #include <memory>
 #include <numeric>
 #include <optional>
@@ -20,7 +21,8 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
-/// Every task has these axes, many of them with extent 1. Sums run along `depth`, which may be shared out in parts.
+/// Every task has these axes, many of them with extent 1. Reductions run along K, and split-K shares that out along
+/// `split`.
 enum class Axis : std::uint8_t { split, batch, m, n, k };
 
 constexpr std::string_view name_of(Axis axis) {
@@ -63,7 +65,7 @@ struct Atom {
     remainder,  ///< operand % size
     mirror,     ///< size - 1 - operand
     clamp,      ///< operand - start, held within [0, size)
-    data,       ///< A number that the task has loaded or computed: its value `start`.
+    data,       ///< A number that the task has loaded or computed. `start` is the id of that value.
   };
 
   Kind kind = Kind::axis;
@@ -73,25 +75,24 @@ struct Atom {
   std::int64_t start = 0;
   Size extent{};
   std::vector<Index> sources{};  ///< The indices that `data` depends on.
-  std::string text{};            ///< Equal for equal atoms.
 };
 
-/// A run of neighbouring positions along one axis, which starts at a multiple of its width.
+/// Consecutive positions along one axis, which start at a multiple of the width.
 struct Vector {
   Axis axis = Axis::n;
   std::int64_t width = 1;
-  /// Such a run may hang over the end of its axis. Its lanes there repeat the position in the variable `last_row`.
+  /// Whether it may overhang the end of its axis. The lanes there repeat the last position.
   bool masked = false;
 };
 
-/// What an index does over a run.
+/// How an index changes across the lanes of a vector.
 enum class Stride : std::uint8_t { uniform, contiguous, scattered };
 
-inline Stride stride_of(const Atom& atom, Vector run);
+inline Stride stride_of(const Atom& atom, Vector vector);
 
-/// One position of a run. The axis's variable stands for the first.
+/// One lane of a vector. The axis's variable stands for the first lane.
 struct Lane {
-  Vector run{};
+  Vector vector{};
   std::int64_t number = 0;
 };
 
@@ -112,8 +113,8 @@ inline std::string to_code(const Atom& atom, Lane lane) {
   const bool shifts = atom.size.is_fixed() && std::has_single_bit(divisor);
   switch (atom.kind) {
     case Atom::Kind::axis:
-      if (lane.run.axis != atom.axis || lane.number == 0) return std::string(name_of(atom.axis));
-      if (lane.run.masked) return fmt::format("least({0} + {1}, last_{0})", name_of(atom.axis), lane.number);
+      if (lane.vector.axis != atom.axis || lane.number == 0) return std::string(name_of(atom.axis));
+      if (lane.vector.masked) return fmt::format("least({0} + {1}, last_{0})", name_of(atom.axis), lane.number);
       return fmt::format("({} + {})", name_of(atom.axis), lane.number);
     case Atom::Kind::one: return "1";
     case Atom::Kind::quotient:
@@ -124,7 +125,7 @@ inline std::string to_code(const Atom& atom, Lane lane) {
                     : fmt::format("({} % {})", operand, to_code(atom.size));
     case Atom::Kind::mirror: return fmt::format("({} - 1 - {})", to_code(atom.size), operand);
     case Atom::Kind::data:
-      return lane.number == 0 || stride_of(atom, lane.run) == Stride::uniform
+      return lane.number == 0 || stride_of(atom, lane.vector) == Stride::uniform
                  ? fmt::format("at{}", atom.start)
                  : fmt::format("at{}_{}", atom.start, lane.number);
     case Atom::Kind::clamp: break;
@@ -135,15 +136,31 @@ inline std::string to_code(const Atom& atom, Lane lane) {
 inline std::string to_code(const Index& index, Lane lane) {
   std::vector<std::string> summands;
   for (const auto& [atom, scale] : index.terms) {
-    summands.push_back(lane.number == 0 ? atom->text : to_code(*atom, lane));
+    summands.push_back(to_code(*atom, lane));
     if (scale != 1) summands.back() += " * " + to_code(scale);
   }
   if (index.offset != 0 || summands.empty()) summands.push_back(std::to_string(index.offset));
   return fmt::format("{}", fmt::join(summands, " + "));
 }
 
-inline bool operator==(const Term& a, const Term& b) { return a.scale == b.scale && a.atom->text == b.atom->text; }
+inline bool operator==(const Index& a, const Index& b);
+
+/// Extents and sources are facts about an atom's value, and no part of its identity.
+inline bool operator==(const Atom& a, const Atom& b) {
+  return &a == &b ||
+         (a.kind == b.kind && a.axis == b.axis && a.size == b.size && a.start == b.start && a.operand == b.operand);
+}
+inline bool operator==(const Term& a, const Term& b) { return a.scale == b.scale && *a.atom == *b.atom; }
 inline bool operator==(const Index& a, const Index& b) { return a.offset == b.offset && a.terms == b.terms; }
+
+/// Equal indices add equal words.
+inline void add_to(ir::Key& key, const Index& index) {
+  key.add(index.offset, index.terms.size());
+  for (const auto& [atom, scale] : index.terms) {
+    key.add(scale, atom->kind, atom->axis);
+    if (atom->kind != Atom::Kind::axis) add_to(key.add(atom->size, atom->start), atom->operand);
+  }
+}
 
 inline AxisSet axes_of(const Index& index) {
   AxisSet axes;
@@ -172,7 +189,7 @@ inline Size bound_of(const Index& index) {
 
 inline Index make_index(Atom atom) {
   if (atom.extent == 1) return {};
-  atom.text = to_code(atom, {});
+
   return {.terms = {{std::make_shared<const Atom>(std::move(atom)), 1}}};
 }
 
@@ -184,6 +201,7 @@ inline Index operator%(const Index& index, Size divisor);
 
 inline Index operator*(Index index, Size scale) {
   if (scale == 0) return {};
+  if (scale == 1) return index;
   for (Term& term : index.terms) term.scale = term.scale * scale;
   const Size offset = scale * std::exchange(index.offset, 0);
   if (offset.is_fixed()) return std::move(index) + Index{.offset = offset.factor()};
@@ -245,7 +263,7 @@ inline Index operator+(Index a, const Index& b) {
   a.offset += b.offset;
   for (const Term& term : b.terms) {
     const auto twin = std::ranges::find_if(a.terms, [&](const Term& other) {
-      return other.atom->text == term.atom->text && other.scale.power() == term.scale.power();
+      return *other.atom == *term.atom && other.scale.power() == term.scale.power();
     });
     if (twin == a.terms.end()) {
       a.terms.push_back(term);
@@ -253,10 +271,13 @@ inline Index operator+(Index a, const Index& b) {
       twin->scale = {twin->scale.factor() + term.scale.factor(), term.scale.power()};
     }
   }
-  std::ranges::sort(a.terms, std::greater{}, [](const Term& term) {
-    return std::tuple(term.scale.power(), term.scale.factor(), std::string_view(term.atom->text));
+  std::ranges::sort(a.terms, [](const Term& x, const Term& y) {
+    if (x.scale != y.scale)
+      return std::pair(x.scale.power(), x.scale.factor()) > std::pair(y.scale.power(), y.scale.factor());
+    return to_code(*x.atom, {}) > to_code(*y.atom, {});
   });
-  return digits::join(a).value_or(a);
+  if (std::optional<Index> joined = digits::join(a)) return std::move(*joined);
+  return a;
 }
 
 inline Index operator/(const Index& index, Size divisor) {
@@ -304,7 +325,7 @@ using Coordinates = std::vector<Index>;
 
 inline Index flatten(const Coordinates& coordinates, std::span<const Size> shape) {
   Index flat;
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) flat = flat * shape[axis] + coordinates[axis];
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) flat = std::move(flat) * shape[axis] + coordinates[axis];
   return flat;
 }
 
@@ -320,37 +341,37 @@ inline Coordinates unflatten(const Index& flat, std::span<const Size> shape) {
   return coordinates;
 }
 
-/// Whether the index of a run's first position is always a multiple of the run's width.
-inline bool is_aligned(const Index& index, Vector run) {
-  return index.offset % run.width == 0 && std::ranges::all_of(index.terms, [&](const Term& term) {
+/// Whether the index of a vector's first lane is always a multiple of the vector's width.
+inline bool is_aligned(const Index& index, Vector vector) {
+  return index.offset % vector.width == 0 && std::ranges::all_of(index.terms, [&](const Term& term) {
            const Atom& atom = *term.atom;
-           if (term.scale.divisible_by(run.width)) return true;
-           if (atom.kind == Atom::Kind::axis) return atom.axis == run.axis;
-           return atom.kind == Atom::Kind::remainder && atom.size.divisible_by(run.width) &&
-                  is_aligned(atom.operand, run);
+           if (term.scale.divisible_by(vector.width)) return true;
+           if (atom.kind == Atom::Kind::axis) return atom.axis == vector.axis;
+           return atom.kind == Atom::Kind::remainder && atom.size.divisible_by(vector.width) &&
+                  is_aligned(atom.operand, vector);
          });
 }
 
-inline Stride stride_of(const Index& index, Vector run);
+inline Stride stride_of(const Index& index, Vector vector);
 
-inline Stride stride_of(const Atom& atom, Vector run) {
+inline Stride stride_of(const Atom& atom, Vector vector) {
   if (atom.kind == Atom::Kind::axis) {
-    return atom.axis != run.axis ? Stride::uniform : run.masked ? Stride::scattered : Stride::contiguous;
+    return atom.axis != vector.axis ? Stride::uniform : vector.masked ? Stride::scattered : Stride::contiguous;
   }
   for (const Index& source : atom.sources) {
-    if (stride_of(source, run) != Stride::uniform) return Stride::scattered;
+    if (stride_of(source, vector) != Stride::uniform) return Stride::scattered;
   }
-  const Stride inner = stride_of(atom.operand, run);
+  const Stride inner = stride_of(atom.operand, vector);
   if (inner != Stride::contiguous) return inner;
-  if (!atom.size.divisible_by(run.width) || !is_aligned(atom.operand, run)) return Stride::scattered;
+  if (!atom.size.divisible_by(vector.width) || !is_aligned(atom.operand, vector)) return Stride::scattered;
   if (atom.kind == Atom::Kind::quotient) return Stride::uniform;
   return atom.kind == Atom::Kind::remainder ? Stride::contiguous : Stride::scattered;
 }
 
-inline Stride stride_of(const Index& index, Vector run) {
+inline Stride stride_of(const Index& index, Vector vector) {
   Stride result = Stride::uniform;
   for (const Term& term : index.terms) {
-    const Stride stride = stride_of(*term.atom, run);
+    const Stride stride = stride_of(*term.atom, vector);
     if (stride == Stride::uniform) continue;
     if (stride == Stride::scattered || term.scale != 1 || result != Stride::uniform) return Stride::scattered;
     result = Stride::contiguous;
@@ -358,9 +379,10 @@ inline Stride stride_of(const Index& index, Vector run) {
   return result;
 }
 
-/// Whether a load can go in runs of `width` along an axis of this extent.
-inline bool is_vectorizable(const Index& index, Vector run, Size extent) {
-  return extent.divisible_by(run.width) && stride_of(index, run) == Stride::contiguous && is_aligned(index, run);
+/// Whether a load can use such vectors along an axis of this extent.
+inline bool is_vectorizable(const Index& index, Vector vector, Size extent) {
+  return extent.divisible_by(vector.width) && stride_of(index, vector) == Stride::contiguous &&
+         is_aligned(index, vector);
 }
 
 using fusegrad::name_of;

@@ -1,4 +1,4 @@
-// One launch: either independent tasks, or the stages that take a tile of rows through a resident region.
+// One launch: independent tasks, or the stages that take a tile of rows through a fused MLP, or both.
 #pragma once
 
 #include <fusegrad/compiler/tile/task.hpp>
@@ -9,9 +9,9 @@ namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 /// A matrix in local memory.
 struct LocalTile {
   ElementType storage = ElementType::float32;
-  std::int64_t lines = 0;  ///< With any that pad it, which hold zeros.
+  std::int64_t lines = 0;  ///< Includes any lines of padding, which hold zeros.
   std::int64_t pitch = 0;
-  std::int64_t skew = 0;  ///< A line starts `line & skew` elements late, which moves it to other banks.
+  std::int64_t skew = 0;  ///< A line starts `line & skew` elements late. A target sets it to avoid bank conflicts.
   std::int64_t offset = 0;
 
   [[nodiscard]] std::int64_t element_bytes() const {
@@ -23,15 +23,16 @@ struct LocalTile {
   }
 };
 
-/// A value on its way from one stage to later ones. Its sheet has a line for each column, along which the rows run.
+/// A value that one stage passes to later ones. Its tile has a line for each column, and the rows run along the lines.
 struct Slot {
   std::int64_t width = 1;
   ElementType element = ElementType::float32;
-  bool rounded = false;   ///< To the precision of products.
-  bool summed = false;    ///< Along the rows, so it must hold zeros past the last one.
+  bool rounded = false;   ///< Whether it is rounded to the precision of matmuls.
+  bool summed = false;    ///< Whether it is summed along the rows, and so must hold zeros past the last row.
   std::size_t first = 0;  ///< The stage that writes it.
-  std::size_t last = 0;   ///< The last that reads it.
-  /// A slot that the first stage reads for the last time, and each element only where it writes this one.
+  std::size_t last = 0;   ///< The last stage that reads it.
+  /// A slot that this one overwrites in place: stage `first` reads it for the last time, each element only where it
+  /// writes.
   std::optional<SlotId> replaces{};
   LocalTile tile{};
 };
@@ -40,20 +41,20 @@ struct Slot {
 struct LocalCopy {
   Tensor tensor = nullptr;
   std::int64_t length = 1;
-  bool weights = false;  ///< Otherwise it is one plain line, which stands in for the tensor in loads.
+  bool weights = false;  ///< If false, it is one plain line, which loads read instead of the tensor.
   LocalTile tile{};
 };
 
-/// Where a resident kernel keeps what.
+/// How a fused MLP's kernel uses local memory.
 struct LocalMemoryPlan {
   Size rows;
   MlpConfig config{};
   std::vector<Slot> slots{};
-  std::size_t stages = 0;  ///< How many of the kernel's tasks they are. Any others are independent.
-  // The target fills in the rest, and the slots' sheets.
+  std::size_t stages = 0;  ///< How many of the kernel's tasks are stages. Any others are independent.
+  // The target fills in the rest, and the slots' tiles.
   std::vector<LocalCopy> copies{};
   std::int64_t tile_rows = 1;
-  std::int64_t most_rows = 1;  ///< The tile that it would take if there were room.
+  std::int64_t most_rows = 1;  ///< The `tile_rows` that it would take if there were room.
   std::int64_t items = 1;
   bool is_occupancy_limited = false;  ///< Whether the kernel would be much quicker with more room.
 
@@ -65,7 +66,9 @@ struct LocalMemoryPlan {
 struct Kernel {
   std::vector<Task> tasks{};
   std::vector<Tensor> tensors{};         ///< All that the tasks load and store, in order of first use.
-  std::optional<LocalMemoryPlan> mlp{};  ///< Set if the first tasks are stages.
+  std::optional<LocalMemoryPlan> mlp{};  ///< Set if the first tasks are the stages of a fused MLP.
+  /// An earlier kernel of the same module that does the same work on other buffers.
+  std::optional<std::size_t> equal_to{};
 
   [[nodiscard]] std::span<const Task> stages() const { return std::span(tasks).first(mlp ? mlp->stages : 0); }
   [[nodiscard]] std::span<const Task> independent() const {
@@ -92,14 +95,14 @@ struct Kernel {
 
 /// The slots that an instruction reads.
 inline std::vector<SlotId> slots_read(const Instruction& value) {
-  if (const auto* recall = value.as<tile::LocalLoad>()) return {recall->slot};
-  if (const auto* apply = value.as<tile::LocalMatmul>()) return {apply->slot};
-  if (const auto* outer = value.as<tile::WeightGradient>()) return {outer->left, outer->right};
+  if (const auto* load = value.as<tile::LocalLoad>()) return {load->slot};
+  if (const auto* matmul = value.as<tile::LocalMatmul>()) return {matmul->slot};
+  if (const auto* gradient = value.as<tile::WeightGradient>()) return {gradient->left, gradient->right};
   return {};
 }
 
-/// The check of the terms of `total`, or null. A sum is finite only if they all are, so a resident kernel tests its
-/// sums instead, after its loop over the tiles.
+/// The check of the terms of `total`, or null. A sum is finite only if all its terms are, so a fused MLP checks its
+/// partial sums instead, after its loop over the tiles.
 inline const tile::Check* check_of_terms(const Task& stage, const Instruction& total) {
   const auto check = std::ranges::find_if(stage.values, [&](const Instruction& value) {
     return total.is<tile::BatchSum>() && value.is<tile::Check>() && value.operands == total.operands;

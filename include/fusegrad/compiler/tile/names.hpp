@@ -1,8 +1,10 @@
 // What tensors and tasks are called, in printed stages and in kernel source alike.
 #pragma once
 
+#include <fusegrad/compiler/analysis/nodes.hpp>
 #include <fusegrad/compiler/module.hpp>
-#include <set>
+#include <unordered_map>
+#include <unordered_set>
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
@@ -36,12 +38,17 @@ class NamePool {
   }
 
  private:
-  std::set<std::string> taken_;
+  std::unordered_set<std::string> taken_;
   std::unordered_map<std::string, std::string> things_;
   std::unordered_map<std::string, int> repeats_;
 };
 
-/// Each name has its role in front, which keeps it apart from OpenCL's own words and from a kernel's variables.
+inline std::string name_of_leaf(const ir::Node& leaf) {
+  const auto* input = leaf.as<ir::op::Input>();
+  return input != nullptr ? "in_" + as_word(input->name) : "state_" + as_word(leaf.as<ir::op::State>()->cell->name);
+}
+
+/// Each name starts with its role, which keeps it apart from OpenCL's own names and from a kernel's variables.
 class TensorNames {
  public:
   explicit TensorNames(const Module& module) {
@@ -51,12 +58,12 @@ class TensorNames {
     for (const Kernel& kernel : module.kernels) {
       for (const Tensor tensor : kernel.tensors) {
         if (names_.contains(tensor)) continue;
-        const plan::Argument home = module.buffers.at(tensor);
-        names_[tensor] =
-            pool.take(home.role == Role::input    ? "in_" + as_word(tensor->as<ir::op::Input>()->name)
-                      : home.role == Role::state  ? "state_" + as_word(tensor->as<ir::op::State>()->cell->name)
-                      : home.role == Role::output ? fmt::format("out{}", home.index)
-                                                  : fmt::format("tmp{}", temporaries++));
+        // Until buffers are assigned, a tensor is named for what it is.
+        const plan::Argument* buffer = module.buffers.get(tensor);
+        const bool is_output = buffer != nullptr && buffer->role == Role::output;
+        names_[tensor] = pool.take(is_output           ? fmt::format("out{}", buffer->index)
+                                   : is_given(*tensor) ? name_of_leaf(*tensor)
+                                                       : fmt::format("tmp{}", temporaries++));
       }
     }
   }
@@ -74,7 +81,8 @@ inline std::string operation_name(const Instruction& value) {
   return text.substr(0, text.find('<'));
 }
 
-/// The layer or state that a task serves, then its main operations: `hidden_matmul_add_relu`.
+/// The layer or state that a task serves, then its main operations: `hidden_matmul_add_relu`, `norm_fused_sum_divide`.
+/// The name is a safe OpenCL identifier: it contains "matmul", "update" or "fused", as none of OpenCL's own names does.
 inline std::string name_of(const Task& task) {
   constexpr std::size_t most_words = 4;
   std::string owner;
@@ -87,22 +95,24 @@ inline std::string name_of(const Task& task) {
     const bool notable =
         value.is<tile::Dot, tile::LocalMatmul, tile::Reduce, tile::Scan, tile::Accumulate, tile::Check>() ||
         (value.is<tile::Map>() && !updates);
-    if (notable && std::ranges::find(words, operation_name(value)) == words.end())
-      words.push_back(operation_name(value));
+    if (!notable || words.size() == most_words) continue;
+    std::string word = operation_name(value);
+    if (!word.empty() && std::ranges::count(words, word) == 0) words.push_back(std::move(word));
   }
-  words.resize(std::min(words.size(), updates ? 1 : most_words));
+  if (updates && !words.empty()) words.resize(1);
   if (updates || words.empty()) words.emplace_back(updates ? "update" : "copy");
+  if (!updates && std::ranges::count(words, "matmul") == 0) words.insert(words.begin(), "fused");
   if (task.domain.schedule == Schedule::attention) owner = "attention";
-  if (!owner.empty()) words.insert(words.begin(), owner);
+  if (!owner.empty()) words.insert(words.begin(), owner[0] <= '9' ? "layer_" + owner : owner);
   return fmt::format("{}", fmt::join(words, "_"));
 }
 
-/// A resident kernel is named for its first product.
+/// A fused MLP is named for its first matmul.
 inline std::string name_of(const Kernel& kernel) {
   const std::vector<Task>& tasks = kernel.tasks;
   if (kernel.mlp) {
     const auto first = std::ranges::find_if(tasks, [](const Task& stage) { return !stage.loops.empty(); });
-    return name_of(first == tasks.end() ? tasks[0] : *first) + "_resident";
+    return name_of(first == tasks.end() ? tasks[0] : *first) + "_mlp";
   }
   return name_of(tasks[0]) + (tasks.size() > 1 ? fmt::format("_and_{}_more", tasks.size() - 1) : "");
 }

@@ -5,13 +5,13 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
-/// "contraction: batch x 256, depth 784"
+/// "matmul: batch x 256, K 784"
 inline std::string to_string(const Domain& domain) {
   std::string text = fmt::format("{}: ", name_of(domain.schedule));
-  if (domain.batch != 1) text += fmt::format("{} slices, ", to_string(domain.batch));
+  if (domain.batch != 1) text += fmt::format("{} of ", to_string(domain.batch));
   text += fmt::format("{} x {}", to_string(domain.m), to_string(domain.n));
-  if (domain.k != 1) text += fmt::format(", depth {}", to_string(domain.k));
-  return domain.splits == 1 ? text : fmt::format("{} in {} parts", text, domain.splits);
+  if (domain.k != 1) text += fmt::format(", K {}", to_string(domain.k));
+  return domain.splits == 1 ? text : fmt::format("{} in {} splits", text, domain.splits);
 }
 
 /// A value as a nested formula, with "..." for what lies too deep.
@@ -43,7 +43,7 @@ inline std::vector<std::string> describe(const Task& task, const TensorNames& na
       text = formula(task, value.is<tile::Store, tile::LocalStore>() ? value.operands[0] : id, names, depth);
     }
     if (const Tensor to = value.tensor()) text = fmt::format("{}: {} = {}", names(to), to_string(to->type), text);
-    if (const auto* keep = value.as<tile::LocalStore>()) text = fmt::format("slot{} = {}", keep->slot, text);
+    if (const auto* store = value.as<tile::LocalStore>()) text = fmt::format("slot{} = {}", store->slot, text);
     lines.push_back(std::move(text));
   }
   return lines;
@@ -65,7 +65,8 @@ inline std::string print_groups(const Module& module) {
   return text;
 }
 
-inline std::string print_task(const Task& task, const TensorNames& names) {
+template <std::invocable<Tensor> Namer>
+std::string print_task(const Task& task, const Namer& names) {
   const Block& tile = task.tiling.tile;
   const Block& workers = task.tiling.workers;
   std::string text =
@@ -76,19 +77,31 @@ inline std::string print_task(const Task& task, const TensorNames& names) {
     for (const ValueId operand : task.values[id].operands) text += fmt::format(" v{}", operand);
     text += "\n";
   }
-  for (const ReductionLoop& pass : task.loops) text += fmt::format("    loop over depth: v{}\n", fmt::join(pass, " v"));
+  for (const ReductionLoop& loop : task.loops) text += fmt::format("    loop over K: v{}\n", fmt::join(loop, " v"));
   return task.epilogue.empty() ? text : fmt::format("{}    then: v{}\n", text, fmt::join(task.epilogue, " v"));
 }
 
-inline std::string print_floor(const LocalMemoryPlan& floor, const TensorNames& names) {
-  std::string text = fmt::format("  resident: {} rows in tiles of {}, {} parts, {} work-items\n", to_string(floor.rows),
-                                 floor.tile_rows, floor.config.splits, floor.items);
-  const auto line = [&](const std::string& name, const LocalTile& sheet) {
-    text += fmt::format("    {}: {} x {} {} at byte {}\n", name, sheet.lines, sheet.pitch, name_of(sheet.storage),
-                        sheet.offset);
+/// For tasks that are not yet packed into kernels.
+inline std::string print_tasks(std::span<const std::optional<Task>> tasks) {
+  NodeSet temporaries;
+  const auto name = [&](Tensor tensor) {
+    return is_given(*tensor) ? name_of_leaf(*tensor)
+                             : fmt::format("tmp{}", temporaries.insert(storage_of(tensor)).first);
   };
-  for (const LocalCopy& copy : floor.copies) line("copy of " + names(copy.tensor), copy.tile);
-  for (SlotId id = 0; const Slot& slot : floor.slots) {
+  std::string text;
+  for (const std::optional<Task>& task : tasks) text += task ? print_task(*task, name) : "";
+  return text;
+}
+
+inline std::string print_local_memory(const LocalMemoryPlan& memory, const TensorNames& names) {
+  std::string text = fmt::format("  fused MLP: {} rows in tiles of {}, {} splits, {} work-items\n",
+                                 to_string(memory.rows), memory.tile_rows, memory.config.splits, memory.items);
+  const auto line = [&](const std::string& name, const LocalTile& local) {
+    text += fmt::format("    {}: {} x {} {} at byte {}\n", name, local.lines, local.pitch, name_of(local.storage),
+                        local.offset);
+  };
+  for (const LocalCopy& copy : memory.copies) line("copy of " + names(copy.tensor), copy.tile);
+  for (SlotId id = 0; const Slot& slot : memory.slots) {
     line(fmt::format("slot{}, stages {} to {}", id++, slot.first, slot.last), slot.tile);
   }
   return text;
@@ -99,7 +112,8 @@ inline std::string print_tiles(const Module& module) {
   std::string text;
   for (std::size_t number = 0; number < module.kernels.size(); ++number) {
     text += fmt::format("kernel {}\n", number);
-    if (const std::optional<LocalMemoryPlan>& floor = module.kernels[number].mlp) text += print_floor(*floor, names);
+    if (const std::optional<LocalMemoryPlan>& memory = module.kernels[number].mlp)
+      text += print_local_memory(*memory, names);
     for (const Task& task : module.kernels[number].tasks) text += print_task(task, names);
   }
   return text;

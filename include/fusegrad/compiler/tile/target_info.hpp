@@ -7,29 +7,30 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
-/// The sizes of attention's products that no tile cuts.
+/// The sizes of attention's matmuls that are not tiled.
 struct AttentionShape {
-  std::vector<std::int64_t> head_dims{};  ///< Of each inner product.
-  std::int64_t n = 1;                     ///< Of the outer one.
+  std::vector<std::int64_t> head_dims{};  ///< The K of each matmul that makes scores.
+  std::int64_t n = 1;                     ///< The N of the matmul that consumes them.
 };
 
 struct Task;
 
 /// What matters about a task, beside its domain, for tiling it.
 struct TaskTraits {
-  ElementType element = ElementType::float32;  ///< Of its sums.
-  std::int64_t reread = 0;                     ///< The bytes at each position that more than one pass loads.
+  ElementType element = ElementType::float32;  ///< The element type of its accumulators.
+  std::int64_t reread = 0;                     ///< The bytes at each position that more than one reduction loop loads.
   bool scatters = false;
   const Task* task = nullptr;
 };
 
-/// On what terms a target keeps the rows of a batch on chip.
+/// The limits within which a target runs fused MLPs.
 struct MlpConfig {
-  std::int64_t largest_weights = 0;  ///< Elements in one matrix. Larger ones are better off in a contraction.
-  /// The work-groups that share out the rows. With 1, each tile has its own instead, and sums along the rows stay out.
+  std::int64_t largest_weights = 0;  ///< The most elements in one matrix. Larger ones are faster in an ordinary matmul.
+  /// How many work-groups share the rows. With 1, each tile has its own work-group instead, and sums over the batch are
+  /// left to other kernels.
   std::int64_t splits = 1;
-  std::int64_t most_sums = 0;  ///< Elements of gradients that a work-group can hold.
-  bool rounds = false;         ///< Whether products take their operands at a lower precision.
+  std::int64_t most_sums = 0;  ///< How many elements of weight gradients a work-group can accumulate.
+  bool rounds = false;         ///< Whether matmuls round their operands to a lower precision.
 
   [[nodiscard]] bool accumulates() const { return splits > 1; }
 };
@@ -37,7 +38,7 @@ struct MlpConfig {
 /// How a target's matrix units want their operands laid out in memory.
 struct OperandFormat {
   std::int64_t vector = 4;     ///< The elements in one load.
-  bool needs_k_major = false;  ///< Whether those must be neighbours along K.
+  bool needs_k_major = false;  ///< Whether those must be consecutive along K.
 };
 
 struct LocalMemoryPlan;
@@ -47,10 +48,10 @@ class TargetInfo : detail::Pinned {  // NOLINT(*-special-member-functions)
  public:
   virtual ~TargetInfo() = default;
 
-  /// Into how many parts to cut a sum whose results alone would not keep the device busy.
+  /// The split-K factor, for a reduction or a matmul whose results alone would not keep the device busy.
   [[nodiscard]] virtual std::int64_t splits(const Domain& domain, ElementType element) const = 0;
-  [[nodiscard]] virtual Tiling tiling(const Domain& domain, const TaskTraits& habits) const = 0;
-  /// To which a product or an attention task rounds its factors.
+  [[nodiscard]] virtual Tiling tiling(const Domain& domain, const TaskTraits& traits) const = 0;
+  /// The precision to which a matmul or an attention task rounds its operands.
   [[nodiscard]] virtual Precision precision(const Domain& /*domain*/, ElementType /*element*/) const {
     return Precision::fp32;
   }
@@ -60,14 +61,14 @@ class TargetInfo : detail::Pinned {  // NOLINT(*-special-member-functions)
   [[nodiscard]] virtual bool scatters_in_order() const = 0;
   /// Whether such a task can be one branch of a kernel.
   [[nodiscard]] virtual bool can_share(const Domain& domain, const Tiling& tiling) const = 0;
-  /// Whether a resident kernel can have such tasks as further branches.
-  [[nodiscard]] virtual bool can_host(const LocalMemoryPlan& floor) const = 0;
-  /// The shortest run of columns for which a map is worth a loop of its own; none if maps should stay flat.
+  /// Whether a fused MLP's kernel can have such tasks as further branches.
+  [[nodiscard]] virtual bool can_host(const LocalMemoryPlan& memory) const = 0;
+  /// The shortest row for which pointwise work is worth an inner loop, or nothing if it should stay one flat loop.
   [[nodiscard]] virtual std::optional<std::int64_t> shortest_row() const = 0;
-  /// `element` is that of the products.
+  /// `element` is the element type of the matmuls.
   [[nodiscard]] virtual MlpConfig mlp_config(Size rows, ElementType element) const = 0;
-  /// Completes a resident kernel's floor and tiles its stages, or declines.
-  [[nodiscard]] virtual bool plan_local_memory(Kernel& kernel, LocalMemoryPlan& floor) const = 0;
+  /// Completes the plan of a fused MLP's local memory and tiles its stages. Returns false if it does not fit.
+  [[nodiscard]] virtual bool plan_local_memory(Kernel& kernel, LocalMemoryPlan& memory) const = 0;
 };
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::compiler

@@ -1,5 +1,5 @@
-// Tile programs: what one work-group does, said without loops over work-items, vectors or memory spaces. A value
-// stands for a tile over the axes that it depends on. Targets lower these few operations, and nothing else.
+// The tile IR: what one work-group does, without loops over work-items, vectors or memory spaces. A value stands for a
+// tile over the axes that it depends on. Targets lower these few operations, and nothing else.
 #pragma once
 
 #include <fusegrad/compiler/tile/index.hpp>
@@ -8,7 +8,6 @@
 #include <fusegrad/ir/graph.hpp>
 #include <fusegrad/plan/plan.hpp>
 #include <string>
-#include <unordered_map>
 #include <variant>
 #include <vector>
 
@@ -36,7 +35,7 @@ using ir::op::SizeOf;
 struct Position {
   Index index;
 };
-/// A number as an index, held within [0, size). An instruction's operands end with those that its index uses.
+/// A number as an index, clamped to [0, size). An instruction's last operands are the offsets that its index uses.
 struct Offset {
   Index index;  ///< The `data` atom that stands for it.
 };
@@ -44,26 +43,26 @@ struct Load {
   Tensor tensor;
   Index index;
 };
-/// Folds its operand along the depth.
+/// Reduces its operand along K.
 struct Reduce {
   ir::Reduction kind;
   Size k;
 };
-/// Sums along the depth the products of a tile of rows and a tile of columns.
+/// Multiplies an [M, K] tile by a [K, N] tile.
 struct Dot {};
-/// Makes the scores of attention: sums along the column the products of a tile of rows and a tile of the depth.
+/// Computes attention scores: an [M, N] tile times an [N, K] tile, summed along an N axis of this length.
 struct Scores {
   std::int64_t length;
 };
-/// The running sum of its operand along the depth.
+/// The running sum of its operand along K.
 struct Scan {};
 struct Store {
   Tensor tensor;
   Index index;
-  const ir::Node* root;  ///< Not the tensor, if that is state.
+  const ir::Node* root;  ///< The node whose value is stored. It differs from `tensor` if that is state.
   bool guarded = false;  ///< It reports a NaN or an infinity instead of storing it.
 };
-/// Folds its operand into memory, atomically.
+/// Combines its operand into memory, atomically.
 struct Accumulate {
   Tensor tensor;
   Index index;
@@ -75,14 +74,14 @@ struct Check {
   Size limit;
 };
 
-// The stages of a resident kernel have five more.
+// The stages of a fused MLP have five more operations.
 
-/// A column of the row at hand, from a slot.
+/// Reads a column of the current row from a slot.
 struct LocalLoad {
   SlotId slot;
   Index index;
 };
-/// Leaves its operand in a slot.
+/// Writes its operand to a slot.
 struct LocalStore {
   SlotId slot;
 };
@@ -91,13 +90,13 @@ struct LocalMatmul {
   SlotId slot;
   Tensor tensor;
   std::int64_t k;
-  bool k_major;  ///< Whether the weights' lines run along the depth, rather than along the columns.
+  bool k_major;  ///< Whether the weights are contiguous along K, rather than along N.
 };
-/// Sums its operand along all of a work-group's rows, into that group's part of the tensor.
+/// Sums its operand over all of a work-group's rows, into that group's split of the tensor.
 struct BatchSum {
   Tensor tensor;
 };
-/// Likewise for the outer products of two slots' rows. Several may share a tensor.
+/// Sums the outer products of two slots' rows in the same way. Several may share a tensor.
 struct WeightGradient {
   SlotId left;
   SlotId right;
@@ -134,7 +133,7 @@ struct Instruction {
         },
         operation);
   }
-  /// The one whose buffer is used, if any.
+  /// The tensor whose buffer it uses, or null.
   [[nodiscard]] Tensor tensor() const {
     return std::visit(
         [](const auto& op) -> Tensor {
@@ -150,10 +149,10 @@ struct Instruction {
   [[nodiscard]] bool is_guarded() const { return is<tile::Store>() && as<tile::Store>()->guarded; }
 };
 
-/// One loop over the depth. Pure values are computed wherever an effect needs them.
+/// The reductions and effects of one loop over K. Pure values are computed wherever those need them.
 using ReductionLoop = std::vector<ValueId>;
 
-/// How far the depth can lie ahead of a row, and behind it, and still count.
+/// For masked attention: how far K can lie ahead of M, and behind it, and still contribute.
 struct Band {
   std::optional<std::int64_t> ahead{};
   std::optional<std::int64_t> behind{};
@@ -164,13 +163,15 @@ struct Task {
   Tiling tiling{};
   std::vector<Instruction> values{};  ///< Each after its operands.
   std::vector<ReductionLoop> loops{};
-  std::vector<ValueId> epilogue{};  ///< The effects that happen once for each result, after the passes.
+  std::vector<ValueId> epilogue{};  ///< The effects that happen once for each result, after the loops.
   std::string_view why_unfused{};   ///< Why it is not part of the work just before it, if there is any.
   Band band{};
-  bool is_fused_pool =
-      false;  ///< It is a pool that has no tiles of its own, and reduces those of the product before it.
+  /// Whether it is a pool that has no tiles of its own, and reduces those of the matmul before it.
+  bool is_fused_pool = false;
+  /// Within a module, tasks with one number differ only in their tensors. The first stage has that of its fused MLP.
+  std::size_t equivalence_class = 0;
 
-  /// Which values `roots` need, not looking behind those that `known` holds for.
+  /// The values that `roots` need, in order. The search stops at values for which `known` is true.
   template <std::predicate<ValueId> Known>
   [[nodiscard]] std::vector<ValueId> needs(std::span<const ValueId> roots, Known known) const {
     std::vector<bool> needed(values.size());
@@ -185,12 +186,12 @@ struct Task {
     return found;
   }
 
-  /// The loads of a row's own elements that more than one pass needs.
+  /// The loads of a row's own elements that more than one loop needs.
   [[nodiscard]] std::vector<ValueId> reread() const {
     std::vector<int> readers(values.size());
-    for (const ReductionLoop& pass : loops) {
+    for (const ReductionLoop& loop : loops) {
       std::vector<ValueId> roots;
-      for (const ValueId id : pass) roots.insert(roots.end(), values[id].operands.begin(), values[id].operands.end());
+      for (const ValueId id : loop) roots.insert(roots.end(), values[id].operands.begin(), values[id].operands.end());
       for (const ValueId id : needs(roots, [&](ValueId known) { return values[known].is<tile::Reduce>(); }))
         ++readers[id];
     }
@@ -206,7 +207,7 @@ struct Task {
   [[nodiscard]] AttentionShape attention_shape() const {
     AttentionShape sizes{.n = domain.n.factor()};
     for (const Instruction& value : values) {
-      if (const auto* inner = value.as<tile::Scores>()) sizes.head_dims.push_back(inner->length);
+      if (const auto* scores = value.as<tile::Scores>()) sizes.head_dims.push_back(scores->length);
     }
     return sizes;
   }
@@ -216,6 +217,28 @@ struct Task {
     return {{domain.splits, 1}, {domain.batch, 1}, {domain.m, tiling.tile.m}, {domain.n, tiling.tile.n}};
   }
 };
+
+/// Instructions add equal words if they compute the same value.
+inline void add_to(ir::Key& key, const Instruction& value) {
+  key.add(value.operation.index(), value.element, value.operands.size());
+  for (const ValueId operand : value.operands) key.add(operand);
+  if (const Index* index = value.index()) add_to(key, *index);
+  std::visit(detail::Overloaded{
+                 [&](const tile::Constant& op) { key.add(op); },
+                 [&](const tile::SizeOf& op) { key.add(op.size); },
+                 [&](const tile::Map& op) { key.add(op.function.get()); },
+                 [&](const tile::Reduce& op) { key.add(op.kind, op.k); },
+                 [&](const tile::Scores& op) { key.add(op.length); },
+                 [&](const tile::Check& op) { key.add(op.check); },
+                 [&](const tile::LocalMatmul& op) { key.add(op.slot, op.tensor, op.k_major); },
+                 [&](const tile::WeightGradient& op) { key.add(op.left, op.right, op.tensor); },
+                 [&](const auto& op) {
+                   if constexpr (requires { op.tensor; }) key.add(op.tensor);
+                   if constexpr (requires { op.slot; }) key.add(op.slot);
+                 },
+             },
+             value.operation);
+}
 
 /// `name` says what to call a tensor.
 template <std::invocable<Tensor> Namer>
@@ -231,19 +254,19 @@ std::string to_string(const tile::Operation& operation, const Namer& name) {
             return fmt::format("scatter<{} into {}[{}]>", ir::name_of(op.kind), name(op.tensor), to_code(op.index));
           },
           [](const tile::Dot&) { return std::string("dot"); },
-          [](const tile::Scores& op) { return fmt::format("inner<{}>", op.length); },
+          [](const tile::Scores& op) { return fmt::format("scores<{}>", op.length); },
           [&](const tile::Store& op) { return fmt::format("store<{}[{}]>", name(op.tensor), to_code(op.index)); },
           [](const tile::Check& op) {
             return is_real(op.check->element()) ? "check<finite>" : fmt::format("check<below {}>", to_code(op.limit));
           },
-          [](const tile::LocalLoad& op) { return fmt::format("recall<slot{}[{}]>", op.slot, to_code(op.index)); },
-          [](const tile::LocalStore& op) { return fmt::format("keep<slot{}>", op.slot); },
+          [](const tile::LocalLoad& op) { return fmt::format("local_load<slot{}[{}]>", op.slot, to_code(op.index)); },
+          [](const tile::LocalStore& op) { return fmt::format("local_store<slot{}>", op.slot); },
           [&](const tile::LocalMatmul& op) {
             return fmt::format("matmul<slot{}, {}{}>", op.slot, name(op.tensor), op.k_major ? " transposed" : "");
           },
-          [&](const tile::BatchSum& op) { return fmt::format("total<{}>", name(op.tensor)); },
+          [&](const tile::BatchSum& op) { return fmt::format("batch_sum<{}>", name(op.tensor)); },
           [&](const tile::WeightGradient& op) {
-            return fmt::format("outer<slot{}, slot{} into {}>", op.left, op.right, name(op.tensor));
+            return fmt::format("weight_gradient<slot{}, slot{} into {}>", op.left, op.right, name(op.tensor));
           },
           [](const auto& op) { return ir::to_string(ir::Operation(op)); },
       },

@@ -1,6 +1,7 @@
 // What one kernel computes from its arguments, as a graph that the host can evaluate.
 #pragma once
 
+#include <fusegrad/compiler/rewrite.hpp>
 #include <fusegrad/compiler/tile/print.hpp>
 #include <fusegrad/compiler/tile/trace_types.hpp>
 
@@ -19,21 +20,21 @@ inline std::vector<std::string> operations_of(const Kernel& kernel) {
   return names;
 }
 
-/// The parts of a trace that say how the work is arranged, and how much of it there is.
+/// Fills in the trace's schedules, its reasons for not fusing, and its counts of arithmetic and memory traffic.
 inline void account_for(const Kernel& kernel, KernelTrace& trace) {
   const auto add_once = [](std::vector<std::string>& list, std::string_view text) {
     if (!text.empty() && std::ranges::count(list, text) == 0) list.emplace_back(text);
   };
-  if (kernel.mlp) add_once(trace.schedules, "resident");
+  if (kernel.mlp) add_once(trace.schedules, "fused_mlp");
   for (const Task& task : kernel.independent()) add_once(trace.schedules, name_of(task.domain.schedule));
   for (const Task& task : kernel.tasks) {
     add_once(trace.cuts, task.why_unfused);
     const Size results = task.domain.results() / task.domain.splits;
     for (const Instruction& value : task.values) {
       if (value.is<tile::Dot, tile::WeightGradient>()) trace.multiply_adds.push_back(results * task.domain.k);
-      if (const auto* inner = value.as<tile::Scores>())
-        trace.multiply_adds.push_back(results / task.domain.n * task.domain.k * inner->length);
-      if (const auto* apply = value.as<tile::LocalMatmul>()) trace.multiply_adds.push_back(results * apply->k);
+      if (const auto* scores = value.as<tile::Scores>())
+        trace.multiply_adds.push_back(results / task.domain.n * task.domain.k * scores->length);
+      if (const auto* matmul = value.as<tile::LocalMatmul>()) trace.multiply_adds.push_back(results * matmul->k);
     }
   }
   for (const Tensor tensor : kernel.tensors) {
@@ -52,11 +53,6 @@ inline const ir::Node* node_written_by(const Instruction& effect) {
 }
 
 inline KernelTrace trace(const Module& module, const Kernel& kernel, const TensorNames& names) {
-  NodeMap<ir::Value> handles;
-  for (const ir::Value& value : ir::topological_order(module.graph)) handles[value.get()] = value;
-  for (const Group& group : module.groups) {
-    for (const ir::Update& update : group.updates) handles[update.next.get()] = update.next;
-  }
   const auto argument_of = [&](const Instruction& value) {
     return static_cast<std::size_t>(std::ranges::find(kernel.tensors, value.tensor()) - kernel.tensors.begin());
   };
@@ -72,18 +68,28 @@ inline KernelTrace trace(const Module& module, const Kernel& kernel, const Tenso
       const bool is_fresh = task.is_fused_pool && kernel.writes(value.tensor());
       if (const auto* load = value.as<tile::Load>(); load != nullptr && !is_fresh)
         loaded[load->tensor] = argument_of(value);
-      if (const auto* apply = value.as<tile::LocalMatmul>()) loaded[apply->tensor] = argument_of(value);
+      if (const auto* matmul = value.as<tile::LocalMatmul>()) loaded[matmul->tensor] = argument_of(value);
       if (value.writes()) {
-        result.graph.outputs.push_back(handles.at(node_written_by(value)));
+        result.graph.outputs.push_back(module.roots.at(node_written_by(value)));
         result.written.push_back(argument_of(value));
       }
     }
   }
-  result.graph = rewrite(result.graph, [&](const ir::Value& old, std::vector<ir::Value> operands) {
-    if (loaded.contains(old.get())) return ir::input(result.arguments[loaded[old.get()]].name, old->type);
+  // The traversal stops at what the kernel loads, so its cost does not grow with the rest of the graph.
+  NodeSet nodes;
+  std::vector<ir::Value> images;
+  const auto replace = [&](ir::Value& value) { value = images[nodes.position(value.get())]; };
+  for (const ir::Value& old : ir::topological_order(result.graph.outputs, loaded.keys(), nodes)) {
+    if (const std::size_t* argument = loaded.get(old.get())) {
+      images.push_back(ir::input(result.arguments[*argument].name, old->type));
+      continue;
+    }
+    std::vector<ir::Value> operands = old->operands;
+    std::ranges::for_each(operands, replace);
     // A leaf that the kernel does not load lies behind a view that never reaches it.
-    return is_given(*old) ? ir::constant(0.0, old->type) : with_operands(old, std::move(operands));
-  });
+    images.push_back(is_given(*old) ? ir::constant(0.0, old->type) : with_operands(old, std::move(operands)));
+  }
+  std::ranges::for_each(result.graph.outputs, replace);
   return result;
 }
 

@@ -1,8 +1,9 @@
-// From nodes to tile values. Views disappear here: each only changes the coordinates at which its operand is read.
+// Translates graph nodes to tile IR. Views disappear here: each only changes the coordinates at which its operand is
+// read.
 #pragma once
 
-#include <fusegrad/compiler/passes/fusion_roots.hpp>
-#include <fusegrad/compiler/passes/simplify.hpp>
+#include <fusegrad/compiler/analysis/graph.hpp>
+#include <fusegrad/compiler/analysis/nodes.hpp>
 #include <fusegrad/compiler/tile/task.hpp>
 #include <fusegrad/core/error.hpp>
 #include <fusegrad/ir/arithmetic.hpp>
@@ -10,47 +11,48 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
-/// An attention task holds one element for each row, or one for each row and column.
-inline std::optional<Index> place_in_attention(const ir::Node& anchor, const Domain& domain) {
+/// The axes along which a task over `domain` computes the root's elements: one for each result, or in a reduction or a
+/// scan one for each position along K too. For a scatter, those are the terms that it adds. Empty if it does not fit.
+inline std::span<const Axis> axes_in(const ir::Node& root, const Domain& domain) {
   using enum Axis;
-  if (anchor.is<ir::op::Scatter, ir::op::Check>()) return std::nullopt;
-  if (is_sum(anchor)) {
-    Domain own = attention_domain(anchor);
-    if (anchor.is<ir::op::Reduce>()) own.n = domain.n;
-    if (own != domain) return std::nullopt;
+  static constexpr std::array per_row{batch, m};
+  static constexpr std::array per_position{m, k, n};
+  static constexpr std::array per_result{split, batch, m, n};
+  if (domain.schedule == Schedule::attention) {
+    Domain own = is_sum(root) ? attention_domain(root) : domain;
+    if (root.is<ir::op::Reduce>()) own.n = domain.n;
+    if (own != domain || root.is<ir::op::Scatter, ir::op::Check>()) return {};
+    if (root.count() == domain.batch * domain.m) return per_row;
+    return root.count() == domain.results() ? per_result : std::span<const Axis>();
   }
-  if (anchor.count() == domain.batch * domain.m) return domain.position({batch, m});
-  return anchor.count() == domain.results() ? std::optional(domain.position({batch, m, n})) : std::nullopt;
-}
-
-/// Where a task over `domain` holds an anchor's element: once for each result, or in a row task at every depth.
-/// For a scatter, it is the element that it adds.
-inline std::optional<Index> place_of(const ir::Node& anchor, const Domain& domain) {
-  using enum Axis;
-  if (domain.schedule == Schedule::attention) return place_in_attention(anchor, domain);
-  const Domain own = domain_of(anchor);
-  const bool sweeps = domain.schedule == Schedule::reduction || domain.schedule == Schedule::scan;
+  const Domain own = domain_of(root);
+  const bool loops_over_k = domain.schedule == Schedule::reduction || domain.schedule == Schedule::scan;
   if (own.schedule == Schedule::scan ? own == domain
-                                     : !is_sum(anchor) && sweeps && own.n == domain.m * domain.k * domain.n) {
-    return domain.position({m, k, n});
-  }
-  const bool fits = is_sum(anchor) ? own == domain : domain.splits == 1 && own.n == domain.results();
-  return fits ? std::optional(domain.position({split, batch, m, n})) : std::nullopt;
+                                     : !is_sum(root) && loops_over_k && own.n == domain.m * domain.k * domain.n)
+    return per_position;
+  const bool fits = is_sum(root) ? own == domain : domain.splits == 1 && own.n == domain.results();
+  return fits ? per_result : std::span<const Axis>();
 }
 
-/// Adds anchors to a task, operands first. What an anchor needs of an earlier one is passed on directly; other anchors
-/// and leaves are loaded.
+/// Which of the root's elements a task over `domain` computes at each position.
+inline std::optional<Index> place_of(const ir::Node& root, const Domain& domain) {
+  const std::span<const Axis> axes = axes_in(root, domain);
+  return axes.empty() ? std::nullopt : std::optional(domain.position(axes));
+}
+
+/// Adds fusion roots to a task, operands first. A root gets the value of an earlier one in the task directly, and loads
+/// other roots and leaves.
 class Translator {
  public:
-  Translator(const NodeSet& anchors, const Domain& domain) : anchors_(&anchors), task_{.domain = domain} {}
+  Translator(const NodeSet& roots, const Domain& domain) : roots_(&roots), task_{.domain = domain} {}
 
-  /// The anchor must have a place in the domain.
-  ValueId define(const ir::Node& anchor) { return bind(anchor, compute(anchor)); }
-  ValueId bind(const ir::Node& anchor, ValueId id) { return defined_[&anchor] = id; }
+  /// The root must fit the domain.
+  ValueId define(const ir::Node& root) { return bind(root, compute(root)); }
+  ValueId bind(const ir::Node& root, ValueId id) { return defined_[&root] = id; }
 
-  void store(const ir::Node& anchor, Tensor to, bool guarded = false) {
-    if (anchor.is<ir::op::Scatter>()) return;
-    add({tile::Store{to, place(anchor), &anchor, guarded}, {defined_.at(&anchor)}, anchor.element()});
+  void store(const ir::Node& root, Tensor to, bool guarded = false) {
+    if (root.is<ir::op::Scatter>()) return;
+    add({tile::Store{to, place(root), &root, guarded}, {defined_.at(&root)}, root.element()});
   }
 
   [[nodiscard]] const Task& task() const { return task_; }
@@ -67,14 +69,10 @@ class Translator {
   /// Equal instructions are one value.
   ValueId add(Instruction instruction) {
     if (const Index* index = instruction.index()) add_offsets(*index, instruction.operands);
-    std::string key = to_string(instruction.operation, [](Tensor tensor) { return fmt::ptr(tensor); });
-    if (const auto* map = instruction.as<tile::Map>()) key += fmt::format("{}", fmt::ptr(map->function.get()));
-    if (const auto* check = instruction.as<tile::Check>()) key += fmt::format("{}", fmt::ptr(check->check));
-    if (const auto* reduce = instruction.as<tile::Reduce>()) key += to_code(reduce->k);
-    if (const auto* constant = instruction.as<tile::Constant>()) key += std::to_string(bits_of(constant->value));
-    key += fmt::format("{}{}", instruction.operands, name_of(instruction.element));
-    const auto [known, fresh] = numbers_.try_emplace(std::move(key), task_.values.size());
-    if (!fresh) return known->second;
+    add_to(key_.clear(), instruction);
+    const auto [number, is_new] = instructions_.intern(key_);
+    if (!is_new) return ids_[number];
+    ids_.push_back(task_.values.size());
 
     for (const ValueId operand : instruction.operands) instruction.axes.insert(task_.values[operand].axes);
     if (const Index* index = instruction.index()) instruction.axes.insert(axes_of(*index));
@@ -84,62 +82,66 @@ class Translator {
       for (const Axis axis : {Axis::m, Axis::k}) instruction.axes.insert(AxisSet(axis));
     }
     task_.values.push_back(std::move(instruction));
-    return known->second;
+    return ids_.back();
   }
 
  protected:
-  ValueId read(const ir::Node& node, const Coordinates& at) {
-    if (const auto member = defined_.find(&node); member != defined_.end()) return member->second;
-    const Index flat = flatten(at, node.shape());
-    const std::pair key(&node, to_code(flat));
-    if (const auto known = seen_.find(key); known != seen_.end()) return known->second;
-    const bool in_memory = is_given(node) || anchors_->contains(&node);
-    const ValueId id = in_memory ? add({tile::Load{&node, flat}, {}, node.element()}) : expand(node, at);
-    return seen_[key] = id;
-  }
+  ValueId read(const ir::Node& node, const Coordinates& at) { return read(node, at, flatten(at, node.shape())); }
 
  private:
-  [[nodiscard]] Index place(const ir::Node& anchor) const {
-    const std::optional<Index> index = place_of(anchor, task_.domain);
-    if (!index) detail::internal_error("an anchor does not fit its task");
+  /// `flat` is the row-major position of the coordinates.
+  ValueId read(const ir::Node& node, const Coordinates& at, const Index& flat) {
+    if (const ValueId* member = defined_.get(&node)) return *member;
+    if (is_given(node) || roots_->contains(&node)) return add({tile::Load{&node, flat}, {}, node.element()});
+    add_to(key_.clear().add(&node), flat);
+    const auto [number, is_new] = elements_.intern(key_);
+    if (!is_new) return values_of_elements_[number];
+    values_of_elements_.emplace_back();
+    const ValueId id = expand(node, at, flat);
+    return values_of_elements_[number] = id;
+  }
+
+  [[nodiscard]] Index place(const ir::Node& root) const {
+    const std::optional<Index> index = place_of(root, task_.domain);
+    if (!index) detail::internal_error("a fusion root does not fit its task");
     return *index;
   }
 
-  ValueId compute(const ir::Node& anchor) {
+  ValueId compute(const ir::Node& root) {
     using enum Axis;
     const auto operand = [&](std::size_t i, std::initializer_list<Axis> axes) {
-      const ir::Node& node = *anchor.operands[i];
+      const ir::Node& node = *root.operands[i];
       return read(node, unflatten(task_.domain.position(axes), node.shape()));
     };
-    if (const auto* reduce = anchor.as<ir::op::Reduce>()) {
-      const bool attends = task_.domain.schedule == Schedule::attention;
-      const ValueId term = attends ? operand(0, {batch, m, k}) : operand(0, {m, k, n});
-      return add({tile::Reduce{reduce->kind, task_.domain.k}, {term}, anchor.element()});
+    if (const auto* reduce = root.as<ir::op::Reduce>()) {
+      const bool is_attention = task_.domain.schedule == Schedule::attention;
+      const ValueId term = is_attention ? operand(0, {batch, m, k}) : operand(0, {m, k, n});
+      return add({tile::Reduce{reduce->kind, task_.domain.k}, {term}, root.element()});
     }
-    if (anchor.is<ir::op::Matmul>()) {
-      return add({tile::Dot{}, {operand(0, {batch, m, k}), operand(1, {batch, k, n})}, anchor.element()});
+    if (root.is<ir::op::Matmul>()) {
+      return add({tile::Dot{}, {operand(0, {batch, m, k}), operand(1, {batch, k, n})}, root.element()});
     }
-    if (const auto* cumsum = anchor.as<ir::op::Cumsum>()) {
-      const ValueId running = add({tile::Scan{}, {operand(0, {m, k, n})}, anchor.element(), AxisSet(k)});
-      if (cumsum->parts == 1) return running;
+    if (const auto* cumsum = root.as<ir::op::Cumsum>()) {
+      const ValueId running = add({tile::Scan{}, {operand(0, {m, k, n})}, root.element(), AxisSet(k)});
+      if (cumsum->splits == 1) return running;
       return add(
-          {tile::Map{ir::definition_of(ir::Arithmetic::add)}, {running, operand(1, {split, m, n})}, anchor.element()});
+          {tile::Map{ir::definition_of(ir::Arithmetic::add)}, {running, operand(1, {split, m, n})}, root.element()});
     }
-    if (const auto* scatter = anchor.as<ir::op::Scatter>()) {
-      Coordinates at = unflatten(place(anchor), anchor.operands[0]->shape());
-      const ValueId term = read(*anchor.operands[1], at);
-      at[scatter->axis] = as_index(read(*anchor.operands[0], at), anchor.shape()[scatter->axis]);
-      return add({tile::Accumulate{&anchor, flatten(at, anchor.shape()), scatter->kind}, {term}, anchor.element()});
+    if (const auto* scatter = root.as<ir::op::Scatter>()) {
+      Coordinates at = unflatten(place(root), root.operands[0]->shape());
+      const ValueId term = read(*root.operands[1], at);
+      at[scatter->axis] = as_index(read(*root.operands[0], at), root.shape()[scatter->axis]);
+      return add({tile::Accumulate{&root, flatten(at, root.shape()), scatter->kind}, {term}, root.element()});
     }
-    return expand(anchor, unflatten(place(anchor), anchor.shape()));
+    const Coordinates at = unflatten(place(root), root.shape());
+    return expand(root, at, flatten(at, root.shape()));
   }
 
-  ValueId expand(const ir::Node& node, Coordinates at) {
-    const auto source = [&]() -> const ir::Node& { return *node.operands[0]; };
+  ValueId expand(const ir::Node& node, const Coordinates& at, const Index& flat) {
     const auto elementwise = [&](const tile::Operation& operation) {
       std::vector<ValueId> operands;
       operands.reserve(node.operands.size());
-      for (const ir::Value& operand : node.operands) operands.push_back(read(*operand, at));
+      for (const ir::Value& operand : node.operands) operands.push_back(read(*operand, at, flat));
       return add({operation, std::move(operands), node.element()});
     };
     return std::visit(
@@ -148,60 +150,58 @@ class Translator {
             [&](const ir::op::Check& op) { return elementwise(tile::Check{&node, op.limit}); },
             [&](const ir::op::Iota&) { return add({tile::Position{at[0]}, {}, node.element()}); },
             [&](const ir::op::Concat& op) { return choose_piece(node, op.axis, at); },
-            [&](const ir::op::Matmul&) { return inner_product(node, at); },
-            [&](const ir::op::Reshape&) {
-              return read(source(), unflatten(flatten(at, node.shape()), source().shape()));
-            },
-            [&](const ir::op::Transpose& op) {
-              Coordinates from(at.size());
-              for (std::size_t axis = 0; axis < at.size(); ++axis) from[op.order[axis]] = at[axis];
-              return read(source(), from);
-            },
-            [&](const ir::op::Broadcast&) {
-              for (std::size_t axis = 0; axis < at.size(); ++axis) {
-                if (source().shape()[axis] == 1) at[axis] = {};
-              }
-              return read(source(), at);
-            },
-            [&](const ir::op::Slice& op) {
-              at[op.axis].offset += op.start;
-              return read(source(), at);
-            },
-            [&](const ir::op::Flip& op) {
-              at[op.axis] = mirrored(at[op.axis], node.shape()[op.axis]);
-              return read(source(), at);
-            },
-            [&](const ir::op::Window& op) {
-              at[op.axis] = at[op.axis] * op.stride + at[op.axis + 1] * op.dilation;
-              at.erase(at.begin() + static_cast<std::ptrdiff_t>(op.axis) + 1);
-              return read(source(), at);
-            },
-            [&](const ir::op::Gather& op) {
-              at[op.axis] = as_index(read(*node.operands[1], at), source().shape()[op.axis]);
-              return read(source(), at);
-            },
-            [](const auto&) -> ValueId { detail::internal_error("this node cannot be computed in place"); },
+            [&](const ir::op::Matmul&) { return scores(node, at); },
+            [&](const ir::op::Reshape&) { return read(*node.operands[0], unflatten(flat, node.operands[0]->shape())); },
+            [&](const auto&) { return read_through(node, at); },
         },
         node.operation);
   }
 
-  /// The factor that goes with the task's rows comes first.
-  ValueId inner_product(const ir::Node& node, const Coordinates& at) {
+  /// Reads the element of its first operand that a view or a gather shows at these coordinates.
+  ValueId read_through(const ir::Node& node, Coordinates at) {
+    const ir::Node& source = *node.operands.at(0);
+    std::visit(detail::Overloaded{
+                   [&](const ir::op::Transpose& op) {
+                     Coordinates shown = std::exchange(at, Coordinates(at.size()));
+                     for (std::size_t axis = 0; axis < at.size(); ++axis) at[op.order[axis]] = std::move(shown[axis]);
+                   },
+                   [&](const ir::op::Broadcast&) {
+                     for (std::size_t axis = 0; axis < at.size(); ++axis) {
+                       if (source.shape()[axis] == 1) at[axis] = {};
+                     }
+                   },
+                   [&](const ir::op::Slice& op) { at[op.axis].offset += op.start; },
+                   [&](const ir::op::Flip& op) { at[op.axis] = mirrored(at[op.axis], node.shape()[op.axis]); },
+                   [&](const ir::op::Window& op) {
+                     at[op.axis] = at[op.axis] * op.stride + at[op.axis + 1] * op.dilation;
+                     at.erase(at.begin() + static_cast<std::ptrdiff_t>(op.axis) + 1);
+                   },
+                   [&](const ir::op::Gather& op) {
+                     at[op.axis] = as_index(read(*node.operands[1], at), source.shape()[op.axis]);
+                   },
+                   [](const auto&) { detail::internal_error("this node must be a fusion root"); },
+               },
+               node.operation);
+    return read(source, at);
+  }
+
+  /// The operand that varies along the task's M axis comes first.
+  ValueId scores(const ir::Node& node, const Coordinates& at) {
     const Size length = node.operands[0]->shape().back();
-    const auto factor = [&](std::size_t i) {
+    const auto operand = [&](std::size_t i) {
       Coordinates from = at;
       from[at.size() - 1 - i] = along(Axis::n, length);
       return read(*node.operands[i], from);
     };
-    std::vector operands{factor(0), factor(1)};
+    std::vector operands{operand(0), operand(1)};
     if (axes_of(at.back()).contains(Axis::m)) std::swap(operands[0], operands[1]);
     return add({tile::Scores{length.factor()}, std::move(operands), node.element()});
   }
 
-  /// Every piece that the coordinate can reach is read, at a position inside it, and one is selected. Clamping whole
-  /// runs keeps the loads contiguous.
+  /// Reads every piece of a concatenation that the coordinate can reach, at a position clamped into it, and selects
+  /// one. Clamping whole vectors keeps the loads contiguous.
   ValueId choose_piece(const ir::Node& node, std::size_t axis, Coordinates at) {
-    constexpr std::int64_t widest_run = 16;
+    constexpr std::int64_t widest_vector = 16;
     const Index position = at[axis];
     const std::int64_t total = node.shape()[axis].factor();
     const ElementType counter = std::in_range<std::int32_t>(total) ? ElementType::int32 : ElementType::int64;
@@ -210,7 +210,7 @@ class Translator {
     for (const ir::Value& piece : node.operands) {
       const std::int64_t start = std::exchange(end, end + piece->shape()[axis].factor());
       if (end <= position.offset || bound_of(position).at_most(start)) continue;
-      const std::int64_t common = std::gcd(std::gcd(start, end), widest_run);
+      const std::int64_t common = std::gcd(std::gcd(start, end), widest_vector);
       const std::int64_t unit = common < 4 ? 1 : common;
       at[axis] = clamped(position / unit, start / unit, (end - start) / unit) * unit + position % unit;
       const ValueId value = read(*piece, at);
@@ -230,8 +230,8 @@ class Translator {
 
   Index as_index(ValueId value, Size size) {
     if (size == 1) return {};
-    const auto [known, fresh] = offsets_.try_emplace({value, size});
-    if (!fresh) return known->second;
+    const auto [known, is_new] = offsets_.try_emplace({value, size});
+    if (!is_new) return known->second;
     Atom atom{.kind = Atom::Kind::data, .size = size, .start = std::ssize(task_.values), .extent = size};
     for (const ValueId id : task_.needs(std::array{value}, [](ValueId) { return false; })) {
       const Instruction& source = task_.values[id];
@@ -254,19 +254,15 @@ class Translator {
     }
   }
 
-  const NodeSet* anchors_;
+  const NodeSet* roots_;
   Task task_;
   NodeMap<ValueId> defined_;
-  std::map<std::pair<const ir::Node*, std::string>, ValueId> seen_;
   std::map<std::pair<ValueId, Size>, Index> offsets_;
-  std::unordered_map<std::string, ValueId> numbers_;
+  ir::Key key_;  ///< Reused, to save allocations.
+  ir::Interner instructions_;
+  std::vector<ValueId> ids_;  ///< Of each distinct instruction.
+  ir::Interner elements_;     ///< Numbers each pair of a node and a position in it that was read.
+  std::vector<ValueId> values_of_elements_;
 };
-
-/// The loads of one anchor, were it alone in a task over `domain`.
-inline std::vector<tile::Load> loads_of(const ir::Node& anchor, const Domain& domain, const NodeSet& anchors) {
-  Translator translator(anchors, domain);
-  translator.define(anchor);
-  return translator.loads();
-}
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::compiler

@@ -1,4 +1,4 @@
-// Finds where a causal mask settles all of an attention task's terms, so that its lowering can pass over those blocks.
+// Finds where a causal mask removes all of an attention task's terms, so that the target can skip those blocks.
 #pragma once
 
 #include <fusegrad/compiler/tile/task.hpp>
@@ -7,7 +7,7 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
-/// The real that a value is where `condition` holds, if what is `known` of earlier values settles it.
+/// Folds a real value to a constant, assuming that `condition` is true and given the constants `known` so far.
 inline std::optional<double> folded(const Instruction& value, std::span<const std::optional<double>> known,
                                     ValueId condition) {
   if (!is_real(value.element)) return std::nullopt;
@@ -27,7 +27,7 @@ inline std::optional<double> folded(const Instruction& value, std::span<const st
   return map->function->host_real(operands);
 }
 
-/// Whether no sum of the task changes at positions where `condition` holds.
+/// Whether no reduction of the task changes at positions where `condition` is true.
 inline bool is_idle_where(const Task& task, ValueId condition) {
   std::vector<std::optional<double>> known;
   for (const Instruction& value : task.values) {

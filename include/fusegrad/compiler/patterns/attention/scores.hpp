@@ -1,56 +1,60 @@
-// Finds the scores of attention: large matrices that shallow products make, and that elementwise work carries into
-// nothing but sums along their lines and narrow products. They never reach memory. Each of those sums makes the blocks
-// that it needs anew, forward and backward alike.
+// Finds attention scores: large results of matmuls with a short K that, after any elementwise work, go only into
+// reductions along their last axis and into matmuls with a short N. Scores are never stored. Each of those consumers,
+// forward or backward, recomputes the blocks that it needs.
 #pragma once
 
-#include <fusegrad/compiler/patterns/fused_mlp/regions.hpp>
+#include <fusegrad/compiler/analysis/graph.hpp>
+#include <fusegrad/compiler/analysis/nodes.hpp>
+#include <fusegrad/compiler/tile/target_info.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
 class ScoreFinder {
  public:
-  ScoreFinder(const ir::Graph& graph, const TargetInfo& machine, const Regions& regions)
-      : order_(ir::topological_order(graph)), users_(users_of(graph, order_)), machine_(&machine), regions_(&regions) {}
+  ScoreFinder(const AnalyzedGraph& graph, const TargetInfo& target, const NodeSet& claimed)
+      : graph_(&graph), target_(&target), claimed_(&claimed) {}
 
   /// The search starts from the maximum of a softmax.
   NodeSet find() && {
-    for (const ir::Value& value : order_) {
+    for (const ir::Value& value : graph_->order()) {
       const auto* reduce = value->as<ir::op::Reduce>();
-      if (reduce == nullptr || reduce->kind != ir::Reduction::max || !sums_lines(*value)) continue;
+      if (reduce == nullptr || reduce->kind != ir::Reduction::max || !reduces_last_axis(*value)) continue;
       if (seen_.contains(value->operands[0].get())) continue;
       NodeSet family = spread(*value->operands[0]);
-      if (is_closed(family)) scores_.merge(family);
+      if (can_stay_on_chip(family)) scores_.merge(family);
     }
-    // What only serves them, such as the random bits of a dropout, goes the same way.
-    for (const ir::Value& value : std::views::reverse(order_)) {
-      const auto is_served = [&](const ir::Node* user) { return scores_.contains(user) && passes_on(*user, true); };
-      if (passes_on(*value, true) && std::ranges::all_of(users_.at(value.get()), is_served))
+    if (scores_.empty()) return {};
+    // Nodes that only scores use, such as the random bits of a dropout, are not stored either.
+    for (const ir::Value& value : std::views::reverse(graph_->order())) {
+      const auto is_served = [&](const ir::Node* user) { return scores_.contains(user) && is_pointwise(*user, true); };
+      if (is_pointwise(*value, true) && std::ranges::all_of(graph_->users(value.get()), is_served))
         scores_.insert(value.get());
     }
     return std::move(scores_);
   }
 
  private:
-  static bool sums_lines(const ir::Node& node) {
+  static bool reduces_last_axis(const ir::Node& node) {
     const auto* reduce = node.as<ir::op::Reduce>();
-    return reduce != nullptr && reduce->first + 1 == node.rank() && reduce->last == node.rank() && reduce->parts == 1;
+    return reduce != nullptr && reduce->first + 1 == node.rank() && reduce->last == node.rank() && reduce->splits == 1;
   }
 
-  /// Whether each element comes from one place of the operands.
-  static bool passes_on(const ir::Node& node, bool in_any_shape = false) {
+  /// Whether each element depends on one element of each operand.
+  static bool is_pointwise(const ir::Node& node, bool in_any_shape = false) {
     using namespace ir::op;  // NOLINT(*-using-namespace)
-    return node.is<Map, Select, Cast, Bitcast>() || turns_matrices(node) || (in_any_shape && node.is<Reshape>());
+    return node.is<Map, Select, Cast, Bitcast>() || swaps_last_axes(node) || (in_any_shape && node.is<Reshape>());
   }
 
-  static bool is_broad(const ir::Node& node) {
+  static bool could_make_scores(const ir::Node& node) {
     constexpr std::int64_t least_length = 32;
-    if (!node.is<ir::op::Matmul>() || node.as<ir::op::Matmul>()->parts > 1 || !is_real(node.element())) return false;
+    if (!node.is<ir::op::Matmul>() || node.as<ir::op::Matmul>()->splits > 1 || !is_real(node.element())) return false;
     const Domain own = domain_of(node);
     const auto is_long = [](Size length) { return !length.at_most(least_length - 1); };
     return own.k.is_fixed() && is_long(own.m) && is_long(own.n);
   }
 
-  /// The products behind `start` and all that is made of them, with any other products that meet those on the way.
+  /// Collects the matmuls behind `start`, all that is computed pointwise from them, and any other matmuls that feed
+  /// that.
   NodeSet spread(const ir::Node& start) {
     NodeSet family;
     std::vector<const ir::Node*> behind{&start};
@@ -63,54 +67,54 @@ class ScoreFinder {
       if (!(forward ? family : seen_).insert(node).second) continue;
       if (forward) {
         behind.push_back(node);
-        std::ranges::copy_if(users_.at(node), std::back_inserter(ahead),
-                             [](const ir::Node* user) { return user != nullptr && passes_on(*user); });
-      } else if (is_broad(*node)) {
+        std::ranges::copy_if(graph_->users(node), std::back_inserter(ahead),
+                             [](const ir::Node* user) { return user != nullptr && is_pointwise(*user); });
+      } else if (could_make_scores(*node)) {
         ahead.push_back(node);
-      } else if (passes_on(*node)) {
+      } else if (is_pointwise(*node)) {
         std::ranges::transform(node->operands, std::back_inserter(behind), &ir::Value::get);
       }
     }
     return family;
   }
 
-  /// Whether nothing needs the family in memory, and the machine has room for its products.
-  [[nodiscard]] bool is_closed(const NodeSet& family) const {
+  /// Whether no user needs these nodes in memory, and the target has room for their matmuls.
+  [[nodiscard]] bool can_stay_on_chip(const NodeSet& family) const {
     AttentionShape heads;
-    const auto takes_left_factor = [&](const ir::Node& user) {
+    const auto is_narrow_matmul = [&](const ir::Node& user) {
       if (!user.is<ir::op::Matmul>() || family.contains(&user) || family.contains(user.operands[1].get())) return false;
       heads.n = std::max(heads.n, user.shape().back().factor());
-      return user.shape().back().is_fixed() && user.as<ir::op::Matmul>()->parts == 1;
+      return user.shape().back().is_fixed() && user.as<ir::op::Matmul>()->splits == 1;
     };
-    const auto is_welcome = [&](const ir::Node* user) {
-      if (user == nullptr || regions_->find(*user) != nullptr) return false;
-      return passes_on(*user) || sums_lines(*user) || takes_left_factor(*user);
+    const auto can_recompute = [&](const ir::Node* user) {
+      if (user == nullptr || claimed_->contains(user)) return false;
+      return is_pointwise(*user) || reduces_last_axis(*user) || is_narrow_matmul(*user);
     };
     std::optional<ElementType> element;
     for (const ir::Node* node : family) {
-      if (regions_->find(*node) != nullptr || !std::ranges::all_of(users_.at(node), is_welcome)) return false;
+      if (claimed_->contains(node) || !std::ranges::all_of(graph_->users(node), can_recompute)) return false;
       if (is_real(node->element()) && std::exchange(element, node->element()).value_or(node->element()) != element)
         return false;
       if (node->is<ir::op::Matmul>()) heads.head_dims.push_back(domain_of(*node).k.factor());
     }
-    constexpr std::size_t most_nodes = 64;  // all of which one kernel may have to compute
-    constexpr std::size_t most_products = 3;
-    constexpr std::int64_t widest_head = 256;  // beyond it, making the scores again costs more than storing them
-    return element && family.size() <= most_nodes && heads.head_dims.size() <= most_products &&
+    constexpr std::size_t most_nodes = 64;  // one kernel may have to compute them all
+    constexpr std::size_t most_matmuls = 3;
+    constexpr std::int64_t widest_head = 256;  // beyond this, recomputing the scores costs more than storing them
+    return element && family.size() <= most_nodes && heads.head_dims.size() <= most_matmuls &&
            std::max(heads.n, std::ranges::max(heads.head_dims)) <= widest_head &&
-           machine_->can_fuse_attention(heads, *element);
+           target_->can_fuse_attention(heads, *element);
   }
 
-  std::vector<ir::Value> order_;
-  Users users_;
-  const TargetInfo* machine_;
-  const Regions* regions_;
+  const AnalyzedGraph* graph_;
+  const TargetInfo* target_;
+  const NodeSet* claimed_;
   NodeSet seen_;
   NodeSet scores_;
 };
 
-inline NodeSet find_scores(const ir::Graph& graph, const TargetInfo& machine, const Regions& regions) {
-  return ScoreFinder(graph, machine, regions).find();
+/// `claimed` nodes belong to another pattern.
+inline NodeSet find_scores(const AnalyzedGraph& graph, const TargetInfo& target, const NodeSet& claimed) {
+  return ScoreFinder(graph, target, claimed).find();
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::compiler

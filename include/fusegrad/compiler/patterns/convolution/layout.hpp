@@ -1,6 +1,6 @@
-// Lets images keep the layout that a convolution gives them. Its result has the channels last, behind a transpose that
-// shows them first. Here that transpose moves down through the work that follows, until it meets the next convolution's
-// and the two cancel. Activations then fuse with the product, and pooling and norms run along the channels.
+// Lets images keep the layout that a convolution gives them. A convolution's result has the channels last, followed by
+// a transpose that puts them first. This pass sinks that transpose through the work that follows, until it cancels with
+// the next convolution's. Activations then fuse with the matmul, and pools and norms run along the channels.
 #pragma once
 
 #include <fusegrad/compiler/passes/simplify.hpp>
@@ -13,30 +13,29 @@ class TransposeSinker {
   using Value = ir::Value;
   using Order = std::vector<std::size_t>;
 
-  explicit TransposeSinker(const ir::Graph& graph) {
-    const std::vector<Value> order = ir::topological_order(graph);
-    for (const Value& value : std::views::reverse(order)) {
-      const bool passes_on = factors_.contains(value.get()) && (is_view(*value) || value->is<ir::op::Concat>());
+  explicit TransposeSinker(const AnalyzedGraph& graph) {
+    for (const Value& value : std::views::reverse(graph.order())) {
+      const bool passes_on = matmul_operands_.contains(value.get()) && (is_view(*value) || value->is<ir::op::Concat>());
       if (!passes_on && !value->is<ir::op::Matmul>()) continue;
-      for (const Value& operand : value->operands) factors_.insert(operand.get());
+      for (const Value& operand : value->operands) matmul_operands_.insert(operand.get());
     }
   }
 
   Value make(const Value& old, std::vector<Value> operands) {
     const auto is_image = [&](const Value& x) { return images_.contains(x.get()); };
     if (old->is<ir::op::Window>() || std::ranges::any_of(old->operands, is_image)) images_.insert(old.get());
-    Value node = operands.empty() ? old : simplifier_.make(old->operation, std::move(operands), old->type);
-    const auto lead = std::ranges::find_if(node->operands, is_turned);
+    Value node = operands.empty() ? old : simplifier_.remake(with_operands(old, std::move(operands)));
+    const auto lead = std::ranges::find_if(node->operands, is_transposed_image);
     if (!is_image(old) || lead == node->operands.end()) return node;
-    // A padded copy for a convolution is the place to bring the channels last, if they are not.
-    if (old->is<ir::op::Concat>() && factors_.contains(old.get())) return node;
+    // A convolution's padded copy is made anyway, so it is the best place to move the channels last.
+    if (old->is<ir::op::Concat>() && matmul_operands_.contains(old.get())) return node;
     const Order& order = (*lead)->as<ir::op::Transpose>()->order;
     const Value sunk = std::visit([&](const auto& op) { return sink(op, *node, order); }, node->operation);
     return sunk ? sunk : node;
   }
 
  private:
-  static bool is_turned(const Value& x) { return x->is<ir::op::Transpose>() && x->rank() > 2; }
+  static bool is_transposed_image(const Value& x) { return x->is<ir::op::Transpose>() && x->rank() > 2; }
 
   static Order inverse(const Order& order) {
     Order back(order.size());
@@ -56,7 +55,7 @@ class TransposeSinker {
     return simplifier_.make(ir::op::Broadcast{}, {transpose(x->operands[0], order)}, type);
   }
 
-  /// `node` as a transpose by `after` of `operation`, whose operands have the transpose by `before` undone.
+  /// Rebuilds `node`: undoes the transpose `before` on its operands, applies `operation`, and transposes by `after`.
   Value commute(const ir::Operation& operation, const ir::Node& node, const Order& before, const Order& after) {
     std::vector<Value> operands = node.operands;
     for (Value& operand : operands) operand = transpose(operand, inverse(before));
@@ -69,7 +68,7 @@ class TransposeSinker {
   template <std::convertible_to<ir::Operation> Op>
   Value sink(Op op, const ir::Node& node, const Order& order) {
     using namespace ir::op;  // NOLINT(*-using-namespace)
-    // An operand that is computed in the layout shown has the better claim: the node can fuse with it.
+    // If an operand is computed in the transposed layout, the transpose stays, so that the node can fuse with it.
     const auto yields = [](const Value& x) { return is_view(*x) || x->operands.empty(); };
     if (!node.is<Map, Select, Cast, Slice, Flip, Concat>() || !std::ranges::all_of(node.operands, yields)) return {};
     if constexpr (requires { op.axis; }) op.axis = order[op.axis];
@@ -84,7 +83,7 @@ class TransposeSinker {
     return commute(op, node, order, after);
   }
 
-  /// Only a reshape that adds or drops axes of size 1.
+  /// A transpose sinks only through a reshape that adds or drops axes of size 1.
   Value sink(ir::op::Reshape op, const ir::Node& node, const Order& order) {
     const Dims& from = node.operands[0]->shape();
     std::vector<std::pair<std::size_t, std::size_t>> places;  // where an axis lies in the source, and in the node
@@ -109,12 +108,13 @@ class TransposeSinker {
   }
 
   Simplifier simplifier_;
-  NodeSet images_;   ///< The old nodes that depend on a window.
-  NodeSet factors_;  ///< Those that a product reads, through views and joins.
+  NodeSet images_;           ///< The old nodes that depend on a window.
+  NodeSet matmul_operands_;  ///< The nodes that a matmul reads, through views and concatenations.
 };
 
-/// The graph must be simple, and wants simplifying again.
-inline ir::Graph sink_transposes(const ir::Graph& graph) {
+/// The graph must be simplified, and should be simplified again afterwards.
+inline AnalyzedGraph sink_transposes(const AnalyzedGraph& graph) {
+  if (std::ranges::none_of(graph.order(), [](const ir::Value& x) { return x->is<ir::op::Window>(); })) return graph;
   TransposeSinker sinker(graph);
   return rewrite(graph, std::bind_front(&TransposeSinker::make, &sinker));
 }

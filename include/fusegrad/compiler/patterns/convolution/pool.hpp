@@ -1,5 +1,5 @@
-// Runs a pool in the kernel of the convolution before it. The product's rows are numbered anew, window by window, so
-// that a tile holds whole windows, and its work-group reduces those as soon as it has made them.
+// Runs a pool in the kernel of the convolution before it. The matmul's rows are renumbered window by window, so that a
+// tile holds whole windows, and its work-group reduces those as soon as it has computed them.
 #pragma once
 
 #include <fusegrad/compiler/tile/kernel.hpp>
@@ -8,7 +8,7 @@
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 namespace pooling {
 
-/// The index with other expressions for some axes. It must hold no data.
+/// Replaces some axes in the index by other expressions. The index must have no `data` atoms.
 template <std::invocable<const Term&> Replace>
 Index substituted(const Index& index, const Replace& replace) {
   Index result{.offset = index.offset};
@@ -26,7 +26,7 @@ Index substituted(const Index& index, const Replace& replace) {
   return result;
 }
 
-/// Whether the index only reorders the digits of the domain's row and depth, and so reaches each element just once.
+/// Whether the index only reorders the digits of the domain's M and K axes, and so reaches each element exactly once.
 inline bool reorders_digits(const Index& index, const Domain& domain) {
   std::map<Axis, std::map<Size, Size>> extents;  // by the digit's weight
   Size scale = 1;
@@ -60,15 +60,15 @@ inline bool stores(const Task& task, Tensor tensor) {
   return std::ranges::any_of(task.values, [&](const Instruction& x) { return x.writes() && x.tensor() == tensor; });
 }
 
-/// Which row of the product the pool reads at its own row and depth, if it reads each once and column for column.
-inline std::optional<Index> rows_read(const Task& pool, const Task& product) {
+/// The matmul's row that the pool reads at each of its own M and K, if it reads each row once and keeps the columns.
+inline std::optional<Index> rows_read(const Task& pool, const Task& matmul) {
   const Domain& domain = pool.domain;
-  if (product.domain.schedule != Schedule::matmul || !is_plain(product) || product.domain.n != domain.n ||
-      product.domain.m != domain.m * domain.k || product.tiling.tile.m % domain.k.factor() != 0)
+  if (matmul.domain.schedule != Schedule::matmul || !is_plain(matmul) || matmul.domain.n != domain.n ||
+      matmul.domain.m != domain.m * domain.k || matmul.tiling.tile.m % domain.k.factor() != 0)
     return std::nullopt;
   std::optional<Index> rows;
   for (const Instruction& value : pool.values) {
-    if (!value.is<tile::Load>() || !stores(product, value.tensor())) continue;
+    if (!value.is<tile::Load>() || !stores(matmul, value.tensor())) continue;
     const Index own = *value.index() / domain.n;
     if (*value.index() % domain.n != domain[Axis::n] || own != rows.value_or(own)) return std::nullopt;
     rows = own;
@@ -76,25 +76,25 @@ inline std::optional<Index> rows_read(const Task& pool, const Task& product) {
   return rows && reorders_digits(*rows, domain) ? rows : std::nullopt;
 }
 
-inline Task by_windows(Task product, const Index& rows_read, Size window) {
-  const Index row = product.domain[Axis::m];
+inline Task by_windows(Task matmul, const Index& rows_read, Size window) {
+  const Index row = matmul.domain[Axis::m];
   const Index former = substituted(rows_read, [&](const Term& term) {
     return std::optional(term.atom->axis == Axis::m ? row / window : row % window);
   });
   const auto renumber = [&](const Term& term) {
     return term.atom->axis == Axis::m ? std::optional(former) : std::nullopt;
   };
-  for (Instruction& value : product.values) {
+  for (Instruction& value : matmul.values) {
     std::visit(
         [&](auto& op) {
           if constexpr (requires { op.index; }) op.index = substituted(op.index, renumber);
         },
         value.operation);
   }
-  return product;
+  return matmul;
 }
 
-/// Moves the pool, and its product, into a new kernel just before the latest one that it reads from.
+/// Moves the pool and its matmul into a new kernel, just before the latest kernel that the pool reads from.
 inline bool join(Task pool, std::size_t own, std::vector<Kernel>& kernels, std::int64_t most_buffers) {
   const auto feeds_pool = [&](const Task& task) {
     return std::ranges::any_of(pool.values,
@@ -102,33 +102,34 @@ inline bool join(Task pool, std::size_t own, std::vector<Kernel>& kernels, std::
   };
   while (own > 0 && std::ranges::none_of(kernels[own - 1].tasks, feeds_pool)) --own;
   if (own == 0) return false;
-  Kernel& maker = kernels[own - 1];
-  if (maker.mlp || maker.tasks.back().is_fused_pool || std::ranges::count_if(maker.tasks, feeds_pool) > 1) return false;
-  const auto product = std::ranges::find_if(maker.tasks, feeds_pool);
-  const std::optional<Index> rows = rows_read(pool, *product);
+  Kernel& producer = kernels[own - 1];
+  if (producer.mlp || producer.tasks.back().is_fused_pool || std::ranges::count_if(producer.tasks, feeds_pool) > 1)
+    return false;
+  const auto matmul = std::ranges::find_if(producer.tasks, feeds_pool);
+  const std::optional<Index> rows = rows_read(pool, *matmul);
   if (!rows) return false;
 
   Kernel joined;
-  joined.add(by_windows(*product, *rows, pool.domain.k));
-  // One work-item reduces a window, for a run of columns.
-  const std::int64_t vector = std::gcd(std::max<std::int64_t>(product->tiling.vector, 4), product->tiling.tile.n);
+  joined.add(by_windows(*matmul, *rows, pool.domain.k));
+  // One work-item reduces a window, for one vector of columns.
+  const std::int64_t vector = std::gcd(std::max<std::int64_t>(matmul->tiling.vector, 4), matmul->tiling.tile.n);
   pool.tiling = {.vector = std::gcd(vector, pool.domain.n.factor())};
   pool.is_fused_pool = true;
   pool.why_unfused = {};
   joined.add(std::move(pool));
   if (std::ssize(joined.tensors) > most_buffers) return false;
   Kernel rest;
-  for (const Task& task : maker.tasks) {
-    if (&task != &*product) rest.add(task);
+  for (const Task& task : producer.tasks) {
+    if (&task != &*matmul) rest.add(task);
   }
-  maker = std::move(rest);
+  producer = std::move(rest);
   kernels.insert(kernels.begin() + static_cast<std::ptrdiff_t>(own) - 1, std::move(joined));
   return true;
 }
 
 }  // namespace pooling
 
-inline void join_pools(std::vector<Kernel>& kernels, std::int64_t most_buffers) {
+inline void fuse_pools(std::vector<Kernel>& kernels, std::int64_t most_buffers) {
   constexpr std::int64_t largest_window = 16;
   for (std::size_t i = 0; i < kernels.size(); ++i) {
     if (kernels[i].tasks.size() != 1) continue;

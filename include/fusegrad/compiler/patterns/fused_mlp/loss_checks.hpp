@@ -1,5 +1,5 @@
-// Moves the test that a loss is finite to the loss's terms, where a resident kernel computes those. Updates wait for
-// every check, and the sum of the terms is only ready in the launch that updates, so testing it would cost one more.
+// If a fused MLP computes the terms of a loss, checks that those are finite instead of the loss. Updates wait for every
+// check, and the loss is only ready in the launch that updates, so checking it would cost one more launch.
 #pragma once
 
 #include <cmath>
@@ -7,7 +7,7 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
-/// The operands that make the node NaN or infinite if one of their elements is. Null if it is no sum or product.
+/// The operands that make the node NaN or infinite if any of their elements is. Only sums and arithmetic have such.
 inline std::optional<std::span<const ir::Value>> terms_of(const ir::Node& node) {
   using enum ir::Arithmetic;
   const auto* reduce = node.as<ir::op::Reduce>();
@@ -19,8 +19,8 @@ inline std::optional<std::span<const ir::Value>> terms_of(const ir::Node& node) 
   return std::nullopt;
 }
 
-/// Checks that stand for `check`, of which those on rows join their regions. Only the `check` itself if none would.
-inline std::vector<ir::Value> checks_of_terms(const ir::Value& check, Regions& regions) {
+/// The checks that replace `check`. Those on rows join their regions. If none would, `check` itself is returned.
+inline std::vector<ir::Value> checks_of_terms(const ir::Value& check, MlpRegions& regions) {
   std::vector<ir::Value> checks;
   bool gains = false;
   NodeSet seen;
@@ -29,7 +29,7 @@ inline std::vector<ir::Value> checks_of_terms(const ir::Value& check, Regions& r
     pending.pop_back();
     if (!seen.insert(value.get()).second) continue;
     const Member* member = regions.find(*value);
-    const bool is_row = member != nullptr && !sums_rows(member->part);
+    const bool is_row = member != nullptr && !sums_rows(member->role);
     if (const auto terms = terms_of(*value); terms && !is_row) {
       // A long sum outside the regions is cheaper to test than its terms.
       const ir::Node& first = without_reshapes(*terms->front());
@@ -41,18 +41,23 @@ inline std::vector<ir::Value> checks_of_terms(const ir::Value& check, Regions& r
     const auto* constant = value->as<ir::op::Constant>();
     if (constant != nullptr && std::isfinite(std::get<double>(constant->value))) continue;
     checks.push_back(ir::make(check->operation, {value}, value->type));
-    if (is_row) regions.members[checks.back().get()] = {member->wave, Part::rowwise, member->depth};
+    if (is_row) regions.members[checks.back().get()] = {member->partition, MlpRole::rowwise, member->depth};
     gains = gains || is_row;
   }
   return gains ? checks : std::vector{check};
 }
 
-inline void move_loss_checks(ir::Graph& graph, Regions& regions) {
+inline AnalyzedGraph move_loss_checks(const AnalyzedGraph& source, MlpRegions& regions) {
+  ir::Graph graph = *source;
   for (const ir::Value& check : std::exchange(graph.kept, {})) {
     const std::vector<ir::Value> checks =
         is_real(check->element()) ? checks_of_terms(check, regions) : std::vector{check};
     graph.kept.insert(graph.kept.end(), checks.begin(), checks.end());
   }
+  if (graph.kept == source->kept) return source;
+  AnalyzedGraph result(std::move(graph));
+  regions.keep_only(result);
+  return result;
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::compiler

@@ -5,10 +5,10 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
-/// Whether a stage reads each element of a slot only after its loops, and only where it has its own.
+/// Whether a stage reads a slot only after its loops, and each work-item only the elements at its own position.
 inline bool reads_in_place(const Task& stage, SlotId slot) {
   std::vector<ValueId> sums;
-  for (const ReductionLoop& pass : stage.loops) sums.insert(sums.end(), pass.begin(), pass.end());
+  for (const ReductionLoop& loop : stage.loops) sums.insert(sums.end(), loop.begin(), loop.end());
   const std::vector<ValueId> looped = stage.needs(sums, [](ValueId) { return false; });
   for (ValueId id = 0; id < stage.values.size(); ++id) {
     const Instruction& value = stage.values[id];
@@ -18,12 +18,12 @@ inline bool reads_in_place(const Task& stage, SlotId slot) {
   return true;
 }
 
-/// Fills in how long each slot lives, and which it may overwrite.
-inline void trace_lives(std::span<const Task> stages, std::vector<Slot>& slots) {
-  for (std::size_t turn = 0; turn < stages.size(); ++turn) {
-    for (const Instruction& value : stages[turn].values) {
-      if (const auto* keep = value.as<tile::LocalStore>()) slots[keep->slot].first = turn;
-      for (const SlotId slot : slots_read(value)) slots[slot].last = turn;
+/// Fills in the live range of each slot, and which other slot it may overwrite in place.
+inline void find_slot_ranges(std::span<const Task> stages, std::vector<Slot>& slots) {
+  for (std::size_t stage = 0; stage < stages.size(); ++stage) {
+    for (const Instruction& value : stages[stage].values) {
+      if (const auto* store = value.as<tile::LocalStore>()) slots[store->slot].first = stage;
+      for (const SlotId slot : slots_read(value)) slots[slot].last = stage;
     }
   }
   std::vector<bool> taken(slots.size());
@@ -38,7 +38,7 @@ inline void trace_lives(std::span<const Task> stages, std::vector<Slot>& slots) 
   }
 }
 
-/// Gives the sheets their offsets from `start` on, largest first and as low as they fit. Returns where they end.
+/// Gives the slots' tiles their offsets from `start` on, largest first and as low as they fit. Returns where they end.
 inline std::int64_t place_slots(std::vector<Slot>& slots, std::int64_t start) {
   const auto origin_of = [&](SlotId id) {
     for (std::optional<SlotId> older = id; older; older = slots[id].replaces) id = *older;

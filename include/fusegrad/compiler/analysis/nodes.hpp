@@ -1,0 +1,67 @@
+// Questions about a single node that several passes ask.
+#pragma once
+
+#include <algorithm>
+#include <fusegrad/ir/build.hpp>
+
+namespace fusegrad::inline FUSEGRAD_ABI::compiler {
+
+/// Whether the node is a reduction, a matmul or a running sum.
+inline bool is_sum(const ir::Node& node) { return node.is<ir::op::Reduce, ir::op::Matmul, ir::op::Cumsum>(); }
+
+inline bool is_view(const ir::Node& node) {
+  return node.is<ir::op::Reshape, ir::op::Transpose, ir::op::Broadcast, ir::op::Slice, ir::op::Flip, ir::op::Window>();
+}
+
+/// Whether each element depends only on the operands' elements at the same position.
+inline bool is_elementwise(const ir::Node& node) {
+  return node.is<ir::op::Map, ir::op::Select, ir::op::Cast, ir::op::Reshape>();
+}
+
+/// Whether the node swaps the last two axes, and no others.
+inline bool swaps_last_axes(const ir::Node& node) {
+  const auto* transpose = node.as<ir::op::Transpose>();
+  if (transpose == nullptr || node.rank() < 2) return false;
+  const std::vector<std::size_t>& order = transpose->order;
+  return order.back() == order.size() - 2 && std::is_sorted(order.begin(), order.end() - 1);
+}
+
+/// Whether the node converts a 16-bit real to float, which a load does anyway.
+inline bool widens(const ir::Node& node) {
+  return node.is<ir::op::Cast>() && is_short_real(node.operands[0]->element()) &&
+         node.element() == ElementType::float32;
+}
+
+/// Whether the node is a view of windows that overlap.
+inline bool overlaps(const ir::Node& node) {
+  const auto* window = node.as<ir::op::Window>();
+  return window != nullptr && (node.shape()[window->axis + 1].factor() - 1) * window->dilation >= window->stride;
+}
+
+/// Whether the node may read an element of this operand many times. A concatenation reads every piece at every
+/// position, which matters little if the piece is most of it and a concatenation too, as in padding along several axes.
+inline bool repeats(const ir::Node& node, const ir::Node& operand) {
+  if (node.is<ir::op::Concat>()) return !operand.is<ir::op::Concat>() || !node.count().at_most(operand.count() * 2);
+  return node.is<ir::op::Broadcast, ir::op::Matmul>() || overlaps(node) ||
+         (node.is<ir::op::Gather>() && &operand == node.operands[0].get());
+}
+
+inline bool has_constant_operand(const ir::Node& node) {
+  return std::ranges::any_of(node.operands, [](const ir::Value& x) { return x->is<ir::op::Constant>(); });
+}
+
+/// Whether the node is an input or state, and so is in a buffer when the step begins.
+inline bool is_given(const ir::Node& node) { return node.is<ir::op::Input, ir::op::State>(); }
+
+inline const ir::Node& without_reshapes(const ir::Node& node) {
+  return node.is<ir::op::Reshape>() ? without_reshapes(*node.operands[0]) : node;
+}
+
+/// The node that a chain of views shows.
+inline const ir::Node& behind_views(const ir::Node& node) {
+  const ir::Node* source = &node;
+  while (is_view(*source)) source = source->operands[0].get();
+  return *source;
+}
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::compiler
