@@ -26,7 +26,7 @@ class Widener {
       if (fg::compiler::is_given(*old)) return is_body ? argument(old) : fg::ir::cast(old, type_of(old).element);
       fg::ir::Operation operation = old->operation;
       if (auto* loop = std::get_if<fg::ir::op::Loop>(&operation)) loop->body = widened(*loop->body);
-      if (auto* back = std::get_if<fg::ir::op::Unwind>(&operation)) back->body = widened(*back->body);
+      if (auto* back = std::get_if<fg::ir::op::ReverseLoop>(&operation)) back->body = widened(*back->body);
       return fg::ir::make(std::move(operation), std::move(operands), type_of(old));
     });
   }

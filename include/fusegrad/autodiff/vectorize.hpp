@@ -137,7 +137,7 @@ class Vectorizer {
           gate(result < loop.body()->states ? all : swap_leading(all), shared_flag(live_of(seed)), Dead::zero);
     }
     const Value lifted = lift_loop(loop, wanted);
-    const Bundle gradients = unwind(lifted, seeds, wanted);
+    const Bundle gradients = reverse_loop(lifted, seeds, wanted);
     Bundle results;
     for (const std::size_t argument : how.gradients) {
       const Value& gradient = gradients[argument];
