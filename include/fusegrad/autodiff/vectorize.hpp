@@ -126,7 +126,7 @@ class Vectorizer {
 
   /// Each lane gets a copy of every operand that it has a gradient in.
   [[nodiscard]] Bundle lift_unwind(const ir::Node& node) const {
-    const op::Unwind& how = *node.as<op::Unwind>();
+    const op::ReverseLoop& how = *node.as<op::ReverseLoop>();
     const ir::Node& loop = ir::forward_of(node);
     std::vector<bool> wanted(loop.body()->arguments.size());
     for (const std::size_t argument : how.gradients) wanted[argument] = true;
@@ -137,7 +137,7 @@ class Vectorizer {
           gate(result < loop.body()->states ? all : swap_leading(all), shared_flag(live_of(seed)), Dead::zero);
     }
     const Value lifted = lift_loop(loop, wanted);
-    const Bundle gradients = unwind(lifted, seeds, wanted);
+    const Bundle gradients = reverse_loop(lifted, seeds, wanted);
     Bundle results;
     for (const std::size_t argument : how.gradients) {
       const Value& gradient = gradients[argument];

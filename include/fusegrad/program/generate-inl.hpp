@@ -1,5 +1,6 @@
 #pragma once
 
+#include <fusegrad/compiler/instrumentation.hpp>
 #include <fusegrad/compiler/loops/link.hpp>
 #include <fusegrad/compiler/tile/print.hpp>
 #include <fusegrad/compiler/tile/trace.hpp>
@@ -21,7 +22,7 @@ struct Compilation {
 
   [[nodiscard]] targets::Lowered lower() const {
     targets::Lowered lowered = targets::lower(assembly, *backend);
-    if (std::getenv("FUSEGRAD_VERIFY") != nullptr) verify(lowered.module);
+    if (compiler::Instrumentation::from_environment().verify) verify(lowered.module);
     return lowered;
   }
 

@@ -102,7 +102,7 @@ TEST_CASE("the forward pass leaves a costly activation's slope, at the precision
   const fg::ir::Graph step = fg::graph_of(fg::minimize(loss, net, fg::SGD{}));
   const std::string tiles = fg::pipeline::print(fg::Stage::tiles, step, hopper, {.batch = 1 << 16});
   CHECK(tiles.find("= sigmoid") < tiles.find("= tanh_gelu"));
-  CHECK(tiles.rfind("= sigmoid") < tiles.find("= outer"));
+  CHECK(tiles.rfind("= sigmoid") < tiles.find("= weight_gradient"));
   const fg::CompileOptions options{.precision = fg::Precision::bf16, .batch = 1 << 16};
   CHECK(support::calls(fg::pipeline::kernels_of(step, hopper, options), "from_bf16"));
 }

@@ -16,19 +16,19 @@ using fusegrad::compiler::Stride;
 TEST_CASE("splitting a position into coordinates and joining them again gives the position") {
   for (const Dims& shape : {Dims{5, 3, 7}, Dims{Size::batch(), 1, 4, 6}, Dims{3, Size::batch(), 2}}) {
     const Index flat = along(Axis::n, element_count(shape));
-    CHECK(to_code(flatten(unflatten(flat, shape), shape)) == "column");
+    CHECK(to_string(flatten(unflatten(flat, shape), shape)) == "n");
   }
 }
 
 TEST_CASE("quotients and remainders use what is known of the ranges") {
   const Index row = along(Axis::m, Size::batch());
   const Index flat = row * 12 + along(Axis::n, 12);
-  CHECK(to_code(flat / 12) == "row");
-  CHECK(to_code(flat % 12) == "column");
-  CHECK(to_code(flat / 4) == "row * 3 + (column >> 2)");
-  CHECK(to_code(flat / 36) == "(row / 3)");
-  CHECK(to_code(flat % 24) == "(row & 1) * 12 + column");
-  CHECK(to_code(flat / 5) == "((row * 12 + column) / 5)");
+  CHECK(to_string(flat / 12) == "m");
+  CHECK(to_string(flat % 12) == "n");
+  CHECK(to_string(flat / 4) == "m * 3 + (n / 4)");
+  CHECK(to_string(flat / 36) == "(m / 3)");
+  CHECK(to_string(flat % 24) == "(m % 2) * 12 + n");
+  CHECK(to_string(flat / 5) == "((m * 12 + n) / 5)");
 }
 
 TEST_CASE("a run is contiguous only where no division cuts through it") {

@@ -71,7 +71,7 @@ TEST_CASE("equal nodes merge, constants by their bits, and a view and its invers
 
   const Value turned = ir::reshape(ir::transpose(x, {2, 0, 1}), {2, fg::Size(2, 1), 6});
   test.graph.outputs = {-ir::transpose(-ir::reshape(turned, {4, batch, 6}), {1, 2, 0})};
-  CHECK(fg::pipeline::print(fg::Stage::tiles, test.graph, {}, {}).find("load<in_x0[column]>") != std::string::npos);
+  CHECK(fg::pipeline::print(fg::Stage::tiles, test.graph, {}, {}).find("load<in_x0[n]>") != std::string::npos);
 }
 
 TEST_CASE("no kernel takes more arguments than the device allows") {

@@ -75,8 +75,11 @@ inline bool is_costly(const Instruction& value) {
 enum class Outlining : std::uint8_t { nothing, sines, all };
 
 inline std::string name_of_callee(const std::string& function, Outlining outlining) {
-  if (outlining == Outlining::all) return "outlined_" + function;
-  const bool is_sine = function.starts_with("sin_") || function.starts_with("cos_");
+  const std::string_view stem = std::string_view(function).substr(0, function.rfind('_'));
+  const bool is_sine = stem == "sin" || stem == "cos";
+  const bool is_math =
+      is_sine || stem == "exp" || stem == "erfc" || stem == "sigmoid" || stem == "tanh";  // unlike as_{T}
+  if (outlining == Outlining::all && is_math) return "outlined_" + function;
   return outlining == Outlining::sines && is_sine ? "paired_" + function : function;
 }
 

@@ -8,7 +8,7 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::targets {
 
-/// A kernel, and a launch of it that still lacks the kernel's name.
+/// A kernel, and a launch of it that still lacks the kernel's name and is not wired yet.
 struct LoweredKernel {
   kir::Function function;
   plan::Launch launch;
@@ -25,7 +25,7 @@ class KernelLowering {
     piece_.loop ? lower_loop(piece_.loop->program) : lower_tasks();
     launch_.group_size = function_.group_size;
     launch_.loops_over_tiles = context_.is_serial();
-    return {std::move(function_), piece_.wire(std::move(launch_))};
+    return {std::move(function_), std::move(launch_)};
   }
 
   /// The comment above it, which only the first of several equal kernels needs.
@@ -205,7 +205,7 @@ class KernelLowering {
     const Expr stride = function_.add_parameter(kir::i64, "step_stride");
     LoopArguments arguments{out_.let(i32, "count", count), out_.let(i32, "stride", stride), {}, {}};
     const Type tape = kir::u8.pointer(Space::global);
-    if (program.is_unwound) {
+    if (program.has_reverse) {
       arguments.checkpoints = function_.add_parameter(tape, "checkpoints", true);
       out_.bind(LoopLowering::segments(), (count + stride - 1) / stride);
     }

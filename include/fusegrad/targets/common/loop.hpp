@@ -31,7 +31,7 @@ class LoopLowering {
     for (const Variable& variable : own.variables) declare(variable, emitter_.evaluate(variable.first));
     if (program_.backward) {
       go_back(*program_.backward);
-    } else if (program_.is_unwound) {
+    } else if (program_.has_reverse) {
       const auto place = out_.range("place", segments());
       const auto [begin, end] = declare_segment(place);
       save(arguments_.checkpoints, place, segments());

@@ -23,33 +23,50 @@ struct Lowered {
   std::vector<plan::Launch> launches;
 };
 
-/// Kernels that differ only in names, as those of equal layers do, are kept once, under the first one's name.
+/// Kernels that differ only in names are kept once, under the first one's name.
+class KernelSet {
+ public:
+  /// Returns the name by which to launch it. Only a new kernel needs `describe`.
+  std::string add(kir::Function kernel, const std::function<std::vector<std::string>()>& describe) {
+    const std::size_t hash = hash_of(kernel);
+    for (auto [other, end] = by_hash_.equal_range(hash); other != end; ++other) {
+      if (are_equivalent(kernels_[other->second], kernel)) return kernels_[other->second].name;
+    }
+    kernel.name = names_.take(kernel.name);
+    kernel.comment = describe();
+    by_hash_.emplace(hash, kernels_.size());
+    return kernels_.emplace_back(std::move(kernel)).name;
+  }
+
+  [[nodiscard]] std::vector<kir::Function> kernels() && { return std::move(kernels_); }
+
+ private:
+  std::vector<kir::Function> kernels_;
+  std::unordered_multimap<std::size_t, std::size_t> by_hash_;
+  compiler::NamePool names_;
+};
+
 inline Lowered lower(const compiler::Assembly& assembly, const Backend& backend) {
   Lowered result;
   result.module.has_wide_indices = assembly.limits.wide_indices;
-  std::vector<kir::Function> distinct;
-  std::unordered_multimap<std::size_t, std::size_t> by_hash;
-  compiler::NamePool kernel_names;
+  KernelSet distinct;
   for (const compiler::Piece& piece : assembly.pieces) {
     const compiler::TensorNames names(piece.module);
+    std::vector<plan::Launch> launches;
     for (const compiler::Kernel& kernel : piece.module.kernels) {
+      if (kernel.equal_to) {
+        launches.push_back(piece.module.launch_like(launches[*kernel.equal_to], kernel));
+        continue;
+      }
       result.module.needs_double |=
           kernel.any_value([](const Instruction& x) { return x.element == ElementType::float64; });
       auto [function, launch] = KernelLowering(backend, piece, names, kernel).lower();
-      const std::size_t hash = hash_of(function);
-      for (auto [other, end] = by_hash.equal_range(hash); other != end && launch.kernel.empty(); ++other) {
-        if (are_equivalent(distinct[other->second], function)) launch.kernel = distinct[other->second].name;
-      }
-      if (launch.kernel.empty()) {
-        launch.kernel = function.name = kernel_names.take(function.name);
-        function.comment = KernelLowering::describe(piece, names, kernel);
-        by_hash.emplace(hash, distinct.size());
-        distinct.push_back(std::move(function));
-      }
-      result.launches.push_back(std::move(launch));
+      launch.kernel = distinct.add(std::move(function), [&] { return KernelLowering::describe(piece, names, kernel); });
+      launches.push_back(std::move(launch));
     }
+    for (plan::Launch& launch : launches) result.launches.push_back(piece.wire(std::move(launch)));
   }
-  for (kir::Function& kernel : distinct) backend.add_kernel(std::move(kernel), result.module);
+  for (kir::Function& kernel : std::move(distinct).kernels()) backend.add_kernel(std::move(kernel), result.module);
   complete(result.module, backend);
   return result;
 }

@@ -37,8 +37,7 @@ namespace var {
 
 /// The position along an axis. For a vector it is that of the first lane.
 inline Expr at(Axis axis, std::string_view suffix = {}) {
-  constexpr std::array<std::string_view, 5> names{"split", "b", "m", "n", "k"};
-  return kir::variable(idx, std::string(names.at(static_cast<std::size_t>(axis))).append(suffix));
+  return kir::variable(idx, std::string(name_of(axis)).append(suffix));
 }
 inline Expr m() { return at(Axis::m); }
 inline Expr n() { return at(Axis::n); }

@@ -52,10 +52,11 @@ class CpuBackend final : public Backend {
   void lower_attention(Context& context, const Task& task) const override { AttentionLowering(context, task).lower(); }
   void lower_fused_mlp(Context& context) const override { MlpLowering(context, CpuEngine()).lower(); }
 
-  /// PoCL compiles each kernel three times over, so a kernel only calls a function that does its work.
+  /// PoCL compiles each kernel three times over, so a kernel only calls a function that does its work. No kernel's
+  /// name has two underscores in a row.
   void add_kernel(kir::Function kernel, kir::Module& module) const override {
     const std::int64_t bytes = local_bytes(kernel.body);
-    kir::Function work{kernel.name + "_work", std::exchange(kernel.comment, {}), kernel.parameters,
+    kir::Function work{kernel.name + "__work", std::exchange(kernel.comment, {}), kernel.parameters,
                        std::exchange(kernel.body, {}), false};
     std::vector<Expr> arguments;
     for (const kir::Parameter& parameter : kernel.parameters) arguments.push_back(parameter.variable);
