@@ -1,6 +1,7 @@
 // Prints, times and verifies the passes of the pipeline on request.
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>

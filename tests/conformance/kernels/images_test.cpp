@@ -45,7 +45,10 @@ TEST_CASE("a convolution, its bias, its activation and its pool are one launch")
       const auto convolution =
           std::ranges::find_if(kernels, [](const auto& kernel) { return !kernel.multiply_adds.empty(); });
       REQUIRE(convolution != kernels.end());
-      CHECK(std::ranges::count(convolution->schedules, name_of(fg::compiler::Schedule::reduction)) == 1);
+      const auto is_pooled = [](const fg::plan::Port& tensor) {
+        return element_count(tensor.type.shape) == batch * 8 * 6 * 32;
+      };
+      CHECK(std::ranges::any_of(convolution->arguments, is_pooled));
     }
   }
 }
@@ -77,11 +80,11 @@ TEST_CASE("the gradient of a pool with a line left over reaches its convolution 
   const Value y = image_stages(test, x, {{56}})[0];
   const fg::autodiff::Seed seed{y, test.input(y->shape())};
   test.output(fg::autodiff::pull_back(std::span(&seed, 1), std::span(&x, 1))[0]);
-  const auto is_channels_last = [](const fg::plan::Port& tensor) {
-    return tensor.type.shape == fg::Dims{batch, 17, 17, 56};
+  const auto is_channels_last = [](const std::string& stored) {
+    return stored.find("batch, 17, 17, 56] =") != std::string::npos;
   };
   CHECK(std::ranges::any_of(fg::pipeline::trace(test.graph, {}, {}), [&](const auto& kernel) {
-    return std::ranges::any_of(kernel.arguments, is_channels_last);
+    return std::ranges::any_of(kernel.formulas, is_channels_last);
   }));
 }
 

@@ -122,3 +122,16 @@ TEST_CASE("a chain of twenty thousand steps compiles to bounded kernels without 
   CHECK(plan.stages.size() < 100);
   CHECK(plan.scratch.size() == plan_for(1000).scratch.size());
 }
+
+TEST_CASE("a long chain and its gradient compute each step once, in few launches") {
+  constexpr int steps = 400;
+  const fg::Input<"x", fg::Shape<fg::dyn>> x;
+  fg::Tensor<fg::Shape<fg::dyn>> h = x;
+  for (int step = 0; step < steps; ++step) h = h + 0.001 * fg::sin(h);
+  const ir::Graph graph = fg::graph_of(fg::grad(fg::sum(h * h) * fg::sum(h), x));
+  const std::string tiles = fg::pipeline::print(fg::Stage::tiles, graph, {}, {});
+  int sines = 0;
+  for (std::size_t at = 0; (at = tiles.find("= sin ", at + 1)) != std::string::npos;) ++sines;
+  CHECK(sines == steps);
+  CHECK(plan_of(graph).stages.size() < steps / 10);
+}

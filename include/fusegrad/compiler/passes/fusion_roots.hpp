@@ -74,14 +74,16 @@ inline void add_shared(std::span<const ir::Value> order, const NodeMap<int>& che
 struct Expression {
   std::vector<const ir::Node*> tensors{};
   std::int64_t operations = 0;
+  std::int64_t depth = 0;
   int reshapes = 0;
 
   void add(const ir::Node* tensor) {
     if (std::ranges::find(tensors, tensor) == tensors.end()) tensors.push_back(tensor);
   }
-  void add(const Expression& operand) {
+  void add(const Expression& operand, bool is_counted) {
     for (const ir::Node* tensor : operand.tensors) add(tensor);
-    operations += operand.operations;
+    operations += is_counted ? 0 : operand.operations;
+    depth = std::max(depth, operand.depth + (operand.operations > 0 ? 1 : 0));
     reshapes = std::max(reshapes, operand.reshapes);
   }
 };
@@ -94,6 +96,7 @@ inline bool add_large(std::span<const ir::Value> order, std::size_t most_tensors
   constexpr int most_reshapes = 4;
   constexpr std::int64_t most_operations = 256;
   bool was_long = false;
+  NodeSet counted;  // elementwise readers share one copy of an operand
   NodeMap<Expression> expressions;
   const auto is_loaded = [&](const ir::Node* x) { return roots.contains(x) || is_given(*x); };
   const auto operations = [&](const ir::Node* x) { return is_loaded(x) ? 0 : expressions.at(x).operations; };
@@ -108,14 +111,15 @@ inline bool add_large(std::span<const ir::Value> order, std::size_t most_tensors
       if (!is_loaded(operand)) {
         const Expression& part = expressions.at(operand);
         Expression both = whole;
-        both.add(part);
-        const bool is_large = both.tensors.size() > most_tensors || both.operations > most_operations;
+        both.add(part, is_elementwise(*value) && !counted.insert(operand).second);
+        const bool is_long = std::max(both.operations, both.depth) > most_operations;
+        const bool is_large = both.tensors.size() > most_tensors || is_long;
         if (never.contains(operand) || ((part.operations == 0 || !is_large) && part.reshapes < reshapes)) {
           whole = std::move(both);
           continue;
         }
         roots.insert(operand);
-        was_long = was_long || both.operations > most_operations;
+        was_long = was_long || is_long;
       }
       whole.add(operand);
     }
@@ -152,7 +156,7 @@ inline NodeSet choose_roots(std::span<const ir::Value> order, const RootConstrai
   NodeSet recomputed = Rematerializer(order, cheap, std::move(pinned), roots).run();
   recomputed.merge(constraints.never);
   // A cut through a long chain leaves nodes that the roots on both of its sides need.
-  if (root_choice::add_large(order, static_cast<std::size_t>(most_tensors), constraints.never, roots))
+  while (root_choice::add_large(order, static_cast<std::size_t>(most_tensors), constraints.never, roots))
     root_choice::add_shared(order, cheap, recomputed, roots);
   return roots;
 }
