@@ -1,5 +1,5 @@
 // The elementary functions. Each is one definition and one function that names it. Those whose OpenCL name
-// ends in the type are in opencl/functions.hpp.
+// ends in the type are in targets/common/math.hpp.
 #pragma once
 
 #include <cmath>
