@@ -45,6 +45,11 @@ endforeach()
 # PoCL then has 1 GiB, of which one buffer may take a quarter.
 set_tests_properties(integration.limits PROPERTIES ENVIRONMENT POCL_MEMORY_LIMIT=1)
 
+# The longest tests start first, so that no core is idle at the end. The costs are roughly seconds.
+set_tests_properties(conformance.kernels PROPERTIES COST 200)
+set_tests_properties(conformance.loops unit.optim unit.train PROPERTIES COST 70)
+set_tests_properties(conformance.layers conformance.operations unit.nn unit.program PROPERTIES COST 40)
+
 # A folder adds whatever else it needs in a CMakeLists.txt of its own.
 file(GLOB lists CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */CMakeLists.txt */*/CMakeLists.txt)
 foreach(list IN LISTS lists)
@@ -56,7 +61,8 @@ endforeach()
 if(FUSEGRAD_UNITY_TESTS)
   add_library(precompiled OBJECT support/precompiled.cpp)
   target_link_libraries(precompiled PRIVATE fusegrad::fusegrad)
-  target_precompile_headers(precompiled PRIVATE <fusegrad/fusegrad.hpp> <fstream> <iomanip> <iostream> <random> <sstream>)
+  target_precompile_headers(precompiled PRIVATE
+    <fusegrad/fusegrad.hpp> <fstream> <iomanip> <iostream> <random> <sstream>)
 
   set(others actor_critic check_devices cnn gpt gpt2 gpt2_model image_fit pinn resnet18 simulation tabular xor
     benchmark_steps benchmark_workloads distributed_ranks manual random_graphs real_models_test tutorial)
