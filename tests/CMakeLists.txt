@@ -45,7 +45,7 @@ endforeach()
 # PoCL then has 1 GiB, of which one buffer may take a quarter.
 set_tests_properties(integration.limits PROPERTIES ENVIRONMENT POCL_MEMORY_LIMIT=1)
 
-# The longest tests start first, so that no core is idle at the end. The costs are roughly seconds.
+# The longest tests start first, so that no core is idle at the end. Only the order of the costs matters.
 set_tests_properties(conformance.kernels PROPERTIES COST 200)
 set_tests_properties(conformance.loops unit.optim unit.train PROPERTIES COST 70)
 set_tests_properties(conformance.layers conformance.operations unit.nn unit.program PROPERTIES COST 40)
