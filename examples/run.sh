@@ -25,8 +25,9 @@ if [[ $name == distributed ]]; then
 fi
 install_packages "${packages[@]}"
 
+# The kernels do the work, so host code is only lightly optimized. That compiles about as fast as none at all.
 folder=${FUSEGRAD_BUILD_DIR:-$root/build-examples}
-configure "$folder" -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_FLAGS_RELEASE="-O2 -DNDEBUG" \
+configure "$folder" -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_FLAGS_RELEASE="-Og -DNDEBUG" \
   -DFUSEGRAD_BUILD_EXAMPLES=ON -DFUSEGRAD_BUILD_TESTS=OFF
 build "$folder" "$name"
 exec ${launcher[@]+"${launcher[@]}"} "$folder/examples/$name/$name" "$@"
