@@ -96,7 +96,8 @@ class Dependence {
   void visit(const ir::Node& node) {
     if (facts_.contains(&node)) return;
     Facts facts;
-    for (const Value& operand : value_operands(node)) inherit(facts, (*this)[operand]);
+    for (std::size_t i = 0; i < value_operands(node).size(); ++i)
+      inherit(facts, is_batch_marker(node, i) ? Facts{.varies = true} : (*this)[node.operands[i]]);
     const std::optional<std::int64_t> run = node.body() != nullptr ? visit_body(node) : run_of(node);
     const bool rows = batch_axis(node).has_value();
     const bool reads_rows =
@@ -117,6 +118,15 @@ class Dependence {
     facts.positional = facts.positional || counts_positions(node);
     if (facts.positional && draws(node)) facts.positional = false;
     facts_[&node] = facts;
+  }
+
+  /// A loop whose body has rows gets the batch size as an operand, only to show that. Its results do not depend on it.
+  static bool is_batch_marker(const ir::Node& node, std::size_t operand) {
+    const ir::Body* body = node.body();
+    if (body == nullptr || operand <= body->states + body->sequences) return false;
+    const auto* size = node.operands[operand]->as<op::SizeOf>();
+    return size != nullptr && !size->size.is_fixed() &&
+           std::ranges::count(ir::topological_order(body->results), body->arguments[operand - 1]) == 0;
   }
 
   static void inherit(Facts& facts, const Facts& operand) {
