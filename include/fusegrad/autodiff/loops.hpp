@@ -178,7 +178,7 @@ inline std::vector<std::pair<std::size_t, Value>> seeds_of(const ir::Node& node)
 
 using Wanted = std::function<bool(const Value&)>;
 
-/// `unwind`, for those operands of `loop` that are also operands of `origin` and `wanted`.
+/// `reverse_loop`, for those operands of `loop` that are also operands of `origin` and `wanted`.
 inline std::vector<Seed> gradients_in(const ir::Node& origin, const Value& loop, const Bundle& seeds,
                                       const Wanted& wanted) {
   const std::vector<Value>& arguments = loop->body()->arguments;
@@ -196,7 +196,7 @@ inline std::vector<Seed> gradients_in(const ir::Node& origin, const Value& loop,
 
 /// A ReverseLoop computes J's, for its seeds s and the Jacobian J of its Loop. Its product with v is also that of s
 /// with Jv, which forward mode gives, and so it has that one's gradients.
-inline std::vector<Seed> through_unwind(const ir::Node& node, const Bundle& cotangents, const Wanted& wanted) {
+inline std::vector<Seed> through_reverse(const ir::Node& node, const Bundle& cotangents, const Wanted& wanted) {
   const op::ReverseLoop& how = *node.as<op::ReverseLoop>();
   const ir::Node& primal = ir::forward_of(node);
   Bundle tangents(primal.body()->arguments.size());
@@ -236,7 +236,7 @@ class LoopSeeds {
     if (seeds == seeds_.end()) return {};
     return at_node(node, [&] {
       return node->is<op::Loop>() ? gradients_in(*node, node, seeds->second, wanted_)
-                                  : through_unwind(*node, seeds->second, wanted_);
+                                  : through_reverse(*node, seeds->second, wanted_);
     });
   }
 
@@ -263,7 +263,7 @@ inline Bundle loop_tangents(const Value& loop, const std::function<Value(const V
   }
   std::vector<Seed> seeds;
   for (const auto& [node, gradient] :
-       through_unwind(*loop, found, [&](const Value& x) { return static_cast<bool>(tangent_of(x)); })) {
+       through_reverse(*loop, found, [&](const Value& x) { return static_cast<bool>(tangent_of(x)); })) {
     seeds.push_back({gradient, tangent_of(node)});
   }
   const Bundle tangents = pull_back(seeds, stand_ins);

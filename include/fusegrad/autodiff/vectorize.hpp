@@ -35,7 +35,7 @@ class Vectorizer {
       const bool varies = std::ranges::any_of(value->operands, [&](const Value& x) { return is_stacked(x); });
       if (!varies || is_stacked(value)) continue;
       if (value->body() != nullptr) {
-        loops_[value.get()] = value->is<op::Loop>() ? lift_results(*value) : lift_unwind(*value);
+        loops_[value.get()] = value->is<op::Loop>() ? lift_results(*value) : lift_reverse(*value);
         replace(value, value);
       } else {
         replace(value, lift(value));
@@ -125,7 +125,7 @@ class Vectorizer {
   }
 
   /// Each lane gets a copy of every operand that it has a gradient in.
-  [[nodiscard]] Bundle lift_unwind(const ir::Node& node) const {
+  [[nodiscard]] Bundle lift_reverse(const ir::Node& node) const {
     const op::ReverseLoop& how = *node.as<op::ReverseLoop>();
     const ir::Node& loop = ir::forward_of(node);
     std::vector<bool> wanted(loop.body()->arguments.size());

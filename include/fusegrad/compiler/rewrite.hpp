@@ -37,7 +37,7 @@ AnalyzedGraph rewrite(const AnalyzedGraph& graph, Rule rule, Finish finish = {})
     replace(update.next);
   }
   static_cast<void>(finish(result));
-  return ir::roots_of(result) == ir::roots_of(*graph) ? graph : AnalyzedGraph(std::move(result));
+  return ir::roots_of(result) == ir::roots_of(*graph) ? graph : AnalyzedGraph(std::move(result), images.size());
 }
 
 template <RewriteRule Rule>

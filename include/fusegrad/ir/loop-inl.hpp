@@ -82,7 +82,7 @@ class Capture {
   Value inside(const Value& value) {
     if (const auto known = varying_.find(value.get()); known != varying_.end()) return known->second;
     if (const auto known = captured_.find(value.get()); known != captured_.end()) return known->second;
-    // A loop is no tensor and cannot be passed, so one that is unwound in the body runs there too.
+    // A loop is no tensor and cannot be passed, so one that is reversed in the body runs there too.
     const Value stand_in = value->is<op::Loop>() ? rebuilt(value) : argument(value->type);
     if (!value->is<op::Loop>()) parts_.invariants.push_back({value, stand_in});
     return captured_[value.get()] = stand_in;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <concepts>
 #include <cstdint>
 #include <fusegrad/ir/node.hpp>
@@ -26,8 +27,12 @@ class HashIndex {
   }
 
   void insert(std::uint32_t hash, std::size_t position) {
-    if (2 * ++used_ > slots_.size()) grow();
+    reserve(++used_);
     place({hash, static_cast<std::uint32_t>(position)});
+  }
+
+  void reserve(std::size_t count) {
+    if (2 * count > slots_.size()) rehash(std::bit_ceil(std::max<std::size_t>(2 * count, 32)));
   }
 
  private:
@@ -42,8 +47,7 @@ class HashIndex {
     slots_[probe & (slots_.size() - 1)] = slot;
   }
 
-  void grow() {
-    const std::size_t size = std::max<std::size_t>(2 * slots_.size(), 32);
+  void rehash(std::size_t size) {
     for (const Slot slot : std::exchange(slots_, std::vector<Slot>(size))) {
       if (slot.position != absent) place(slot);
     }
@@ -81,6 +85,11 @@ class NodeSet {
     return {nodes_.size() - 1, true};
   }
 
+  void reserve(std::size_t count) {
+    index_.reserve(count);
+    nodes_.reserve(count);
+  }
+
   void merge(const NodeSet& other) {
     for (const Node* node : other) insert(node);
   }
@@ -95,8 +104,10 @@ class NodeSet {
   }
 
  private:
+  /// Nodes of one memory page get nearby slots. They tend to be visited together, so this saves cache misses.
   static std::uint32_t hash(const Node* node) {
-    return static_cast<std::uint32_t>((reinterpret_cast<std::uintptr_t>(node) * 0x9E3779B97F4A7C15U) >> 32U);
+    const auto address = reinterpret_cast<std::uintptr_t>(node);
+    return static_cast<std::uint32_t>((((address >> 12U) * 0x9E3779B97F4A7C15U) >> 32U) + ((address >> 7U) & 31U));
   }
 
   HashIndex index_;
@@ -137,9 +148,15 @@ class NodeMap {
   }
   std::pair<Entry*, bool> emplace(const Node* node, T value) { return try_emplace(node, std::move(value)); }
 
+  void reserve(std::size_t count) {
+    keys_.reserve(count);
+    entries_.reserve(count);
+  }
+
   template <std::predicate<const Node*, const T&> Test>
   void erase_if(Test test) {
     NodeMap rest;
+    rest.reserve(size());
     for (auto& [node, value] : entries_) {
       if (!test(node, value)) rest.emplace(node, std::move(value));
     }

@@ -14,7 +14,9 @@ using ir::NodeSet;
 
 class AnalyzedGraph {
  public:
-  explicit AnalyzedGraph(ir::Graph graph) : data_(std::make_shared<Data>(std::move(graph))) {
+  explicit AnalyzedGraph(ir::Graph graph, std::size_t expected_nodes = 0)
+      : data_(std::make_shared<Data>(std::move(graph))) {
+    data_->nodes.reserve(expected_nodes);
     data_->order = ir::topological_order(ir::roots_of(data_->graph), {}, data_->nodes);
   }
 

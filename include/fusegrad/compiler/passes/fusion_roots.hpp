@@ -55,6 +55,7 @@ inline NodeMap<int> find_cheap(std::span<const ir::Value> order) {
 inline void add_shared(std::span<const ir::Value> order, const NodeMap<int>& cheap, const NodeSet& never,
                        NodeSet& roots) {
   NodeMap<const ir::Node*> reader;  // the root or view that sets a node's coordinates; null if there are several
+  reader.reserve(order.size());
   for (const ir::Value& value : std::views::reverse(order)) {
     const ir::Node& node = *value;
     const ir::Node* context = reader[&node];
@@ -93,6 +94,7 @@ inline void add_large(std::span<const ir::Value> order, std::size_t most_tensors
   constexpr int most_reshapes = 4;
   constexpr std::int64_t most_operations = 256;
   NodeMap<Expression> expressions;
+  expressions.reserve(order.size());
   const auto is_loaded = [&](const ir::Node* x) { return roots.contains(x) || is_given(*x); };
   const auto operations = [&](const ir::Node* x) { return is_loaded(x) ? 0 : expressions.at(x).operations; };
   for (const ir::Value& value : order) {

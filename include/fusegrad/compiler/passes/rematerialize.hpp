@@ -17,6 +17,7 @@ class Rematerializer {
 
   void run() && {
     pin();
+    lineage_.reserve(order_.size());
     for (const ir::Value& value : order_) find_parent(*value);
     NodeMap<std::vector<const ir::Node*>> families;
     for (const ir::Node* root : kept_for_later()) families[lineage_.at(root).origin].push_back(root);
@@ -76,6 +77,7 @@ class Rematerializer {
   /// The roots that a reduction reads, or that are still read after a later reduction or matmul.
   [[nodiscard]] std::vector<const ir::Node*> kept_for_later() const {
     NodeMap<int> sums;  // how many lie on the longest path to a node
+    sums.reserve(order_.size());
     for (const ir::Value& value : order_) {
       int most = 0;
       for (const ir::Value& operand : value->operands) most = std::max(most, sums.at(operand.get()));
