@@ -55,7 +55,15 @@ inline bool has_right_view_shape(const Node& node, const Dims& from) {
     return agree_off(shape, from, slice->axis, slice->axis + 1) && slice->start >= 0 &&
            slice->start + shape[slice->axis].factor() <= from[slice->axis].factor();
   }
-  if (node.is<op::Window>()) return shape.size() == from.size() + 1;
+  if (const auto* window = node.as<op::Window>()) {
+    const std::size_t axis = window->axis;
+    if (shape.size() != from.size() + 1 || axis >= from.size()) return false;
+    const std::int64_t last =
+        ((shape[axis].factor() - 1) * window->stride) + ((shape[axis + 1].factor() - 1) * window->dilation);
+    Dims merged = shape;
+    merged.erase(merged.begin() + static_cast<std::ptrdiff_t>(axis));
+    return agree_off(merged, from, axis, axis + 1) && (node.count() == 0 || last < from[axis].factor());
+  }
   if (node.is<op::Reshape>()) return node.count() == element_count(from);
   const auto* transpose = node.as<op::Transpose>();
   if (shape.size() != from.size() || (transpose != nullptr && transpose->order.size() != from.size())) return false;

@@ -21,9 +21,17 @@ class Ordering {
         if (member->is<ir::op::Check>()) checkers_.insert(index);
       }
     }
+    std::vector<std::vector<std::size_t>> producers(groups_.size());
     for (const auto& [member, index] : group_of_) {
-      for (const std::size_t reader : readers_[member]) follow(index, reader);
+      for (const std::size_t reader : readers_[member]) {
+        if (reader != index && successors_[index].insert(reader).second) producers[reader].push_back(index);
+      }
       if (!successors_[index].empty()) feeds_others_.insert(index);
+    }
+    for (std::vector<std::size_t> pending(checkers_.begin(), checkers_.end()); !pending.empty();) {
+      const std::size_t group = pending.back();
+      pending.pop_back();
+      if (before_checks_.insert(group).second) std::ranges::copy(producers[group], std::back_inserter(pending));
     }
   }
 
@@ -36,7 +44,7 @@ class Ordering {
     // A counter's group also computes what other updates read, so delaying it would delay them all by a launch.
     const bool delays_others = !checkers_.empty() && is_counter(update) && feeds_others_.contains(producer);
     std::size_t writer = producer;
-    if (checkers_.contains(producer) || delays_others || !reads_in_place(groups_[producer], update) ||
+    if (before_checks_.contains(producer) || delays_others || !reads_in_place(groups_[producer], update) ||
         precedes(producer, earlier)) {
       const ir::Node& next = *update.next;
       const ir::Value copy = delays_others ? ir::make(next.operation, next.operands, next.type) : copy_of(update.next);
@@ -86,15 +94,30 @@ class Ordering {
            std::ranges::all_of(update.next->operands, is_available);
   }
 
+  /// Adds a dependency. Levels keep rising along every path that `precedes` can take.
   void follow(std::size_t first, std::size_t second) {
-    if (first != second) successors_[first].insert(second);
+    if (first == second || !successors_[first].insert(second).second || before_checks_.contains(first)) return;
+    for (std::vector pending{std::pair(first, second)}; !pending.empty();) {
+      const auto [from, to] = pending.back();
+      pending.pop_back();
+      if (groups_[to].level > groups_[from].level) continue;
+      groups_[to].level = groups_[from].level + 1;
+      for (const std::size_t later : successors_[to]) pending.emplace_back(to, later);
+    }
   }
 
+  /// Whether one of the `others` depends on the group, which must not come before a check. It can then reach no group
+  /// that does, and the search can stop at the highest level among the rest.
   [[nodiscard]] bool precedes(std::size_t group, const std::set<std::size_t>& others) const {
+    int highest = groups_[group].level;
+    for (const std::size_t other : others) {
+      if (!before_checks_.contains(other)) highest = std::max(highest, groups_[other].level);
+    }
     std::set<std::size_t> seen;
     for (std::vector<std::size_t> pending{group}; !pending.empty();) {
       const std::size_t current = pending.back();
       pending.pop_back();
+      if (groups_[current].level >= highest) continue;
       for (const std::size_t later : successors_[current]) {
         if (others.contains(later)) return true;
         if (seen.insert(later).second) pending.push_back(later);
@@ -122,6 +145,7 @@ class Ordering {
   NodeMap<std::size_t> group_of_;
   NodeMap<std::set<std::size_t>> readers_;
   std::set<std::size_t> checkers_;
+  std::set<std::size_t> before_checks_;  ///< The checkers, and all groups that they depend on.
   std::set<std::size_t> feeds_others_;
 };
 

@@ -274,7 +274,7 @@ inline Index operator+(Index a, const Index& b) {
   std::ranges::sort(a.terms, [](const Term& x, const Term& y) {
     if (x.scale != y.scale)
       return std::pair(x.scale.power(), x.scale.factor()) > std::pair(y.scale.power(), y.scale.factor());
-    return to_code(*x.atom, {}) > to_code(*y.atom, {});
+    return to_code(*x.atom, {}) > to_code(*y.atom, {});  // ties are rare, and any fixed order will do
   });
   if (std::optional<Index> joined = digits::join(a)) return std::move(*joined);
   return a;
