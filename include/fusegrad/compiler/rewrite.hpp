@@ -25,6 +25,7 @@ AnalyzedGraph rewrite(const AnalyzedGraph& graph, Rule rule, Finish finish = {})
   for (const ir::Value& value : graph.order()) {
     std::vector<ir::Value> operands = value->operands;
     std::ranges::for_each(operands, replace);
+    const ir::OriginScope origin(value->origin);
     images.push_back(rule(value, std::move(operands)));
     has_changed = has_changed || images.back() != value;
   }
@@ -47,6 +48,7 @@ ir::Graph rewrite(ir::Graph graph, Rule rule) {
 
 /// Returns `old` itself if it already has these operands.
 inline ir::Value with_operands(const ir::Value& old, std::vector<ir::Value> operands) {
+  const ir::OriginScope origin(old->origin);
   return operands == old->operands ? old : ir::make(old->operation, std::move(operands), old->type);
 }
 

@@ -10,6 +10,7 @@
 #include <fusegrad/core/config.hpp>
 #include <fusegrad/core/pinned.hpp>
 #include <fusegrad/core/size.hpp>
+#include <fusegrad/ir/origin.hpp>
 #include <memory>
 #include <span>
 #include <string>
@@ -264,6 +265,7 @@ struct Node : detail::Pinned {
   Operation operation;
   mutable std::vector<Value> operands;  // mutable for the destructor alone
   TensorType type;
+  Origin origin = OriginScope::current();
 };
 
 /// A node as given, unchecked. The functions of ir/build.hpp check.

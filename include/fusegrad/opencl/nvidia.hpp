@@ -50,7 +50,12 @@ static inline int OPAQUE(int number) {
 
   /// Tensor cores load 16 bytes at a time, and take tf32 only along K.
   [[nodiscard]] compiler::OperandFormat operand_format(Precision precision) const override {
-    return {.vector = precision == Precision::bf16 ? 8 : 4, .needs_k_major = precision == Precision::tf32};
+    return {.vector = precision == Precision::bf16 ? 8 : 4,
+            .needs_k_major = precision == Precision::tf32,
+            .least_work = 1 << 29,
+            .least_reuse = 1024,
+            .k_alignment = precision == Precision::bf16 ? 64 : 32,
+            .can_truncate = precision == Precision::tf32};
   }
 
   [[nodiscard]] compiler::MlpConfig mlp_config(Size rows, ElementType element) const override {

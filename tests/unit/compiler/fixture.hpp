@@ -19,6 +19,7 @@ struct FakeTarget final : fc::TargetInfo {
   std::int64_t split_factor = 1;  ///< For a K of at least 1,024.
   fg::Precision matmul_precision = fg::Precision::fp32;
   bool has_ordered_scatters = false;
+  fc::OperandFormat format{};
   fc::MlpConfig mlp{};
   std::int64_t most_mlp_matmuls = 1000;
   mutable int tilings = 0;  ///< How often it was asked for one.
@@ -32,6 +33,7 @@ struct FakeTarget final : fc::TargetInfo {
     return {.tile = {16, 16, 16}};
   }
   fg::Precision precision(const fc::Domain&, ElementType) const override { return matmul_precision; }
+  fc::OperandFormat operand_format(fg::Precision) const override { return format; }
   bool can_fuse_attention(const fc::AttentionShape&, ElementType) const override { return true; }
   bool scatters_in_order() const override { return has_ordered_scatters; }
   bool can_share(const fc::Domain&, const fc::Tiling&) const override { return true; }

@@ -1,4 +1,5 @@
 // Each general pass, on the IR that it leaves.
+#include <fusegrad/autodiff/reverse.hpp>
 #include <random>
 #include <unit/compiler/fixture.hpp>
 
@@ -71,6 +72,19 @@ TEST_CASE("prepare_operands stores an activation between two bf16 matmuls in bf1
   rounding.matmul_precision = fg::Precision::bf16;
   CHECK(left_operand(rounding)->operands[0]->element() == ElementType::bfloat16);
   CHECK(left_operand(plain_target)->is<op::Map>());
+}
+
+TEST_CASE("prepare_operands pads K as the target's format asks, if the matmul is large enough") {
+  FakeTarget target;
+  target.matmul_precision = fg::Precision::bf16;
+  const auto k_for = [&](double least_work) {
+    target.format = {.vector = 8, .least_work = least_work, .k_alignment = 64};
+    const fc::Compilation result =
+        run_through("prepare_operands", {{ir::matmul(input("a", {9, 9}), input("b", {9, 9}))}}, target);
+    return fc::domain_of(*result.graph->outputs[0]).k;
+  };
+  CHECK(k_for(729) == 64);
+  CHECK(k_for(730) == 9);
 }
 
 TEST_CASE("split_k splits only the reductions that the target asks it to") {
@@ -226,6 +240,21 @@ TEST_CASE("a kernel's name is an identifier, and none of OpenCL's") {
   CHECK(name_for("native") == "native_fused_exp");
   CHECK(name_for("0.1") == "layer_0_1_fused_exp");
   CHECK(name_for("*/ ") == "fused_exp");
+}
+
+TEST_CASE("a kernel is named for the composite operation that it computes or differentiates") {
+  const Value x = input("x", {batch, 8});
+  const Value gain = state({8});
+  gain->as<op::State>()->cell->name = "features.1.weight";
+  const Value y = [&] {
+    const ir::OriginScope origin({"norm"});
+    return x / sum(x * gain, 1);
+  }();
+  CHECK(fc::name_of(compile({{y}}).kernels.at(0)) == "features_1_norm");
+  const fg::autodiff::Seed seed{sum(y, 1), input("seed", {batch, 1})};
+  const std::vector<Value> gradient = fg::autodiff::pull_back(std::span(&seed, 1), std::span(&gain, 1));
+  CHECK(fc::name_of(compile({gradient}).kernels.back()) == "norm_backward");
+  CHECK(fc::name_of(compile({{-x}}).kernels.at(0)) == "fused_negate");
 }
 
 TEST_CASE("passes are printed and timed by name") {

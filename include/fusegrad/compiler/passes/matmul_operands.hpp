@@ -141,25 +141,23 @@ class OperandPreparer {
   }
 
   void prepare(const ir::Node& matmul, std::vector<Value>& operands) {
-    constexpr std::int64_t repacked_reuse = 1024;  // with this much reuse, a copy costs little beside the matmul
-    constexpr std::int64_t vectors_in_cache_line = 8;
     const Domain domain = domain_of(matmul);
     const Precision precision = precision_of(matmul);
     const std::array sides{side_of(matmul, 0), side_of(matmul, 1)};
     const OperandFormat format = target_->operand_format(precision);
     const std::int64_t vector = format.vector;
+    const bool is_large = domain.positions(batch_) >= format.least_work;
     const auto is_contiguous = [&](const Side& side, Axis axis, std::int64_t width) {
       return side.index && is_vectorizable(*side.index, {axis, width}, domain.extent(axis));
     };
     const auto wants_packing = [&](const Side& side) {
-      return precision != Precision::fp32 && side.index && side.reuse >= repacked_reuse && is_large(domain) &&
+      return precision != Precision::fp32 && side.index && side.reuse >= format.least_reuse && is_large &&
              domain.k.is_fixed() && !scores_->contains(side.source) && !is_contiguous(side, Axis::k, vector) &&
              (format.needs_k_major || !is_contiguous(side, side.own, vector));
     };
     const bool pads = std::ranges::all_of(sides, wants_packing);
-    // In tf32 a copy saves only the rounding, so if both operands are inputs or state they are truncated instead.
-    const bool copies_leaves = is_large(domain) && (precision == Precision::bf16 || !is_given(*sides[0].source) ||
-                                                    !is_given(*sides[1].source));
+    const bool copies_leaves =
+        is_large && !(format.can_truncate && is_given(*sides[0].source) && is_given(*sides[1].source));
     for (std::size_t i = 0; i < sides.size(); ++i) {
       const Side& side = sides.at(i);
       if (scores_->contains(side.source)) continue;
@@ -167,20 +165,14 @@ class OperandPreparer {
           side.index && side.reuse > 1 && !is_contiguous(side, Axis::k, 1) && !is_contiguous(side, side.own, 1);
       const bool stands_alone = is_given(*side.source) || claimed_->contains(side.source);
       if (pads || (wants_packing(side) && domain.k.divisible_by(vector))) {
-        operands[i] = packed(operands[i], i == 1,
-                             round_up(domain.k.factor(), pads ? vectors_in_cache_line * vector : 1), precision);
+        operands[i] =
+            packed(operands[i], i == 1, round_up(domain.k.factor(), pads ? format.k_alignment : 1), precision);
       } else if (is_strided) {
         operands[i] = as_float(copied(operands[i], precision));
       } else if (precision != Precision::fp32 && (!stands_alone || copies_leaves)) {
         operands[i] = as_float(view_of_copy(operands[i], precision));
       }
     }
-  }
-
-  /// Whether one more launch costs little beside the matmul.
-  [[nodiscard]] bool is_large(const Domain& domain) const {
-    constexpr double least_work = 1 << 29;
-    return domain.positions(batch_) >= least_work;
   }
 
   static Value as_float(const Value& x) { return is_short_real(x->element()) ? ir::cast(x, ElementType::float32) : x; }

@@ -84,6 +84,17 @@ inline TaskTraits traits_of(const Task& task) {
   return traits;
 }
 
+/// A group is named for the composite operation of its first reduction, or else for that of any member.
+inline ir::Origin origin_of(const Group& group) {
+  ir::Origin origin{.is_backward = true};
+  for (const ir::Node* member : std::views::reverse(group.members)) {
+    if (member->origin.operation != nullptr && (origin.operation == nullptr || is_sum(*member)))
+      origin.operation = member->origin.operation;
+    origin.is_backward = origin.is_backward && member->origin.is_backward;
+  }
+  return origin;
+}
+
 }  // namespace scheduling
 
 /// `stored` holds the roots that must reach memory. There is no task if the group has none of those.
@@ -127,7 +138,9 @@ inline std::vector<std::optional<Task>> schedule_groups(const Module& module, co
       if (first) first->equivalence_class = number;
       return first;
     });
-    if (task) task->why_unfused = group.why_unfused;
+    if (!task) continue;
+    task->why_unfused = group.why_unfused;
+    task->origin = scheduling::origin_of(group);
   }
   return tasks;
 }

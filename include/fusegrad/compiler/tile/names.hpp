@@ -81,29 +81,44 @@ inline std::string operation_name(const Instruction& value) {
   return text.substr(0, text.find('<'));
 }
 
-/// The layer or state that a task serves, then its main operations: `hidden_matmul_add_relu`, `norm_fused_sum_divide`.
-/// The name is a safe OpenCL identifier: it contains "matmul", "update" or "fused", as none of OpenCL's own names does.
-inline std::string name_of(const Task& task) {
+/// The first few distinct operations of a task, without the arithmetic of any update.
+inline std::vector<std::string> main_operations(const Task& task) {
   constexpr std::size_t most_words = 4;
-  std::string owner;
-  bool updates = false;
   std::vector<std::string> words;
-  for (const Instruction& value : task.values) {
-    const auto* state = value.tensor() != nullptr ? value.tensor()->as<ir::op::State>() : nullptr;
-    if (state != nullptr && owner.empty()) owner = as_word(state->cell->name.substr(0, state->cell->name.rfind('.')));
+  for (bool updates = false; const Instruction& value : task.values) {
     updates = updates || value.updates_state();
-    const bool notable =
+    const bool is_notable =
         value.is<tile::Dot, tile::LocalMatmul, tile::Reduce, tile::Scan, tile::Accumulate, tile::Check>() ||
         (value.is<tile::Map>() && !updates);
-    if (!notable || words.size() == most_words) continue;
+    if (!is_notable || words.size() == most_words) continue;
     std::string word = operation_name(value);
     if (!word.empty() && std::ranges::count(words, word) == 0) words.push_back(std::move(word));
   }
-  if (updates && !words.empty()) words.resize(1);
-  if (updates || words.empty()) words.emplace_back(updates ? "update" : "copy");
-  if (!updates && std::ranges::count(words, "matmul") == 0) words.insert(words.begin(), "fused");
-  if (task.domain.schedule == Schedule::attention) owner = "attention";
-  if (!owner.empty()) words.insert(words.begin(), owner[0] <= '9' ? "layer_" + owner : owner);
+  return words;
+}
+
+/// The layer that a task serves, then what it does: `hidden_matmul_add_relu`, `features_1_batch_norm_backward`. This is
+/// a safe OpenCL identifier: it contains "matmul", "update", "fused" or a composite operation, as OpenCL's names do
+/// not.
+inline std::string name_of(const Task& task) {
+  std::vector<std::string> words = main_operations(task);
+  const bool updates = std::ranges::any_of(task.values, &Instruction::updates_state);
+  if (updates) {
+    words.resize(std::min<std::size_t>(words.size(), 1));
+    words.emplace_back("update");
+  } else if (std::ranges::count(words, "matmul") == 0) {
+    if (words.empty()) words.emplace_back("copy");
+    words.insert(words.begin(), "fused");
+    if (task.origin.operation != nullptr) words = {task.origin.operation};
+  }
+  if (task.origin.is_backward && !updates) words.emplace_back("backward");
+
+  std::string layer = task.domain.schedule == Schedule::attention ? "attention" : "";
+  for (const Instruction& value : task.values) {
+    const auto* state = value.tensor() != nullptr ? value.tensor()->as<ir::op::State>() : nullptr;
+    if (state != nullptr && layer.empty()) layer = as_word(state->cell->name.substr(0, state->cell->name.rfind('.')));
+  }
+  if (!layer.empty()) words.insert(words.begin(), layer[0] <= '9' ? "layer_" + layer : layer);
   return fmt::format("{}", fmt::join(words, "_"));
 }
 

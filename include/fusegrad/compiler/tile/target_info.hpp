@@ -4,6 +4,7 @@
 #include <fusegrad/compiler/tile/domain.hpp>
 #include <fusegrad/core/pinned.hpp>
 #include <fusegrad/plan/target.hpp>
+#include <limits>
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
@@ -39,6 +40,11 @@ struct MlpConfig {
 struct OperandFormat {
   std::int64_t vector = 4;     ///< The elements in one load.
   bool needs_k_major = false;  ///< Whether those must be consecutive along K.
+  /// From this many multiply-adds on, a matmul is worth a launch that copies its operands into this format.
+  double least_work = std::numeric_limits<double>::infinity();
+  std::int64_t least_reuse = 1;  ///< How often each element must be read for a change of its layout to pay.
+  std::int64_t k_alignment = 1;  ///< If both operands are repacked, K is padded to a multiple of this.
+  bool can_truncate = false;     ///< Whether two inputs or states can be used as they are, by dropping their low bits.
 };
 
 struct LocalMemoryPlan;

@@ -166,6 +166,7 @@ struct Task {
   std::vector<ValueId> epilogue{};  ///< The effects that happen once for each result, after the loops.
   std::string_view why_unfused{};   ///< Why it is not part of the work just before it, if there is any.
   Band band{};
+  ir::Origin origin{};
   /// Whether it is a pool that has no tiles of its own, and reduces those of the matmul before it.
   bool is_fused_pool = false;
   /// Within a module, tasks with one number differ only in their tensors. The first stage has that of its fused MLP.

@@ -124,7 +124,7 @@ class ActivationRematerializer {
   RowLocality* locality_;
   NodeSet recomputable_;
   NodeSet stored_;
-  std::map<int, NodeSet> recomputed_;  ///< For each wave.
+  std::map<int, NodeSet> recomputed_;  ///< For each partition.
   NodeMap<ir::Value> images_;
   std::map<std::pair<int, const ir::Node*>, ir::Value> copies_;
   NodeMap<Member> members_;
