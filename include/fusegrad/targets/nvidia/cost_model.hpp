@@ -23,7 +23,13 @@ class NvidiaCostModel final : public gpu::GpuCostModel {
   /// Tensor cores load 16 bytes at a time.
   [[nodiscard]] compiler::OperandFormat operand_format(Precision precision) const override {
     if (precision == Precision::fp32) return {};
-    return {.vector = 16 / unit_for(precision).element_bytes(), .needs_k_major = !unit_for(precision).transposes};
+    const MatrixUnit& own = unit_for(precision);
+    return {.vector = 16 / own.element_bytes(),
+            .needs_k_major = !own.transposes,
+            .least_work = 1 << 29,
+            .least_reuse = 1024,
+            .k_alignment = 128 / own.element_bytes(),
+            .can_truncate = own.element == ElementType::float32};
   }
 
   [[nodiscard]] compiler::MlpConfig mlp_config(Size rows, ElementType element) const override {
