@@ -45,7 +45,7 @@ class Walk {
  private:
   struct Run {
     std::vector<Elements> results;
-    std::vector<Known> steps;  ///< The arguments of each, if the loop will be unwound.
+    std::vector<Known> steps;  ///< The arguments of each, if the loop has a reverse.
   };
   using Runs = std::unordered_map<const ir::Node*, Run>;
 

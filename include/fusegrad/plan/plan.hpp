@@ -26,12 +26,12 @@ struct Port {
 /// A buffer for intermediate tensors. Tensors whose live ranges do not overlap share it, so it must hold the largest.
 /// If no tensor is assigned to it, it is an alias that a loop points at one buffer after another.
 struct Scratch {
-  std::vector<Size> tenant_bytes;
+  std::vector<Size> tensor_bytes;
   std::string largest{};  ///< For messages, such as "relu, float32[batch, 256]".
 
   [[nodiscard]] std::int64_t bytes(std::int64_t batch) const {
     std::int64_t most = 0;
-    for (const Size tensor : tenant_bytes) most = std::max(most, tensor.at(batch));
+    for (const Size tensor : tensor_bytes) most = std::max(most, tensor.at(batch));
     return most;
   }
 };
@@ -126,9 +126,9 @@ struct Loop {
   /// The count, unless it is `given` in an int32. One outside [0, length] stands for 0, and a range check reports it.
   Size count;
   std::optional<Argument> given{};
-  bool is_unwound = false;
-  bool checkpoint = true;                ///< Off, the stride is 1.
-  std::optional<std::size_t> unwinds{};  ///< An earlier loop, whose count and stride this one has.
+  bool has_reverse = false;
+  bool checkpoint = true;                 ///< Off, the stride is 1.
+  std::optional<std::size_t> reverses{};  ///< An earlier loop, whose count and stride this one has.
   std::vector<Carry> carries{};
   std::vector<Sequence> inputs{};
   std::vector<Sequence> outputs{};

@@ -27,12 +27,12 @@ inline std::string to_string(const Plan& plan, std::int64_t batch) {
       text += fmt::format("{}{} \"{}\": {}\n", role, i++, port.name, fusegrad::to_string(port.type));
   }
   for (std::size_t i = 0; i < plan.scratch.size(); ++i) {
-    if (!plan.scratch[i].tenant_bytes.empty())
-      text += fmt::format("scratch{}: the most of {} bytes\n", i, fusegrad::to_string(plan.scratch[i].tenant_bytes));
+    if (!plan.scratch[i].tensor_bytes.empty())
+      text += fmt::format("scratch{}: the most of {} bytes\n", i, fusegrad::to_string(plan.scratch[i].tensor_bytes));
   }
   for (const Stage& stage : plan.stages) text += to_string(std::get<Launch>(stage), batch);
   for (const Loop& loop : plan.loops) {
-    text += fmt::format("{} {} launches {} to {}\n", loop.unwinds ? "reverse scan" : "scan",
+    text += fmt::format("{} {} launches {} to {}\n", loop.reverses ? "reverse scan" : "scan",
                         loop.tape ? "within" : "over", loop.first_stage, loop.end_stage - 1);
   }
   return text;

@@ -26,13 +26,13 @@ FUSEGRAD_FUNC std::vector<LaunchTime> time_launches(const Executable& step, std:
 }
 
 inline DeviceRates measure_rates(const Device& device, const Target& target, Precision precision) {
-  const plan::RooflineProbe yardstick = pipeline::roofline_probe(target, precision);
-  const std::vector<LaunchTime> times = time_launches(Executable(device, yardstick.plan), {});
+  const plan::RooflineProbe probe = pipeline::roofline_probe(target, precision);
+  const std::vector<LaunchTime> times = time_launches(Executable(device, probe.plan), {});
   const auto per_second = [&](std::int64_t count, std::size_t launch) {
     const double busy = std::max(times.at(launch).microseconds - times[0].microseconds, times[launch].microseconds / 2);
     return static_cast<double>(count) / busy * 1e6;
   };
-  return {times.at(0).microseconds, per_second(yardstick.bytes, 2), per_second(yardstick.multiply_adds, 3)};
+  return {times.at(0).microseconds, per_second(probe.bytes, 2), per_second(probe.multiply_adds, 3)};
 }
 
 FUSEGRAD_FUNC Explanation explain(const Executable& step, std::span<const LaunchTime> times,

@@ -18,14 +18,14 @@ std::vector<fg::Target> attention_targets() {
 std::int64_t scratch_bytes(const ir::Graph& graph, const fg::Target& target, fg::Precision precision) {
   std::int64_t bytes = 0;
   for (const fg::plan::Scratch& buffer : fg::pipeline::generate(graph, target, {.precision = precision}).plan.scratch) {
-    bytes += std::ranges::max(buffer.tenant_bytes).factor();
+    bytes += std::ranges::max(buffer.tensor_bytes).factor();
   }
   return bytes;
 }
 
 }  // namespace
 
-TEST_CASE("attention and its gradients are right, in whole and ragged blocks") {
+TEST_CASE("attention and its gradients are right, in whole and partial blocks") {
   for (const fg::CompileOptions& options : targets_and_precisions()) {
     Case test;
     test.tolerance = options.precision == fg::Precision::fp32   ? 1e-5

@@ -125,9 +125,9 @@ class Case {
 };
 
 /// A matrix that lies in memory as it is or transposed.
-inline Value matrix(Case& test, fg::Size rows, fg::Size columns, bool turned,
+inline Value matrix(Case& test, fg::Size rows, fg::Size columns, bool transposed,
                     ElementType element = ElementType::float32) {
-  return turned ? ir::transpose(test.input({columns, rows}, element)) : test.input({rows, columns}, element);
+  return transposed ? ir::transpose(test.input({columns, rows}, element)) : test.input({rows, columns}, element);
 }
 
 inline Value sum(const Value& x, std::vector<std::size_t> axes) {

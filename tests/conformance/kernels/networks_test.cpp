@@ -94,7 +94,7 @@ TEST_CASE("a sine is computed again from its operand where local memory is tight
   check_step(fg::mean(fg::square(u + fg::jvp(u, x, fg::iota<2, float>()))), net, tight, 2);
 }
 
-TEST_CASE("the forward pass leaves a costly activation's slope, at the precision of products") {
+TEST_CASE("the forward pass leaves a costly activation's derivative, at the precision of matmuls") {
   const fg::Input<"x", fg::Shape<fg::dyn, 16>> x;
   const Small<16, 32> net;
   const auto loss = fg::mean(fg::square(net.out(fg::gelu(net.second(fg::silu(net.first(x))), fg::GeluForm::tanh))));

@@ -4,7 +4,7 @@
 
 using namespace harness;
 
-TEST_CASE("windows are views, as operands of sums and products and in their own adjoint") {
+TEST_CASE("windows are views, as operands of sums and matmuls and in their own adjoint") {
   for (const fg::CompileOptions& options : targets()) {
     Case test;
     const Value x = test.input({batch, 11, 4});

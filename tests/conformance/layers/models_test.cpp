@@ -110,7 +110,7 @@ TEST_CASE("every layer works in double") {
   CHECK_MESSAGE(found.mismatches == 0, found);
 }
 
-TEST_CASE("a convolution and both of its gradients are contractions, and store nothing unfolded") {
+TEST_CASE("a convolution and both of its gradients are matmuls, and store nothing unfolded") {
   const fg::Input<"x", Shape<fg::dyn, 8, 32, 32>> x;
   const nn::Conv2d<8, 16, 7, fg::ConvOptions{.stride = 2, .padding = 3}> layer;
   const auto loss = fg::sum(fg::square(layer(x)));
@@ -122,7 +122,7 @@ TEST_CASE("a convolution and both of its gradients are contractions, and store n
   CHECK(matmuls == 3);
   // Unfolded, the input would be 12 times its size.
   for (const fg::plan::Scratch& scratch : fg::pipeline::generate(graph, target, {}).plan.scratch) {
-    for (const fg::Size bytes : scratch.tenant_bytes) CHECK(bytes.at(128) < 2 * byte_count(x.value()->type).at(128));
+    for (const fg::Size bytes : scratch.tensor_bytes) CHECK(bytes.at(128) < 2 * byte_count(x.value()->type).at(128));
   }
 }
 

@@ -41,7 +41,7 @@ inline void plant(Fault fault, fg::plan::Plan& plan) {
   if (!plan.loops.empty()) return;
   if (fault == Fault::early && plan.stages.size() > 1) std::swap(plan.stages.back(), *(plan.stages.end() - 2));
   if (fault != Fault::shared || plan.scratch.size() < 2) return;
-  std::ranges::copy(plan.scratch[1].tenant_bytes, std::back_inserter(plan.scratch[0].tenant_bytes));
+  std::ranges::copy(plan.scratch[1].tensor_bytes, std::back_inserter(plan.scratch[0].tensor_bytes));
   for (fg::plan::Stage& stage : plan.stages) {
     using Role = fg::plan::Argument::Role;
     std::ranges::replace(std::get<fg::plan::Launch>(stage).arguments, fg::plan::Argument{Role::scratch, 1},

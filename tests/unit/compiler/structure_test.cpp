@@ -34,7 +34,7 @@ TEST_CASE("three layers train in three launches on a GPU, with no gradient of a 
     const fg::plan::Plan plan = plan_of(training_step(), target);
     CHECK(plan.stages.size() == 3);
     for (const fg::plan::Scratch& buffer : plan.scratch) {
-      for (const fg::Size bytes : buffer.tenant_bytes) CHECK((!bytes.is_fixed() || bytes.factor() <= 8));  // a scalar
+      for (const fg::Size bytes : buffer.tensor_bytes) CHECK((!bytes.is_fixed() || bytes.factor() <= 8));  // a scalar
     }
     CHECK(plan.source.find("void hidden_matmul_add_relu") != std::string::npos);
     CHECK(plan.source.find("restrict state_hidden_weight") != std::string::npos);
@@ -69,8 +69,8 @@ TEST_CASE("equal nodes merge, constants by their bits, and a view and its invers
   const std::string simplified = fg::pipeline::print(fg::Stage::simplified, test.graph, {}, {});
   CHECK(std::ranges::count(simplified, '=') == 1 + 3 + 3 + 4);  // the input, constants, products and sums
 
-  const Value turned = ir::reshape(ir::transpose(x, {2, 0, 1}), {2, fg::Size(2, 1), 6});
-  test.graph.outputs = {-ir::transpose(-ir::reshape(turned, {4, batch, 6}), {1, 2, 0})};
+  const Value transposed = ir::reshape(ir::transpose(x, {2, 0, 1}), {2, fg::Size(2, 1), 6});
+  test.graph.outputs = {-ir::transpose(-ir::reshape(transposed, {4, batch, 6}), {1, 2, 0})};
   CHECK(fg::pipeline::print(fg::Stage::tiles, test.graph, {}, {}).find("load<in_x0[n]>") != std::string::npos);
 }
 

@@ -87,7 +87,7 @@ class Assembly {
       piece.wiring[{Role::scratch, i}] = shared_[i];
       plan::Scratch& shared = scratch[shared_[i].index];
       if (own.scratch[i].bytes(1) > shared.bytes(1)) shared.largest = own.scratch[i].largest;
-      std::ranges::copy(own.scratch[i].tenant_bytes, std::back_inserter(shared.tenant_bytes));
+      std::ranges::copy(own.scratch[i].tensor_bytes, std::back_inserter(shared.tensor_bytes));
     }
     launches += own.kernels.size();
     limits = {limits.wide_indices || own.limits.wide_indices, std::max(limits.min_batch, own.limits.min_batch),

@@ -52,9 +52,9 @@ class Linker {
     plan::Loop loop{.first_stage = assembly_->launches,
                     .length = how.length,
                     .count = known_count(*forward.operands[0]).value_or(0),
-                    .is_unwound = member == 0 && family.nodes.size() > 1,
+                    .has_reverse = member == 0 && family.nodes.size() > 1,
                     .checkpoint = how.checkpoint};
-    if (member > 0) loop.unwinds = family.forward;
+    if (member > 0) loop.reverses = family.forward;
     if (member == 0 && !known_count(*node->operands[0]))
       loop.given = assembly_->place_of(*cutter_.storage(node->operands[0]));
     assembly_->loops.emplace_back();  // reserves its place before the loops inside it

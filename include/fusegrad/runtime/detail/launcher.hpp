@@ -13,18 +13,18 @@
 namespace fusegrad::inline FUSEGRAD_ABI::detail {
 
 /// Some drivers queue without limit, and a host that is quicker than its device would fill its memory with commands.
-/// So it waits once it is two stretches of launches ahead, which leaves the device a whole one to go on with.
+/// So it waits once it is two windows of launches ahead, which leaves the device a whole one to go on with.
 class Pace {
  public:
   void count_launch(cl_command_queue queue) {
-    if (++launches_ % stretch != 0) return;
+    if (++launches_ % window != 0) return;
     if (mark_.get() != nullptr) require_success(clWaitForEvents(1, &mark_.get()), "wait for the device");
     mark_ = {};
     require_success(clEnqueueMarkerWithWaitList(queue, 0, nullptr, &mark_.get()), "mark the queue");
   }
 
  private:
-  static constexpr std::uint64_t stretch = 2048;
+  static constexpr std::uint64_t window = 2048;
 
   std::uint64_t launches_ = 0;
   compute::event mark_;

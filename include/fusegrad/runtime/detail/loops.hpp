@@ -19,7 +19,7 @@ struct LoopMemory {
   std::int64_t stride = 1;
   std::vector<States> checkpoints;
   std::vector<Buffers> spare;  ///< Two sets of states, which take turns.
-  std::vector<Buffers> kept;   ///< The checkpoints, or a stretch.
+  std::vector<Buffers> kept;   ///< The checkpoints, or a segment.
   BufferPtr tape;              ///< Instead, for a loop in a kernel.
 
   [[nodiscard]] std::int64_t bytes() const {
@@ -70,13 +70,13 @@ class LoopRunner {
   void run_loop(std::size_t index) {
     const plan::Loop& loop = loops_[index];
     LoopMemory& memory = memory_of(index);
-    memory.count = loop.unwinds ? memory_of(*loop.unwinds).count : count_of(loop);
+    memory.count = loop.reverses ? memory_of(*loop.reverses).count : count_of(loop);
     const auto root = static_cast<std::int64_t>(std::ceil(std::sqrt(static_cast<double>(memory.count))));
     memory.stride = loop.checkpoint ? std::max<std::int64_t>(root, 1) : 1;
     if (loop.tape) {
       run_kernel(index, *loop.tape);
-    } else if (loop.unwinds) {
-      unwind(index, *loop.unwinds);
+    } else if (loop.reverses) {
+      reverse(index, *loop.reverses);
     } else {
       advance(index);
     }
@@ -106,8 +106,8 @@ class LoopRunner {
   void run_kernel(std::size_t index, std::size_t tape) {
     const plan::Loop& loop = loops_[index];
     LoopMemory& memory = memory_of(index);
-    const std::int64_t checkpoints = loop.is_unwound ? (memory.count + memory.stride - 1) / memory.stride : 0;
-    const Size bytes = loop.state_bytes * (loop.unwinds ? memory.stride : checkpoints);
+    const std::int64_t checkpoints = loop.has_reverse ? (memory.count + memory.stride - 1) / memory.stride : 0;
+    const Size bytes = loop.state_bytes * (loop.reverses ? memory.stride : checkpoints);
     launcher_->set(Role::scratch, tape, reserve(memory.tape, bytes, memory.count));
     launcher_->set_number(Role::count, index, memory.count);
     launcher_->set_number(Role::stride, index, memory.stride);
@@ -120,8 +120,8 @@ class LoopRunner {
     memory.checkpoints.clear();
     States states = ends_of(loop, &plan::Carry::first);
     for (std::int64_t step = 0; step < memory.count; ++step) {
-      if (loop.is_unwound && step % memory.stride == 0) memory.checkpoints.push_back(states);
-      const bool keep = loop.is_unwound && (step + 1) % memory.stride == 0;
+      if (loop.has_reverse && step % memory.stride == 0) memory.checkpoints.push_back(states);
+      const bool keep = loop.has_reverse && (step + 1) % memory.stride == 0;
       States next = step + 1 == memory.count ? ends_of(loop, &plan::Carry::last)
                     : keep                   ? room(index, memory.kept, step / memory.stride)
                                              : room(index, memory.spare, step % 2);
@@ -131,22 +131,22 @@ class LoopRunner {
     }
   }
 
-  void unwind(std::size_t index, std::size_t forward) {
+  void reverse(std::size_t index, std::size_t forward) {
     const plan::Loop& loop = loops_[index];
     LoopMemory& memory = memory_of(index);
     States adjoints = ends_of(loop, &plan::Carry::first);
-    std::vector<States> stretch;
+    std::vector<States> segment;
     for (std::int64_t step = memory.count; step-- > 0;) {
-      if (stretch.empty()) {
-        stretch.push_back(memory_of(forward).checkpoints.at(static_cast<std::size_t>(step / memory.stride)));
+      if (segment.empty()) {
+        segment.push_back(memory_of(forward).checkpoints.at(static_cast<std::size_t>(step / memory.stride)));
         for (std::int64_t again = step - (step % memory.stride); again < step; ++again) {
           States next = room(forward, memory.kept, again % memory.stride);
-          take_step(forward, again, stretch.back(), next);
-          stretch.push_back(std::move(next));
+          take_step(forward, again, segment.back(), next);
+          segment.push_back(std::move(next));
         }
       }
-      enter(loops_[forward], step, stretch.back());
-      stretch.pop_back();
+      enter(loops_[forward], step, segment.back());
+      segment.pop_back();
       States next = step == 0 ? ends_of(loop, &plan::Carry::last) : room(index, memory.spare, step % 2);
       take_step(index, step, adjoints, next);
       deliver(loop, step);

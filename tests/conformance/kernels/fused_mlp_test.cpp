@@ -3,26 +3,26 @@
 #include "network.hpp"
 #include "support/kernel_ir.hpp"
 
-namespace resident_test {
+namespace fused_mlp_test {
 namespace {
 
 using namespace harness;
 
-/// Enough rows that the device streams them, with a ragged end.
+/// Enough rows that the device streams them, with a partial tile at the end.
 std::int64_t many_rows() { return (70 * device().target().compute_units) + 61; }
 
-std::int64_t resident_kernels(const fg::plan::Plan& plan) {
+std::int64_t fused_mlps(const fg::plan::Plan& plan) {
   return std::ranges::count_if(plan.stages, [](const fg::plan::Stage& stage) {
     return std::get<fg::plan::Launch>(stage).kernel.find("_mlp") != std::string::npos;
   });
 }
 
-void check_resident(Case& c, std::int64_t rows, std::int64_t kernels = 1) {
+void check_fused(Case& c, std::int64_t rows, std::int64_t kernels = 1) {
   for (fg::CompileOptions options : targets_and_precisions()) {
     options.batch = rows;
     INFO("target ", std::string(name_of(device().target(options).kind)), ", ", std::string(name_of(options.precision)));
     const fg::AnyProgram program(device(), c.graph, options);
-    CHECK(resident_kernels(program.plan()) == kernels);
+    CHECK(fused_mlps(program.plan()) == kernels);
     c.check(program, {rows, 1, 0, (2 * rows) + 3});
   }
 }
@@ -43,7 +43,7 @@ constexpr fg::Target processor{fg::TargetKind::cpu, 1, 512 << 10, 1024, 16, 2, f
 TEST_CASE("a narrow network of odd widths stays on chip, forward and backward") {
   Case c;
   add_network(c, {5, 19, 32, 3});
-  check_resident(c, many_rows());
+  check_fused(c, many_rows());
 }
 
 TEST_CASE("it does so for every width of a CPU's vectors, in float and in double") {
@@ -54,7 +54,7 @@ TEST_CASE("it does so for every width of a CPU's vectors, in float and in double
     target.vector_width = width;
     target.local_bytes = 32 << 10;
     const fg::pipeline::Generated generated = fg::pipeline::generate(c.graph, target, {.batch = rows});
-    CHECK(resident_kernels(generated.plan) == 1);
+    CHECK(fused_mlps(generated.plan) == 1);
     c.check(fg::Executable(device(), generated.plan, generated.cells), {rows, 301});
   };
   check(16, ElementType::float32, 1000);
@@ -65,10 +65,10 @@ TEST_CASE("it does so for every width of a CPU's vectors, in float and in double
 TEST_CASE("a few rows go through the narrow layers in one kernel, and the gradients follow") {
   Case c;
   add_network(c, {24, 70, 12, 9});
-  check_resident(c, 2);
+  check_fused(c, 2);
 }
 
-TEST_CASE("rows can be reduced, gathered from, joined and stored between products") {
+TEST_CASE("rows can be reduced, gathered from, joined and stored between matmuls") {
   Case c;
   const Value x = c.input({batch, 6});
   const Value weights = c.input({12, 20});
@@ -82,10 +82,10 @@ TEST_CASE("rows can be reduced, gathered from, joined and stored between product
   c.output(ir::less(pooled, chosen));
   c.output(ir::matmul(ir::transpose(encoded), centred) + ir::matmul(ir::transpose(clamp(back)), h));
   c.output(sum(ir::cast(h, ElementType::int32), {0, 1}));
-  check_resident(c, many_rows());
+  check_fused(c, many_rows());
 }
 
-TEST_CASE("only products and tests of sign read a rounded value") {
+TEST_CASE("only matmuls and tests of sign read a rounded value") {
   Case c;
   const Value weights = c.input({16, 16});
   const Value h = ir::matmul(c.input({batch, 16}), weights);
@@ -109,7 +109,7 @@ TEST_CASE("a costly value of which a row takes the largest is computed once") {
   CHECK(tiles.find("= exp") == tiles.rfind("= exp"));
 }
 
-TEST_CASE("a sum over the batch parts one resident kernel from the next") {
+TEST_CASE("a sum over the batch parts one fused MLP from the next") {
   Case c;
   const Value weights = c.state({8, 8});
   const auto twice = [&](const Value& x) {
@@ -119,7 +119,7 @@ TEST_CASE("a sum over the batch parts one resident kernel from the next") {
   const Value y = twice(clamp(h - sum(h, {0})));
   c.output(y);
   c.update(weights, clamp(weights - ir::matmul(ir::transpose(h), y)));
-  check_resident(c, many_rows(), 2);
+  check_fused(c, many_rows(), 2);
 }
 
 TEST_CASE("a whole narrow step is two launches, and no activation reaches memory") {
@@ -131,16 +131,16 @@ TEST_CASE("a whole narrow step is two launches, and no activation reaches memory
           fg::pipeline::generate(c.graph, target, {.precision = precision, .batch = 1 << 18}).plan;
       CHECK(plan.stages.size() == 2);
       for (const fg::plan::Scratch& buffer : plan.scratch)
-        CHECK(std::ranges::all_of(buffer.tenant_bytes, &fg::Size::is_fixed));
+        CHECK(std::ranges::all_of(buffer.tensor_bytes, &fg::Size::is_fixed));
     }
   }
 }
 
-TEST_CASE("gradients that a work-group cannot hold become contractions, and a network that it cannot is cut") {
+TEST_CASE("gradients that a work-group cannot hold become matmuls, and a network that it cannot is cut") {
   Case wide;
   add_network(wide, {32, 128, 128, 128, 128, 3});
   const fg::plan::Plan split = fg::pipeline::generate(wide.graph, hopper, {.batch = 1 << 16}).plan;
-  CHECK(resident_kernels(split) == 1);
+  CHECK(fused_mlps(split) == 1);
   CHECK(split.stages.size() > 2);
   const fg::CompileOptions in_bf16{.precision = fg::Precision::bf16, .batch = 1 << 16};
   CHECK(scratch_bytes(fg::pipeline::generate(wide.graph, hopper, in_bf16).plan) == scratch_bytes(split) / 2);
@@ -148,8 +148,8 @@ TEST_CASE("gradients that a work-group cannot hold become contractions, and a ne
   Case deep;
   add_network(deep, std::vector<std::int64_t>(40, 16));
   const fg::plan::Plan pieces = fg::pipeline::generate(deep.graph, portable, {.batch = 1 << 16}).plan;
-  CHECK(resident_kernels(pieces) > 1);
-  CHECK(resident_kernels(pieces) <= 16);  // of at least five products each, out of 77
+  CHECK(fused_mlps(pieces) > 1);
+  CHECK(fused_mlps(pieces) <= 16);  // of at least five matmuls each, out of 77
 }
 
 TEST_CASE("the backward pass of a deep network computes most activations again") {
@@ -169,7 +169,7 @@ TEST_CASE("the backward pass of a deep network computes most activations again")
 }
 
 TEST_CASE("a value that is compared, or of which the largest is taken, is not computed again") {
-  const auto products = [](Value (*use)(const Value&)) {
+  const auto matmuls = [](Value (*use)(const Value&)) {
     Case c;
     std::vector<Value> layers{c.input({batch, 64})};
     for (int i = 0; i < 24; ++i) layers.push_back(ir::matmul(layers.back(), c.input({64, 64})));
@@ -181,20 +181,20 @@ TEST_CASE("a value that is compared, or of which the largest is taken, is not co
     for (std::size_t at = 0; (at = tiles.find("= matmul<", at)) != std::string::npos; ++at) ++count;
     return count;
   };
-  CHECK(products([](const Value& x) { return x; }) > 24);
-  CHECK(products([](const Value& x) { return ir::cast(ir::equal(x, ir::flip(x, 1)), ElementType::float32); }) == 24);
-  CHECK(products([](const Value& x) { return x - max(x, {1}); }) == 24);
+  CHECK(matmuls([](const Value& x) { return x; }) > 24);
+  CHECK(matmuls([](const Value& x) { return ir::cast(ir::equal(x, ir::flip(x, 1)), ElementType::float32); }) == 24);
+  CHECK(matmuls([](const Value& x) { return x - max(x, {1}); }) == 24);
 }
 
-TEST_CASE("wide rows leave a resident kernel whole, and a ragged tile writes no more than its own") {
+TEST_CASE("wide rows leave a fused MLP whole, and a partial tile writes no more than its own") {
   Case c;
   const Value h = clamp(ir::matmul(c.input({batch, 12}), c.input({12, 64})) + c.input({64}));
   c.output(h);
   c.output(ir::matmul(h, c.input({64, 36})) + c.input({36}));
-  check_resident(c, many_rows());
+  check_fused(c, many_rows());
 }
 
-TEST_CASE("sines between products are right, far from zero too") {
+TEST_CASE("sines between matmuls are right, far from zero too") {
   const fg::Input<"x", fg::Shape<fg::dyn, 4>> x;
   const auto identity = fg::one_hot<4>(fg::iota<4>());
   const auto angle = fg::matmul(x, identity);
@@ -204,7 +204,7 @@ TEST_CASE("sines between products are right, far from zero too") {
     angles[i] = std::ldexp(0.37F * static_cast<float>(i % 11), static_cast<int>(i % 41));
   const std::vector<fg::Binding> inputs{x.bind(angles)};
   const std::vector<float> got = fg::Array<float>(program.run(inputs).at(0)).to_vector();
-  CHECK(resident_kernels(program.plan()) == 1);
+  CHECK(fused_mlps(program.plan()) == 1);
   CHECK(std::ranges::equal(got, angles,
                            [](double y, double at) { return std::abs(y - std::sin(at) - (2 * std::cos(at))) < 1e-6; }));
 }
@@ -212,11 +212,11 @@ TEST_CASE("sines between products are right, far from zero too") {
 TEST_CASE("a network in pieces is right") {
   Case c;
   add_network(c, std::vector<std::int64_t>(9, 8));
-  fg::Target cramped = device().target();
-  cramped.argument_bytes = 256;
-  const fg::pipeline::Generated generated = fg::pipeline::generate(c.graph, cramped, {.batch = many_rows()});
-  CHECK(resident_kernels(generated.plan) > 1);
+  fg::Target few_arguments = device().target();
+  few_arguments.argument_bytes = 256;
+  const fg::pipeline::Generated generated = fg::pipeline::generate(c.graph, few_arguments, {.batch = many_rows()});
+  CHECK(fused_mlps(generated.plan) > 1);
   c.check(fg::Executable(device(), generated.plan, generated.cells), {many_rows(), 1});
 }
 
-}  // namespace resident_test
+}  // namespace fused_mlp_test

@@ -14,7 +14,7 @@ void add_every_layout(Case& test, fg::Size rows, fg::Size columns, fg::Size dept
 
 }  // namespace
 
-TEST_CASE("products are right in every layout, for whole and ragged tiles") {
+TEST_CASE("matmuls are right in every layout, for whole and partial tiles") {
   for (const fg::CompileOptions& options : targets_and_precisions()) {
     Case test;
     add_every_layout(test, 17, 13, 31);
@@ -25,7 +25,7 @@ TEST_CASE("products are right in every layout, for whole and ragged tiles") {
   }
 }
 
-TEST_CASE("products are right in the large tiles that a large batch gets") {
+TEST_CASE("matmuls are right in the large tiles that a large batch gets") {
   for (fg::CompileOptions options : targets_and_precisions()) {
     Case test;
     add_every_layout(test, batch, 132, 300);
@@ -35,7 +35,7 @@ TEST_CASE("products are right in the large tiles that a large batch gets") {
   }
 }
 
-TEST_CASE("products are right in the small tiles that a deep sum gets") {
+TEST_CASE("matmuls are right in the small tiles that a deep sum gets") {
   for (fg::CompileOptions options : targets_and_precisions()) {
     Case test;
     add_every_layout(test, 150, 204, batch);
@@ -65,7 +65,7 @@ TEST_CASE("a long product with few results is summed in parts") {
   }
 }
 
-TEST_CASE("products take views, formulas, epilogues, vectors and every numeric type") {
+TEST_CASE("matmuls take views, formulas, epilogues, vectors and every numeric type") {
   for (const fg::CompileOptions& options : targets_and_precisions()) {
     Case test;
     const Value wide = test.input({19, 50});
@@ -87,7 +87,7 @@ TEST_CASE("products take views, formulas, epilogues, vectors and every numeric t
   }
 }
 
-TEST_CASE("products and sums respect a small limit on work-groups") {
+TEST_CASE("matmuls and sums respect a small limit on work-groups") {
   for (const std::int64_t limit : {1, 16, 48}) {
     Case test;
     test.output(ir::matmul(test.input({17, 31}), test.input({31, 13})));
