@@ -5,10 +5,10 @@ typedef int Index;
 
 static inline Index least(Index a, Index b) { return a < b ? a : b; }
 
-// map: batch x 64
+// pointwise: batch x 64
 //   out0: float32[batch, 64] = relu(add(in_x, in_bias))
 __attribute__((noinline))
-void add_relu_work(
+void fused_add_relu__work(
     __global const float* restrict in_x,
     __global const float* restrict in_bias,
     __global float* restrict out0,
@@ -35,10 +35,10 @@ void add_relu_work(
 }
 
 __kernel __attribute__((reqd_work_group_size(1, 1, 1)))
-void add_relu(
+void fused_add_relu(
     __global const float* restrict in_x,
     __global const float* restrict in_bias,
     __global float* restrict out0,
     long batch_size) {
-  add_relu_work(in_x, in_bias, out0, batch_size, get_group_id(0), get_num_groups(0));
+  fused_add_relu__work(in_x, in_bias, out0, batch_size, get_group_id(0), get_num_groups(0));
 }

@@ -5,10 +5,10 @@ typedef int Index;
 
 static inline Index least(Index a, Index b) { return a < b ? a : b; }
 
-// map: 1 x 64*batch
+// pointwise: 1 x 64*batch
 //   out0: float32[batch, 64] = relu(add(in_x, in_bias))
 __kernel __attribute__((reqd_work_group_size(256, 1, 1)))
-void add_relu(
+void fused_add_relu(
     __global const float* restrict in_x,
     __global const float* restrict in_bias,
     __global float* restrict out0,

@@ -29,10 +29,10 @@ static __attribute__((noinline)) void transpose_float8(float8* x) {
   for (int i = 0; i < 8; i++) x[i] = lines[i];
 }
 
-// contraction: batch x 512, depth 512
+// matmul: batch x 512, K 512
 //   out0: float32[batch, 512] = relu(add(matmul(in_x, state_weight), state_bias))
 __attribute__((noinline))
-void weight_matmul_add_relu_work(
+void weight_matmul_add_relu__work(
     __global const float* restrict in_x,
     __global const float* restrict state_weight,
     __global const float* restrict state_bias,
@@ -169,5 +169,5 @@ void weight_matmul_add_relu(
     __global float* restrict out0,
     long batch_size) {
   __local uint4 local_memory[17378] __attribute__((aligned(128)));
-  weight_matmul_add_relu_work(in_x, state_weight, state_bias, out0, batch_size, local_memory, get_group_id(0), get_num_groups(0));
+  weight_matmul_add_relu__work(in_x, state_weight, state_bias, out0, batch_size, local_memory, get_group_id(0), get_num_groups(0));
 }

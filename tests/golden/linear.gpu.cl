@@ -3,7 +3,7 @@
 
 typedef int Index;
 
-// contraction: batch x 512, depth 512
+// matmul: batch x 512, K 512
 //   out0: float32[batch, 512] = relu(add(matmul(in_x, state_weight), state_bias))
 __kernel __attribute__((reqd_work_group_size(256, 1, 1)))
 void weight_matmul_add_relu(

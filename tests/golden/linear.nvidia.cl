@@ -33,7 +33,7 @@ typedef int Index;
 #define WGMMA_WAIT_N128(s) \
   asm volatile("//sm_90a wgmma.wait_group.sync.aligned 0;" : SUMS16(s, 0), SUMS16(s, 16), SUMS16(s, 32), SUMS16(s, 48) : : "memory")
 
-// contraction: batch x 512, depth 512
+// matmul: batch x 512, K 512
 //   out0: float32[batch, 512] = relu(add(matmul(in_x, state_weight), state_bias))
 __kernel __attribute__((reqd_work_group_size(256, 1, 1)))
 void weight_matmul_add_relu(
