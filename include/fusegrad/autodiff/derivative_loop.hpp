@@ -124,9 +124,9 @@ class DerivativeLoop {
 
   /// Makes the result live if `term` was at any step.
   void watch(std::size_t key, const Value& term) {
-    if (const Value live = live_of(term)) {
+    if (const Value now = live_of(term)) {
       const Value so_far = Carrier::new_flag();
-      places_[key].flag = add_state(key, {flag(false), so_far}, either(so_far, live));
+      places_[key].flag = add_state(key, {flag(false), so_far}, either(so_far, now));
     } else {
       places_[key].live = started_;
     }

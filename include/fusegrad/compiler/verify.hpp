@@ -51,30 +51,36 @@ inline std::string verify(const std::vector<std::optional<Task>>& tasks) {
   return {};
 }
 
-/// Runs through the kernels, and follows what each buffer holds. Until buffers are assigned, each tensor has its own.
-inline std::string verify(const Module& module) {
-  NodeSet written;
+/// Runs through the kernels, and follows what each buffer holds.
+inline std::string verify_buffers(const Module& module) {
   std::map<plan::Argument, Tensor> contents;
-  for (std::size_t number = 0; number < module.kernels.size(); ++number) {
-    const Kernel& kernel = module.kernels[number];
-    const auto in_kernel = [&](std::string_view violation) {
-      return fmt::format("in kernel {}, {}", number, violation);
-    };
-    if (const std::string violation = verify(kernel); !violation.empty()) return in_kernel(violation);
+  for (std::size_t number = 0; const Kernel& kernel : module.kernels) {
     for (const Tensor tensor : kernel.tensors) {
-      if (!module.buffers.empty() && !module.buffers.contains(tensor)) return in_kernel("a tensor has no buffer");
-      if (!kernel.writes(tensor)) continue;
-      written.insert(tensor);
-      if (!module.buffers.empty()) contents[module.buffers.at(tensor)] = tensor;
+      if (!module.buffers.contains(tensor)) return fmt::format("in kernel {}, a tensor has no buffer", number);
+      if (kernel.writes(tensor)) contents[module.buffers.at(tensor)] = tensor;
     }
-    for (const Tensor tensor : kernel.tensors) {
-      if (is_given(*tensor)) continue;
-      if (!written.contains(tensor)) return in_kernel("a tensor is read before any kernel writes it");
-      if (!module.buffers.empty() && contents.at(module.buffers.at(tensor)) != tensor)
-        return in_kernel("two live tensors share a buffer");
-    }
+    const auto is_intact = [&](Tensor x) { return is_given(*x) || contents[module.buffers.at(x)] == x; };
+    if (!std::ranges::all_of(kernel.tensors, is_intact))
+      return fmt::format("in kernel {}, two live tensors share a buffer", number);
+    ++number;
   }
   return {};
+}
+
+/// Buffers are verified once they are assigned.
+inline std::string verify(const Module& module) {
+  NodeSet written;
+  for (std::size_t number = 0; const Kernel& kernel : module.kernels) {
+    if (const std::string violation = verify(kernel); !violation.empty())
+      return fmt::format("in kernel {}, {}", number, violation);
+    for (const Tensor tensor : kernel.tensors) {
+      if (kernel.writes(tensor)) written.insert(tensor);
+      if (!is_given(*tensor) && !written.contains(tensor))
+        return fmt::format("in kernel {}, a tensor is read before any kernel writes it", number);
+    }
+    ++number;
+  }
+  return module.buffers.empty() ? "" : verify_buffers(module);
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::compiler

@@ -4,6 +4,7 @@
 #include <fusegrad/ir/graph.hpp>
 #include <memory>
 #include <numeric>
+#include <ranges>
 #include <span>
 #include <vector>
 
@@ -62,7 +63,7 @@ class AnalyzedGraph {
     for (const auto& [used, user] : uses) ++first[used];
     std::partial_sum(first.begin(), first.end(), first.begin());
     data_->users.resize(uses.size());
-    for (auto last = uses.rbegin(); last != uses.rend(); ++last) data_->users[--first[last->first]] = last->second;
+    for (const auto& [used, user] : std::views::reverse(uses)) data_->users[--first[used]] = user;
   }
 
   std::shared_ptr<Data> data_;

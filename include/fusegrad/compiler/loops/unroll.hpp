@@ -82,11 +82,14 @@ inline ir::Value shares_of(const ir::Value& x, Size rows, int depth = 16) {
   if (x->is<ir::op::Reshape>()) return first;
   if (!x->is<ir::op::Map>() || !is_real(x->element())) return {};
   const auto& function = x->as<ir::op::Map>()->function;
-  if (first && ir::applies(*x, negate)) return -first;
-  if (first && (ir::applies(*x, multiply) || ir::applies(*x, divide))) return ir::map(function, {first, line(1)});
-  const bool adds = first && (ir::applies(*x, add) || ir::applies(*x, subtract));
-  const ir::Value second = adds || ir::applies(*x, multiply) ? of(1) : ir::Value();
-  return second ? ir::map(function, {adds ? first : line(0), second}) : ir::Value();
+  const auto with_second = [&](const ir::Value& left) {
+    const ir::Value second = of(1);
+    return second ? ir::map(function, {left, second}) : second;
+  };
+  if (!first) return ir::applies(*x, multiply) ? with_second(line(0)) : first;
+  if (ir::applies(*x, negate)) return -first;
+  if (ir::applies(*x, multiply) || ir::applies(*x, divide)) return ir::map(function, {first, line(1)});
+  return ir::applies(*x, add) || ir::applies(*x, subtract) ? with_second(first) : ir::Value();
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::compiler

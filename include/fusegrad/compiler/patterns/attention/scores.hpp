@@ -20,7 +20,7 @@ class ScoreFinder {
       const auto* reduce = value->as<ir::op::Reduce>();
       if (reduce == nullptr || reduce->kind != ir::Reduction::max || !reduces_last_axis(*value)) continue;
       if (seen_.contains(value->operands[0].get())) continue;
-      NodeSet family = spread(*value->operands[0]);
+      const NodeSet family = spread(*value->operands[0]);
       if (can_stay_on_chip(family)) scores_.merge(family);
     }
     if (scores_.empty()) return {};
