@@ -22,7 +22,8 @@ INCLUDED = re.compile(r"^\.+ (.+)\n", re.MULTILINE)
 UNITED = re.compile(r'#include "(.+)"')
 # Clang cannot read g++'s precompiled header. Without it, this run also shows that each source includes what it needs.
 GCC_ONLY = re.compile(r" -Winvalid-pch| -include \S+cmake_pch\.hxx| --param=\S+")
-TOOLS = [ROOT / ".clang-tidy", ROOT / ".ci/tidy.py", ROOT / ".ci/own_code.cpp", Path(shutil.which("clang-tidy-19") or "")]
+CLANG_TIDY = Path(shutil.which("clang-tidy-19") or "")
+TOOLS = [CLANG_TIDY, ROOT / ".clang-tidy", ROOT / ".ci/tidy.py", ROOT / ".ci/own_code.cpp"]
 
 
 def with_source(command: dict[str, str], source: Path) -> dict[str, str]:

@@ -12,6 +12,7 @@ install_packages "${library_packages[@]}" dataset-fashion-mnist oclgrind libclbl
 # 60 programs, so a fast linker pays.
 folder=${FUSEGRAD_BUILD_DIR:-$root/build-tests}
 configure "$folder" -DCMAKE_CXX_FLAGS="-Wall -Wextra ${CXXFLAGS:-}" -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
-  -DCMAKE_EXE_LINKER_FLAGS=-fuse-ld=mold -DFUSEGRAD_BUILD_EXAMPLES=ON -DFUSEGRAD_BUILD_TESTS=ON -DFUSEGRAD_UNITY_TESTS=ON
+  -DFUSEGRAD_BUILD_EXAMPLES=ON -DFUSEGRAD_BUILD_TESTS=ON -DFUSEGRAD_UNITY_TESTS=ON \
+  -DCMAKE_EXE_LINKER_FLAGS=-fuse-ld=mold
 build "$folder"
 exec ctest --test-dir "$folder" --parallel "$jobs" --output-on-failure --no-tests=error --timeout 1500 "$@"

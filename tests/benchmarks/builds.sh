@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # tests/benchmarks/builds.sh [SCRIPT...]
 # Times builds of single programs in each form of the library, and a deployed stub. $CXX is the compiler.
-# Given scripts such as examples/run.sh, tests/run.sh or .ci/run, it times those instead: each in a new clone of the last
-# commit, with empty caches.
+# Given scripts such as examples/run.sh, tests/run.sh or .ci/run, it times those instead: each in a new clone of the
+# last commit, with empty caches.
 set -euo pipefail
 # shellcheck source=examples/setup.sh
 source "$(dirname "$0")/../../examples/setup.sh"
@@ -50,12 +50,13 @@ for count in 10 100 1000; do
 done
 compile "the gpt example" -I"$root/examples" -c "$root/examples/gpt/main.cpp"
 
-program=$root/tests/integration/package/consumer/derivative.cpp
+consumer=$root/tests/integration/package/consumer
+program=$consumer/derivative.cpp
 plain "a header-only program" "$program" -lOpenCL
 plain "the implementation file" -O2 -c "$root/include/fusegrad/fusegrad.cpp"
 plain "the same program with that file" -DFUSEGRAD_COMPILED "$program" fusegrad.o -lOpenCL
 
-compile "a deployed program" -I"$folder/tests/integration/package/line" "$root/tests/integration/package/consumer/deployed.cpp" \
+compile "a deployed program" -I"$folder/tests/integration/package/line" "$consumer/deployed.cpp" \
   "$folder/libfusegrad.a" -lOpenCL -s -o deployed
 echo "its size: $(stat --format %s deployed) bytes"
 ./deployed >/dev/null

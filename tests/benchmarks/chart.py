@@ -11,11 +11,11 @@ LEFT, UNIT, PITCH = 290, 70, 40
 COLOURS = {"fp32": "#1f6fb2", "bf16": "#e08a1e"}
 
 
-def text(x, y, words, anchor="start"):
+def text(x: float, y: int, words: str, anchor: str = "start") -> str:
     return f'<text x="{x:.0f}" y="{y}" text-anchor="{anchor}">{escape(words)}</text>'
 
 
-def chart(rows):
+def chart(rows: list[tuple[str, ...]]) -> str:
     height = 50 + PITCH * len(rows)
     parts = [text(LEFT, 20, "times faster than the faster of torch.compile and JAX, on an H100")]
     for place, (name, *cells) in enumerate(rows):

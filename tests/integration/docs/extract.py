@@ -15,7 +15,7 @@ OUTSIDE = re.compile(
 )
 
 
-def function_of(page, blocks):
+def function_of(page: str, blocks: list[str]) -> str:
     outside = "".join(part for block in blocks for part in OUTSIDE.findall(block))
     body = "".join("{\n" + OUTSIDE.sub("", block) for block in blocks) + "}" * len(blocks)
     # Hana wants its structs in the global namespace, and several pages have a Classifier.
@@ -25,7 +25,7 @@ def function_of(page, blocks):
     )
 
 
-def main():
+def main() -> None:
     files = {"pages.cpp": '#include "context.hpp"\n'}
     for path in map(Path, sys.argv[2:]):
         fragments = []

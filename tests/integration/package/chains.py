@@ -13,7 +13,7 @@ FOLDER = Path(sys.argv[1])
 
 
 @cache
-def below(header):
+def below(header: str) -> frozenset[str]:
     """The headers that it includes in the compiled form, at any depth."""
     text = (FOLDER / header).read_text(encoding="utf-8").partition("#ifndef FUSEGRAD_COMPILED")[0]
     names = re.findall(r"^#include <(fusegrad/.+)>", text, re.MULTILINE)
@@ -22,7 +22,7 @@ def below(header):
 
 left = {path.relative_to(FOLDER).as_posix() for path in FOLDER.rglob("*.hpp") if not path.stem.endswith("-inl")}
 while left:
-    chain = []
+    chain: list[str] = []
     while choices := (left & below(chain[0]) if chain else left):
         chain.insert(0, max(sorted(choices), key=lambda header: len(below(header))))
         left.remove(chain[0])

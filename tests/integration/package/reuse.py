@@ -18,16 +18,16 @@ IRRELEVANT = re.compile(r"-[ID].*|-W[^,]*|-MD|--param=ggc-.*")
 BEFORE_A_PATH = {"-c", "-o", "-isystem", "-MF", "-MT"}
 
 
-def after(option, command):
+def after(option: str, command: list[str]) -> str:
     return command[command.index(option) + 1]
 
 
-def unit(command):
+def unit(command: list[str]) -> tuple[list[str], str]:
     """The CMake target, and the name of the source."""
     return re.findall(r"[^/]+\.dir(?=/)", after("-o", command)), Path(after("-c", command)).name
 
 
-def options(command):
+def options(command: list[str]) -> list[str]:
     return [
         word
         for before, word in zip(["", *command], command)
@@ -35,22 +35,22 @@ def options(command):
     ]
 
 
-def text(command, folder):
+def preprocessed(command: list[str], folder: str) -> bytes:
     """This also writes the dependency file, if the command asks for one."""
     output = command.index("-o")
     return subprocess.check_output([*command[:output], *command[output + 2 :], "-E", "-P"], cwd=folder)
 
 
-def main():
+def main() -> None:
     build, *command = sys.argv[1:]
     for entry in json.loads(Path(build, "compile_commands.json").read_text(encoding="utf-8")):
         twin, folder = shlex.split(entry["command"]), entry["directory"]
-        if unit(twin) == unit(command) and options(twin) == options(command) and text(twin, folder) == text(command, "."):
-            made = Path(build, after("-o", twin))
-            if made.exists():
-                print(f"reused {made}")
-                shutil.copyfile(made, after("-o", command))
-                return
+        made = Path(build, after("-o", twin))
+        is_alike = unit(twin) == unit(command) and options(twin) == options(command) and made.exists()
+        if is_alike and preprocessed(twin, folder) == preprocessed(command, "."):
+            print(f"reused {made}")
+            shutil.copyfile(made, after("-o", command))
+            return
     os.execvp(command[0], command)
 
 
