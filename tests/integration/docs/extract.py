@@ -30,8 +30,8 @@ def main() -> None:
     for path in map(Path, sys.argv[2:]):
         fragments = []
         for block in BLOCK.findall(path.read_text(encoding="utf-8")):
-            if name := re.match(r"// (\w+\.cpp)\n", block):
-                files[name[1]] = block
+            if named := re.match(r"// (\w+\.cpp)\n", block):
+                files[named[1]] = block
             else:
                 fragments.append(block)
         page = path.stem.lower().replace("-", "_")
