@@ -10,6 +10,11 @@ option(FUSEGRAD_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(FUSEGRAD_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(FUSEGRAD_INSTALL "Add rules to install and package the library" ${PROJECT_IS_TOP_LEVEL})
 
+if(PROJECT_IS_TOP_LEVEL)
+  # g++ spends about a sixth of its time collecting garbage, unless its heap may first grow to 2 GiB.
+  add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:--param=ggc-min-heapsize=2097152>)
+endif()
+
 set(fusegrad_headers ${PROJECT_SOURCE_DIR}/include)
 include(codegen/cmake/libraries.cmake)
 include(codegen/cmake/fusegrad_add_kernels.cmake)

@@ -95,9 +95,7 @@ class Dependence {
 
   void visit(const ir::Node& node) {
     if (facts_.contains(&node)) return;
-    Facts facts;
-    for (std::size_t i = 0; i < value_operands(node).size(); ++i)
-      inherit(facts, is_batch_marker(node, i) ? Facts{.varies = true} : (*this)[node.operands[i]]);
+    Facts facts = inherited(node);
     const std::optional<std::int64_t> run = node.body() != nullptr ? visit_body(node) : run_of(node);
     const bool rows = batch_axis(node).has_value();
     const bool reads_rows =
@@ -129,10 +127,15 @@ class Dependence {
            std::ranges::count(ir::topological_order(body->results), body->arguments[operand - 1]) == 0;
   }
 
-  static void inherit(Facts& facts, const Facts& operand) {
-    for (bool Facts::* const flag :
-         {&Facts::varies, &Facts::pooled, &Facts::interacts, &Facts::mixed, &Facts::positional, &Facts::random})
-      facts.*flag = facts.*flag || operand.*flag;
+  [[nodiscard]] Facts inherited(const ir::Node& node) const {
+    Facts facts;
+    for (std::size_t i = 0; i < value_operands(node).size(); ++i) {
+      const Facts operand = is_batch_marker(node, i) ? Facts{.varies = true} : (*this)[node.operands[i]];
+      for (bool Facts::* const flag :
+           {&Facts::varies, &Facts::pooled, &Facts::interacts, &Facts::mixed, &Facts::positional, &Facts::random})
+        facts.*flag = facts.*flag || operand.*flag;
+    }
+    return facts;
   }
 
   /// Whether positions meet a generator's key here. Both are integers.
