@@ -75,11 +75,11 @@ class Builder : detail::Pinned {
   void comment(std::string text) { append(Comment{std::move(text)}); }
 
   FUSEGRAD_NOINLINE Scope block(bool is_needed = true) {
-    return is_needed ? Scope(*this, append(Block{}).body) : Scope();
+    return is_needed ? Scope(*this, append(Block{{}}).body) : Scope();
   }
   /// Opens nothing if the condition is the constant `true`.
   FUSEGRAD_NOINLINE Scope when(const Expr& condition) {
-    return condition.is(1) ? Scope() : Scope(*this, append(If{condition}).body);
+    return condition.is(1) ? Scope() : Scope(*this, append(If{condition, {}, {}}).body);
   }
   /// Comes straight after a `when` has closed.
   Scope otherwise() {
@@ -88,7 +88,7 @@ class Builder : detail::Pinned {
     return {*this, branch->otherwise};
   }
 
-  FUSEGRAD_NOINLINE Loop loop(For head) { return {*this, append(std::move(head))}; }
+  FUSEGRAD_NOINLINE Loop loop(LoopHeader header) { return {*this, append(For{std::move(header), {}})}; }
   FUSEGRAD_NOINLINE Loop loop(const Expr& counter, const Expr& begin, const Expr& end, const Expr& step = 1,
                               Unroll unroll = Unroll::as_driver_likes) {
     return loop({counter, begin, counter < end, step, Op::add, unroll});

@@ -170,7 +170,7 @@ class Printer {
   }
 
   void print(const Stmt& statement) {
-    std::visit([&](const auto& kind) { print_stmt(kind); }, statement.kind);
+    std::visit([this](const auto& kind) { this->print_stmt(kind); }, statement.kind);
   }
 
   void print_stmt(const Declare& declare) {

@@ -42,30 +42,34 @@ struct Evaluate {
 };
 
 struct Block {
-  Body body{};
+  Body body;
   friend bool operator==(const Block&, const Block&) = default;
 };
 
 struct If {
   Expr condition;
-  Body body{};
-  Body otherwise{};
+  Body body;
+  Body otherwise;
   friend bool operator==(const If&, const If&) = default;
 };
 
 /// How many copies of a loop's body to ask for. A larger number is a count.
-enum class Unroll : std::int16_t { never = -2, fully = -1, as_driver_likes = 0, once = 1 };
+enum class Unroll : std::int8_t { never = -2, fully = -1, as_driver_likes = 0, once = 1 };
 constexpr Unroll unroll_by(std::int64_t count) { return static_cast<Unroll>(count); }
 
 /// `for (counter = begin; condition; counter op= step)`
-struct For {
+struct LoopHeader {
   Expr counter;
   Expr begin;
   Expr condition;
   Expr step = 1;
   Op op = Op::add;
   Unroll unroll = Unroll::as_driver_likes;
-  Body body{};
+  friend bool operator==(const LoopHeader&, const LoopHeader&) = default;
+};
+
+struct For : LoopHeader {
+  Body body;
   friend bool operator==(const For&, const For&) = default;
 };
 

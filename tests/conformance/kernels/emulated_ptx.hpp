@@ -118,7 +118,7 @@ inline void keep_warps_together(kir::Body& body, const kir::Expr& is_active = tr
       keep_warps_together(branch->body, is_active && branch->condition);
       statement = {kir::Block{std::move(branch->body)}};
     } else if (statement.as<kir::Assign>() != nullptr && !is_active.is(1)) {
-      statement = {kir::If{is_active, {statement}}};
+      statement = {kir::If{is_active, {statement}, {}}};
     }
   }
 }

@@ -111,6 +111,7 @@ inline std::string to_string(const Atom& atom) {
 
 inline std::string to_string(const Index& index) {
   std::vector<std::string> summands;
+  summands.reserve(index.terms.size() + 1);
   for (const auto& [atom, scale] : index.terms)
     summands.push_back(to_string(*atom) + (scale == 1 ? "" : " * " + to_string(scale)));
   if (index.offset != 0 || summands.empty()) summands.push_back(std::to_string(index.offset));

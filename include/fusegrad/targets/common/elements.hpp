@@ -107,7 +107,7 @@ inline Expr apply(const ir::Elementwise& function, ElementType element, std::vec
     text += *expansion;
     if (callee != std::string::npos) {
       operands.push_back(make(kir::Op::symbol, kir::none, {}, name_of_callee(text.substr(callee), outlining)));
-      text.replace(callee, std::string::npos, numbered("{", operands.size() - 1) + "}");
+      text = text.substr(0, callee) + numbered("{", operands.size() - 1) + "}";
     }
     rest.remove_prefix(close + 1);
   }

@@ -2,6 +2,7 @@
 // long, and branch to longer paths that every use copies. These stay within a few ulp at every operand.
 #pragma once
 
+#include <fusegrad/kernel/printer.hpp>
 #include <fusegrad/targets/common/elements.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::targets {
@@ -23,22 +24,23 @@ struct GenericFunction {
   bool is_for_floats = true;  ///< Otherwise it is for all types.
 
   [[nodiscard]] kir::Definition instantiate(Type type) const {
+    // Two calls of a const function with one operand become one.
+    constexpr std::array<std::string_view, 5> qualifiers{"inline", "inline", "__attribute__((noinline))",
+                                                         "__attribute__((noinline, const))",
+                                                         "__attribute__((noinline))"};
     const std::string operand = name_of(type);
     const std::string result =
-        form == Form::in_place ? "void" : name_of(type.x(type.lanes * (form == Form::pair ? 2 : 1)));
-    kir::Definition definition{std::string(name) + "_" + operand, "static "};
+        form == Form::in_place ? "void" : name_of(form == Form::pair ? type.x(2L * type.lanes) : type);
+    kir::Definition definition{std::string(name) + "_" + operand, ""};
     std::string& text = definition.source;
-    // Two calls of a const function with one operand become one.
-    text += form <= Form::by_lane ? "inline "
-            : form == Form::pair  ? "__attribute__((noinline, const)) "
-                                  : "__attribute__((noinline)) ";
-    text += result + " " + definition.name + "(" + operand + (form == Form::in_place ? "* x) {" : " x) {");
+    text = fmt::format("static {} {} {}({}{} x) {{", qualifiers.at(static_cast<std::size_t>(form)), result,
+                       definition.name, operand, form == Form::in_place ? "*" : "");
     if (form == Form::by_lane && type.lanes > 1) {
       definition.uses.push_back(std::string(name) + "_float");
-      for (int lane = 0; lane < type.lanes; ++lane)
-        text +=
-            fmt::format("{}{}(x.s{:x})", lane == 0 ? "\n  return (" + operand + ")(" : ", ", definition.uses[0], lane);
-      text += ");\n}";
+      const auto lane = [&](std::int64_t i) {
+        return call(kir::f32, definition.uses[0], {lane_of(variable(type, "x"), i)});
+      };
+      text += "\n  return " + to_source(make_vector(kir::f32, type.lanes, lane)) + ";\n}";
       return definition;
     }
     if (!body.starts_with('\n')) text += "\n  ";

@@ -58,8 +58,8 @@ class CpuBackend final : public Backend {
     const std::int64_t bytes = local_bytes(kernel.body);
     kir::Function work{kernel.name + "__work", std::exchange(kernel.comment, {}), kernel.parameters,
                        std::exchange(kernel.body, {}), false};
-    std::vector<Expr> arguments;
-    for (const kir::Parameter& parameter : kernel.parameters) arguments.push_back(parameter.variable);
+    std::vector<Expr> arguments(kernel.parameters.size());
+    std::ranges::transform(kernel.parameters, arguments.begin(), &kir::Parameter::variable);
     const auto pass = [&](const Expr& variable, const Expr& value) {
       work.parameters.push_back({variable, variable.type().is_pointer()});
       arguments.push_back(value);

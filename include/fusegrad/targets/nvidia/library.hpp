@@ -122,7 +122,7 @@ inline std::optional<kir::Definition> define(const std::string& name, const Targ
 }})",
                                              target.generation >= 9 ? "rn" : "rna")};
   }
-  std::optional<kir::Definition> intrinsic = look_up(intrinsics, name);
+  const std::optional<kir::Definition> intrinsic = look_up(intrinsics, name);
   return intrinsic ? intrinsic : instantiate(math, name);
 }
 

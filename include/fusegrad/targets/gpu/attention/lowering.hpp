@@ -96,6 +96,7 @@ class AttentionLowering {
 
   void lower_loop(const AttentionLoop& loop) {
     std::vector<TileLoader> loaders;
+    loaders.reserve(loop.scores.size() + 1);
     for (const ScoreMatmul& matmul : loop.scores) loaders.push_back(loader_for(matmul, matmul.streamed));
     if (loop.output) {
       loaders.emplace_back(context_, task_, *plan_.output, loop.output->rhs,
