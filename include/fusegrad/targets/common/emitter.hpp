@@ -134,4 +134,17 @@ class Emitter {
   std::unordered_map<ValueId, Expr> known_;
 };
 
+/// What each part of a task's lowering works with.
+class TaskLowering {
+ protected:
+  TaskLowering(Context& context, const Task& task) : context_(context), out_(context.out), task_(task) {}
+
+  [[nodiscard]] Emitter emitter_for(Vector vector) const { return {context_, task_, vector}; }
+  [[nodiscard]] Combiner combiner(ValueId id) const { return Combiner::of(task_.values[id]); }
+
+  Context& context_;
+  Builder& out_;
+  const Task& task_;
+};
+
 }  // namespace fusegrad::inline FUSEGRAD_ABI::targets

@@ -8,12 +8,10 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::targets::cpu {
 
-class AttentionLowering {
+class AttentionLowering : TaskLowering {
  public:
   AttentionLowering(Context& context, const Task& task)
-      : context_(context),
-        out_(context.out),
-        task_(task),
+      : TaskLowering(context, task),
         attention_(task),
         tile_(task.tiling.tile),
         lanes_(task.tiling.vector),
@@ -83,7 +81,7 @@ class AttentionLowering {
     const std::int64_t whole = length - (length % lanes_);
     const auto read = [&](const Expr& row, Vector vector) {
       out_.bind(var::m(), var::m0() + min(row, rows_ - 1));
-      return Emitter(context_, task_, vector).evaluate_in_all_lanes(operand.value);
+      return emitter_for(vector).evaluate_in_all_lanes(operand.value);
     };
     if (whole > 0) {
       const auto r = out_.loop(r_, 0, tile_.m, lanes_);
@@ -103,8 +101,7 @@ class AttentionLowering {
     const auto step = out_.range("step", (steps_ + (block_lines - 1)) / block_lines * block_lines);
     out_.bind(var::k(), var::k0() + min(step, steps_ - 1));
     along_n(length).emit(out_, [&](Vector vector) {
-      out_.store(streamed_ + step * pitch + var::n(),
-                 Emitter(context_, task_, vector).evaluate_in_all_lanes(operand.value));
+      out_.store(streamed_ + step * pitch + var::n(), emitter_for(vector).evaluate_in_all_lanes(operand.value));
     });
     if (length == pitch) return;
     const auto c = out_.loop(variable(i32, "c"), length, pitch);
@@ -128,7 +125,7 @@ class AttentionLowering {
   void lower_loop(const AttentionLoop& loop, const UnmaskedRange& range) {
     for (const ValueId id : loop.reductions) {
       panels_[id] = allocate(numbered("acc", id), task_.values[id].element, tile_.m);
-      fill(panels_[id], tile_.m, Combiner::of(task_.values[id]).identity());
+      fill(panels_[id], tile_.m, combiner(id).identity());
     }
     if (loop.output) fill(sums_, tile_.n * tile_.m, 0);
     if (loop.output && !task_.domain.m.divisible_by(tile_.m)) fill(weights_, tile_.k * tile_.m, 0);
@@ -169,7 +166,6 @@ class AttentionLowering {
          dependencies(task_, loop.terms, [&](ValueId x) { return task_.values[x].is<tile::Scores, tile::Reduce>(); })) {
       if (!task_.values[id].axes.contains(Axis::k)) outside.evaluate(id);
     }
-    const auto combiner = [&](ValueId id) { return Combiner::of(task_.values[id]); };
     std::map<ValueId, Expr> parts;
     for (const ValueId id : loop.reductions)
       parts[id] = out_.var(combiner(id).type(lanes_), numbered("part", id), combiner(id).identity());
@@ -209,9 +205,6 @@ class AttentionLowering {
     });
   }
 
-  Context& context_;
-  Builder& out_;
-  const Task& task_;
   Attention attention_;
   Block tile_;
   std::int64_t lanes_;

@@ -6,11 +6,11 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::targets::cpu {
 
-class ColumnReduction {
+class ColumnReduction : TaskLowering {
  public:
   /// `columns` are those of the tile.
   ColumnReduction(Context& context, const Task& task, VectorLoop columns)
-      : context_(context), out_(context.out), task_(task), columns_(std::move(columns)) {}
+      : TaskLowering(context, task), columns_(std::move(columns)) {}
 
   static bool suits(const Domain& domain) {
     return domain.schedule == Schedule::reduction && !domain.n.at_most(16) && !domain.k.at_most(4 * block_steps);
@@ -85,9 +85,6 @@ class ColumnReduction {
     }
   }
 
-  Context& context_;
-  Builder& out_;
-  const Task& task_;
   VectorLoop columns_;
   std::vector<Accumulator> finished_;
 };

@@ -8,12 +8,10 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::targets::cpu {
 
-class MatmulLowering {
+class MatmulLowering : TaskLowering {
  public:
   MatmulLowering(Context& context, const Task& task)
-      : context_(context),
-        out_(context.out),
-        task_(task),
+      : TaskLowering(context, task),
         matmul_(task),
         lhs_(context, task, matmul_.lhs),
         rhs_(context, task, matmul_.rhs),
@@ -224,9 +222,6 @@ class MatmulLowering {
         });
   }
 
-  Context& context_;
-  Builder& out_;
-  const Task& task_;
   Matmul matmul_;
   OperandReader lhs_;
   OperandReader rhs_;

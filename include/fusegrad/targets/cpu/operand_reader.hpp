@@ -7,10 +7,10 @@
 namespace fusegrad::inline FUSEGRAD_ABI::targets::cpu {
 
 /// Positions count from the tile's corner along the operand's outer axis, and from `k0` along K.
-class OperandReader {
+class OperandReader : TaskLowering {
  public:
   OperandReader(Context& context, const Task& task, Operand operand)
-      : context_(context), out_(context.out), task_(task), operand_(std::move(operand)), lanes_(task.tiling.vector) {
+      : TaskLowering(context, task), operand_(std::move(operand)), lanes_(task.tiling.vector) {
     const Instruction& value = task.values[operand_.value];
     const auto* load = value.as<tile::Load>();
     if (load == nullptr || !value.operands.empty() || bytes_of(value.element) < 4) return;
@@ -34,7 +34,7 @@ class OperandReader {
     if (!has_tables()) {
       out_.bind(var::at(operand_.outer), var::origin(operand_.outer) + outer);
       out_.bind(var::k(), var::k0() + inner);
-      return Emitter(context_, task_, vector).evaluate_in_all_lanes(operand_.value);
+      return emitter_for(vector).evaluate_in_all_lanes(operand_.value);
     }
     if (vector.width == 1 || stride_of(load_->index, vector) == Stride::contiguous)
       return vload(address_of(outer, inner), vector.width);
@@ -105,9 +105,6 @@ class OperandReader {
     return context_.buffer(load_->tensor) + outer_offsets_[outer] + inner_offsets_[inner];
   }
 
-  Context& context_;
-  Builder& out_;
-  const Task& task_;
   Operand operand_;
   std::int64_t lanes_;
   const tile::Load* load_ = nullptr;

@@ -7,12 +7,10 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::targets::gpu {
 
-class MatmulLowering {
+class MatmulLowering : TaskLowering {
  public:
   MatmulLowering(Context& context, const Task& task, const Mma& mma)
-      : context_(context),
-        out_(context.out),
-        task_(task),
+      : TaskLowering(context, task),
         mma_(mma),
         matmul_(task),
         tile_(task.tiling.tile),
@@ -165,9 +163,6 @@ class MatmulLowering {
     lower_epilogue(total);
   }
 
-  Context& context_;
-  Builder& out_;
-  const Task& task_;
   const Mma& mma_;
   Matmul matmul_;
   Block tile_;

@@ -54,13 +54,11 @@ inline void store_vector(Builder& out, const Mma& mma, const StagedOperand& to, 
               lane_of(value, lane));
 }
 
-class TileLoader {
+class TileLoader : TaskLowering {
  public:
   /// Where `inner_exists` fails, or beyond the operand's outer extent, the stage gets zeros.
   TileLoader(Context& context, const Task& task, const Mma& mma, Operand operand, const Expr& inner_exists)
-      : context_(context),
-        out_(context.out),
-        task_(task),
+      : TaskLowering(context, task),
         mma_(mma),
         operand_(std::move(operand)),
         layout_(mma.layout(operand_)),
@@ -100,7 +98,7 @@ class TileLoader {
     const auto inside = out_.when(is_needed);
     const Vector vector{operand_.fast, lanes_};
     out_.assign(registers_[i], is_packed() ? MemoryAccess(context_, vector).load_raw(*load_)
-                                           : Emitter(context_, task_, vector).evaluate(operand_.value));
+                                           : emitter_for(vector).evaluate(operand_.value));
   }
 
   /// Takes what has come into registers the rest of the way.
@@ -150,9 +148,6 @@ class TileLoader {
             vectors_ % context_.items() == 0 ? true : var::item() + i * context_.items() < vectors_};
   }
 
-  Context& context_;
-  Builder& out_;
-  const Task& task_;
   const Mma& mma_;
   Operand operand_;
   OperandLayout layout_;

@@ -12,13 +12,11 @@ inline Expr batch_sums_for(const Context& context, compiler::Tensor tensor) {
                   numbered("batch_sums", context.position_of(tensor)));
 }
 
-class StageLowering {
+class StageLowering : TaskLowering {
  public:
   StageLowering(Context& context, const Task& stage, const MlpEngine& engine)
-      : context_(context),
-        out_(context.out),
+      : TaskLowering(context, stage),
         plan_(*context.mlp),
-        stage_(stage),
         engine_(engine),
         block_(stage.tiling),
         width_(width_of(stage)),
@@ -27,7 +25,7 @@ class StageLowering {
         transfer_(engine.row_transfer(context, stage, layout_)) {}
 
   void lower() {
-    const std::int64_t rows = stage_.tiling.tile.m;
+    const std::int64_t rows = task_.tiling.tile.m;
     const auto top = rows < plan_.tile_rows ? out_.range("top", var::rows(), rows) : Builder::Loop(0);
     transfer_->before_columns(top);
     lower_columns(top);
@@ -42,17 +40,17 @@ class StageLowering {
   };
 
   void lower_columns(const Expr& top) {
-    const std::int64_t columns = stage_.tiling.tile.n;
+    const std::int64_t columns = task_.tiling.tile.n;
     const auto turn =
         columns < visited_ ? out_.loop(var::turn(), 0, visited_ / columns) : Builder::Loop(out_.bind(var::turn(), 0));
     out_.bind(var::column0(), turn * columns + context_.backend.opaque(layout_.column));
     out_.bind(var::row0(), top + context_.backend.opaque(layout_.row));
-    for (const ReductionLoop& loop : stage_.loops) lower_loop(loop);
+    for (const ReductionLoop& loop : task_.loops) lower_loop(loop);
 
     const auto first = out_.when(eq(layout_.k_worker, 0));
     // Tensor cores are so quick that whole tiles should not pay for the masks of the last one. But two copies of a long
     // formula would not fit the instruction cache.
-    if (!plan_.config.rounds || !needs_masks() || std::ranges::any_of(stage_.values, is_costly)) {
+    if (!plan_.config.rounds || !needs_masks() || std::ranges::any_of(task_.values, is_costly)) {
       lower_epilogue(true);
       return;
     }
@@ -65,16 +63,13 @@ class StageLowering {
   }
 
   [[nodiscard]] bool needs_masks() const {
-    return std::ranges::any_of(stage_.values, [&](const Instruction& value) {
+    return std::ranges::any_of(task_.values, [&](const Instruction& value) {
       const auto* store = value.as<tile::LocalStore>();
       return value.writes() || (store != nullptr && plan_.slots[store->slot].summed);
     });
   }
 
-  [[nodiscard]] Emitter emitter(bool masked = true) const {
-    return {context_, stage_, {Axis::m, block_.lanes, masked}};
-  }
-  [[nodiscard]] Combiner combiner(ValueId id) const { return Combiner::of(stage_.values[id]); }
+  [[nodiscard]] Emitter emitter(bool masked = true) const { return emitter_for({Axis::m, block_.lanes, masked}); }
   [[nodiscard]] Expr column(const Expr& i) const { return var::column0() + i * layout_.column_step; }
   [[nodiscard]] Expr row(const Expr& j) const { return var::row0() + j * layout_.row_step; }
 
@@ -92,7 +87,7 @@ class StageLowering {
 
   /// On tensor cores it pays to start the sums from their bias.
   [[nodiscard]] std::optional<Bias> bias_of(ValueId id) const {
-    const std::vector<Instruction>& values = stage_.values;
+    const std::vector<Instruction>& values = task_.values;
     const auto uses = [&](const Instruction& user) { return std::ranges::count(user.operands, id) > 0; };
     if (!plan_.config.rounds || !values[id].is<tile::LocalMatmul>() || std::ranges::count_if(values, uses) != 1)
       return std::nullopt;
@@ -120,19 +115,19 @@ class StageLowering {
     for (const ValueId id : loop)
       sums_[id] = out_.array(combiner(id).type(block_.lanes), numbered("acc", id), {block_.columns, block_.vectors});
     for (const ValueId id : loop) start_sums(id);
-    if (const auto* first = stage_.values[loop[0]].as<tile::LocalMatmul>()) {
-      MatmulGroup group{stage_, {}, *first, layout_};
+    if (const auto* first = task_.values[loop[0]].as<tile::LocalMatmul>()) {
+      MatmulGroup group{task_, {}, *first, layout_};
       for (const ValueId id : loop)
-        group.sums.emplace_back(stage_.values[id].as<tile::LocalMatmul>()->slot, sums_.at(id));
+        group.sums.emplace_back(task_.values[id].as<tile::LocalMatmul>()->slot, sums_.at(id));
       engine_.multiply(context_, group);
     } else {
       for_each_vector([&](const Expr& i, const Expr& j) { reduce(loop, i, j); });
     }
-    if (stage_.tiling.workers.k == 1) return;
+    if (task_.tiling.workers.k == 1) return;
     for_each_vector([&](const Expr& i, const Expr& j) {
       for (const ValueId id : loop)
         context_.backend.all_reduce(context_, combiner(id), sums_.at(id)[i][j],
-                                    {layout_.k_stride, stage_.tiling.workers.k});
+                                    {layout_.k_stride, task_.tiling.workers.k});
     });
   }
 
@@ -142,8 +137,8 @@ class StageLowering {
     Emitter values = emitter();
     values.hoist(loop);
     const auto k =
-        out_.loop(var::k(), layout_.k_worker, stage_.values[loop[0]].as<tile::Reduce>()->k.factor(),
-                  stage_.tiling.workers.k, context_.is_serial() ? Unroll::as_driver_likes : kir::unroll_by(4));
+        out_.loop(var::k(), layout_.k_worker, task_.values[loop[0]].as<tile::Reduce>()->k.factor(),
+                  task_.tiling.workers.k, context_.is_serial() ? Unroll::as_driver_likes : kir::unroll_by(4));
     for (const ValueId id : loop) combiner(id).accumulate(out_, sums_.at(id)[i][j], values.operand_of(id));
   }
 
@@ -155,10 +150,10 @@ class StageLowering {
   /// All loads come before the first write to a slot: a driver would not dare to move them past one.
   void lower_epilogue(bool masked) {
     std::map<ValueId, Expr> pending;  // what each local store will write
-    for (const ValueId id : stage_.epilogue) {
-      const auto* store = stage_.values[id].as<tile::LocalStore>();
+    for (const ValueId id : task_.epilogue) {
+      const auto* store = task_.values[id].as<tile::LocalStore>();
       if (store == nullptr) continue;
-      const Type type = for_slot(store->slot, cast(register_type(stage_.values[id].element), 0)).type();
+      const Type type = for_slot(store->slot, cast(register_type(task_.values[id].element), 0)).type();
       pending[id] = out_.array(type, numbered("pending", store->slot), {block_.columns, block_.vectors});
     }
     transfer_->before_block();
@@ -167,16 +162,16 @@ class StageLowering {
       lower_column(i, masked, pending);
     }
     transfer_->after_block();
-    for (const auto& [id, values] : pending) write_slot(stage_.values[id].as<tile::LocalStore>()->slot, values);
+    for (const auto& [id, values] : pending) write_slot(task_.values[id].as<tile::LocalStore>()->slot, values);
   }
 
   void lower_column(const Expr& i, bool masked, const std::map<ValueId, Expr>& pending) {
     const Expr n = out_.bind(var::n(), column(i));
     const auto inside = out_.when(visited_ > width_ ? n < width_ : true);
     std::map<ValueId, Expr> totals;
-    for (const ValueId id : stage_.epilogue) {
-      const ElementType element = stage_.values[id].element;
-      if (stage_.values[id].is<tile::BatchSum>())
+    for (const ValueId id : task_.epilogue) {
+      const ElementType element = task_.values[id].element;
+      if (task_.values[id].is<tile::BatchSum>())
         totals[id] = out_.var(combiner(id).type(block_.lanes), numbered("total", id),
                               literal(ir::convert(-0.0, element), element));
     }
@@ -193,12 +188,12 @@ class StageLowering {
       };
       for (const auto& [id, total] : totals) combiner(id).accumulate(out_, total, if_live(id));
       for (const auto& [id, array] : pending) {
-        const compiler::SlotId slot = stage_.values[id].as<tile::LocalStore>()->slot;
+        const compiler::SlotId slot = task_.values[id].as<tile::LocalStore>()->slot;
         out_.assign(array[i][j], for_slot(slot, plan_.slots[slot].summed ? if_live(id) : values.operand_of(id)));
       }
     }
     for (const auto& [id, total] : totals) {
-      const Expr so_far = batch_sums_for(context_, stage_.values[id].tensor())[var::turn() * block_.columns + i];
+      const Expr so_far = batch_sums_for(context_, task_.values[id].tensor())[var::turn() * block_.columns + i];
       combiner(id).accumulate(out_, so_far, combiner(id).across_lanes(out_, total));
     }
   }
@@ -220,10 +215,7 @@ class StageLowering {
     });
   }
 
-  Context& context_;
-  Builder& out_;
   const LocalMemoryPlan& plan_;
-  const Task& stage_;
   const MlpEngine& engine_;
   WorkerBlock block_;
   std::int64_t width_;

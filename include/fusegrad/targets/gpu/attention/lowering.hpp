@@ -10,12 +10,10 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::targets::gpu {
 
-class AttentionLowering {
+class AttentionLowering : TaskLowering {
  public:
   AttentionLowering(Context& context, const Task& task, const AttentionPlan& plan)
-      : context_(context),
-        out_(context.out),
-        task_(task),
+      : TaskLowering(context, task),
         plan_(plan),
         attention_(task),
         tile_(task.tiling.tile),
@@ -91,8 +89,6 @@ class AttentionLowering {
     turn + 1 < loaders.size() ? fetch(loaders[turn + 1], var::k0()) : fetch(loaders[0], var::k0() + tile_.k);
     return staged;
   }
-
-  [[nodiscard]] Combiner combiner(ValueId id) const { return Combiner::of(task_.values[id]); }
 
   void lower_loop(const AttentionLoop& loop) {
     std::vector<TileLoader> loaders;
@@ -218,9 +214,6 @@ class AttentionLowering {
     values.perform(attention_.for_each_result);
   }
 
-  Context& context_;
-  Builder& out_;
-  const Task& task_;
   const AttentionPlan& plan_;
   Attention attention_;
   Block tile_;
