@@ -111,12 +111,14 @@ FUSEGRAD_FUNC Value glu(const Value& x, std::int64_t axis) {
 }
 
 FUSEGRAD_FUNC Value softmax(const Value& x, std::int64_t axis) {
+  const ir::OriginScope origin({"softmax"});
   const Lines rows("softmax", x, axis);
   const Value weights = exp(x - rows.peak(x));
   return weights / rows.sum(weights);
 }
 
 FUSEGRAD_FUNC Value log_softmax(const Value& x, std::int64_t axis) {
+  const ir::OriginScope origin({"log_softmax"});
   const Lines rows("log_softmax", x, axis);
   const Value scores = x - rows.peak(x);
   return scores - log(rows.sum(exp(scores)));

@@ -57,10 +57,12 @@ inline Value normalize_last(std::string_view operation, const Value& x, const Af
 }
 
 FUSEGRAD_FUNC Value layer_norm(const Value& x, const Affine& affine, double eps) {
+  const ir::OriginScope origin({"layer_norm"});
   return normalize_last("layer_norm", x, affine, eps, true);
 }
 
 FUSEGRAD_FUNC Value rms_norm(const Value& x, const Value& weight, double eps) {
+  const ir::OriginScope origin({"rms_norm"});
   return normalize_last("rms_norm", x, {weight, {}}, eps, false);
 }
 
@@ -87,6 +89,7 @@ inline Value tracking(Value y, const Statistics& running, const Value& x, const 
 
 FUSEGRAD_FUNC Value batch_norm(const Value& x, const Statistics& running, const Affine& affine,
                                const BatchNormOptions& options) {
+  const ir::OriginScope origin({"batch_norm"});
   const Dims& channels = running.mean->shape();
   require_layout(x->rank() >= 2 && channels == Dims{x->shape()[1]}, "batch_norm", x,
                  fmt::format("[batch, {}, ...]", to_string(element_count(channels))));

@@ -29,6 +29,7 @@ inline Value first_maximum(const Lines& lines, const Value& x, const Value& insi
 }
 
 FUSEGRAD_FUNC Value pool(const PoolKind& kind, const Value& x) {
+  const ir::OriginScope origin({"pool"});
   const std::string name = fmt::format("{}_pool{}d", kind.largest ? "max" : "avg", kind.axes);
   require_positions(name, x, kind.axes);
   std::vector<Slide> slides;
@@ -53,6 +54,7 @@ FUSEGRAD_FUNC Value pool(const PoolKind& kind, const Value& x) {
 }
 
 FUSEGRAD_FUNC Value global_pool(bool largest, const Value& x) {
+  const ir::OriginScope origin({"global_pool"});
   const std::string_view name = largest ? "global_max_pool" : "global_avg_pool";
   require_layout(x->rank() > 2, name, x, "[batch, channels, positions...]");
   const Lines positions = trailing_lines(name, x, 2);
