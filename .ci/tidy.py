@@ -67,6 +67,7 @@ def build_plugin(database: Path) -> dict[str, str]:
 def run_tidy(database: Path, source: str) -> tuple[bool, set[Path]]:
     """Returns whether the unit is clean, and the files in it."""
     options = [f"-p={database}", f"--config-file={ROOT / '.clang-tidy'}", "--quiet", "--extra-arg=-H"]
+    options.append("--extra-arg=-Wno-deprecated-declarations")  # clang 19 finds one inside g++ 12's std::stable_sort
     options.append(f"--load={database / 'own_code.so'}")
     if Path(source).name != "library.cpp":  # a third of the time would go into templates that are never instantiated
         options += ["--extra-arg=-fdelayed-template-parsing", "--extra-arg=-Wno-delayed-template-parsing-in-cxx20"]

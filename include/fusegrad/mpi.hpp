@@ -55,9 +55,9 @@ class MpiCommunicator final : public Communicator {
   }
 
   void start_reduction(std::span<std::byte> values, ElementType element, plan::Collective how) override {
-    const MPI_Datatype type = element == ElementType::float32   ? MPI_FLOAT
-                              : element == ElementType::float64 ? MPI_DOUBLE
-                                                                : MPI_INT64_T;
+    MPI_Datatype type = element == ElementType::float32   ? MPI_FLOAT
+                        : element == ElementType::float64 ? MPI_DOUBLE
+                                                          : MPI_INT64_T;
     std::vector<MPI_Request>& requests = reductions_.emplace_back();
     in_pieces(values, [&](std::byte* piece, int bytes) {
       MPI_Iallreduce(MPI_IN_PLACE, piece, bytes / static_cast<int>(bytes_of(element)), type, operation(how), ranks_,

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <fusegrad/language.hpp>
+#include <fusegrad/plan/target.hpp>
 #include <string>
 #include <vector>
 

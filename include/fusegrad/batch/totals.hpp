@@ -77,8 +77,9 @@ class Totals {
     const ir::Node& node = *value;
     const Dependence::Facts& facts = dependence_[value];
     const std::span<const Value> x = value_operands(node);
-    const auto is_constant = [&](const Value& operand) { return (*this)[operand].kind == constant; };
-    if (has_batch_ ? !facts.varies : !node.is<op::Input>() && std::ranges::all_of(x, is_constant)) return {constant};
+    const auto constant_operand = [&](const Value& operand) { return is_constant(operand); };
+    if (has_batch_ ? !facts.varies : !node.is<op::Input>() && std::ranges::all_of(x, constant_operand))
+      return {constant};
     if (has_rows(value) || !dependence_.is_separable(value) || dependence_.is_local(value)) return {};
     if (const auto* size = node.as<op::SizeOf>()) return {size->size.power() == 1 ? sum : other};
 
@@ -90,6 +91,15 @@ class Totals {
     if (facts.kind == Dependence::Kind::reduction ||
         (!has_batch_ && reduce != nullptr && node.count() == 1 && (*this)[x[0]].kind == other))
       return {sum};
+    return form_from_operands(value);
+  }
+
+  [[nodiscard]] bool is_constant(const Value& value) const { return (*this)[value].kind == constant; }
+
+  /// For a node that does not itself reduce the batch.
+  Form form_from_operands(const Value& value) {
+    const ir::Node& node = *value;
+    const std::span<const Value> x = value_operands(node);
     if (node.is<op::Custom, op::Track>()) return as_given(value);
     if (node.is<op::Reshape, op::Transpose, op::Slice, op::Flip, op::Reduce>() ||
         ir::applies(node, ir::Arithmetic::negate) || (node.is<op::Cast>() && is_real(node.element())))

@@ -21,26 +21,30 @@ struct ShardedStep {
   ir::Value shard = ir::input(std::string(shard_input), {{3}, ElementType::int64});
 };
 
+/// Adds to `replaced` the gradients of one loss, computed from those of its sums, if it can be split so.
+inline void replace_gradients(const ir::Descent& descent, const batch::Totals& totals,
+                              compiler::NodeMap<ir::Value>& replaced) {
+  if (descent.variables.empty()) return;
+  const std::optional<batch::SplitLoss> split = batch::SplitLoss::of(descent.loss, descent.variables, totals);
+  if (!split || (split->backward_passes() > 1 && !totals.dependence().has_local_norms())) return;
+  std::vector<batch::SplitLoss::Part> parts = split->parts();
+  for (auto& [sum, gradients] : parts) {
+    for (ir::Value& gradient : gradients) gradient = gradient ? batch::marked_as_row_sum(gradient) : gradient;
+  }
+  const std::vector<ir::Value> gradients = split->gradients(parts);
+  for (std::size_t i = 0; i < gradients.size(); ++i) {
+    if (gradients[i] && totals.dependence()[descent.gradients[i]].varies)
+      replaced[descent.gradients[i].get()] = gradients[i];
+  }
+}
+
 /// The gradient of a mean starts from the divisor of the whole batch, for which the ranks would have to wait. So if a
 /// loss is a function of one sum, they take the gradient of that, and apply the rest of the chain rule afterwards.
 /// Means among the results become one sum each too.
 inline ir::Graph with_sums_first(const ir::Graph& step) {
   const batch::Totals totals(ir::topological_order(step), batch::LocalNorms::per_rank);
   compiler::NodeMap<ir::Value> replaced;
-  for (const ir::Descent& descent : step.descents) {
-    if (descent.variables.empty()) continue;
-    const std::optional<batch::SplitLoss> split = batch::SplitLoss::of(descent.loss, descent.variables, totals);
-    if (!split || (split->backward_passes() > 1 && !totals.dependence().has_local_norms())) continue;
-    std::vector<batch::SplitLoss::Part> parts = split->parts();
-    for (auto& [sum, gradients] : parts) {
-      for (ir::Value& gradient : gradients) gradient = gradient ? batch::marked_as_row_sum(gradient) : gradient;
-    }
-    const std::vector<ir::Value> gradients = split->gradients(parts);
-    for (std::size_t i = 0; i < gradients.size(); ++i) {
-      if (gradients[i] && totals.dependence()[descent.gradients[i]].varies)
-        replaced[descent.gradients[i].get()] = gradients[i];
-    }
-  }
+  for (const ir::Descent& descent : step.descents) replace_gradients(descent, totals, replaced);
   for (const ir::Value& output : step.outputs) {
     const batch::Form& form = totals[output];
     if (form.kind != batch::Form::Kind::mean) continue;

@@ -48,7 +48,7 @@ inline const std::map<char32_t, std::u32string>& decompositions() {
 /// In lower case, and decomposed as in NFD.
 inline std::u32string caseless(char32_t letter) {
   if (const char32_t syllable = letter - 0xac00; syllable < 19 * 21 * 28) {  // Hangul is composed by rule
-    std::u32string jamo{0x1100 + (syllable / (21 * 28)), 0x1161 + (syllable / 28 % 21), 0x11a7 + (syllable % 28)};
+    const std::u32string jamo{0x1100 + (syllable / (21 * 28)), 0x1161 + (syllable / 28 % 21), 0x11a7 + (syllable % 28)};
     return jamo.substr(0, syllable % 28 == 0 ? 2 : 3);
   }
   if (const auto parts = decompositions().find(letter); parts != decompositions().end())

@@ -41,8 +41,8 @@ inline Sample find_separator(const InputFile& file, Cursor start, std::optional<
   const Sample& commas = samples[2];
   const Sample& best = *std::ranges::max_element(samples, {}, &Sample::score);
   const auto has_text_comma = [](const Record& record) {
-    return std::ranges::any_of(record.fields,
-                               [](std::string_view x) { return x.find(',') != x.npos && !is_number(x); });
+    return std::ranges::any_of(
+        record.fields, [](std::string_view x) { return x.find(',') != std::string_view::npos && !is_number(x); });
   };
   if (&best < &commas && best.score > 0) {
     if (commas.score < best.score || std::ranges::none_of(best.records, has_text_comma)) return best;
@@ -71,6 +71,22 @@ inline Sample find_separator(const InputFile& file, Cursor start, std::optional<
   return most && std::ranges::any_of(blanks.records, is_row) ? blanks : commas;
 }
 
+/// The fields of a column that are not missing, in the rows that differ from the first.
+inline std::vector<std::string_view> fields_below_first(std::span<const Record> table, std::size_t column) {
+  std::vector<std::string_view> fields;
+  for (const Record& row : table) {
+    if (row.filled > column && row.text != table.front().text && !is_missing(row.fields[column]))
+      fields.emplace_back(row.fields[column]);
+  }
+  return fields;
+}
+
+inline std::map<std::string_view, int> count_each(std::span<const std::string_view> fields) {
+  std::map<std::string_view, int> counts;
+  for (const std::string_view field : fields) ++counts[field];
+  return counts;
+}
+
 /// Whether the first row differs from those below it as a header does. None if it may be names or data.
 inline std::optional<bool> is_header(std::span<const Record> table) {
   const Record& first = table.front();
@@ -88,12 +104,8 @@ inline std::optional<bool> is_header(std::span<const Record> table) {
   };
   for (std::size_t column = 0; column < first.filled; ++column) {
     const std::string& name = first.fields[column];
-    std::vector<std::string_view> below;
-    std::map<std::string_view, int> uses;
-    for (const Record& row : table) {
-      if (row.filled > column && row.text != first.text && !is_missing(row.fields[column]))
-        ++uses[below.emplace_back(row.fields[column])];
-    }
+    const std::vector<std::string_view> below = fields_below_first(table, column);
+    const std::map<std::string_view, int> uses = count_each(below);
     if (is_number(name)) {
       const double own = size(name);
       all_count &= name == std::to_string(numbers++);

@@ -49,9 +49,8 @@ inline std::optional<double> parse_number(std::string_view text, char decimal) {
   ungroup(plain, decimal);
   const char* const letters = decimal == '.' ? "0123456789.+-eEinftyINFTY" : "0123456789,+-eEinftyINFTY";
   if (plain.empty() || plain.find_first_not_of(letters) != std::string::npos) return std::nullopt;
-  // NOLINTNEXTLINE(concurrency-mt-unsafe): the library never changes the locale
   if (const std::size_t at = plain.find(decimal); at != std::string::npos)
-    plain.replace(at, 1, std::localeconv()->decimal_point);
+    plain.replace(at, 1, std::localeconv()->decimal_point);  // NOLINT(concurrency-mt-unsafe): we never set the locale
   char* end = nullptr;
   errno = 0;
   const double value = std::strtod(plain.c_str(), &end);

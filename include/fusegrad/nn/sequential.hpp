@@ -28,7 +28,7 @@ class Sequential {
   Sequential(const Sizes& sizes)            // NOLINT(*-explicit-*): as for Linear
       : layers_{make<Layers>(sizes)...} {}  // braces, so that the layers take their seeds in order
   explicit Sequential(Layers... layers) : layers_(std::move(layers)...) {}
-  Sequential(detail::Captures captures, Layers... layers)
+  explicit Sequential(detail::Captures captures, Layers... layers)
       : layers_(std::move(layers)...), captures_(std::move(captures)) {}
 
   template <std::size_t place>

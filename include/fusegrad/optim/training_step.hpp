@@ -132,6 +132,7 @@ class TrainingStep {
   /// Lets `update` see the gradients of a whole round of calls, and applies what it assigns at the end of each round.
   void in_rounds(std::int64_t calls, bool mean_of_calls, const std::invocable<std::vector<Trained<T>>> auto& update) {
     std::vector<NamedValue> weights;
+    weights.reserve(parameters_.size());
     for (const Trained<T>& parameter : parameters_) weights.push_back({parameter.name, parameter.value.value()});
     const detail::Accumulation round = detail::accumulate(loss_.value(), weights, calls, mean_of_calls);
     std::vector<Trained<T>> accumulated = parameters_;

@@ -148,7 +148,7 @@ TEST_CASE("host memory that kernels could not load from is refused") {
 }
 
 TEST_CASE("a driver that is known to compute wrong results is used only by name") {
-  const fg::Device installed = support::device();
+  const fg::Device& installed = support::device();
   {
     const driver::Acting old({.mesa = "22.3.6"});
     expect_error(fg::ErrorCode::no_device, {"wrong results", "FUSEGRAD_DEVICE=llvmpipe"}, fg::Device::best);

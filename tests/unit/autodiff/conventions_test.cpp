@@ -75,7 +75,7 @@ TEST_CASE("a product has the right derivatives of every order at zeros, along th
        {order(3, fg::prod(zeros), zeros, true), {6}},
        {order(4, fg::prod(some), some, false), {48}},
        {fg::slice<0, 0, 2>(fg::grad(fg::prod(extremes), extremes)), {1, 1}},
-       {fg::grad(fg::prod(endless), endless), {2, inf}},
+       {fg::grad(fg::prod(endless), endless), {2, static_cast<double>(inf)}},
        {fg::grad(fg::prod(rows + fg::cast<float>(fg::iota<fg::dyn>())), rows), {2, 0, 0}},
        {order(3, fg::prod(rows), rows, false), {6}},
        {order(3, fg::prod(rows), rows, true), {6}}},

@@ -167,6 +167,7 @@ TEST_CASE("a clone has layers of its own behind each container and pointer") {
   const Containers copy = fg::clone(net);
   fg::initialize(net, fg::init::constant(0));
   for (const Swapped* part : std::initializer_list<const Swapped*>{
+           // NOLINTNEXTLINE(bugprone-unchecked-optional-access): if it is empty, the test must fail
            copy.array.data(), &copy.vector.at(0), &copy.optional.value(), copy.unique.get(), copy.shared.get(),
            &copy.map.at("key"), &copy.pair.second, &std::get<Swapped>(copy.variant)}) {
     CHECK(std::pair(weight_of(part->a), weight_of(part->b)) == std::pair(2.0F, -3.0F));

@@ -53,8 +53,7 @@ TEST_CASE_FIXTURE(CsvFiles, "one table reads the same however it was saved") {
            "Sales report\nMade on 1 May, 2024, by hand\n\na,b\n1.5,2\n-3,1234.5\n",
            "Sales;\n;\na;b\n1,5;2\n\n-3;1234,5\n\n",
            "a,b\r\r\n1.5,2\r\r\n-3,1234.5\r\r\n",
-           "a;b\n1,5;2\n-3;1\xa0"
-           "234,5\n",
+           "a;b\n1,5;2\n-3;1\240234,5\n",
            "# by me, today\n# a,b\n1.5,2\n# a remark\n-3,1234.5\n",
            "a,b\n1.5,2\na,b\n-3,1234.5\n",
        }) {

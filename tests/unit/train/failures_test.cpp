@@ -169,7 +169,7 @@ TEST_CASE_FIXTURE(support::Files, "state that holds a NaN does not replace a goo
   fg::load_weights(path, fg::weights_of(w));
   CHECK(values_of(w) == Reals{1, 2});
   fg::load_checkpoint(checkpoint, step);
-  expect_close(values_of(w), {inf, not_a_number});
+  expect_close(values_of(w), {static_cast<double>(inf), not_a_number});
 }
 
 }  // namespace failures

@@ -58,7 +58,8 @@ struct UntypedRules {
   }
 
   static auto call(const auto& rule, auto seed, const ir::Value& result, Nodes operands) {
-    return std::apply(rule, std::tuple_cat(std::tuple<decltype(seed), Result>(seed, Result(result)), typed(operands)));
+    return std::apply(
+        rule, std::tuple_cat(std::tuple<decltype(seed), Result>(std::move(seed), Result(result)), typed(operands)));
   }
 };
 

@@ -16,8 +16,8 @@ inline std::string binary_of(const compute::program& program, const compute::dev
   const auto place = static_cast<std::size_t>(std::ranges::find(devices, device.id()) - devices.begin());
   if (place >= sizes.size()) return {};
   std::vector<std::string> binaries(sizes.size());
-  std::vector<char*> targets;
-  for (std::size_t i = 0; i < sizes.size(); ++i) targets.push_back(binaries[i].assign(sizes[i], '\0').data());
+  std::vector<char*> targets(sizes.size());
+  for (std::size_t i = 0; i < sizes.size(); ++i) targets[i] = binaries[i].assign(sizes[i], '\0').data();
   const cl_int status = clGetProgramInfo(program.get(), CL_PROGRAM_BINARIES, targets.size() * sizeof(char*),
                                          static_cast<void*>(targets.data()), nullptr);
   return status == CL_SUCCESS ? std::move(binaries[place]) : "";

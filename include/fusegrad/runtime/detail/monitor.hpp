@@ -159,7 +159,8 @@ class Monitor : public std::enable_shared_from_this<Monitor> {
     return verdict.streak->failure || verdict.call <= verdict.streak->good;
   }
   static bool has_failed(const Verdict& verdict) {
-    return verdict.streak->failure && verdict.call >= verdict.streak->failure->call;
+    const auto& failure = verdict.streak->failure;
+    return failure && verdict.call >= failure->call;
   }
 
   void start_read(std::int64_t call) {
@@ -204,7 +205,7 @@ class Monitor : public std::enable_shared_from_this<Monitor> {
   void inherit(const Verdict& input, std::int64_t call) {
     Monitor& source = *input.monitor;
     const std::scoped_lock lock(mutex_, source.mutex_);
-    for (auto [id, origin] : source.origins_) origins_[id] = {origin.checks, origin.monitor, call};
+    for (const auto& [id, origin] : source.origins_) origins_[id] = {origin.checks, origin.monitor, call};
     origins_[source.id_] = {source.checks_, input.monitor, call};
     checked("pass on a failure", [&] {
       if (inherit_.get() == nullptr) {

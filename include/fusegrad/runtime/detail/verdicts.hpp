@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <fusegrad/runtime/detail/monitor.hpp>
+#include <ranges>
 #include <span>
 #include <vector>
 
@@ -43,8 +44,8 @@ class Verdicts {
   /// Waits for the calls. If one has failed this throws, every time, and lets its program update state again. The last
   /// goes first, since it may have inherited its failure, and then one exception does for both programs.
   void require_good() const {
-    for (auto verdict = list_.rbegin(); verdict != list_.rend(); ++verdict) {
-      if (!verdict->monitor->wait_for(*verdict)) throw verdict->monitor->report(*verdict).error();
+    for (const Verdict& verdict : std::views::reverse(list_)) {
+      if (!verdict.monitor->wait_for(verdict)) throw verdict.monitor->report(verdict).error();
     }
   }
 
