@@ -24,7 +24,7 @@ std::int64_t declared_bytes(std::string_view source) {
 /// One kernel that adds 1 to a state, written as kernels for Hopper are.
 fg::plan::Plan counting(const fg::Target& target) {
   const std::string exit =
-      target.generation == 9 ? fmt::format("asm volatile(\"{}\");", fg::plan::first_build_exit) : "";
+      target.generation == 9 ? "asm volatile(\"" + std::string(fg::plan::first_build_exit) + "\");" : "";
   return {.target = target,
           .source = "__kernel void count(__global float* n) {\n" + exit + "\n*n += 1; }",
           .inputs = {},
