@@ -57,9 +57,10 @@ struct UntypedRules {
     }(std::index_sequence_for<X...>());
   }
 
-  static auto call(const auto& rule, auto seed, const ir::Value& result, Nodes operands) {
+  static auto call(const auto& rule, const auto& seed, const ir::Value& result, Nodes operands) {
     return std::apply(
-        rule, std::tuple_cat(std::tuple<decltype(seed), Result>(std::move(seed), Result(result)), typed(operands)));
+        rule,
+        std::tuple_cat(std::tuple<std::remove_cvref_t<decltype(seed)>, Result>(seed, Result(result)), typed(operands)));
   }
 };
 
