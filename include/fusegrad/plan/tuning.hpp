@@ -9,11 +9,11 @@
 namespace fusegrad::inline FUSEGRAD_ABI {
 
 struct TileChoice {
-  std::string product;  ///< The matmul's key: its target, precision and sizes, without spaces.
-  std::int64_t rows = 0;
-  std::int64_t columns = 0;
-  std::int64_t slabs = 0;  ///< The number of pipeline stages in local memory.
-  std::int64_t parts = 1;  ///< The split-K factor.
+  std::string matmul;  ///< The matmul's key: its target, precision and sizes, without spaces.
+  std::int64_t m = 0;  ///< These two are the size of the tile.
+  std::int64_t n = 0;
+  std::int64_t stages = 0;  ///< The number of pipeline stages in local memory.
+  std::int64_t splits = 1;  ///< The split-K factor.
 
   friend bool operator==(const TileChoice&, const TileChoice&) = default;
 };

@@ -48,13 +48,13 @@ FUSEGRAD_FUNC Explanation explain(const Executable& step, std::span<const Launch
     const auto time = std::ranges::find(times, launch, &LaunchTime::stage);
     if (time == times.end()) continue;
     const auto repeats = static_cast<double>(time->repeats);
-    const double products = repeats * total(trace.multiply_adds);
+    const double multiply_adds = repeats * total(trace.multiply_adds);
     const double bytes = repeats * total(trace.bytes);
-    const double floor =
+    const double roofline =
         std::max({repeats * result.rates.launch_microseconds, bytes / result.rates.bytes_per_second * 1e6,
-                  products / result.rates.multiply_adds_per_second * 1e6});
-    result.kernels.push_back(
-        {time->kernel, trace.schedules, trace.operations, trace.cuts, products, bytes, time->microseconds, floor});
+                  multiply_adds / result.rates.multiply_adds_per_second * 1e6});
+    result.kernels.push_back({time->kernel, trace.schedules, trace.operations, trace.why_unfused, multiply_adds, bytes,
+                              time->microseconds, roofline});
   }
   return result;
 }
@@ -72,13 +72,13 @@ FUSEGRAD_FUNC std::string to_string(const Explanation& explanation) {
   double roofline = 0;
   for (const KernelExplanation& kernel : explanation.kernels) {
     const auto note = [&](const std::string& line) { text += fmt::format("{:25}{}\n", "", line); };
-    text += fmt::format("{:10.1f} {:10.1f}  {} ({})\n", kernel.microseconds, kernel.floor_microseconds, kernel.name,
+    text += fmt::format("{:10.1f} {:10.1f}  {} ({})\n", kernel.microseconds, kernel.roofline_microseconds, kernel.name,
                         fmt::join(kernel.schedules, ", "));
     note(fmt::format("{:.3g} MB, {:.3g} MFLOP: {}", kernel.bytes / 1e6, 2 * kernel.multiply_adds / 1e6,
                      kernel.operations.empty() ? "copy" : fmt::format("{}", fmt::join(kernel.operations, ", "))));
-    for (const std::string& cut : kernel.cuts) note("not fused with what it follows: " + cut);
+    for (const std::string& reason : kernel.why_unfused) note("not fused with its producers: " + reason);
     time += kernel.microseconds;
-    roofline += kernel.floor_microseconds;
+    roofline += kernel.roofline_microseconds;
   }
   return text + fmt::format("{:10.1f} {:10.1f}  in total\n", time, roofline);
 }

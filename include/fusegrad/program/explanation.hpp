@@ -23,12 +23,13 @@ struct KernelExplanation {
   std::string name;
   std::vector<std::string> schedules;
   std::vector<std::string> operations;
-  std::vector<std::string> cuts;  ///< Why its work is not part of earlier kernels. Empty if it needs nothing of them.
-  double multiply_adds = 0;       ///< In matmuls.
-  double bytes = 0;               ///< If each tensor is read once and written once.
-  double microseconds = 0;        ///< The median of several runs.
+  std::vector<std::string>
+      why_unfused;           ///< Why its work is not part of earlier kernels. Empty if it needs nothing of them.
+  double multiply_adds = 0;  ///< In matmuls.
+  double bytes = 0;          ///< If each tensor is read once and written once.
+  double microseconds = 0;   ///< The median of several runs.
   /// The longest of three times: a launch, moving the bytes, and the multiply-adds. Cached tensors can beat it.
-  double floor_microseconds = 0;
+  double roofline_microseconds = 0;
 };
 
 struct Explanation {

@@ -21,7 +21,7 @@ inline std::vector<MatmulSite> find_matmul_sites(const compiler::Assembly& assem
         task.domain.schedule == compiler::Schedule::matmul ? cost_model.candidates(task) : std::vector<TileChoice>();
     MatmulSite* const site = candidates.empty()
                                  ? nullptr
-                                 : &sites.try_emplace(candidates[0].product, MatmulSite{candidates, {}}).first->second;
+                                 : &sites.try_emplace(candidates[0].matmul, MatmulSite{candidates, {}}).first->second;
     for (const compiler::Instruction& value : task.values) {
       if (site != nullptr && value.writes() && task.domain.splits > 1) makers[value.tensor()] = site;
       if (const auto maker = makers.find(value.tensor()); maker != makers.end()) count_launch(*maker->second);

@@ -43,7 +43,7 @@ class Tuner {
     }
     Tuning winners;
     for (const pipeline::MatmulSite& site : sites) {
-      const auto best = best_.find(site.candidates.front().product);
+      const auto best = best_.find(site.candidates.front().matmul);
       if (best != best_.end() && best->second.choice != site.candidates.front())
         winners.choices.push_back(best->second.choice);
     }
@@ -66,11 +66,11 @@ class Tuner {
       times.at(launch.stage) += launch.microseconds;
     }
     for (const pipeline::MatmulSite& site : pipeline::matmuls_of(graph_, target_, options_)) {
-      const auto choice = std::ranges::find(trial.choices, site.candidates.front().product, &TileChoice::product);
+      const auto choice = std::ranges::find(trial.choices, site.candidates.front().matmul, &TileChoice::matmul);
       if (choice == trial.choices.end()) continue;
       Measurement now{*choice, 0};
       for (const std::size_t stage : site.stages) now.microseconds += times.at(stage);
-      Measurement& best = best_.try_emplace(choice->product, now).first->second;
+      Measurement& best = best_.try_emplace(choice->matmul, now).first->second;
       if (now.microseconds * noise < best.microseconds) best = now;
     }
     return std::reduce(times.begin(), times.end());

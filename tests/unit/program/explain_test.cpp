@@ -20,14 +20,14 @@ TEST_CASE("explain accounts for each kernel, and leaves the state alone") {
   double multiply_adds = 0;
   for (const fg::KernelExplanation& kernel : explanation.kernels) {
     multiply_adds += kernel.multiply_adds;
-    CHECK(std::isfinite(kernel.floor_microseconds));
+    CHECK(std::isfinite(kernel.roofline_microseconds));
     CHECK(to_string(explanation).find(kernel.name) != std::string::npos);
   }
   CHECK(multiply_adds == 2 * 24 * 400 * 300);
   CHECK(explanation.kernels.front().bytes >= 4 * ((24 * 400) + (400 * 300)));
   CHECK(std::ranges::count(explanation.kernels.front().operations, "matmul") == 1);
-  CHECK(explanation.kernels.front().cuts.empty());
-  CHECK_FALSE(explanation.kernels.back().cuts.empty());
+  CHECK(explanation.kernels.front().why_unfused.empty());
+  CHECK_FALSE(explanation.kernels.back().why_unfused.empty());
 }
 
 }  // namespace explain_test

@@ -18,10 +18,10 @@ TEST_CASE("a tuning overrules the model, and one that does not fit is ignored") 
   const std::vector<fg::TileChoice> candidates = fg::pipeline::matmuls_of(graph, {}, {}).at(0).candidates;
   REQUIRE(candidates.size() > 3);
   for (const fg::TileChoice& choice : candidates) CHECK(in_use({{choice}}) == choice);
-  CHECK(in_use({{{candidates[0].product, 7, -1, 99, 1 << 30}}}) == candidates[0]);
+  CHECK(in_use({{{candidates[0].matmul, 7, -1, 99, 1 << 30}}}) == candidates[0]);
 
   fg::TileChoice split = candidates[1];
-  split.parts = 4;
+  split.splits = 4;
   CHECK(fg::pipeline::matmuls_of(graph, {}, {.tuning = {{split}}}).at(0).stages == std::vector<std::size_t>{0, 1});
   const auto product =
       fg::compile(fg::Device::best(), {.target = fg::TargetKind::gpu, .tuning = {{split}}}, fg::matmul(a, b));

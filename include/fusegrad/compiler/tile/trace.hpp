@@ -28,7 +28,7 @@ inline void account_for(const Kernel& kernel, KernelTrace& trace) {
   if (kernel.mlp) add_once(trace.schedules, "fused_mlp");
   for (const Task& task : kernel.independent()) add_once(trace.schedules, name_of(task.domain.schedule));
   for (const Task& task : kernel.tasks) {
-    add_once(trace.cuts, task.why_unfused);
+    add_once(trace.why_unfused, task.why_unfused);
     const Size results = task.domain.results() / task.domain.splits;
     for (const Instruction& value : task.values) {
       if (value.is<tile::Dot, tile::WeightGradient>()) trace.multiply_adds.push_back(results * task.domain.k);

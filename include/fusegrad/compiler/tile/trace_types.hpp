@@ -15,9 +15,9 @@ struct KernelTrace {
   std::vector<std::string> operations;
   std::vector<std::string> formulas;  ///< A line for each result.
   std::vector<std::string> schedules;
-  std::vector<std::string> cuts;    ///< Why its work is not part of earlier kernels.
-  std::vector<Size> multiply_adds;  ///< For each of its matmuls.
-  std::vector<Size> bytes;          ///< For each tensor that it reads, and each that it writes.
+  std::vector<std::string> why_unfused;  ///< Why its work is not part of earlier kernels.
+  std::vector<Size> multiply_adds;       ///< For each of its matmuls.
+  std::vector<Size> bytes;               ///< For each tensor that it reads, and each that it writes.
 };
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::compiler

@@ -72,7 +72,7 @@ class CostModel : public compiler::TargetInfo {
   /// What the user's tuning says about a matmul, if anything.
   [[nodiscard]] const TileChoice* choice_for(const Domain& domain, ElementType element) const {
     for (const TileChoice& choice : request_.options.tuning.choices) {
-      if (choice.product == name_of_matmul(domain, element)) return &choice;
+      if (choice.matmul == name_of_matmul(domain, element)) return &choice;
     }
     return nullptr;
   }

@@ -196,7 +196,7 @@ class GpuCostModel : public CostModel {
   }
 
   static bool is_chosen(const TileChoice& choice, const Tiling& tiling) {
-    return tiling.tile.m == choice.rows && tiling.tile.n == choice.columns && tiling.stages == choice.slabs;
+    return tiling.tile.m == choice.m && tiling.tile.n == choice.n && tiling.stages == choice.stages;
   }
 
   [[nodiscard]] Tiling tile_matmul(const Domain& domain, const compiler::TaskTraits& traits) const {
@@ -226,8 +226,8 @@ class GpuCostModel : public CostModel {
   [[nodiscard]] std::int64_t split_matmul(const Domain& domain, ElementType element) const {
     const Ways ways = ways_to_multiply(domain, element, nullptr);
     const TileChoice* const choice = choice_for(domain, element);
-    const auto is_as_chosen = [&](const Ways::value_type& way) { return way.second.second == choice->parts; };
-    if (choice != nullptr && std::ranges::any_of(ways, is_as_chosen)) return choice->parts;
+    const auto is_as_chosen = [&](const Ways::value_type& way) { return way.second.second == choice->splits; };
+    if (choice != nullptr && std::ranges::any_of(ways, is_as_chosen)) return choice->splits;
     return ways.empty() ? 1 : ways.begin()->second.second;
   }
 
