@@ -17,7 +17,7 @@ static inline uint shuffle_xor(uint bits, int lanes) {
 // reduction: batch x 1, K 1024
 //   out0: float32[batch, 1024] = divide(exp(subtract(in_x, max(in_x))), sum(exp(subtract(in_x, max(in_x)))))
 __kernel __attribute__((reqd_work_group_size(256, 1, 1)))
-void fused_max_subtract_exp_sum(
+void softmax(
     __global const float* restrict in_x,
     __global float* restrict out0,
     long batch_size) {

@@ -23,6 +23,7 @@ struct Group {
   std::string_view why_unfused{};          ///< Why it has not joined the latest groups that it reads from.
   bool is_closed = false;                  ///< It neither joins another group nor is joined.
   std::optional<std::size_t> mlp{};        ///< For a fused MLP, its place among the planned kernels.
+  std::size_t nodes = 0;                   ///< In the expressions of its members.
 };
 
 using BufferAssignment = NodeMap<plan::Argument>;

@@ -47,7 +47,7 @@ TEST_CASE("a module survives as text, and cut text is refused") {
 
 TEST_CASE("the precision reaches the kernels") {
   fg::Kernels kernels;
-  const fg::Input<"x", fg::Shape<256, 256>> x;
+  const fg::Input<"x", fg::Shape<1024, 1024>> x;
   kernels.options.precision = fg::Precision::bf16;
   kernels.add("square", fg::matmul(x, x));
   const auto files = fg::codegen::kernel_files(fg::codegen::compile_module(kernels));

@@ -110,17 +110,14 @@ TEST_CASE("a name cannot become code") {
 }
 
 TEST_CASE("a chain of twenty thousand steps compiles to bounded kernels without deep recursion") {
-  const auto plan_for = [](int pairs) {
-    Case test;
-    Value x = test.input({4});
-    for (int i = 0; i < pairs; ++i) x = x - relu(x);
-    test.output(x);
-    return fg::pipeline::generate(test.graph, {}, {}).plan;
-  };
-  const fg::plan::Plan plan = plan_for(10000);
-  CHECK(plan.stages.size() > 1);
+  Case test;
+  Value x = test.input({4});
+  for (int i = 0; i < 10000; ++i) x = x - relu(x);
+  test.output(x);
+  const fg::plan::Plan plan = plan_of(test.graph);
+  CHECK(plan.stages.size() >= 10);
   CHECK(plan.stages.size() < 100);
-  CHECK(plan.scratch.size() == plan_for(1000).scratch.size());
+  CHECK(plan.scratch.size() == 2);
 }
 
 TEST_CASE("a long chain and its gradient compute each step once, in few launches") {

@@ -10,15 +10,21 @@ class LoadAnalysis {
  public:
   explicit LoadAnalysis(const NodeSet& roots) : roots_(&roots) {}
 
-  /// The loads that the root would have if it were alone in a task over `domain`.
-  std::vector<tile::Load> of(const ir::Node* root, const Domain& domain) {
+  struct Result {
+    std::vector<tile::Load> loads;
+    std::size_t nodes;  ///< The size of the root's expression.
+  };
+
+  /// What the root would need if it were alone in a task over `domain`.
+  Result of(const ir::Node* root, const Domain& domain) {
     Subgraph subgraph({&root, 1}, [&](const ir::Node* node) { return roots_->contains(node); });
     add_to(subgraph.key, domain);
-    return cache_.get(subgraph, [&](std::size_t) {
+    std::vector<tile::Load> loads = cache_.get(subgraph, [&](std::size_t) {
       Translator translator(*roots_, domain);
       translator.define(*root);
       return translator.loads();
     });
+    return {std::move(loads), subgraph.nodes.size()};
   }
 
  private:

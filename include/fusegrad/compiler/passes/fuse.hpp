@@ -34,7 +34,9 @@ class Fuser {
       group.is_closed = true;
     }
     if (is_negligible(group.domain)) group.level = std::numeric_limits<int>::min();
-    for (const tile::Load& load : loads_.of(&root, group.domain)) group.reads.insert(load.tensor);
+    const auto [loads, nodes] = loads_.of(&root, group.domain);
+    for (const tile::Load& load : loads) group.reads.insert(load.tensor);
+    group.nodes = nodes;
 
     const std::set<std::size_t> latest = follow_producers(group);
     if (!latest.empty()) {
@@ -62,6 +64,8 @@ class Fuser {
  private:
   /// Limited because each reduction loop recomputes the elementwise work that it needs from earlier ones.
   static constexpr std::int64_t most_reductions = 12;
+  /// A driver takes more than linear time to build a longer kernel.
+  static constexpr std::size_t most_nodes = 2048;
 
   /// Negligible work that depends on no other counts as done long before the rest. Otherwise a sum over the labels, for
   /// example, could put the backward pass over a row into a later level than its forward pass.
@@ -90,7 +94,7 @@ class Fuser {
   }
 
   [[nodiscard]] Group merged(const Group& consumer, const std::set<std::size_t>& producers) const {
-    Group all{.domain = consumer.domain, .reads = consumer.reads, .level = consumer.level - 1};
+    Group all{.domain = consumer.domain, .reads = consumer.reads, .level = consumer.level - 1, .nodes = consumer.nodes};
     for (const std::size_t index : producers) {
       const Group& producer = groups_[index];
       if (producer.is_closed) break;  // which `objection` reports
@@ -99,6 +103,7 @@ class Fuser {
       if (is_epilogue || widens_attention(producer.domain, all.domain)) all.domain = producer.domain;
       all.members.insert(all.members.end(), producer.members.begin(), producer.members.end());
       all.reads.merge(producer.reads);
+      all.nodes += producer.nodes;
       if (!producer.why_unfused.empty()) all.why_unfused = producer.why_unfused;
     }
     all.members.push_back(consumer.members[0]);
@@ -121,11 +126,11 @@ class Fuser {
     if (std::ranges::any_of(producers, mixes)) return "attention shares a kernel only with work on its results";
     if (consumer.is_closed) return scatter;
     if (consumer.domain.schedule == Schedule::matmul) return rereads;
-    if (!is_small_enough(all)) return "one kernel would have too many buffers or reductions";
+    if (!is_small_enough(all)) return "one kernel would have too many buffers, reductions or operations";
     const auto fits = [&](const ir::Node* member) { return !axes_in(*member, all.domain).empty(); };
     if (!std::ranges::all_of(all.members, fits)) return "the two kernels iterate or reduce over different axes";
     const ir::Node* root = consumer.members[0];
-    for (const tile::Load& load : loads_.of(root, all.domain)) {
+    for (const tile::Load& load : loads_.of(root, all.domain).loads) {
       if (std::ranges::find(all.members, load.tensor) == all.members.end()) continue;
       if (load.tensor->is<ir::op::Scatter>()) return scatter;
       if (is_attention(consumer.domain) && !is_row_statistic(*load.tensor, *root, all.domain, *roots_)) return rereads;
@@ -139,7 +144,8 @@ class Fuser {
     const auto matmuls = std::ranges::count_if(group.members, &ir::Node::is<ir::op::Matmul>);
     // A member may be stored twice: as a state's next value, and for other tasks.
     return sums <= (group.domain.schedule == Schedule::reduction || is_attention(group.domain) ? most_reductions : 1) &&
-           matmuls <= 1 && std::ssize(group.reads) + (2 * std::ssize(group.members)) <= settings_.most_buffers;
+           matmuls <= 1 && group.nodes <= most_nodes &&
+           std::ssize(group.reads) + (2 * std::ssize(group.members)) <= settings_.most_buffers;
   }
 
   const NodeSet* roots_;

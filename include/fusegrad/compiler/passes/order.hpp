@@ -133,7 +133,7 @@ class Ordering {
     const std::optional<Index> place =
         group.domain.schedule == Schedule::attention ? std::nullopt : place_of(*update.next, group.domain);
     return std::ranges::all_of(group.members, [&](const ir::Node* member) {
-      return std::ranges::all_of(loads_.of(member, group.domain), [&](const tile::Load& load) {
+      return std::ranges::all_of(loads_.of(member, group.domain).loads, [&](const tile::Load& load) {
         return load.tensor != update.state.get() || load.index == place;
       });
     });
