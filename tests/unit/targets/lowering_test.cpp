@@ -65,4 +65,21 @@ TEST_CASE("a kernel with many costly functions calls them") {
   }
 }
 
+TEST_CASE_TEMPLATE("the math functions that kernels call are defined, however they are outlined", T, float, double) {
+  const fg::Input<"x", fg::Shape<fg::dyn, 16>, T> x;
+  const fg::Input<"w", fg::Shape<16, 16>, T> w;
+  fg::Tensor<fg::Shape<fg::dyn, 16>, T> chain = x;
+  for (int i = 0; i < 20; ++i) chain = fg::gelu(fg::sigmoid(fg::tanh(fg::exp(fg::cos(fg::sin(chain))))));
+  const auto network = fg::matmul(fg::sin(fg::matmul(x, w)), w);
+  for (const auto& [graph, prefix] : {std::pair(fg::graph_of(chain), "outlined_"),
+                                      {fg::graph_of(fg::grad(fg::sum(network * network), w)), "paired_"}}) {
+    const fg::kir::Module module = fg::pipeline::kernels_of(graph, hopper, {.batch = 1 << 16});
+    REQUIRE(calls(module, prefix));
+    for (const std::string& name : callees(module)) {
+      if (name.starts_with(prefix))
+        CHECK(std::ranges::count(module.definitions, name, &fg::kir::Definition::name) == 1);
+    }
+  }
+}
+
 }  // namespace lowering_test

@@ -112,6 +112,8 @@ inline constexpr auto common_math = std::to_array<GenericFunction>({
     {"paired_cos", "return sincos_@(x).hi;"},
     {.name = "sin", .body = "return sin(x);", .is_for_floats = false},
     {.name = "cos", .body = "return cos(x);", .is_for_floats = false},
+    {.name = "paired_sin", .body = "return sin(x);", .is_for_floats = false},
+    {.name = "paired_cos", .body = "return cos(x);", .is_for_floats = false},
     {.name = "exp", .body = "return exp(x);", .is_for_floats = false},
     {.name = "erfc", .body = "return erfc(x);", .is_for_floats = false},
     {.name = "sigmoid", .body = "return (@)1 / ((@)1 + exp_@(-x));", .is_for_floats = false},
