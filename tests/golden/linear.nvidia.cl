@@ -181,7 +181,7 @@ void weight_matmul_add_relu(
   barrier(CLK_LOCAL_MEM_FENCE);
   #pragma unroll
   for (int s = 0; s < 64; s += 2) {
-    *(__local float2*)(partial + (worker_k * 128 + (item >> 5) * 16 + s / 64 * 16 + s / 2 % 2 * 8 + (lane >> 2)) * 136 + s / 4 % 16 * 8 + (lane & 3) * 2) = (float2)(sum[s], sum[s + 1]);
+    *(__local float2*)(partial + (worker_k * 128 + (item >> 5) * 16 + s / 2 % 2 * 8 + (lane >> 2)) * 136 + s / 4 * 8 + (lane & 3) * 2) = (float2)(sum[s], sum[s + 1]);
   }
   barrier(CLK_LOCAL_MEM_FENCE);
   #pragma unroll 4

@@ -50,24 +50,25 @@ constexpr const MatrixUnit& unit_for(Precision precision) {
 /// The number of a work-item in its warp.
 inline Expr lane() { return variable(i32, "lane"); }
 
-/// Where a lane's sum number `s` lies, in rows of `blocks` blocks each. The column is that of an even `s`.
-inline Expr fragment_row(const Expr& s, std::int64_t blocks) {
-  return s / (4 * blocks) * 16 + s / 2 % 2 * 8 + (lane() >> 2);
-}
-inline Expr fragment_column(const Expr& s, std::int64_t blocks) { return s / 4 % blocks * 8 + (lane() & 3) * 2; }
+/// Where a lane's sum number `s` lies, given the row and the column of its block. The column is that of an even `s`.
+inline Expr fragment_row(const Expr& s, const Expr& block) { return block * 16 + s / 2 % 2 * 8 + (lane() >> 2); }
+inline Expr fragment_column(const Expr& block) { return block * 8 + (lane() & 3) * 2; }
 
 /// A warp's `size.m` by `size.n` sums, which are number `m` and `n` of such pieces of the tile. `peers` is along N.
 inline gpu::Accumulators warp_accumulators(Block size, const Expr& m, const Expr& n, std::int64_t peers) {
   const Expr s = gpu::Accumulators::s();
   const Expr r = gpu::Accumulators::r();
   const std::int64_t blocks = size.n / 8;
+  // The driver makes a slower kernel of a division that is always 0, although unrolling removes it.
+  const bool is_one_row = size.m == 16;
+  const Expr block_row = is_one_row ? 0 : s / (4 * blocks);
   return {.count = size.m * size.n / warp_size,
           .lanes = 2,
-          .row = m * size.m + fragment_row(s, blocks),
-          .column = n * size.n + fragment_column(s, blocks),
+          .row = m * size.m + fragment_row(s, block_row),
+          .column = n * size.n + fragment_column(is_one_row ? s / 4 : s / 4 % blocks),
           .rows = size.m / 8,
-          .row_number = s / (4 * blocks) * 2 + s / 2 % 2,
-          .first_in_row = r / 2 * (4 * blocks) + r % 2 * 2,
+          .row_number = block_row * 2 + s / 2 % 2,
+          .first_in_row = is_one_row ? r * 2 : r / 2 * (4 * blocks) + r % 2 * 2,
           .peers = 4 * peers,
           .peer = n * 4 + (lane() & 3)};
 }
@@ -103,7 +104,7 @@ struct Fragment {
   }
 };
 
-/// Multiplies all pairs of fragments, from arrays [fragment][4], into sums as `fragment_row` numbers them.
+/// Multiplies all pairs of fragments, from arrays [fragment][4], into blocks of sums in row-major order.
 inline void multiply_fragments(Builder& out, const MatrixUnit& unit, const Expr& lhs, const Expr& rhs, Block fragments,
                                const Expr& sums) {
   const auto i = out.unrolled("i", fragments.m);

@@ -81,8 +81,8 @@ class TensorCoreEngine final : public gpu::GpuEngine {
     declare_gradient_position(context, out, stage);
     return {8 * fragments.m * fragments.n, stage.tiling.workers.k, gpu::worker(Axis::k),
             [blocks = 2 * fragments.n](const Expr& s) {
-              return std::pair(corner(Axis::m) + fragment_row(s, blocks),
-                               corner(Axis::n) + fragment_column(s, blocks) + s % 2);
+              return std::pair(corner(Axis::m) + fragment_row(s, s / (4 * blocks)),
+                               corner(Axis::n) + fragment_column(s / 4 % blocks) + s % 2);
             }};
   }
 
