@@ -119,7 +119,8 @@ TEST_CASE("flags keep a loop in its kernel, and a recurrent layer carries none")
     return Two(sum + root, fg::sqrt(sum * rate));
   }));
   const auto derivative = grad_of_sum(p, rate);
-  for (const fg::plan::Loop& loop : fg::pipeline::generate(fg::graph_of(derivative), {}, {}).plan.loops) CHECK(loop.tape);
+  for (const fg::plan::Loop& loop : fg::pipeline::generate(fg::graph_of(derivative), {}, {}).plan.loops)
+    CHECK(loop.tape);
   expect({{derivative, {1.5}}}, {x.bind({1, 4})});
 
   const fg::nn::LSTM<1, 70> lstm;
