@@ -2,6 +2,7 @@
 // visible in review. With FUSEGRAD_UPDATE_GOLDEN=1, the test writes them anew.
 #include <doctest/doctest.h>
 
+#include <filesystem>
 #include <fstream>
 #include <fusegrad/language.hpp>
 #include <fusegrad/program/generate.hpp>

@@ -95,12 +95,12 @@ class UserRule {
   /// Whether a far larger seed of the other sign gives gradients in proportion, as far as an iteration would.
   [[nodiscard]] Value scales_with_seed() const {
     const Value factor = single(-0x1p20);
-    const std::vector<Value> small = present(at(generic_seed(single(1))));
+    const std::vector<Value> unscaled = present(at(generic_seed(single(1))));
     const std::vector<Value> large = present(at(generic_seed(factor)));
     Value size = single(0);
     Value error = single(0);
-    for (std::size_t i = 0; i < small.size(); ++i) {
-      const Value expected = ir::cast(small[i], ElementType::float32);
+    for (std::size_t i = 0; i < unscaled.size(); ++i) {
+      const Value expected = ir::cast(unscaled[i], ElementType::float32);
       size = size + total_size(expected);
       error = error + total_size((ir::cast(large[i], ElementType::float32) / factor) - expected);
     }

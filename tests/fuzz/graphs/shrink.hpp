@@ -72,8 +72,8 @@ class Shrinker {
   }
 
   [[nodiscard]] Value identity_of(const Value& node) const {
-    const auto found = originals_.find(node.get());
-    return found == originals_.end() ? node : found->second.second;
+    const auto* const original = originals_.get(node.get());
+    return original == nullptr ? node : original->second;
   }
 
   Sample with_input_for(const Value& node) {

@@ -121,7 +121,7 @@ inline bool add_large(std::span<const ir::Value> order, std::size_t most_tensors
           continue;
         }
         roots.insert(operand);
-        was_long = was_long || is_long;
+        was_long |= is_long;
       }
       whole.add(operand);
     }

@@ -141,8 +141,8 @@ class TileLoader : TaskLowering {
     // Neighbours read along a line. If they must store across lines, they take only 64 bytes, to spread over the banks.
     std::int64_t together = std::gcd(length, std::int64_t{1} << 20);
     if (layout_.is_k_major != is_k_major && lines == floor_pow2(lines)) together = std::min(together, 16 / lanes_);
-    const Expr far = together < length ? digit(i, together * lines, length / together) * together : 0;
-    const Expr along = out_.let(i32, is_k_major ? "inner" : "outer", (far + digit(i, 1, together)) * lanes_);
+    const Expr chunk = together < length ? digit(i, together * lines, length / together) * together : 0;
+    const Expr along = out_.let(i32, is_k_major ? "inner" : "outer", (chunk + digit(i, 1, together)) * lanes_);
     const Expr line = out_.let(i32, is_k_major ? "outer" : "inner", digit(i, together, lines));
     return {is_k_major ? line : along, is_k_major ? along : line,
             vectors_ % context_.items() == 0 ? true : var::item() + i * context_.items() < vectors_};

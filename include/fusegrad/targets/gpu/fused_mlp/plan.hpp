@@ -4,6 +4,7 @@
 
 #include <bit>
 #include <fusegrad/targets/common/fused_mlp/engine.hpp>
+#include <set>
 
 namespace fusegrad::inline FUSEGRAD_ABI::targets::gpu {
 
