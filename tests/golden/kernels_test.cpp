@@ -4,9 +4,9 @@
 
 #include <filesystem>
 #include <fstream>
+#include <fusegrad/core/environment.hpp>
 #include <fusegrad/language.hpp>
 #include <fusegrad/program/generate.hpp>
-#include <fusegrad/runtime/detail/environment.hpp>
 #include <sstream>
 
 namespace {

@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
-#include <cstdlib>
 #include <functional>
 #include <fusegrad/core/config.hpp>
+#include <fusegrad/core/environment.hpp>
 #include <fusegrad/core/format.hpp>
 #include <string>
 
@@ -20,12 +20,9 @@ struct Instrumentation {
 
   /// Reads FUSEGRAD_PRINT_AFTER, FUSEGRAD_TIME_PASSES and FUSEGRAD_VERIFY.
   static Instrumentation from_environment() {
-    const auto text = [](const char* name) -> std::string {
-      const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): the library never sets a variable
-      return value == nullptr ? "" : value;
-    };
-    const auto is_on = [&](const char* name) { return !text(name).empty() && text(name) != "0"; };
-    return {text("FUSEGRAD_PRINT_AFTER"), is_on("FUSEGRAD_TIME_PASSES"), is_on("FUSEGRAD_VERIFY")};
+    using detail::environment;
+    const auto is_on = [](const char* name) { return !environment(name).empty() && environment(name) != "0"; };
+    return {std::string(environment("FUSEGRAD_PRINT_AFTER")), is_on("FUSEGRAD_TIME_PASSES"), is_on("FUSEGRAD_VERIFY")};
   }
 };
 

@@ -3,9 +3,9 @@
 
 #include <algorithm>
 #include <charconv>
+#include <fusegrad/core/environment.hpp>
 #include <fusegrad/plan/target.hpp>
 #include <fusegrad/runtime/detail/context.hpp>
-#include <fusegrad/runtime/detail/environment.hpp>
 #include <optional>
 #include <span>
 #include <string>

@@ -5,11 +5,11 @@
 #include <charconv>
 #include <chrono>
 #include <filesystem>
+#include <fusegrad/core/environment.hpp>
 #include <fusegrad/core/error.hpp>
 #include <fusegrad/core/file.hpp>
 #include <fusegrad/core/format.hpp>
 #include <fusegrad/core/hash.hpp>
-#include <fusegrad/runtime/detail/environment.hpp>
 #include <optional>
 #include <string>
 #include <vector>
