@@ -73,7 +73,8 @@ inline std::vector<fg::AnyArray> results_of(const fg::Executable& step, const fg
   return results;
 }
 
-/// The worst |result - reference| / |reference|, in Euclidean norms. NaN if there is one.
+/// The worst |result - reference| / |reference|, in Euclidean norms. NaN if there is one. A gradient that is truly 0,
+/// like that of a bias before a batch norm, is left out.
 inline double worst_error(const fg::Device& device, std::span<const fg::AnyArray> results,
                           std::span<const fg::AnyArray> references) {
   const auto squares = [](const fg::ir::Value& x) {
@@ -87,11 +88,17 @@ inline double worst_error(const fg::Device& device, std::span<const fg::AnyArray
   for (std::size_t i = 0; i < references.size(); ++i) {
     const fg::ir::Value reference = input(references[i]);
     const fg::ir::Value error = fg::ir::cast(input(results[i]), reference->element()) - reference;
-    graph.outputs.push_back(fg::ir::cast(squares(error) / squares(reference), fg::ElementType::float32));
+    graph.outputs.insert(graph.outputs.end(), {squares(error), squares(reference)});
   }
+  std::vector<double> norms;
+  for (const fg::AnyArray& square : fg::AnyProgram(device, graph, {.fuse = false}).run(bindings))
+    norms.push_back(std::sqrt(square.type().element == fg::ElementType::float64
+                                  ? fg::Array<double>(square).to_vector().front()
+                                  : fg::Array<float>(square).to_vector().front()));
+  const double least = 1e-9 * std::ranges::max(norms);
   double worst = 0;
-  for (const fg::AnyArray& square : fg::AnyProgram(device, graph, {.fuse = false}).run(bindings)) {
-    const double ratio = std::sqrt(fg::Array<float>(square).to_vector().front());
+  for (std::size_t i = 0; i < norms.size(); i += 2) {
+    const double ratio = norms[i + 1] <= least ? 0 : norms[i] / norms[i + 1];
     if (std::isnan(ratio) || ratio > worst) worst = ratio;
   }
   return worst;

@@ -1,6 +1,7 @@
-// A workload, and the list of all. Their definitions are slow to compile, so only entry.cpp includes those.
+// A workload, and the list of all. Their definitions are slow to compile, so no header that others include has those.
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <fusegrad/language.hpp>
 #include <fusegrad/plan/target.hpp>
@@ -29,6 +30,17 @@ struct Entry {
     return in_bf16 && on_gpu && precision == fg::Precision::bf16 ? in_bf16() : make(on_gpu);
   }
 };
+
+Workload with_adam(const fg::Expression auto& loss, const fg::Model auto& net, std::int64_t batch,
+                   std::int64_t classes = 0) {
+  fg::reseed(net, 1);
+  return {fg::graph_of(fg::minimize(loss, net, fg::Adam{.lr = 1e-3})), batch, classes};
+}
+
+/// A CPU gets a sixteenth of a GPU's batch.
+constexpr std::int64_t rows(bool on_gpu, std::int64_t batch) {
+  return on_gpu ? batch : std::max<std::int64_t>(batch / 16, 1);
+}
 
 std::vector<Entry> all_workloads();
 

@@ -23,8 +23,7 @@ Workload mlp(std::int64_t batch) {
   const fg::Input<"x", fg::Shape<fg::dyn, inputs>> x;
   const fg::Input<"label", fg::Shape<fg::dyn>, int> label;
   const Classifier<inputs, first, second, classes> net;
-  fg::reseed(net, 1);
-  return {fg::graph_of(fg::minimize(fg::cross_entropy(net(x), label), net, fg::Adam{.lr = 1e-3})), batch, classes};
+  return with_adam(fg::cross_entropy(net(x), label), net, batch, classes);
 }
 
 /// `depth` hidden layers of one width. With `skips`, each after the first adds to its input.
@@ -55,11 +54,6 @@ inline constexpr auto mse = [](const fg::Expression auto& x, const fg::Expressio
 inline constexpr auto huber = [](const fg::Expression auto& x, const fg::Expression auto& y) {
   return fg::huber(x, y);
 };
-
-Workload with_adam(const fg::Expression auto& loss, const fg::Model auto& net, std::int64_t batch) {
-  fg::reseed(net, 1);
-  return {fg::graph_of(fg::minimize(loss, net, fg::Adam{.lr = 1e-3})), batch};
-}
 
 template <int inputs, int width, int depth, int outputs, bool skips = false>
 Workload field(std::int64_t batch, auto activation, auto loss) {
@@ -121,9 +115,7 @@ Workload cnn(std::int64_t batch) {
   const nn::Sequential<First, nn::ReLU, nn::MaxPool2d<2>, Second, nn::ReLU, nn::MaxPool2d<2>, nn::Flatten,
                        nn::Linear<last*(side / 4) * (side / 4), 128>, nn::ReLU, nn::Linear<128, 10>>
       net;
-  Workload workload = with_adam(fg::cross_entropy(net(x), label), net, batch);
-  workload.classes = 10;
-  return workload;
+  return with_adam(fg::cross_entropy(net(x), label), net, batch, 10);
 }
 
 template <int width, int heads>
@@ -153,10 +145,7 @@ Workload gpt(std::int64_t batch) {
   const Transformer<length, width, heads, tokens> net;
   fg::Tensor<fg::Shape<fg::dyn, length, width>> x = net.words(text) + net.places.weight;
   for (const auto& block : net.blocks) x = block(x);
-  Workload workload =
-      with_adam(fg::cross_entropy<fg::LossReduction::mean, -1>(net.head(net.norm(x)), next), net, batch);
-  workload.classes = tokens;
-  return workload;
+  return with_adam(fg::cross_entropy<fg::LossReduction::mean, -1>(net.head(net.norm(x)), next), net, batch, tokens);
 }
 
 /// Causal attention in six heads of 64, and its three gradients.
@@ -195,9 +184,6 @@ Workload scatter_add() {
   return {.step = fg::graph_of(fg::scatter_add<0>(fg::full<fg::Shape<places>>(0), at, long_vector())),
           .classes = places};
 }
-
-/// A CPU gets a sixteenth of a GPU's batch.
-constexpr std::int64_t rows(bool on_gpu, std::int64_t batch) { return on_gpu ? batch : batch / 16; }
 
 inline std::vector<Entry> workloads() {
   return {

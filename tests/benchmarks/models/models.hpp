@@ -1,0 +1,12 @@
+// Steps of real models, at the sizes that people train. peers/torch_models.py has the same steps for PyTorch.
+#pragma once
+
+#include "../entry.hpp"
+
+namespace benchmark {
+
+std::vector<Entry> vision_models();
+std::vector<Entry> science_models();
+std::vector<Entry> sequence_models();
+
+}  // namespace benchmark
