@@ -10,6 +10,9 @@ fusegrad_add_kernels(benchmark_kernels SOURCES stub_model.cpp LIBRARIES benchmar
 add_executable(benchmark_steps steps.cpp)
 target_link_libraries(benchmark_steps PRIVATE benchmark_kernels benchmark_workloads CLI11::CLI11)
 
+add_executable(benchmark_cliffs EXCLUDE_FROM_ALL cliffs.cpp)
+target_link_libraries(benchmark_cliffs PRIVATE fusegrad::fusegrad CLI11::CLI11)
+
 add_executable(benchmark_scaling EXCLUDE_FROM_ALL scaling.cpp)
 target_link_libraries(benchmark_scaling PRIVATE fusegrad::fusegrad)
 

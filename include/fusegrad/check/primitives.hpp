@@ -195,9 +195,10 @@ class Evaluator {
   }
   Vector operator()(const ir::op::Scatter& scatter) const {
     const ir::Elementwise& function = *ir::definition_of(scatter.kind);
-    Vector result(count(), std::get<T>(ir::identity_of(scatter.kind, node_->element())));
+    Vector result =
+        scatter.assigns ? operand(2) : Vector(count(), std::get<T>(ir::identity_of(scatter.kind, node_->element())));
     for_each_index(0, scatter.axis, node_->shape(), [&](std::size_t i, std::size_t to) {
-      result[to] = call(function, std::array{result[to], operand(1)[i]});
+      result[to] = scatter.assigns ? operand(1)[i] : call(function, std::array{result[to], operand(1)[i]});
     });
     return result;
   }

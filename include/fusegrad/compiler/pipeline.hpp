@@ -10,13 +10,20 @@
 #include <fusegrad/compiler/passes/fuse.hpp>
 #include <fusegrad/compiler/passes/fusion_roots.hpp>
 #include <fusegrad/compiler/passes/matmul_operands.hpp>
+#include <fusegrad/compiler/passes/moments.hpp>
 #include <fusegrad/compiler/passes/order.hpp>
 #include <fusegrad/compiler/passes/pack.hpp>
 #include <fusegrad/compiler/passes/results.hpp>
+#include <fusegrad/compiler/passes/scalarize.hpp>
+#include <fusegrad/compiler/passes/scatters.hpp>
 #include <fusegrad/compiler/passes/schedule.hpp>
+#include <fusegrad/compiler/passes/siblings.hpp>
 #include <fusegrad/compiler/passes/simplify.hpp>
 #include <fusegrad/compiler/passes/split_k.hpp>
+#include <fusegrad/compiler/passes/thin_matmuls.hpp>
 #include <fusegrad/compiler/patterns/attention/scores.hpp>
+#include <fusegrad/compiler/patterns/attention/softmax.hpp>
+#include <fusegrad/compiler/patterns/convolution/activations.hpp>
 #include <fusegrad/compiler/patterns/convolution/layout.hpp>
 #include <fusegrad/compiler/patterns/convolution/pool.hpp>
 #include <fusegrad/compiler/patterns/fused_mlp/loss_checks.hpp>
@@ -36,7 +43,9 @@ struct Compilation {
   std::optional<MlpPlanner> mlp_planner{};
   MlpRegions mlps{};  ///< Of `graph`.
   NodeSet scores{};   ///< The attention scores in `graph`, as of the last `find_attention`.
-  NodeSet roots{};    ///< The fusion roots.
+  NodeSet columns{};  ///< These two are what `scalarize` has made.
+  NodeSet stacks{};
+  NodeSet roots{};  ///< The fusion roots.
   std::vector<Step> steps{};
   std::vector<Kernel> mlp_kernels{};
   std::vector<std::optional<Task>> tasks{};  ///< For each group that is no fused MLP and has work to do.
@@ -52,7 +61,12 @@ struct Compilation {
 namespace pass {
 
 inline void simplify(Compilation& c) { c.graph = compiler::simplify(c.graph); }
-inline void sink_transposes(Compilation& c) { c.graph = compiler::sink_transposes(c.graph); }
+inline void assign_layouts(Compilation& c) { c.graph = compiler::assign_layouts(c.graph); }
+inline void align_windows(Compilation& c) { c.graph = compiler::align_windows(c.graph, *c.target, c.settings.batch); }
+inline void defer_softmax_totals(Compilation& c) { c.graph = compiler::defer_softmax_totals(c.graph); }
+inline void join_scatters(Compilation& c) { c.graph = compiler::join_scatters(c.graph, c.settings.batch); }
+inline void make_updates_sparse(Compilation& c) { c.graph = compiler::make_updates_sparse(c.graph, c.settings.batch); }
+inline void chunk_moments(Compilation& c) { c.graph = compiler::chunk_moments(c.graph, *c.target, c.settings.batch); }
 inline void init_scatters(Compilation& c) { c.graph = compiler::init_scatters(c.graph); }
 inline void find_mlps(Compilation& c) { c.mlp_planner.emplace(c.graph, *c.target, c.settings); }
 inline void find_attention(Compilation& c) { c.scores = find_scores(c.graph, *c.target, c.mlps.members.keys()); }
@@ -65,6 +79,14 @@ inline void find_equal_kernels(Compilation& c) { compiler::find_equal_kernels(c.
 inline void find_min_batch(Compilation& c) { c.module.limits = limits_of(c.graph.order(), c.settings.batch); }
 inline void expand(Compilation& c) { c.graph = compiler::expand(c.graph, *c.target); }
 
+inline void narrow_activations(Compilation& c) {
+  const auto is_window = [](const ir::Value& x) { return x->is<ir::op::Window>(); };
+  if (!c.target->narrows_activations() || std::ranges::none_of(c.graph.order(), is_window)) return;
+  const RootConstraints constraints{.stored = results_of(*c.graph), .never = find_implicit_pads(c.graph, *c.target)};
+  const NodeSet roots = compiler::choose_roots(c.graph.order(), constraints, c.settings.most_buffers / 4, true);
+  c.graph = compiler::narrow_activations(c.graph, roots, c.settings.batch);
+}
+
 inline void partition_mlps(Compilation& c) {
   if (c.mlp_planner) std::tie(c.graph, c.mlps) = c.mlp_planner->partition();
 }
@@ -75,8 +97,28 @@ inline void prepare_operands(Compilation& c) {
   for (const auto& [original, copy] : preparer.copies()) c.mlps.adopt_copy(*original, *copy);
 }
 
+inline void expand_thin_matmuls(Compilation& c) {
+  c.graph = rewrite(c.graph, c.mlps, [&](const ir::Value& old, std::vector<ir::Value> operands) {
+    return knob("THIN", 1) && is_thin_matmul(*old, c.settings.batch) && !c.is_claimed(*old)
+               ? expand_thin_matmul(operands[0], operands[1])
+               : with_operands(old, std::move(operands));
+  });
+}
+
+inline void scalarize(Compilation& c) {
+  const auto is_free = [&](const ir::Node& node) { return !c.is_claimed(behind_views(node)); };
+  scalarization::Scalarizer scalarizer(c.graph, is_free, c.settings);
+  c.columns = c.stacks = {};
+  if (!scalarizer.has_work()) return;
+  c.graph = rewrite(c.graph, c.mlps, std::ref(scalarizer));
+  for (const ir::Value& value : c.graph.order()) {
+    if (scalarizer.columns().contains(value.get())) c.columns.insert(value.get());
+    if (scalarizer.stacks().contains(value.get())) c.stacks.insert(value.get());
+  }
+}
+
 inline void split_k(Compilation& c) {
-  SplitK split(*c.target);
+  SplitK split(*c.target, c.graph.order());
   c.graph = rewrite(c.graph, c.mlps, [&](const ir::Value& old, std::vector<ir::Value> operands) {
     return is_sum(*old) && !c.is_claimed(*old) ? split(old, std::move(operands))
                                                : with_operands(old, std::move(operands));
@@ -88,6 +130,9 @@ inline void separate_results(Compilation& c) { c.graph = compiler::separate_resu
 inline void choose_roots(Compilation& c) {
   RootConstraints constraints{.stored = results_of(*c.graph), .never = c.scores, .pinned = members_and_sources(c.mlps)};
   constraints.stored.merge(weights_of(c.mlps));
+  constraints.stored.merge(c.stacks);
+  constraints.never.merge(c.columns);
+  if (c.settings.fuse) constraints.never.merge(find_implicit_pads(c.graph, *c.target));
   c.roots = compiler::choose_roots(c.graph.order(), constraints, c.settings.most_buffers / 4, c.settings.fuse);
   root_borders(c.graph.order(), c.mlps, constraints.stored, c.roots);
   c.steps = steps_of(c.graph, c.mlps);
@@ -103,7 +148,7 @@ inline void plan_mlps(Compilation& c) {
 }
 
 inline void fuse(Compilation& c) {
-  Fuser fuser(c.graph, c.roots, c.scores, *c.target, c.settings);
+  Fuser fuser(c.graph, c.roots, c.scores, c.stacks, *c.target, c.settings);
   for (std::size_t mlps = 0; const auto& [partition, nodes] : c.steps) {
     if (partition) fuser.add(group_of_mlp(c.mlp_kernels[mlps], mlps));
     mlps += partition ? 1 : 0;
@@ -117,7 +162,11 @@ inline void fuse(Compilation& c) {
   c.module.groups = std::move(fuser).groups();
 }
 
-inline void order(Compilation& c) { order_groups(c.module, c.roots); }
+inline void fuse_siblings(Compilation& c) {
+  c.module.groups = SiblingFuser(std::move(c.module.groups), c.roots, *c.target, c.settings).run();
+}
+
+inline void order(Compilation& c) { order_groups(c.module, c.roots, c.settings.batch); }
 inline void schedule(Compilation& c) { c.tasks = schedule_groups(c.module, c.roots, *c.target); }
 
 inline void pack(Compilation& c) {
@@ -147,10 +196,16 @@ struct Pass {
 inline constexpr std::array pipeline{
     Pass{"simplify", pass::simplify},
     Pass{"find_min_batch", pass::find_min_batch},
-    Pass{"sink_transposes", pass::sink_transposes, Form::graph, true},
+    Pass{"assign_layouts", pass::assign_layouts, Form::graph, true},
+    Pass{"align_windows", pass::align_windows, Form::graph, true},
+    Pass{"defer_softmax_totals", pass::defer_softmax_totals, Form::graph, true},
+    Pass{"join_scatters", pass::join_scatters, Form::graph, true},
+    Pass{"make_updates_sparse", pass::make_updates_sparse, Form::graph, true},
     Pass{"expand", pass::expand},
     Pass{"simplify", pass::simplify},
+    Pass{"chunk_moments", pass::chunk_moments, Form::graph, true},
     Pass{"init_scatters", pass::init_scatters},
+    Pass{"narrow_activations", pass::narrow_activations, Form::graph, true},
     Pass{"find_mlps", pass::find_mlps, Form::graph, true},
 
     // These run again, with smaller partitions, until every fused MLP fits the target.
@@ -158,15 +213,19 @@ inline constexpr std::array pipeline{
     Pass{"find_attention", pass::find_attention, Form::graph, true},
     Pass{"prepare_operands", pass::prepare_operands, Form::graph, true},
     Pass{"find_attention", pass::find_attention, Form::graph, true},
+    Pass{"expand_thin_matmuls", pass::expand_thin_matmuls, Form::graph, true},
+    Pass{"find_attention", pass::find_attention, Form::graph, true},
     Pass{"split_k", pass::split_k},
     Pass{"split_mlp_sums", pass::split_mlp_sums, Form::graph, true},
     Pass{"move_loss_checks", pass::move_loss_checks, Form::graph, true},
+    Pass{"scalarize", pass::scalarize, Form::graph, true},
     Pass{"separate_results", pass::separate_results},
     Pass{"find_attention", pass::find_attention, Form::graph, true},
     Pass{"choose_roots", pass::choose_roots},
     Pass{"plan_mlps", pass::plan_mlps, Form::graph, true},
 
     Pass{"fuse", pass::fuse, Form::groups},
+    Pass{"fuse_siblings", pass::fuse_siblings, Form::groups, true},
     Pass{"order", pass::order, Form::groups},
     Pass{"schedule", pass::schedule, Form::tasks},
     Pass{"pack", pass::pack, Form::kernels},

@@ -127,8 +127,8 @@ FUSEGRAD_FUNC std::string to_string(const Operation& operation) {
             return fmt::format("gather<axis {}{}>", gather.axis, gather.grain == Grain::coarse ? ", coarse" : "");
           },
           [](const op::Scatter& scatter) {
-            return fmt::format("scatter<{} along axis {}{}>", name_of(scatter.kind), scatter.axis,
-                               scatter.grain == Grain::coarse ? ", coarse" : "");
+            return fmt::format("scatter<{} along axis {}{}>", scatter.assigns ? "assign" : name_of(scatter.kind),
+                               scatter.axis, scatter.grain == Grain::coarse ? ", coarse" : "");
           },
           [](const op::Check& check) {
             return fmt::format("check<{}{}>", check.what, check.limit == 0 ? "" : " below " + to_string(check.limit));

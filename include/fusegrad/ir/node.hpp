@@ -185,6 +185,8 @@ struct Scatter {
   Reduction kind;
   std::size_t axis;
   Grain grain = Grain::fine;
+  /// Only the compiler sets this: the values replace those elements of a third operand, and agree where they meet.
+  bool assigns = false;
 };
 
 /// Its operand, or the step fails: integers must lie in [0, limit), and reals must be finite. Never simplified away.

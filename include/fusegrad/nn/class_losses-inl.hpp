@@ -68,11 +68,17 @@ class ClassLoss {
     const Logarithms logarithms = logarithms_of(scores);
 
     Value each = logarithms.offset ? logarithms.offset - pick(logarithms.scores) : -pick(logarithms.scores);
-    const Value weight = class_weights_ ? pick(class_weights_) : Value();
+    // The weights are gathered, so that their total is known before any row is.
+    const Value weight = class_weights_ ? weights_of(with_axis(checked, axis_)) : Value();
     if (weight) each = -weighted_log(weight, -each);
     if (options_.label_smoothing > 0)
       each = (each * (1 - options_.label_smoothing)) + surprise(even_share(), logarithms);
     return {finish(each), weight ? rows_.finish(weight) : Value()};
+  }
+
+  [[nodiscard]] Value weights_of(const Value& labels) const {
+    const Value table = ir::reshape(class_weights_, {class_weights_->count()});
+    return ir::reshape(ir::gather(table, ir::reshape(labels, {labels->count()}), 0), labels->shape());
   }
 
   /// The loss of each row against a distribution over the classes.

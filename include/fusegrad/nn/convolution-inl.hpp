@@ -2,6 +2,7 @@
 
 #include <fusegrad/dsl/operations/untyped.hpp>
 #include <fusegrad/nn/convolution.hpp>
+#include <numeric>
 #include <vector>
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail::untyped {
@@ -34,9 +35,8 @@ struct Convolution {
     const auto rule = [self = *this](const ir::Chain& c) {
       return std::vector{self.input_adjoint(c.operands[1], c.seed), self.output(c.operands[0], c.seed)};
     };
-    const Value product = is_depthwise(x)
-                              ? depthwise_weight_adjoint(x, y)
-                              : ir::matmul(ir::transpose(as_rows(by_group(y))), as_rows(patches(x, slides)));
+    const Value product = is_depthwise(x) ? depthwise_weight_adjoint(x, y)
+                                          : ir::matmul(ir::transpose(as_rows(by_group(y))), patches(x, slides));
     Dims shape{y->shape().back()};
     for (const Slide& slide : slides) shape.emplace_back(slide.taps);
     shape.push_back(x->shape().back() / groups);
@@ -50,8 +50,17 @@ struct Convolution {
   [[nodiscard]] Value by_group(const Value& x) const {
     return move_axis(split_axis(x, axes() + 1, {groups, x->shape().back() / groups}), axes() + 1, 0);
   }
-  /// [groups, batch, windows..., taps..., channels / groups]
-  [[nodiscard]] Value patches(const Value& x, std::span<const Slide> how) const { return windows(by_group(x), 2, how); }
+  /// For each group, a matrix with a row for each window. With few channels, the taps of a line are first merged with
+  /// theirs, so that the compiler can pad those runs to whole vectors.
+  [[nodiscard]] Value patches(const Value& x, std::span<const Slide> how) const {
+    constexpr std::int64_t widest_vector = 8;
+    if (groups > 1 || how.size() != 2 || x->shape().back().divisible_by(widest_vector))
+      return as_rows(windows(by_group(x), 2, how));
+    const Value padded = ir::pad(by_group(x), 2, how[0].before, how[0].after);
+    const Value lines = ir::merge_axes(windows(padded, 3, how.last(1)), 4);
+    return as_rows(move_axis(ir::window(lines, {2, how[0].stride, how[0].dilation}, how[0].taps), 3, 4));
+  }
+
   /// For each group, a matrix with a row for each place in the batch.
   [[nodiscard]] Value as_rows(const Value& x) const {
     const std::span<const Size> shape = x->shape();
@@ -76,58 +85,81 @@ struct Convolution {
     return ir::merge_axes(ir::merge_axes(sums, axes() + 1), axes() + 1);
   }
 
-  /// [outputs, taps]
+  /// [outputs, taps]. Each of a few taps has a sum of its own, so that one pass over y serves them all.
   [[nodiscard]] Value depthwise_weight_adjoint(const Value& x, const Value& y) const {
+    constexpr std::int64_t most_sums = 9;
     const Size outputs = y->shape().back();
-    const Value terms = depthwise_patches(x, slides) * split_axis(y, axes() + 1, {1, groups, outputs / groups});
-    const Size taps = terms->shape()[axes() + 1];
-    const Value sums = ir::reduce(ir::Reduction::sum, ir::reshape(terms, {y->count() / outputs, taps, outputs}), {0});
-    return ir::transpose(ir::reshape(sums, {taps, outputs}));
+    const Value patches = depthwise_patches(x, slides);
+    const std::int64_t taps = length_of(patches, axes() + 1);
+    std::int64_t count = std::min(taps, most_sums);
+    while (taps % count != 0) --count;
+    const Value lines = split_axis(patches, axes() + 1, {taps / count, count});
+    const Value seed = split_axis(y, axes() + 1, {1, 1, groups, outputs / groups});
+    std::vector<Value> sums;
+    for (std::int64_t tap = 0; tap < count; ++tap) {
+      const Value terms =
+          ir::reshape(ir::slice(lines, axes() + 2, tap, 1) * seed, {y->count() / outputs, taps / count, outputs});
+      sums.push_back(ir::reshape(ir::reduce(ir::Reduction::sum, terms, {0}), {taps / count, 1, outputs}));
+    }
+    return ir::transpose(ir::reshape(ir::concat(std::move(sums), 1), {taps, outputs}));
   }
 
   [[nodiscard]] Value correlate(const Value& x, const Value& w, std::span<const Slide> how) const {
     if (is_depthwise(x)) return correlate_depthwise(x, w, how);
-    const Value cut = patches(x, how);
-    const Value rows = as_rows(cut);
+    const Value rows = patches(x, how);
     const Value filters = ir::reshape(w, {groups, w->shape()[0] / groups, rows->shape()[2]});
-    Dims shape(&cut->shape()[1], &cut->shape()[axes() + 2]);
+    Dims shape{x->shape()[0]};
+    for (std::size_t i = 0; i < axes(); ++i) shape.emplace_back(how[i].count(length_of(x, 1 + i)));
     shape.push_back(w->shape()[0]);
     return ir::reshape(move_axis(ir::matmul(rows, ir::transpose(filters)), 0, 1), std::move(shape));
   }
 
-  /// The positions of x that lie a stride apart, a phase, all meet the same taps. So each phase is a convolution of y
-  /// with stride 1, all phases together are one with more outputs, and no zeros are put between the elements of y.
+  /// Each phase of x is a convolution of y with stride 1, and all phases together are one with more outputs. So no
+  /// zeros are put between the elements of y.
   [[nodiscard]] Value correlate_back(const Value& y, const Value& w) const {
-    // This becomes [groups, inputs / groups, phases..., taps..., outputs / groups].
+    // This becomes [groups, phases..., inputs / groups, taps..., outputs / groups].
     Value filters = split_axis(w, 0, {groups, w->shape()[0] / groups});
     filters = move_axis(move_axis(filters, 1, axes() + 2), axes() + 1, 1);
+    std::vector<Phases> phases;
     std::vector<Slide> back;
     for (std::size_t i = 0; i < axes(); ++i) {
       const auto [taps, stride, dilation, before, after] = slides[i];
-      Slide& slide = back.emplace_back(Slide{.taps = taps, .dilation = dilation});
+      const Phases& own = phases.emplace_back(slides[i], lengths[i]);
       const std::size_t axis = 2 + (2 * i);
-      if (stride > 1) {
-        slide = {.taps = (slides[i].span() + stride - 1) / stride};
-        filters = ir::pad(ir::spread(filters, axis, dilation), axis, 0, (slide.taps * stride) - (taps * dilation));
-      }
-      filters = move_axis(ir::flip(split_axis(filters, axis, {slide.taps, stride}), axis), axis + 1, 2 + i);
-      slide.before = slide.span() - 1 - (before / stride);
-      slide.after = ((before + lengths[i] - 1) / stride) + 1 - length_of(y, 1 + i);
+      back.push_back(own.back);
+      if (stride > 1)
+        filters = ir::pad(ir::spread(filters, axis, dilation), axis, own.lead,
+                          (own.back.taps * stride) - (taps * dilation) - own.lead);
+      filters = move_axis(ir::flip(split_axis(filters, axis, {own.back.taps, stride}), axis), axis + 1, 1 + i);
     }
-    const std::span<const Size> shape = filters->shape();
-    const Value flat =
-        ir::reshape(filters, {element_count(shape.first(axes() + 2)), element_count(shape.subspan(axes() + 2))});
+    const bool is_one_to_one = is_depthwise(y) && w->shape().back() == 1;
+    const Value x = is_one_to_one ? depthwise_phases(y, filters, back) : dense_phases(y, filters, back);
+    return interleave(x, 1, phases, lengths);
+  }
 
-    Dims channels{shape[0] * shape[1]};
-    channels.insert(channels.end(), &shape[2], &shape[axes() + 2]);
+  /// These two give [batch, (windows, phases)..., inputs].
+  [[nodiscard]] Value dense_phases(const Value& y, const Value& filters, std::span<const Slide> back) const {
+    const std::span<const Size> shape = filters->shape();
+    const Dims channels(shape.begin(), std::next(shape.begin(), std::ssize(slides) + 2));
+    const Value flat = ir::reshape(filters, {element_count(channels), filters->count() / element_count(channels)});
     Value x = split_axis(correlate(y, flat, back), axes() + 1, channels);
     for (std::size_t i = 0; i < axes(); ++i) x = move_axis(x, axes() + 2 + i, 2 + (2 * i));
-    Dims woven{y->shape()[0]};
-    for (std::size_t i = 0; i < axes(); ++i) woven.push_back(x->shape()[1 + (2 * i)] * slides[i].stride);
-    woven.push_back(channels[0]);
-    x = ir::reshape(x, std::move(woven));
-    for (std::size_t i = 0; i < axes(); ++i) x = ir::slice(x, 1 + i, slides[i].before % slides[i].stride, lengths[i]);
-    return x;
+    return ir::merge_axes(x, (2 * axes()) + 1);
+  }
+
+  [[nodiscard]] Value depthwise_phases(const Value& y, const Value& filters, std::span<const Slide> back) const {
+    Value cut = windows(y, 1, back);
+    Dims shape;
+    for (std::size_t i = 0; i < axes(); ++i) {
+      cut = with_axis(cut, 2 + (2 * i));
+      shape.insert(shape.end(), {1, slides[i].stride});
+    }
+    std::vector<std::size_t> taps(axes());
+    std::iota(taps.begin(), taps.end(), (2 * axes()) + 1);
+    for (const Slide& slide : back) shape.emplace_back(slide.taps);
+    shape.emplace_back(groups);
+    const Value weights = ir::reshape(move_axis(filters, 0, filters->rank() - 1), std::move(shape));
+    return without_axes(ir::reduce(ir::Reduction::sum, cut * weights, taps), taps);
   }
 };
 

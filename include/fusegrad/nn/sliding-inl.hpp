@@ -20,4 +20,11 @@ FUSEGRAD_FUNC Value windows(Value x, std::size_t first, std::span<const Slide> s
   return x;
 }
 
+FUSEGRAD_FUNC Value interleave(Value x, std::size_t first, std::span<const Phases> phases,
+                               std::span<const std::int64_t> lengths) {
+  for (std::size_t i = 0; i < phases.size(); ++i) x = ir::merge_axes(x, first + i);
+  for (std::size_t i = 0; i < phases.size(); ++i) x = ir::slice(x, first + i, phases[i].skipped, lengths[i]);
+  return x;
+}
+
 }  // namespace fusegrad::inline FUSEGRAD_ABI::detail::untyped

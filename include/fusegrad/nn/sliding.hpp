@@ -47,6 +47,30 @@ struct Slide {
   }
 };
 
+/// The adjoint of a slide, as a slide with stride 1 over its windows. The positions that lie a stride apart, a phase,
+/// all meet the same taps. Phase `p` of window `i` is position `i * stride + p - skipped`, and its tap `j` is the one
+/// at
+/// `(back.taps - 1 - j) * stride + p - lead` of the span.
+struct Phases {
+  constexpr Phases(const Slide& slide, std::int64_t length) : back{.taps = slide.taps, .dilation = slide.dilation} {
+    const std::int64_t stride = slide.stride;
+    if (stride > 1) {
+      back = {.taps = (slide.span() + stride - 1) / stride};
+      // If the taps have room for it, the first position starts a window, and none is skipped.
+      const std::int64_t wanted = (stride - (slide.before % stride)) % stride;
+      if (slide.span() + wanted <= back.taps * stride) lead = wanted;
+    }
+    const std::int64_t before = slide.before + lead;
+    skipped = before % stride;
+    back.before = back.span() - 1 - (before / stride);
+    back.after = ((before + length - 1) / stride) + 1 - slide.count(length);
+  }
+
+  Slide back;
+  std::int64_t lead = 0;
+  std::int64_t skipped = 0;
+};
+
 namespace rule {
 
 /// Turns an axis of positions into one of windows, or back. A named size must stay what it is.
@@ -65,6 +89,10 @@ FUSEGRAD_FUNC void require_positions(std::string_view operation, const ir::Value
 /// A view of the windows over the axes from `first` on. Those axes count the windows, and are followed by one for the
 /// taps along each.
 FUSEGRAD_FUNC ir::Value windows(ir::Value x, std::size_t first, std::span<const Slide> slides, double padding = 0);
+
+/// Merges the pairs of axes from `first` on, which count windows and their phases, into axes of these `lengths`.
+FUSEGRAD_FUNC ir::Value interleave(ir::Value x, std::size_t first, std::span<const Phases> phases,
+                                   std::span<const std::int64_t> lengths);
 
 }  // namespace untyped
 }  // namespace detail

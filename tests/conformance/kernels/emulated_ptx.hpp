@@ -80,6 +80,15 @@ static void multiply_in_warpgroup(__local uchar* memory, int width, float* sum, 
     sum[n / 2 * 4 + n % 2 + 2] += total(lower * column);
   }
 }
+static void multiply_registers(__local uint* board, __local uchar* memory, int width, float* sum, const uint* a, ulong b, bool b_transposed) {
+  __local const uint* quad = show(board, a, 4) + LANE / 4 * 4 * 6;
+  float rows[2][16];
+  for (int k = 0; k < 32; k++) rows[k / 16][k % 16] = as_float(quad[k % 8 / 2 * 6 + k % 16 / 8 * 2 + k / 16] >> k % 2 * 16 << 16);
+  for (int n = 0; n < width / 4; n++) {
+    const float16 column = described(memory, b, b_transposed, n / 2 * 8 + LANE % 4 * 2 + n % 2);
+    for (int row = 0; row < 2; row++) sum[n / 2 * 4 + n % 2 + row * 2] += total(vload16(0, rows[row]) * column);
+  }
+}
 )";
 
 /// What follows the name in the macro that stands in for a definition. Empty if it has no PTX.
@@ -90,17 +99,23 @@ inline std::string emulated(const std::string& name) {
       {"opaque_address", "(address) (address)"},
       {"shuffle_xor", "(bits, lanes) shuffle_through(board, bits, lanes)"},
       {"SHARED", "(pointer) (uint)((__local const uchar*)(pointer) - MEMORY)"},
-      {"COPY_ASYNC", "(to, from, bytes) *(__local uint4*)(to) = (bytes) ? *(__global const uint4*)(from) : (uint4)0"},
+      {"COPY_ASYNC16", "(to, from, bytes) *(__local uint4*)(to) = (bytes) ? *(__global const uint4*)(from) : (uint4)0"},
+      {"COPY_ASYNC8", "(to, from, bytes) *(__local uint2*)(to) = (bytes) ? *(__global const uint2*)(from) : (uint2)0"},
+      {"COPY_ASYNC4", "(to, from, bytes) *(__local uint*)(to) = (bytes) ? *(__global const uint*)(from) : 0"},
       {"COMMIT_COPIES", "()"},
       {"AWAIT_COPIES", "(pending)"},
       {"FENCE_ASYNC_PROXY", "()"},
       {"LDMATRIX_AS", "(mode, r, address) load_matrices(board, MEMORY, sizeof(mode) > 1, r, address)"},
       {"to_bf16x2", "(x) (rounded((x).lo) >> 16 | rounded((x).hi))"},
+      {"max_nan", "(a, b) ((a) > (b) || (a) != (a) ? (a) : (b))"},
+      {"approximate_exp_float", "(x) exp(x)"},
       {"to_tf32", "(x) rounded(x)"},
   };
   if (name.starts_with("MMA_")) return "(sum, a, b) multiply_in_warp(board, sum, a, b)";
   if (name.starts_with("WGMMA_N"))
     return "(s, a, b, ta, tb) multiply_in_warpgroup(MEMORY, " + name.substr(7) + ", s, a, b, ta, tb)";
+  if (name.starts_with("WGMMA_REGISTERS_N"))
+    return "(s, a, b, tb) multiply_registers(board, MEMORY, " + name.substr(17) + ", s, a, b, tb)";
   if (name.starts_with("WGMMA_")) return "(...)";
   return macros.contains(name) ? macros.at(name) : "";
 }

@@ -65,13 +65,39 @@ TEST_CASE("pooled convolutions and their gradients are right: plain, depthwise, 
   }
 }
 
+TEST_CASE("strided, dilated, thin and depthwise convolutions and overlapping pools are right, with their gradients") {
+  namespace untyped = fg::detail::untyped;
+  for (const fg::CompileOptions& options : targets()) {
+    Case test;
+    std::vector variables{test.input({batch, 3, 40, 37})};
+    const auto convolve = [&](const Value& x, std::int64_t outputs, std::int64_t taps, fg::ConvOptions how) {
+      return untyped::convolve({2, false, how}, x,
+                               variables.emplace_back(test.input({outputs, x->shape()[1] / how.groups, taps, taps})),
+                               {});
+    };
+    const Value stem = convolve(Value(variables[0]), 16, 7, {.stride = 2, .padding = 3});
+    const Value x = variables.emplace_back(test.input({batch, 16, 9, 10}));
+    std::vector<fg::autodiff::Seed> seeds;
+    for (const Value& y : {untyped::pool({2, true, 3, {.stride = 2, .padding = 1}}, stem),
+                           untyped::pool({2, false, {4, 2}, {.stride = {3, 1}, .padding = 1}}, x),
+                           untyped::pool({2, true, 3, {.stride = {1, 2}, .dilation = 2}}, x),
+                           convolve(x, 16, 5, {.stride = 2, .padding = 2, .groups = 16}),
+                           convolve(x, 8, 3, {.stride = {3, 1}, .padding = 2, .dilation = 2, .groups = 2})}) {
+      test.output(y);
+      seeds.push_back({y, test.input(y->shape())});
+    }
+    for (const Value& gradient : fg::autodiff::pull_back(seeds, variables)) test.output(gradient);
+    test.check(options, {100});
+  }
+}
+
 TEST_CASE("no image is transposed between convolutions") {
   const auto launches = [](std::initializer_list<Stage> stages) {
     Case test;
     test.output(image_stages(test, test.input({batch, 16, 32, 32}), stages)[0]);
     return launches_of(test.graph, {});
   };
-  CHECK(launches({{16}, {16}, {16}}) == launches({{16}, {16}}) + 2);  // the padding, and the rest
+  CHECK(launches({{16}, {16}, {16}}) == launches({{16}, {16}}) + 1);
 }
 
 TEST_CASE("the gradient of a pool with a line left over reaches its convolution with the channels last") {
@@ -81,7 +107,8 @@ TEST_CASE("the gradient of a pool with a line left over reaches its convolution 
   const fg::autodiff::Seed seed{y, test.input(y->shape())};
   test.output(fg::autodiff::pull_back(std::span(&seed, 1), std::span(&x, 1))[0]);
   const auto is_channels_last = [](const std::string& stored) {
-    return stored.find("batch, 17, 17, 56] =") != std::string::npos;
+    return stored.find("batch, 225, 56] =") != std::string::npos ||
+           stored.find("batch, 15, 15, 56] =") != std::string::npos;
   };
   CHECK(std::ranges::any_of(fg::pipeline::trace(test.graph, {}, {}), [&](const auto& kernel) {
     return std::ranges::any_of(kernel.formulas, is_channels_last);

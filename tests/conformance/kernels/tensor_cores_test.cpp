@@ -70,6 +70,7 @@ TEST_CASE("tensor cores multiply in every layout, copied directly and through re
       test.output(relu(stacked_matmul(operand(batch, 72 + wide, false), operand(72 + wide, wide + 24, transposed))));
       test.output(ir::matmul(operand(40 + wide, batch, true), operand(batch, 24 + wide, !transposed)));
     }
+    test.output(stacked_matmul(operand(batch, 68, false), operand(68, 22 + wide, false)));
     test.output(stacked_matmul(operand(batch, 75, false), operand(75, 20 + wide, false)));
     test.output(stacked_matmul(relu(test.input({batch, 32})), relu(test.input({32, 24}))));
     test.output(stacked_matmul(matrix(test, batch, 67, false), matrix(test, 67, 21 + wide, false)));
@@ -119,12 +120,23 @@ TEST_CASE("floats in pieces keep all their bits, and infinities stay infinities"
   CHECK(fg::Array<float>(program->run(bindings).at(0)).to_vector() == expected);
 }
 
-TEST_CASE("tensor cores attend") {
-  for (const Chip chip : chips) {
+TEST_CASE("tensor cores take a convolution's padding in their loads") {
+  for (const Chip chip : {chips[1], chips[2], chips[3], splitting}) {
     Case test;
-    test.tolerance = chip.precision == fg::Precision::tf32 ? 2e-3 : 2e-2;
+    const Value image = test.input({batch, 3, 4, 16});
+    const Value x = ir::transpose(relu(image), {0, 3, 1, 2});
+    test.output(fg::detail::untyped::convolve({2, false, {.padding = 1}}, x, test.input({16, 16, 3, 3}), {}));
+    check_on_chip(test, chip, is_simulated() ? 2 : 777, {"exists"});
+  }
+}
+
+TEST_CASE("tensor cores attend") {
+  for (const Chip chip : {chips[0], chips[1], chips[2], chips[3], splitting}) {
+    Case test;
+    test.tolerance = chip.precision == fg::Precision::fp32 ? 1e-5 : chip.precision == fg::Precision::tf32 ? 2e-3 : 2e-2;
     add_attention(test, {.slices = batch, .queries = 35, .keys = 66, .head = 12, .mixed = 16}, {.causal = true});
     if (!is_simulated()) {
+      add_attention(test, {batch, 333, 333, 80, 80}, {.causal = true});
       for (const std::int64_t head : {48, 64, 96, 128}) add_attention(test, {batch, 192, 256, head, head}, {});
     }
     check_on_chip(test, chip, 1, {"blocks_begin"});

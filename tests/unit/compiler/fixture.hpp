@@ -38,7 +38,6 @@ struct FakeTarget final : fc::TargetInfo {
   bool scatters_in_order() const override { return has_ordered_scatters; }
   bool can_share(const fc::Domain&, const fc::Tiling&) const override { return true; }
   bool can_host(const fc::LocalMemoryPlan&) const override { return false; }
-  std::optional<std::int64_t> shortest_row() const override { return std::nullopt; }
   fc::MlpConfig mlp_config(fg::Size, ElementType) const override { return mlp; }
   bool plan_local_memory(fc::Kernel& kernel, fc::LocalMemoryPlan&) const override {
     ++memory_plans;

@@ -37,15 +37,16 @@ TEST_CASE("a causal mask limits how far attention looks ahead") {
     const Value masked = ir::select(is_ahead, ir::constant_like(scores, fill), scores);
     return compile({{ir::reduce(ir::Reduction::max, masked, {1})}}).kernels.back().tasks.at(0).band;
   };
-  CHECK(masked_maximum(-support::inf).ahead == 0);
+  CHECK(masked_maximum(-support::inf).ahead.value().distance == 0);
   CHECK_FALSE(masked_maximum(-support::inf).behind);
   CHECK_FALSE(masked_maximum(-5).ahead);
 }
 
-TEST_CASE("a transpose of images sinks through an activation, and cancels its inverse") {
+TEST_CASE("an activation is computed in the layout of its image, and the transposes around it cancel") {
   const Value windows = ir::window(input("x", {batch, 9, 4}), {1, 1, 1}, 3);
-  const Value activation = costly(ir::transpose(windows, {0, 3, 1, 2}));
-  CHECK(all_of<op::Transpose>(run_through("simplify", {{ir::transpose(activation, {0, 2, 3, 1})}}).graph).empty());
+  const Value activation = costly(ir::transpose(windows * windows, {0, 3, 1, 2}));
+  CHECK(all_of<op::Transpose>(run_through("simplify", {{sum(ir::transpose(activation, {0, 2, 3, 1}), 2)}}).graph)
+            .empty());
 }
 
 TEST_CASE("a pool joins the kernel of its matmul only if a tile holds whole windows") {

@@ -46,6 +46,39 @@ inline bool repeats(const ir::Node& node, const ir::Node& operand) {
          (node.is<ir::op::Gather>() && &operand == node.operands[0].get());
 }
 
+/// The one piece of a concatenation that is no constant, or null.
+inline const ir::Node* padded_piece(const ir::Node& node) {
+  const auto varies = [](const ir::Value& x) { return !x->is<ir::op::Constant>(); };
+  if (!node.is<ir::op::Concat>() || std::ranges::count_if(node.operands, varies) != 1) return nullptr;
+  return std::ranges::find_if(node.operands, varies)->get();
+}
+
+/// Whether the node is a view in which neighbours along the last axis lie apart in memory.
+inline bool is_strided_view(const ir::Node& node) {
+  for (const ir::Node* view = &node; is_view(*view); view = view->operands[0].get()) {
+    const auto* transpose = view->as<ir::op::Transpose>();
+    if (transpose == nullptr) continue;
+    std::vector<std::size_t> order = transpose->order;
+    std::erase_if(order, [&](std::size_t axis) { return view->operands[0]->shape()[axis] == 1; });
+    if (!order.empty() && order.back() != std::ranges::max(order)) return true;
+  }
+  return false;
+}
+
+inline bool is_exponential(const ir::Elementwise& function) { return function.opencl_real == "exp_{T}({0})"; }
+
+/// Whether the node is a scatter that replaces some elements of a state, in place.
+inline bool assigns(const ir::Node& node) { return node.is<ir::op::Scatter>() && node.as<ir::op::Scatter>()->assigns; }
+
+inline constexpr std::int64_t widest_stack = 16;
+
+/// Whether the node puts a few columns side by side. One work-item can then compute and store a whole row.
+inline bool is_stack(const ir::Node& node) {
+  return node.is<ir::op::Concat>() && node.rank() == 2 && node.as<ir::op::Concat>()->axis == 1 &&
+         node.shape()[1] == std::ssize(node.operands) &&
+         std::ranges::all_of(node.operands, [](const ir::Value& x) { return x->shape()[1] == 1; });
+}
+
 inline bool has_constant_operand(const ir::Node& node) {
   return std::ranges::any_of(node.operands, [](const ir::Value& x) { return x->is<ir::op::Constant>(); });
 }

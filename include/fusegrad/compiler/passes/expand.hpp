@@ -134,7 +134,7 @@ inline Value median(const Value& source, const Domain& domain) {
 
 inline AnalyzedGraph expand(const AnalyzedGraph& graph, const TargetInfo& target) {
   return rewrite(graph, [&](const ir::Value& old, std::vector<ir::Value> operands) {
-    if (const auto* scatter = old->as<ir::op::Scatter>()) {
+    if (const auto* scatter = old->as<ir::op::Scatter>(); scatter != nullptr && !scatter->assigns) {
       return expansion::scatter(*scatter, operands[0], operands[1], old->shape()[scatter->axis],
                                 target.scatters_in_order());
     }
@@ -152,7 +152,7 @@ inline AnalyzedGraph expand(const AnalyzedGraph& graph, const TargetInfo& target
 /// Gives each scatter a third operand of its own: the tensor that it adds to, in place.
 inline AnalyzedGraph init_scatters(const AnalyzedGraph& graph) {
   return rewrite(graph, [](const ir::Value& old, std::vector<ir::Value> operands) {
-    if (const auto* scatter = old->as<ir::op::Scatter>()) {
+    if (const auto* scatter = old->as<ir::op::Scatter>(); scatter != nullptr && !scatter->assigns) {
       operands.push_back(ir::constant(ir::identity_of(scatter->kind, old->element()), old->type));
     }
     return with_operands(old, std::move(operands));

@@ -11,12 +11,24 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
+inline bool is_small_enough(const Group& group, const Settings& settings) {
+  constexpr std::int64_t most_reductions =
+      12;                                   // each loop recomputes the elementwise work that it needs from earlier ones
+  constexpr std::size_t most_nodes = 2048;  // a driver takes more than linear time to build a longer kernel
+  const auto sums = std::ranges::count_if(group.members, [](const ir::Node* member) { return is_sum(*member); });
+  // A member may be stored twice: as a state's next value, and for other tasks.
+  return sums <= (group.domain.schedule == Schedule::reduction || is_attention(group.domain) ? most_reductions : 1) &&
+         group.nodes <= most_nodes &&
+         std::ssize(group.reads) + (2 * std::ssize(group.members)) <= settings.most_buffers;
+}
+
 class Fuser {
  public:
-  Fuser(const AnalyzedGraph& graph, const NodeSet& roots, const NodeSet& scores, const TargetInfo& target,
-        const Settings& settings)
+  Fuser(const AnalyzedGraph& graph, const NodeSet& roots, const NodeSet& scores, const NodeSet& stacks,
+        const TargetInfo& target, const Settings& settings)
       : roots_(&roots),
         scores_(&scores),
+        stacks_(&stacks),
         settings_(settings),
         loads_(roots),
         scatters_in_order_(target.scatters_in_order()) {
@@ -26,7 +38,10 @@ class Fuser {
   /// Every root that this one reads must have been added.
   void add(const ir::Node& root) {
     Group group{.domain = sums_scores(root, *scores_) ? attention_domain(root) : domain_of(root), .members = {&root}};
-    if (const auto* scatter = root.as<ir::op::Scatter>(); scatter != nullptr && scatters_in_order_) {
+    if (stacks_->contains(&root)) group.domain = {.n = root.shape()[0]};
+    group.is_closed = assigns(root);  // its values have read the state that it writes
+    if (const auto* scatter = root.as<ir::op::Scatter>();
+        !group.is_closed && scatter != nullptr && scatters_in_order_) {
       const std::span shape(visited_shape(root));
       group.domain = {.schedule = Schedule::reduction,
                       .m = element_count(shape.first(scatter->axis)),
@@ -62,11 +77,6 @@ class Fuser {
   }
 
  private:
-  /// Limited because each reduction loop recomputes the elementwise work that it needs from earlier ones.
-  static constexpr std::int64_t most_reductions = 12;
-  /// A driver takes more than linear time to build a longer kernel.
-  static constexpr std::size_t most_nodes = 2048;
-
   /// Negligible work that depends on no other counts as done long before the rest. Otherwise a sum over the labels, for
   /// example, could put the backward pass over a row into a later level than its forward pass.
   [[nodiscard]] bool is_negligible(const Domain& domain) const {
@@ -126,7 +136,10 @@ class Fuser {
     if (std::ranges::any_of(producers, mixes)) return "attention shares a kernel only with work on its results";
     if (consumer.is_closed) return scatter;
     if (consumer.domain.schedule == Schedule::matmul) return rereads;
-    if (!is_small_enough(all)) return "one kernel would have too many buffers, reductions or operations";
+    if (all.domain.schedule == Schedule::matmul && consumer.members[0]->is<ir::op::Scatter>())
+      return "atomics are slow in the order of a matmul's results";
+    if (!is_small_enough(all, settings_) || std::ranges::count_if(all.members, &ir::Node::is<ir::op::Matmul>) > 1)
+      return "one kernel would have too many buffers, reductions or operations";
     const auto fits = [&](const ir::Node* member) { return !axes_in(*member, all.domain).empty(); };
     if (!std::ranges::all_of(all.members, fits)) return "the two kernels iterate or reduce over different axes";
     const ir::Node* root = consumer.members[0];
@@ -134,22 +147,16 @@ class Fuser {
       if (std::ranges::find(all.members, load.tensor) == all.members.end()) continue;
       if (load.tensor->is<ir::op::Scatter>()) return scatter;
       if (is_attention(consumer.domain) && !is_row_statistic(*load.tensor, *root, all.domain, *roots_)) return rereads;
-      if (load.index != place_of(*load.tensor, all.domain)) return "it reads elements that other work-items compute";
+      if (load.index != place_of(*load.tensor, all.domain) ||
+          (is_stack(*load.tensor, all.domain) && load.tensor->operands.size() > 1))
+        return "it reads elements that other work-items compute";
     }
     return {};
   }
 
-  [[nodiscard]] bool is_small_enough(const Group& group) const {
-    const auto sums = std::ranges::count_if(group.members, [](const ir::Node* member) { return is_sum(*member); });
-    const auto matmuls = std::ranges::count_if(group.members, &ir::Node::is<ir::op::Matmul>);
-    // A member may be stored twice: as a state's next value, and for other tasks.
-    return sums <= (group.domain.schedule == Schedule::reduction || is_attention(group.domain) ? most_reductions : 1) &&
-           matmuls <= 1 && group.nodes <= most_nodes &&
-           std::ssize(group.reads) + (2 * std::ssize(group.members)) <= settings_.most_buffers;
-  }
-
   const NodeSet* roots_;
   const NodeSet* scores_;
+  const NodeSet* stacks_;
   Settings settings_;
   LoadAnalysis loads_;
   bool scatters_in_order_;

@@ -51,6 +51,20 @@ inline NodeMap<int> find_cheap(std::span<const ir::Value> order) {
   return cheap;
 }
 
+/// A transposed tensor that is broadcast to many positions, as a depthwise filter is, gets a copy that loads as
+/// vectors.
+inline void add_strided_broadcasts(const ir::Node& node, NodeSet& roots) {
+  constexpr std::int64_t least_reuse = 64;
+  for (const ir::Value& operand : node.is<ir::op::Map>() ? std::span(node.operands) : std::span<ir::Value>()) {
+    const ir::Node& broadcast = without_reshapes(*operand);
+    if (!broadcast.is<ir::op::Broadcast>()) continue;
+    const ir::Node& source = *broadcast.operands[0];
+    const bool is_stored = !behind_views(source).is<ir::op::Iota>() && source.count().is_fixed();
+    if (is_stored && is_strided_view(source) && (source.count() * least_reuse).at_most(node.count()))
+      roots.insert(&source);
+  }
+}
+
 /// Makes a root of each node whose elements would otherwise be computed more than once.
 inline void add_shared(std::span<const ir::Value> order, const NodeMap<int>& cheap, const NodeSet& never,
                        NodeSet& roots) {
@@ -69,6 +83,19 @@ inline void add_shared(std::span<const ir::Value> order, const NodeMap<int>& che
       if (!first && known->second != own) known->second = nullptr;
     }
   }
+}
+
+/// Whether the node is a reshape whose coordinates must be divided to give those of its operand.
+inline bool merges_axes(const ir::Node& node) {
+  if (!node.is<ir::op::Reshape>()) return false;
+  auto next = node.shape().rbegin();
+  Size own = 1;
+  for (Size inner = 1; const Size size : std::views::reverse(node.operands[0]->shape())) {
+    inner = inner * size;
+    while (next != node.shape().rend() && !own.divisible_by(inner)) own = own * *next++;
+    if (own != inner) return true;
+  }
+  return false;
 }
 
 /// The size of what computes a node from the roots and leaves behind it.
@@ -90,8 +117,8 @@ struct Expression {
 };
 
 /// Adds roots to bound each root's expression. Its tensors must fit a kernel's arguments, and its operations a kernel
-/// and the stack. Reshapes are limited too, because each can multiply the length of an index. Returns whether an
-/// expression had too many operations.
+/// and the stack. Reshapes that merge axes are limited too, because each can multiply the length of an index. Returns
+/// whether an expression had too many operations.
 inline bool add_large(std::span<const ir::Value> order, std::size_t most_tensors, const NodeSet& never,
                       NodeSet& roots) {
   constexpr int most_reshapes = 4;
@@ -125,7 +152,7 @@ inline bool add_large(std::span<const ir::Value> order, std::size_t most_tensors
       }
       whole.add(operand);
     }
-    whole.reshapes += value->is<ir::op::Reshape>() ? 1 : 0;
+    whole.reshapes += merges_axes(*value) ? 1 : 0;
     expressions.emplace(value.get(), std::move(whole));
   }
   return was_long;
@@ -149,7 +176,12 @@ inline NodeSet choose_roots(std::span<const ir::Value> order, const RootConstrai
     if ((is_sum(*value) && !constraints.never.contains(value.get())) || (computes && !fuse) ||
         value->is<ir::op::Scatter>())
       roots.insert(value.get());
-    if (value->is<ir::op::Scatter>()) roots.insert(value->operands[2].get());
+    if (value->is<ir::op::Scatter>()) roots.insert(value->operands[assigns(*value) ? 1 : 2].get());
+    // If the result of a sum has to be stored, the narrow form is the one to store.
+    if (value->element() == ElementType::bfloat16 && value->is<ir::op::Cast>() &&
+        roots.contains(value->operands[0].get()) && is_sum(*value->operands[0]))
+      roots.insert(value.get());
+    root_choice::add_strided_broadcasts(*value, roots);
   }
   NodeSet pinned = constraints.pinned;
   pinned.merge(roots);

@@ -5,6 +5,7 @@
 
 #include <bit>
 #include <fusegrad/compiler/patterns/attention/fusion.hpp>
+#include <fusegrad/compiler/patterns/convolution/windows.hpp>
 #include <fusegrad/compiler/rewrite.hpp>
 #include <map>
 #include <ranges>
@@ -35,7 +36,11 @@ class OperandPreparer {
   /// `claimed` nodes belong to fused MLPs, which prepare their own operands.
   OperandPreparer(const AnalyzedGraph& graph, const TargetInfo& target, const NodeSet& claimed, const NodeSet& scores,
                   std::int64_t batch)
-      : target_(&target), claimed_(&claimed), scores_(&scores), batch_(batch) {
+      : target_(&target),
+        claimed_(&claimed),
+        scores_(&scores),
+        batch_(batch),
+        pads_(find_implicit_pads(graph, target)) {
     if (std::ranges::all_of(graph.order(), [&](const Value& x) { return precision_of(*x) == Precision::fp32; })) return;
     for (const Value& value : std::views::reverse(graph.order())) survey(*value, graph.users(value.get()));
     for (const Value& value : graph.order()) choose_rounding(*value, graph);
@@ -44,6 +49,7 @@ class OperandPreparer {
   Value operator()(const Value& old, std::vector<Value> operands) {
     if (old->is<ir::op::Matmul>() && !claimed_->contains(old.get())) prepare(*old, operands);
     const Value node = with_operands(old, std::move(operands));
+    if (pads_.contains(old.get())) pads_.insert(node.get());
     const Precision* rounded = rounded_.get(old.get());
     return rounded == nullptr ? node : as_float(rounded_copy(node, *rounded));
   }
@@ -74,7 +80,7 @@ class OperandPreparer {
     Readers all;
     for (const ir::Node* user : users) {
       Readers one{.only_sums = false, .need_exact = true};
-      if (user != nullptr && is_view(*user)) {
+      if (user != nullptr && (is_view(*user) || pads_.contains(user))) {
         one = readers_.at(user);
       } else if (user != nullptr) {
         const auto* reduce = user->as<ir::op::Reduce>();
@@ -97,7 +103,8 @@ class OperandPreparer {
         rounded_[&chosen] = precision;
     };
     const Readers& own = readers_.at(&node);
-    if (!is_view(node) && !node.operands.empty() && own.only_sums && own.precision != Precision::fp32)
+    if (!is_view(node) && !pads_.contains(&node) && !node.operands.empty() && own.only_sums &&
+        own.precision != Precision::fp32)
       choose(node, own.precision);
     if (precision_of(node) == Precision::fp32) return;
 
@@ -195,9 +202,21 @@ class OperandPreparer {
 
   /// Applies the views of `x` to a rounded copy of their source, unless that source is much larger than `x`.
   Value view_of_copy(const Value& x, Precision precision) {
+    if (pads_.contains(x.get())) return pad_of_copy(*x, precision);
     if (!is_view(*x) || !x->operands[0]->count().at_most(x->count() * 8)) return rounded_copy(x, precision);
     const Value source = view_of_copy(x->operands[0], precision);
     return ir::make(x->operation, {source}, {x->shape(), source->element()});
+  }
+
+  Value pad_of_copy(const ir::Node& pad, Precision precision) {
+    const ElementType element = precision == Precision::bf16 ? ElementType::bfloat16 : pad.element();
+    std::vector<Value> pieces = pad.operands;
+    for (Value& piece : pieces) {
+      const auto* margin = piece->as<ir::op::Constant>();
+      piece =
+          margin != nullptr ? ir::constant(margin->value, {piece->shape(), element}) : view_of_copy(piece, precision);
+    }
+    return ir::make(pad.operation, std::move(pieces), {pad.shape(), element});
   }
 
   /// Matmuls whose operands differ only in a transpose share the copy.
@@ -217,6 +236,7 @@ class OperandPreparer {
   const NodeSet* claimed_;
   const NodeSet* scores_;
   std::int64_t batch_;
+  NodeSet pads_;  ///< The implicit ones, of both graphs. They count as views.
   NodeMap<Readers> readers_;
   NodeMap<Precision> rounded_;
   std::map<std::pair<const ir::Node*, Precision>, std::pair<Value, Value>> copies_;

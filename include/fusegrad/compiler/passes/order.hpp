@@ -5,6 +5,7 @@
 
 #include <fusegrad/compiler/analysis/loads.hpp>
 #include <fusegrad/compiler/module.hpp>
+#include <fusegrad/compiler/passes/levels.hpp>
 #include <fusegrad/compiler/passes/results.hpp>
 #include <set>
 
@@ -63,8 +64,20 @@ class Ordering {
     for (const std::size_t group : earlier) follow(group, writer);
   }
 
-  /// The groups, each as early as it can be.
-  [[nodiscard]] std::vector<Group> groups() && {
+  /// The groups, sorted by level.
+  [[nodiscard]] std::vector<Group> groups(std::int64_t batch) && {
+    const std::vector<std::size_t> order = topological_order();
+    assign_levels(groups_, successors_, order, batch);
+    std::vector<Group> ordered;
+    ordered.reserve(order.size());
+    for (const std::size_t group : order) ordered.push_back(std::move(groups_[group]));
+    std::ranges::stable_sort(ordered, {}, &Group::level);
+    return ordered;
+  }
+
+ private:
+  /// Breadth first. It also gives each group the earliest level that it can have.
+  std::vector<std::size_t> topological_order() {
     std::vector<int> waiting(groups_.size());
     for (const std::set<std::size_t>& later : successors_) {
       for (const std::size_t group : later) ++waiting[group];
@@ -74,19 +87,16 @@ class Ordering {
       groups_[group].level = 0;
       if (waiting[group] == 0) ready.push_back(group);
     }
-    std::vector<Group> ordered;
     for (std::size_t next = 0; next < ready.size(); ++next) {
-      ordered.push_back(std::move(groups_[ready[next]]));
       for (const std::size_t later : successors_[ready[next]]) {
-        groups_[later].level = ordered.back().level + 1;
+        groups_[later].level = groups_[ready[next]].level + 1;
         if (--waiting[later] == 0) ready.push_back(later);
       }
     }
-    if (ordered.size() != groups_.size()) detail::internal_error("the groups form a cycle");
-    return ordered;
+    if (ready.size() != groups_.size()) detail::internal_error("the groups form a cycle");
+    return ready;
   }
 
- private:
   /// Whether a scalar's next value needs only its old one. Recomputing such a value is cheaper than storing it.
   static bool is_counter(const ir::Update& update) {
     const auto is_available = [&](const ir::Value& x) { return x == update.state || x->is<ir::op::Constant>(); };
@@ -128,7 +138,8 @@ class Ordering {
 
   /// Whether the group reads each element of the state only where it will write it.
   [[nodiscard]] bool reads_in_place(const Group& group, const ir::Update& update) {
-    if (group.is_closed) return false;
+    if (assigns(*update.next)) return true;
+    if (group.is_closed || is_stack(*update.next, group.domain)) return false;
     // In attention, work-items read whole rows together, so no read counts as in place.
     const std::optional<Index> place =
         group.domain.schedule == Schedule::attention ? std::nullopt : place_of(*update.next, group.domain);
@@ -150,10 +161,10 @@ class Ordering {
 };
 
 /// Sorts the module's groups by level. The copies that this adds become fusion roots.
-inline void order_groups(Module& module, NodeSet& roots) {
+inline void order_groups(Module& module, NodeSet& roots, std::int64_t batch) {
   Ordering ordering(std::move(module.groups), roots);
   for (const ir::Update& update : module.graph.updates) ordering.place(update);
-  module.groups = std::move(ordering).groups();
+  module.groups = std::move(ordering).groups(batch);
   for (const Group& group : module.groups) {
     for (const ir::Update& update : group.updates) {
       roots.insert(update.next.get());

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <fusegrad/compiler/analysis/graph.hpp>
+#include <fusegrad/compiler/analysis/nodes.hpp>
 #include <fusegrad/ir/build.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
@@ -14,7 +15,8 @@ inline AnalyzedGraph separate_results(const AnalyzedGraph& source) {
   NodeSet taken;
   const auto separate = [&](ir::Value& result) {
     while (result->is<ir::op::Reshape>()) result = ir::Value(result->operands[0]);
-    if (result->operands.empty() || result->is<ir::op::Scatter>() || taken.contains(result.get()))
+    if (result->operands.empty() || (result->is<ir::op::Scatter>() && !assigns(*result)) ||
+        taken.contains(result.get()))
       result = copy_of(result);
     taken.insert(result.get());
   };

@@ -4,6 +4,7 @@
 #include <fusegrad/compiler/analysis/subgraph.hpp>
 #include <fusegrad/compiler/module.hpp>
 #include <fusegrad/compiler/patterns/attention/mask.hpp>
+#include <fusegrad/compiler/patterns/attention/online.hpp>
 #include <fusegrad/compiler/tile/translate.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
@@ -21,32 +22,19 @@ inline Task translate(const Group& group, const Domain& domain, const NodeSet& r
   return translator.task();
 }
 
-/// Whether the index never divides the N axis, and so moves along it in equal steps except where it is clamped.
-inline bool is_linear(const Index& index) {
-  return std::ranges::all_of(index.terms, [](const Term& term) {
-    const Atom& atom = *term.atom;
-    return atom.kind == Atom::Kind::clamp ? is_linear(atom.operand) : !axes_of(atom.operand).contains(Axis::n);
-  });
-}
-
-inline bool is_linear(const Task& task) {
-  return std::ranges::all_of(
-      task.values, [](const Instruction& value) { return value.index() == nullptr || is_linear(*value.index()); });
-}
-
-/// If the target wants that, folds flat pointwise work into the longest rows along which all its indices are linear.
+/// Folds flat pointwise work into the longest rows that the target prefers to one flat loop.
 inline Task schedule_pointwise(const Group& group, const NodeSet& roots, const NodeSet& stored,
                                const TargetInfo& target) {
+  constexpr std::int64_t shortest_row = 8;
   Task flat = translate(group, group.domain, roots, stored);
-  const std::optional<std::int64_t> shortest = target.shortest_row();
-  if (!shortest || is_linear(flat)) return flat;
+  if (is_linear(flat) || !target.may_want_rows(flat)) return flat;
   for (const ir::Node* member : group.members) {
     for (std::span shape(visited_shape(*member)); shape.size() > 1;) {
       shape = shape.subspan(1);
       const Size columns = element_count(shape);
-      if (columns.is_fixed() && columns.factor() < *shortest) break;
+      if (columns.at_most(shortest_row - 1)) break;
       Task task = translate(group, {.m = group.domain.n / columns, .n = columns}, roots, stored);
-      if (is_linear(task)) return task;
+      if (target.wants_rows(task)) return task;
     }
   }
   return flat;
@@ -75,7 +63,6 @@ inline void form_loops(Task& task) {
 
 inline TaskTraits traits_of(const Task& task) {
   TaskTraits traits{.element = task.values[(task.loops.empty() ? task.epilogue : task.loops[0])[0]].element,
-                    .scatters = std::ranges::any_of(task.values, &Instruction::is<tile::Accumulate>),
                     .task = &task};
   for (const ValueId id : task.reread()) traits.reread += std::max<std::int64_t>(bytes_of(task.values[id].element), 4);
   for (const Instruction& value : task.values) {
@@ -107,6 +94,7 @@ inline std::optional<Task> schedule(const Group& group, const NodeSet& roots, co
   if (task.loops.empty() && task.epilogue.empty()) return std::nullopt;
 
   if (task.domain.schedule == Schedule::attention) task.band = band_of(task);
+  task.online = online_softmax_of(task);
   task.tiling = target.tiling(task.domain, scheduling::traits_of(task));
   return task;
 }

@@ -33,7 +33,16 @@ inline ir::Value join_splits(ir::Reduction kind, const ir::Value& partial, const
 /// The rule for a reduction, a matmul or a running sum. It asks the target once for each shape.
 class SplitK {
  public:
-  explicit SplitK(const TargetInfo& target) : target_(&target) {}
+  /// The sums of a matrix's columns are split as a reduction of its rows would need it to take them along.
+  SplitK(const TargetInfo& target, std::span<const ir::Value> order) : target_(&target) {
+    for (const ir::Value& value : order) {
+      const Domain rows = value->is<ir::op::Reduce>() ? domain_of(*value) : Domain{};
+      if (rows.n != 1 || rows.k == 1 || value->element() != ElementType::float32) continue;
+      const Domain columns{.schedule = Schedule::reduction, .n = rows.k, .k = rows.m};
+      if (const std::int64_t splits = target.row_splits(rows); splits > 1)
+        splits_[{columns, value->element()}] = splits;
+    }
+  }
 
   ir::Value operator()(const ir::Value& old, std::vector<ir::Value> operands) {
     const auto [known, is_new] = splits_.try_emplace({domain_of(*old), old->element()});

@@ -16,6 +16,8 @@ constexpr std::int64_t floor_pow2(std::int64_t n) {
 }
 constexpr std::int64_t ceil_pow2(std::int64_t n) { return floor_pow2((2 * n) - 1); }
 
+inline long knob(const char* name, long usual) { return getenv(name) ? atol(getenv(name)) : usual; }
+
 enum class Schedule : std::uint8_t {
   pointwise,     ///< Elementwise work over M x N.
   reduction,     ///< Reductions of [M, K, N] along K, with the work before and after them.
@@ -115,6 +117,17 @@ struct Block {
   [[nodiscard]] std::int64_t operator[](Axis axis) const { return axis == Axis::m ? m : axis == Axis::n ? n : k; }
 };
 
+/// What one pipeline stage of an attention task holds.
+enum class Staging : std::uint8_t {
+  none,     ///< For other tasks.
+  block,    ///< All streamed operands of a block.
+  operand,  ///< One of them.
+  slice,    ///< A slice of both operands of one matmul. None is stationary.
+};
+
+/// How tiles are numbered. Usually N counts fastest, then M, then the batch.
+enum class TileOrder : std::uint8_t { usual, m_fastest, m_slowest };
+
 struct Tiling {
   Block tile{};                   ///< A work-group's share of M and N, and how much of K it takes in one step.
   Block workers{};                ///< How many workers, which are work-items or warps, share each axis of the tile.
@@ -122,6 +135,8 @@ struct Tiling {
   std::int64_t cached_steps = 0;  ///< For how many steps along K registers keep what several loops read.
   std::int64_t stages = 2;        ///< The pipeline stages of a matmul: how many steps along K local memory holds.
   std::int64_t worker_items = 1;  ///< The work-items in a worker.
+  Staging staging = Staging::none;
+  TileOrder order = TileOrder::usual;
 
   [[nodiscard]] std::int64_t items() const { return workers.m * workers.n * workers.k * worker_items; }
 };

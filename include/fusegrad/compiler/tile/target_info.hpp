@@ -11,7 +11,9 @@ namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 /// The sizes of attention's matmuls that are not tiled.
 struct AttentionShape {
   std::vector<std::int64_t> head_dims{};  ///< The K of each matmul that makes scores.
-  std::int64_t n = 1;                     ///< The N of the matmul that consumes them.
+  std::int64_t n = 1;                     ///< The N of the matmuls that consume them.
+  /// For each of those, the score matmul that streams the same operand, if one does.
+  std::vector<std::optional<std::size_t>> outputs{std::nullopt};
 };
 
 struct Task;
@@ -20,7 +22,6 @@ struct Task;
 struct TaskTraits {
   ElementType element = ElementType::float32;  ///< The element type of its accumulators.
   std::int64_t reread = 0;                     ///< The bytes at each position that more than one reduction loop loads.
-  bool scatters = false;
   const Task* task = nullptr;
 };
 
@@ -33,6 +34,10 @@ struct MlpConfig {
   std::int64_t most_sums = 0;  ///< How many elements of weight gradients a work-group can accumulate.
   bool rounds = false;         ///< Whether matmuls round their operands to a lower precision.
 
+  /// How many times as long a fused MLP takes to move a row through global memory as other kernels do. 0 if only the
+  /// number of launches counts.
+  std::int64_t traffic_cost = 0;
+
   [[nodiscard]] bool accumulates() const { return splits > 1; }
 };
 
@@ -42,9 +47,10 @@ struct OperandFormat {
   bool needs_k_major = false;  ///< Whether those must be consecutive along K.
   /// From this many multiply-adds on, a matmul is worth a launch that copies its operands into this format.
   double least_work = std::numeric_limits<double>::infinity();
-  std::int64_t least_reuse = 1;  ///< How often each element must be read for a change of its layout to pay.
-  std::int64_t k_alignment = 1;  ///< If both operands are repacked, K is padded to a multiple of this.
-  bool can_truncate = false;     ///< Whether two inputs or states can be used as they are, by dropping their low bits.
+  double least_work_to_align = 1 << 26;  ///< Likewise, for a copy of the windows of an image with few channels.
+  std::int64_t least_reuse = 1;          ///< How often each element must be read for a change of its layout to pay.
+  std::int64_t k_alignment = 1;          ///< If both operands are repacked, K is padded to a multiple of this.
+  bool can_truncate = false;  ///< Whether two inputs or states can be used as they are, by dropping their low bits.
 };
 
 struct LocalMemoryPlan;
@@ -65,12 +71,24 @@ class TargetInfo : detail::Pinned {  // NOLINT(*-special-member-functions)
   [[nodiscard]] virtual bool can_fuse_attention(const AttentionShape& heads, ElementType element) const = 0;
   /// Whether one worker should take all the terms that a scatter can add to the same place, and so need no atomics.
   [[nodiscard]] virtual bool scatters_in_order() const = 0;
+  /// For a reduction along rows: among how many work-groups it shares its rows if it also sums the columns. 1 if it
+  /// cannot.
+  [[nodiscard]] virtual std::int64_t row_splits(const Domain& /*rows*/) const { return 1; }
+
+  /// Whether the windows of a padded image should test their positions, rather than read a padded copy.
+  [[nodiscard]] virtual bool pads_in_loads() const { return false; }
+
+  /// Whether the images between convolutions should be stored in bf16.
+  [[nodiscard]] virtual bool narrows_activations() const { return false; }
+
   /// Whether such a task can be one branch of a kernel.
   [[nodiscard]] virtual bool can_share(const Domain& domain, const Tiling& tiling) const = 0;
   /// Whether a fused MLP's kernel can have such tasks as further branches.
   [[nodiscard]] virtual bool can_host(const LocalMemoryPlan& memory) const = 0;
-  /// The shortest row for which pointwise work is worth an inner loop, or nothing if it should stay one flat loop.
-  [[nodiscard]] virtual std::optional<std::int64_t> shortest_row() const = 0;
+  /// Whether flat pointwise work that divides its position might be quicker in rows, and whether it is in these rows.
+  [[nodiscard]] virtual bool may_want_rows(const Task& /*flat*/) const { return false; }
+  [[nodiscard]] virtual bool wants_rows(const Task& /*folded*/) const { return false; }
+
   /// `element` is the element type of the matmuls.
   [[nodiscard]] virtual MlpConfig mlp_config(Size rows, ElementType element) const = 0;
   /// Completes the plan of a fused MLP's local memory and tiles its stages. Returns false if it does not fit.

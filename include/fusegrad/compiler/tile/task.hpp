@@ -5,6 +5,7 @@
 #include <fusegrad/compiler/tile/index.hpp>
 #include <fusegrad/compiler/tile/target_info.hpp>
 #include <fusegrad/core/visit.hpp>
+#include <fusegrad/ir/arithmetic.hpp>
 #include <fusegrad/ir/graph.hpp>
 #include <fusegrad/plan/plan.hpp>
 #include <string>
@@ -74,7 +75,7 @@ struct Check {
   Size limit;
 };
 
-// The stages of a fused MLP have five more operations.
+// The stages of a fused MLP have five more operations. A reduction along rows may have a `BatchSum` too.
 
 /// Reads a column of the current row from a slot.
 struct LocalLoad {
@@ -149,13 +150,29 @@ struct Instruction {
   [[nodiscard]] bool is_guarded() const { return is<tile::Store>() && as<tile::Store>()->guarded; }
 };
 
+inline bool applies(const Instruction& value, ir::Arithmetic function) {
+  return value.is<tile::Map>() && value.as<tile::Map>()->function == ir::definition_of(function);
+}
+
 /// The reductions and effects of one loop over K. Pure values are computed wherever those need them.
 using ReductionLoop = std::vector<ValueId>;
 
 /// For masked attention: how far K can lie ahead of M, and behind it, and still contribute.
 struct Band {
-  std::optional<std::int64_t> ahead{};
-  std::optional<std::int64_t> behind{};
+  struct Edge {
+    std::int64_t distance;
+    ValueId condition;
+    bool holds_beyond;  ///< The value of the condition beyond the edge.
+  };
+  std::optional<Edge> ahead{};
+  std::optional<Edge> behind{};
+};
+
+/// The first two loops of a task can be one, whose sums are scaled by `exp(old maximum - new maximum)` as it goes.
+struct OnlineSoftmax {
+  ValueId maximum;  ///< All that the first loop computes.
+  ValueId shift;    ///< What the second subtracts...
+  ValueId power;    ///< ...and the `exp` of the difference.
 };
 
 struct Task {
@@ -165,7 +182,10 @@ struct Task {
   std::vector<ReductionLoop> loops{};
   std::vector<ValueId> epilogue{};  ///< The effects that happen once for each result, after the loops.
   std::string_view why_unfused{};   ///< Why it is not part of the work just before it, if there is any.
+  /// If a reduction along rows also sums the columns, each of so many work-groups takes a share of the rows.
+  std::int64_t row_splits = 1;
   Band band{};
+  std::optional<OnlineSoftmax> online{};
   ir::Origin origin{};
   /// Whether it is a pool that has no tiles of its own, and reduces those of the matmul before it.
   bool is_fused_pool = false;
@@ -206,18 +226,41 @@ struct Task {
   }
 
   [[nodiscard]] AttentionShape attention_shape() const {
-    AttentionShape sizes{.n = domain.n.factor()};
+    AttentionShape sizes{.n = domain.n.factor(), .outputs = {}};
+    std::vector<ValueId> streamed;
     for (const Instruction& value : values) {
-      if (const auto* scores = value.as<tile::Scores>()) sizes.head_dims.push_back(scores->length);
+      if (!value.is<tile::Scores>()) continue;
+      sizes.head_dims.push_back(value.as<tile::Scores>()->length);
+      streamed.push_back(value.operands[1]);
+    }
+    for (const Instruction& value : values) {
+      if (!value.is<tile::Dot>()) continue;
+      const auto same = std::ranges::find(streamed, value.operands[1]);
+      sizes.outputs.push_back(same == streamed.end() ? std::nullopt
+                                                     : std::optional<std::size_t>(same - streamed.begin()));
     }
     return sizes;
   }
 
   /// Outermost first; a work-group's number counts through them.
   [[nodiscard]] plan::Grid grid() const {
+    if (row_splits > 1) return {{row_splits, 1}, {1, 1}, {1, 1}, {1, 1}};
     return {{domain.splits, 1}, {domain.batch, 1}, {domain.m, tiling.tile.m}, {domain.n, tiling.tile.n}};
   }
 };
+
+/// Whether the index never divides the N axis, and so moves along it in equal steps except where it is clamped.
+inline bool is_linear(const Index& index) {
+  return std::ranges::all_of(index.terms, [](const Term& term) {
+    const Atom& atom = *term.atom;
+    return atom.kind == Atom::Kind::clamp ? is_linear(atom.operand) : !axes_of(atom.operand).contains(Axis::n);
+  });
+}
+
+inline bool is_linear(const Task& task) {
+  return std::ranges::all_of(
+      task.values, [](const Instruction& value) { return value.index() == nullptr || is_linear(*value.index()); });
+}
 
 /// Instructions add equal words if they compute the same value.
 inline void add_to(ir::Key& key, const Instruction& value) {

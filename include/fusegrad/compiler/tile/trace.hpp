@@ -20,6 +20,36 @@ inline std::vector<std::string> operations_of(const Kernel& kernel) {
   return names;
 }
 
+/// The pairs of a row and a position along K that no mask removes.
+inline Size unmasked_terms(const Task& task) {
+  const auto& [ahead, behind] = task.band;
+  const Domain& domain = task.domain;
+  if ((!ahead && !behind) || !domain.m.is_fixed() || !domain.k.is_fixed()) return domain.batch * domain.m * domain.k;
+  const std::int64_t length = domain.k.factor();
+  std::int64_t count = 0;
+  for (std::int64_t m = 0; m < domain.m.factor(); ++m) {
+    const std::int64_t end = ahead ? std::min(m + ahead->distance + 1, length) : length;
+    count += std::max<std::int64_t>(end - (behind ? std::max<std::int64_t>(m - behind->distance, 0) : 0), 0);
+  }
+  return domain.batch * count;
+}
+
+/// The bytes of a tensor that a kernel's loads or stores can reach. A gather or a slice may need far less than all.
+template <std::predicate<const Instruction&> Test>
+Size bytes_reached(const Kernel& kernel, Tensor tensor, Test is_counted) {
+  Size reached = 0;
+  for (const Task& task : kernel.tasks) {
+    for (const Instruction& value : task.values) {
+      if (value.tensor() != tensor || !is_counted(value)) continue;
+      Size count = kernel.mlp || task.domain.schedule == Schedule::attention ? tensor->count() : task.domain.results();
+      if (value.axes.contains(Axis::k)) count = count * task.domain.k;
+      if (reached != 0 && reached.power() != count.power()) return byte_count(tensor->type);
+      reached = {reached.factor() + count.factor(), count.power()};
+    }
+  }
+  return (reached.at_most(tensor->count()) ? reached : tensor->count()) * bytes_of(tensor->element());
+}
+
 /// Fills in the trace's schedules, its reasons for not fusing, and its counts of arithmetic and memory traffic.
 inline void account_for(const Kernel& kernel, KernelTrace& trace) {
   const auto add_once = [](std::vector<std::string>& list, std::string_view text) {
@@ -30,19 +60,18 @@ inline void account_for(const Kernel& kernel, KernelTrace& trace) {
   for (const Task& task : kernel.tasks) {
     add_once(trace.why_unfused, task.why_unfused);
     const Size results = task.domain.results() / task.domain.splits;
+    const Size terms = unmasked_terms(task);
     for (const Instruction& value : task.values) {
-      if (value.is<tile::Dot, tile::WeightGradient>()) trace.multiply_adds.push_back(results * task.domain.k);
-      if (const auto* scores = value.as<tile::Scores>())
-        trace.multiply_adds.push_back(results / task.domain.n * task.domain.k * scores->length);
+      if (value.is<tile::Dot, tile::WeightGradient>()) trace.multiply_adds.push_back(terms * task.domain.n);
+      if (const auto* scores = value.as<tile::Scores>()) trace.multiply_adds.push_back(terms * scores->length);
       if (const auto* matmul = value.as<tile::LocalMatmul>()) trace.multiply_adds.push_back(results * matmul->k);
     }
   }
   for (const Tensor tensor : kernel.tensors) {
-    const auto reads = [&](const Instruction& x) {
-      return x.tensor() == tensor && x.is<tile::Load, tile::LocalMatmul>();
-    };
-    if (kernel.any_value(reads)) trace.bytes.push_back(byte_count(tensor->type));
-    if (kernel.writes(tensor)) trace.bytes.push_back(byte_count(tensor->type));
+    for (const bool writes : {false, true}) {
+      const Size bytes = bytes_reached(kernel, tensor, [&](const Instruction& x) { return x.writes() == writes; });
+      if (bytes != 0) trace.bytes.push_back(bytes);
+    }
   }
 }
 
@@ -68,6 +97,7 @@ inline KernelTrace trace(const Module& module, const Kernel& kernel, const Tenso
       const bool is_fresh = task.is_fused_pool && kernel.writes(value.tensor());
       if (const auto* load = value.as<tile::Load>(); load != nullptr && !is_fresh)
         loaded[load->tensor] = argument_of(value);
+      if (value.is<tile::Store>() && assigns(*node_written_by(value))) loaded[value.tensor()] = argument_of(value);
       if (const auto* matmul = value.as<tile::LocalMatmul>()) loaded[matmul->tensor] = argument_of(value);
       if (value.writes()) {
         result.graph.outputs.push_back(module.roots.at(node_written_by(value)));

@@ -11,6 +11,21 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
+/// Whether a task over `domain` computes a whole row of this stack at each position.
+inline bool is_stack(const ir::Node& root, const Domain& domain) {
+  return domain.schedule == Schedule::pointwise && is_stack(root) && root.shape()[0] == domain.results();
+}
+
+/// Whether the root is the partial sums of the columns of the matrix whose rows a task over `domain` reduces.
+inline bool sums_columns(const ir::Node& root, const Domain& domain) {
+  const auto* reduce = root.as<ir::op::Reduce>();
+  if (reduce == nullptr || reduce->kind != ir::Reduction::sum || reduce->splits == 1 || domain.n != 1 || domain.k == 1)
+    return false;
+  return domain_of(root) ==
+             Domain{.schedule = domain.schedule, .splits = reduce->splits, .n = domain.k, .k = domain.m} &&
+         domain.splits == 1;
+}
+
 /// The axes along which a task over `domain` computes the root's elements: one for each result, or in a reduction or a
 /// scan one for each position along K too. For a scatter, those are the terms that it adds. Empty if it does not fit.
 inline std::span<const Axis> axes_in(const ir::Node& root, const Domain& domain) {
@@ -25,6 +40,7 @@ inline std::span<const Axis> axes_in(const ir::Node& root, const Domain& domain)
     if (root.count() == domain.batch * domain.m) return per_row;
     return root.count() == domain.results() ? per_result : std::span<const Axis>();
   }
+  if (is_stack(root, domain)) return per_result;
   const Domain own = domain_of(root);
   const bool loops_over_k = domain.schedule == Schedule::reduction || domain.schedule == Schedule::scan;
   if (own.schedule == Schedule::scan ? own == domain
@@ -51,8 +67,17 @@ class Translator {
   ValueId bind(const ir::Node& root, ValueId id) { return defined_[&root] = id; }
 
   void store(const ir::Node& root, Tensor to, bool guarded = false) {
-    if (root.is<ir::op::Scatter>()) return;
-    add({tile::Store{to, place(root), &root, guarded}, {defined_.at(&root)}, root.element()});
+    const auto write = [&](Index index, ValueId value) {
+      add({tile::Store{to, std::move(index), &root, guarded}, {value}, root.element()});
+    };
+    if (is_stack(root, task_.domain)) {
+      for (std::int64_t column = 0; const ValueId value : columns_of(root))
+        write(place(root) * root.shape()[1] + Index{.offset = column++}, value);
+    } else if (assigns(root)) {
+      write(destination(root), defined_.at(&root));
+    } else if (!root.is<ir::op::Scatter>() && !sums_columns(root, task_.domain)) {
+      write(place(root), defined_.at(&root));
+    }
   }
 
   [[nodiscard]] const Task& task() const { return task_; }
@@ -107,12 +132,30 @@ class Translator {
     return *index;
   }
 
+  Index destination(const ir::Node& scatter) {
+    const std::size_t axis = scatter.as<ir::op::Scatter>()->axis;
+    Coordinates at = unflatten(place(scatter), scatter.operands[0]->shape());
+    at[axis] = as_index(read(*scatter.operands[0], at), scatter.shape()[axis]);
+    return flatten(at, scatter.shape());
+  }
+
+  std::vector<ValueId> columns_of(const ir::Node& stack) {
+    std::vector<ValueId> columns;
+    columns.reserve(stack.operands.size());
+    for (const ir::Value& column : stack.operands) columns.push_back(read(*column, {place(stack), {}}));
+    return columns;
+  }
+
   ValueId compute(const ir::Node& root) {
     using enum Axis;
     const auto operand = [&](std::size_t i, std::initializer_list<Axis> axes) {
       const ir::Node& node = *root.operands[i];
       return read(node, unflatten(task_.domain.position(axes), node.shape()));
     };
+    if (sums_columns(root, task_.domain)) {
+      task_.row_splits = root.as<ir::op::Reduce>()->splits;
+      return add({tile::BatchSum{&root}, {operand(0, {m, k})}, root.element(), AxisSet(k)});
+    }
     if (const auto* reduce = root.as<ir::op::Reduce>()) {
       const bool is_attention = task_.domain.schedule == Schedule::attention;
       const ValueId term = is_attention ? operand(0, {batch, m, k}) : operand(0, {m, k, n});
@@ -128,11 +171,11 @@ class Translator {
           {tile::Map{ir::definition_of(ir::Arithmetic::add)}, {running, operand(1, {split, m, n})}, root.element()});
     }
     if (const auto* scatter = root.as<ir::op::Scatter>()) {
-      Coordinates at = unflatten(place(root), root.operands[0]->shape());
-      const ValueId term = read(*root.operands[1], at);
-      at[scatter->axis] = as_index(read(*root.operands[0], at), root.shape()[scatter->axis]);
-      return add({tile::Accumulate{&root, flatten(at, root.shape()), scatter->kind}, {term}, root.element()});
+      const ValueId term = read(*root.operands[1], unflatten(place(root), root.operands[0]->shape()));
+      const Index index = destination(root);
+      return scatter->assigns ? term : add({tile::Accumulate{&root, index, scatter->kind}, {term}, root.element()});
     }
+    if (is_stack(root, task_.domain)) return columns_of(root).front();
     const Coordinates at = unflatten(place(root), root.shape());
     return expand(root, at, flatten(at, root.shape()));
   }
@@ -214,18 +257,27 @@ class Translator {
       const std::int64_t unit = common < 4 ? 1 : common;
       at[axis] = clamped(position / unit, start / unit, (end - start) / unit) * unit + position % unit;
       const ValueId value = read(*piece, at);
-      if (!result) {
-        result = value;
-        continue;
-      }
-      const ValueId before =
-          add({tile::Map{ir::definition_of(ir::Arithmetic::less)},
-               {add({tile::Position{position}, {}, counter}), add({tile::Constant{start}, {}, counter})},
-               ElementType::boolean});
-      result = add({tile::Select{}, {before, *result, value}, node.element()});
+      result = result ? join(position, start, counter, *result, value) : value;
     }
     if (!result) detail::internal_error("a position lies in no piece");
     return *result;
+  }
+
+  /// `earlier` before `start`, and `later` from there on. The tests of several pads with one value become one guard.
+  ValueId join(const Index& position, std::int64_t start, ElementType counter, ValueId earlier, ValueId later) {
+    const auto test = [&](ir::Arithmetic function, ValueId a, ValueId b) {
+      return add({tile::Map{ir::definition_of(function)}, {a, b}, ElementType::boolean});
+    };
+    const auto is_constant = [&](ValueId id) { return task_.values[id].is<tile::Constant>(); };
+    const ValueId at = add({tile::Position{position}, {}, counter});
+    const ValueId border = add({tile::Constant{start}, {}, counter});
+    std::vector choice = is_constant(earlier)
+                             ? std::vector{test(ir::Arithmetic::less_equal, border, at), later, earlier}
+                             : std::vector{test(ir::Arithmetic::less, at, border), earlier, later};
+    const Instruction inner = task_.values[choice[1]];
+    if (inner.is<tile::Select>() && inner.operands[2] == choice[2] && is_constant(choice[2]))
+      choice = {test(ir::Arithmetic::minimum, choice[0], inner.operands[0]), inner.operands[1], choice[2]};
+    return add({tile::Select{}, std::move(choice), inner.element});
   }
 
   Index as_index(ValueId value, Size size) {

@@ -1,9 +1,10 @@
 // What every target needs to know about an attention task. M counts the queries and K the keys; in the gradients of
 // keys and values they change places. A loop goes through K a block at a time. Matmuls make the block's scores,
-// elementwise work turns those into terms, and the terms go into reductions or into the output's matmul.
+// elementwise work turns those into terms, and the terms go into reductions or into the outputs' matmuls.
 #pragma once
 
 #include <fusegrad/targets/common/matmul.hpp>
+#include <fusegrad/targets/common/online.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::targets {
 
@@ -15,24 +16,22 @@ struct ScoreMatmul {
 
 struct AttentionLoop {
   std::vector<ScoreMatmul> scores{};
+  std::optional<compiler::OnlineSoftmax> online{};  ///< Its maximum is not among the `reductions`.
   std::vector<ValueId> reductions{};
-  std::optional<Matmul> output{};
-  std::vector<ValueId> terms{};  ///< Of the reductions, and then of the output.
+  std::vector<Matmul> outputs{};
+  std::vector<ValueId> terms{};  ///< Of the reductions and the outputs.
 };
 
 struct Attention {
   explicit Attention(const Task& task) {
-    for (const ReductionLoop& sums : task.loops) {
+    for (const ReductionLoop& sums : std::span(task.loops).subspan(task.online ? 1 : 0)) {
       AttentionLoop& loop = loops.emplace_back();
+      if (loops.size() == 1) loop.online = task.online;
       for (const ValueId id : sums) {
-        if (task.values[id].is<tile::Dot>()) {
-          output = loop.output.emplace(task, id);
-        } else {
-          loop.reductions.push_back(id);
-          loop.terms.push_back(task.values[id].operands[0]);
-        }
+        task.values[id].is<tile::Dot>() ? loop.outputs.push_back(output_matmul(task, id))
+                                        : loop.reductions.push_back(id);
+        loop.terms.push_back(task.values[id].operands[0]);
       }
-      if (loop.output) loop.terms.push_back(loop.output->lhs.value);
       for (const ValueId id :
            dependencies(task, loop.terms, [&](ValueId x) { return task.values[x].is<tile::Reduce>(); })) {
         if (task.values[id].is<tile::Scores>()) loop.scores.push_back(score_matmul(task, id));
@@ -40,6 +39,7 @@ struct Attention {
     }
     for (ValueId id = 0; id < task.values.size(); ++id) {
       if (task.values[id].is<tile::Scores>()) scores.push_back(score_matmul(task, id));
+      if (task.values[id].is<tile::Dot>()) outputs.push_back(output_matmul(task, id));
     }
     element = task.values[scores.at(0).id].element;
     for (const ValueId id : task.epilogue)
@@ -48,12 +48,18 @@ struct Attention {
 
   std::vector<AttentionLoop> loops;
   std::vector<ScoreMatmul> scores;  ///< These two of all loops.
-  std::optional<Matmul> output;
+  std::vector<Matmul> outputs;
   ElementType element;
   std::vector<ValueId> for_each_row;  ///< The effects after the loops.
   std::vector<ValueId> for_each_result;
 
  private:
+  static Matmul output_matmul(const Task& task, ValueId id) {
+    Matmul matmul(task, id);
+    matmul.rhs.name = numbered("mixed", id);
+    return matmul;
+  }
+
   static ScoreMatmul score_matmul(const Task& task, ValueId id) {
     const Instruction& value = task.values[id];
     const auto operand = [&](std::string_view role, std::size_t side, Axis outer) {
@@ -72,9 +78,17 @@ struct UnmaskedRange {
   static UnmaskedRange declare(Builder& out, const Task& task) {
     const Block& tile = task.tiling.tile;
     const auto& [ahead, behind] = task.band;
-    return {out.let(idx, "blocks_begin", behind ? within(var::m0() - *behind, var::k_end() + 1) & -tile.k : 0),
-            out.let("blocks_end", ahead ? least(var::m0() + (tile.m + *ahead), var::k_end()) : var::k_end())};
+    return {out.let(idx, "blocks_begin", behind ? within(var::m0() - behind->distance, var::k_end() + 1) & -tile.k : 0),
+            out.let("blocks_end", ahead ? least(var::m0() + (tile.m + ahead->distance), var::k_end()) : var::k_end())};
   }
 };
+
+/// Whether the block from `k0` on lies wholly within the band.
+inline Expr is_unmasked(const Task& task) {
+  const Block& tile = task.tiling.tile;
+  const auto& [ahead, behind] = task.band;
+  return (ahead ? var::k0() + (tile.k - 1 - ahead->distance) <= var::m0() : true) &&
+         (behind ? var::m0() + (tile.m - 1 - behind->distance) <= var::k0() : true);
+}
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::targets

@@ -117,12 +117,15 @@ class Backend : detail::Pinned {  // NOLINT(*-special-member-functions)
   /// instructions, and not in registers of their own.
   [[nodiscard]] virtual Expr opaque(const Expr& number) const { return number; }
   /// A driver takes more than linear time for a long kernel, so one with many costly functions calls them.
-  [[nodiscard]] virtual Outlining outlining(const compiler::Kernel& kernel) const {
+  [[nodiscard]] virtual MathCalls math_calls(const compiler::Kernel& kernel) const {
     constexpr std::int64_t most_inlined = 32;
     std::int64_t count = 0;
     for (const Task& task : kernel.independent()) count += std::ranges::count_if(task.values, is_costly);
-    return count > most_inlined ? Outlining::all : Outlining::nothing;
+    return count > most_inlined ? MathCalls::outlined : MathCalls::inlined;
   }
+  /// Whether this instruction rounds its first operand so coarsely that approximate functions will do for that.
+  [[nodiscard]] virtual bool rounds_operand(const Task& /*task*/, const Instruction& /*value*/) const { return false; }
+
   /// One step of a sum that keeps the arithmetic units busy, for the roofline. Returns the multiply-adds in it.
   virtual std::int64_t multiply_add(Builder& out, const Expr& sum, const Expr& x) const {
     out.contract();

@@ -26,13 +26,31 @@ class Context : detail::Pinned {
   const compiler::Kernel& kernel;
   kir::Function& function;
   Builder out;
-  Outlining outlining = backend.outlining(kernel);
+  MathCalls math_calls = backend.math_calls(kernel);
   StatusParameters status{};
   const LocalMemoryPlan* mlp = nullptr;  ///< Set while the stages of a fused MLP are lowered.
 
   [[nodiscard]] bool is_serial() const { return backend.is_serial(); }
   [[nodiscard]] std::int64_t items() const { return function.group_size; }
   [[nodiscard]] Expr item() const { return is_serial() ? 0 : var::item(); }
+
+  /// Finds the values of the task that reach its results only through a coarse rounding.
+  void note_rounded_values(const Task& task) {
+    is_rounded_.assign(task.values.size(), true);
+    for (ValueId id = task.values.size(); id-- > 0;) {
+      const Instruction& value = task.values[id];
+      const bool passes_on = is_rounded_[id] && value.is<tile::Map, tile::Select, tile::Cast>();
+      for (std::size_t i = 0; i < value.operands.size(); ++i) {
+        if (!passes_on && (i > 0 || !backend.rounds_operand(task, value))) is_rounded_[value.operands[i]] = false;
+      }
+    }
+  }
+
+  [[nodiscard]] MathCalls math_calls_for(ValueId id) const {
+    return math_calls == MathCalls::inlined && mlp == nullptr && id < is_rounded_.size() && is_rounded_[id]
+               ? MathCalls::approximate
+               : math_calls;
+  }
 
   /// Variables that belong to a tensor are named by this, so that equal layers have equal kernels.
   [[nodiscard]] std::size_t position_of(compiler::Tensor tensor) const {
@@ -88,6 +106,8 @@ class Context : detail::Pinned {
     const Type element = tile.storage == ElementType::bfloat16 ? kir::u16 : register_type(tile.storage);
     return variable(element.pointer(Space::local), name);
   }
+
+  std::vector<bool> is_rounded_;
 };
 
 /// Where an element of a local-memory tile lies.

@@ -70,22 +70,30 @@ inline bool is_costly(const Instruction& value) {
   return value.is<tile::Map>() && !value.as<tile::Map>()->function->cheap;
 }
 
-/// Which of the library's math functions a kernel calls, rather than have a copy of them at each use.
-/// With `sines`, which is for vectors of up to 8 lanes, the sine and the cosine of one operand are a single call.
-enum class Outlining : std::uint8_t { nothing, sines, all };
+/// How a kernel gets the library's math functions.
+enum class MathCalls : std::uint8_t {
+  inlined,
+  paired_sines,  ///< The sine and the cosine of one operand are a single call. For vectors of up to 8 lanes.
+  outlined,      ///< All are calls.
+  approximate,   ///< Those of floats are inlined with fewer digits. The target defines them as `approximate_exp` and so
+                 ///< on.
+};
 
-inline std::string name_of_callee(const std::string& function, Outlining outlining) {
+inline std::string name_of_callee(const std::string& function, MathCalls math_calls) {
   const std::string_view stem = std::string_view(function).substr(0, function.rfind('_'));
   const bool is_sine = stem == "sin" || stem == "cos";
   const bool is_math =
       is_sine || stem == "exp" || stem == "erfc" || stem == "sigmoid" || stem == "tanh";  // unlike as_{T}
-  if (outlining == Outlining::all && is_math) return "outlined_" + function;
-  return outlining == Outlining::sines && is_sine ? "paired_" + function : function;
+  if (math_calls == MathCalls::outlined && is_math) return "outlined_" + function;
+  if (math_calls == MathCalls::approximate && is_math && stem != "sigmoid" &&
+      function.find("float") != std::string::npos)
+    return "approximate_" + function;
+  return math_calls == MathCalls::paired_sines && is_sine ? "paired_" + function : function;
 }
 
 /// An elementwise function of operands of this element type.
 inline Expr apply(const ir::Elementwise& function, ElementType element, std::vector<Expr> operands,
-                  Outlining outlining = Outlining::nothing) {
+                  MathCalls math_calls = MathCalls::inlined) {
   const Type type = register_type(element, widest(operands));
   const std::size_t arity = operands.size();
   for (Expr& operand : operands) operand = cast(type, operand);
@@ -106,7 +114,7 @@ inline Expr apply(const ir::Elementwise& function, ElementType element, std::vec
     const std::size_t callee = field == "T" ? start_of_callee(text) : std::string::npos;
     text += *expansion;
     if (callee != std::string::npos) {
-      operands.push_back(make(kir::Op::symbol, kir::none, {}, name_of_callee(text.substr(callee), outlining)));
+      operands.push_back(make(kir::Op::symbol, kir::none, {}, name_of_callee(text.substr(callee), math_calls)));
       text = text.substr(0, callee) + numbered("{", operands.size() - 1) + "}";
     }
     rest.remove_prefix(close + 1);

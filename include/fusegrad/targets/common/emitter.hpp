@@ -39,10 +39,10 @@ class Emitter {
   /// What an effect or a reduction takes.
   Expr operand_of(ValueId id) { return evaluate(task_.values[id].operands[0]); }
 
-  /// Computes, ahead of a loop along K, all that its `effects` need and that stays the same in it.
-  void hoist(std::span<const ValueId> effects) {
+  /// Computes, ahead of a loop along the axis, all that its `effects` need and that stays the same in it.
+  void hoist(std::span<const ValueId> effects, Axis axis = Axis::k) {
     for (const ValueId id : missing(operands_of(effects))) {
-      if (!task_.values[id].axes.contains(Axis::k)) define(id, compute(id));
+      if (!task_.values[id].axes.contains(axis)) define(id, compute(id));
     }
   }
 
@@ -88,11 +88,12 @@ class Emitter {
                           within(lane_of(known_.at(value.operands[0]), lane), size));
       return {};
     }
-    const Expr result = expression_for(value);
+    const Expr result = expression_for(id);
     return context_.out.let(register_type(value.element, result.lanes()), numbered("v", id), result);
   }
 
-  [[nodiscard]] Expr expression_for(const Instruction& value) const {
+  [[nodiscard]] Expr expression_for(ValueId id) const {
+    const Instruction& value = task_.values[id];
     if (const auto* load = value.as<tile::Load>()) return memory().load(*load);
     if (const auto* load = value.as<tile::LocalLoad>()) return memory().load(*load, var::row());
     if (const auto* position = value.as<tile::Position>()) return cast_to(value.element, positions(position->index));
@@ -103,7 +104,7 @@ class Emitter {
     x.reserve(value.operands.size());
     for (const ValueId operand : value.operands) x.push_back(known_.at(operand));
     if (const auto* map = value.as<tile::Map>())
-      return apply(*map->function, task_.values[value.operands[0]].element, std::move(x), context_.outlining);
+      return apply(*map->function, task_.values[value.operands[0]].element, std::move(x), context_.math_calls_for(id));
     if (value.is<tile::Select>()) return choose(x[0], x[1], x[2]);
     if (value.is<tile::Cast>()) return context_.backend.cast(value.element, x[0]);
     if (value.is<tile::Bitcast>()) return bitcast(register_type(value.element, x[0].lanes()), x[0]);

@@ -27,6 +27,11 @@ inline Expr in_bounds(Axis axis, Size extent, std::int64_t tile) {
   return extent.divisible_by(tile) ? true : var::at(axis) < lower(extent);
 }
 
+/// A position along an axis, held before its end.
+inline Expr held_within(const Expr& position, Size extent, std::int64_t tile, std::int64_t lanes = 1) {
+  return extent.divisible_by(tile) ? position : least(position, lower(extent) - lanes);
+}
+
 inline Expr lower(const compiler::Index& index, Vector vector = {}, std::int64_t lane = 0);
 
 inline Expr lower(const compiler::Atom& atom, Vector vector, std::int64_t lane) {

@@ -143,20 +143,26 @@ class KernelLowering {
   void lower_task(const Task& task, Expr tile_number) {
     const plan::Grid grid = task.grid();
     const std::array corners{var::at(Axis::split), var::at(Axis::batch), var::m0(), var::n0()};
-    const auto is_cut = [](const plan::Cut& cut) { return !cut.extent.at_most(cut.tile); };
-    for (std::size_t axis = grid.size(); axis-- > 0;) {
-      if (!is_cut(grid[axis])) {
+    const auto is_cut = [&](std::size_t axis) { return !grid[axis].extent.at_most(grid[axis].tile); };
+    constexpr std::array<std::array<std::size_t, 4>, 3> orders{
+        {{3, 2, 1, 0}, {2, 3, 1, 0}, {3, 1, 0, 2}}};  // fastest first
+    for (std::span<const std::size_t> rest = orders.at(static_cast<std::size_t>(task.tiling.order)); !rest.empty();) {
+      const std::size_t axis = rest.front();
+      rest = rest.subspan(1);
+      if (!is_cut(axis)) {
         if (axis >= 2) out_.bind(corners.at(axis), 0);
         continue;
       }
       const Expr tiles = tiles_along(grid[axis].extent, grid[axis].tile);
-      const bool is_outermost = std::ranges::none_of(std::span(grid).first(axis), is_cut);
-      out_.bind(corners.at(axis), (is_outermost ? tile_number : tile_number % tiles) * grid[axis].tile);
+      const Expr own = std::ranges::none_of(rest, is_cut) ? tile_number : tile_number % tiles;
+      // Under a causal mask the last rows have the most work, and should not be left to the end.
+      out_.bind(corners.at(axis), (axis == 2 && task.band.ahead ? tiles - 1 - own : own) * grid[axis].tile);
       tile_number = tile_number / tiles;
     }
     declare_k_range(task.domain);
 
     const Backend& backend = context_.backend;
+    context_.note_rounded_values(task);
     switch (task.domain.schedule) {
       case Schedule::attention: backend.lower_attention(context_, task); break;
       case Schedule::matmul:
@@ -181,6 +187,7 @@ class KernelLowering {
     const std::int64_t window = pool.domain.k.factor();
     const std::int64_t vectors = tile.n / pool.tiling.vector;
     if (!context_.is_serial()) out_.barrier(Space::global);
+    context_.note_rounded_values(pool);
     const auto at = out_.loop(variable(i32, "at"), context_.item(), tile.m / window * vectors, context_.items());
     const Expr m = out_.bind(var::m(), var::m0() / window + at / vectors);
     const Expr n = out_.bind(var::n(), var::n0() + at % vectors * pool.tiling.vector);

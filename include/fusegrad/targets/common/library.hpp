@@ -28,6 +28,19 @@ inline std::optional<kir::Definition> define_common(const std::string& name) {
       {"from_bf16x2",
        "static inline float2 from_bf16x2(uint pair) { return (float2)(as_float(pair << 16), as_float(pair & "
        "0xFFFF0000u)); }"},
+      {"from_bf16x4",
+       "static inline float4 from_bf16x4(uint2 x) { return (float4)(from_bf16x2(x.lo), from_bf16x2(x.hi)); }",
+       "from_bf16x2"},
+      {"from_bf16x8",
+       "static inline float8 from_bf16x8(uint4 x) { return (float8)(from_bf16x4(x.lo), from_bf16x4(x.hi)); }",
+       "from_bf16x4"},
+      // These two take floats that are already rounded.
+      {"pack_bf16x4",
+       "static inline uint2 pack_bf16x4(float4 x) { return as_uint2(x.even) >> 16 | (as_uint2(x.odd) & 0xFFFF0000u); "
+       "}"},
+      {"pack_bf16x8",
+       "static inline uint4 pack_bf16x8(float8 x) { return as_uint4(x.even) >> 16 | (as_uint4(x.odd) & 0xFFFF0000u); "
+       "}"},
       // It writes a plan::Status.
       {"fail", R"(static inline void fail(__global uint* status, uint stamp, uint check, long value) {
   if (atomic_cmpxchg(status, 0, stamp) == 0) status[1] = check, status[2] = value, status[3] = value >> 32;

@@ -47,6 +47,11 @@ class MemoryAccess {
   [[nodiscard]] Expr load(const tile::Load& op) const {
     const ElementType element = op.tensor->element();
     if (element == ElementType::float16) return load_half(op);
+    if (is_in_pairs(op.tensor, op.index)) {
+      const Expr pairs =
+          *pointer_to(kir::u32.x(vector_.width / 2), address(context_.buffer(op.tensor), lower(op.index)));
+      return call(kir::f32.x(vector_.width), numbered("from_bf16x", vector_.width), {pairs});
+    }
     return element == ElementType::bfloat16 ? from_bfloat16(load_raw(op))
                                             : convert(register_type(element), load_raw(op));
   }
@@ -103,6 +108,12 @@ class MemoryAccess {
     return !context_.is_serial() && compiler::is_aligned(index, vector_);
   }
 
+  /// A GPU moves a vector of bf16 in fewer instructions as words.
+  [[nodiscard]] bool is_in_pairs(compiler::Tensor tensor, const compiler::Index& index) const {
+    return tensor->element() == ElementType::bfloat16 && vector_.width >= 4 && context_.mlp == nullptr &&
+           is_contiguous(index) && is_aligned(index);
+  }
+
   /// Beside a pad or a roll, only the few vectors that cross the seam need their lanes one by one.
   [[nodiscard]] Expr gather(const Expr& source, const compiler::Index& index) const {
     const std::int64_t lanes = lanes_of(index);
@@ -141,6 +152,11 @@ class MemoryAccess {
     if (element == ElementType::float16) {
       const Expr first = pointer_to(kir::f16, buffer) + position;
       out_.evaluate(call(kir::none, kir::with_lanes("vstore_half", lanes), {raw, 0, first}));
+      return;
+    }
+    if (is_in_pairs(op.tensor, op.index)) {
+      const Type pairs = kir::u32.x(lanes / 2);
+      out_.assign(*pointer_to(pairs, address(buffer, position)), call(pairs, numbered("pack_bf16x", lanes), {raw}));
       return;
     }
     if (element == ElementType::bfloat16) raw = bitcast(kir::u32.x(lanes), raw) >> 16;

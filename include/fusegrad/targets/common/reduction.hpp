@@ -13,6 +13,12 @@ struct ReductionGroup {
   Expr is_live = true;  ///< Whether the result exists: a tile may hang over the edge.
 };
 
+/// The array in which a work-item sums its columns of a `BatchSum`, with a vector for each cached step.
+inline Expr column_sums(const Task& task, ValueId id) {
+  return variable(register_type(task.values[id].element, task.tiling.vector).pointer(Space::thread),
+                  numbered("column_sums", id));
+}
+
 class ReductionLowering {
  public:
   ReductionLowering(Emitter& emitter, ReductionGroup group)
@@ -58,20 +64,27 @@ class ReductionLowering {
   [[nodiscard]] VectorLoop along_k() const {
     const Vector vector{Axis::k, fast_axis(task_.domain) == Axis::k ? tiling_.vector : 1};
     VectorLoop range = VectorLoop::serial(vector, task_.domain.k, var::k_begin(), var::k_end());
-    if (context_.is_serial()) {
-      // The corners of a cell and the taps of a small window then have constant positions.
-      if (vector.width == 1 && task_.domain.k.at_most(9) && task_.domain.splits == 1) range.unroll = Unroll::fully;
-      return range;
-    }
+    // The corners of a cell and the taps of a small window then have constant positions.
+    const std::int64_t most_taps = context_.is_serial() ? 9 : 2048 / std::ssize(task_.values);
+    if (vector.width == 1 && task_.domain.k.at_most(std::min<std::int64_t>(most_taps, 49)) && task_.domain.splits == 1)
+      range.unroll = Unroll::fully;
+    if (context_.is_serial()) return range;
     range.tail = 1;
     range.workers = tiling_.workers.k;
     range.worker = group_.worker;
-    if (range.workers > 1) range.unroll = kir::unroll_by(4);  // keeps several loads in flight
+    if (range.workers > 1)
+      range.unroll = kir::unroll_by(
+          std::ssize(task_.values) <= 96 ? 4 : compiler::knob("UN", 4));  // keeps several loads in flight
     return range;
   }
 
+  /// Inside a loop, vectors run along K, or else as they do outside it.
+  [[nodiscard]] Emitter nested(Vector vector) const {
+    return emitter_.nested(along_k().vector.width == 1 ? emitter_.vector() : vector);
+  }
+
   [[nodiscard]] Expr cached_position(const Expr& step) const {
-    return step * tiling_.tile.k + group_.worker * tiling_.vector;
+    return step * tiling_.tile.k + group_.worker * along_k().vector.width;
   }
 
   /// Loads the row, and all else that can be, before anything waits. Steps past the end repeat the last vector.
@@ -85,12 +98,12 @@ class ReductionLowering {
     }
     const Vector vector = along_k().vector;
     for (const ValueId id : task_.reread()) {
-      const Type type = register_type(task_.values[id].element, vector.width);
+      const Type type = register_type(task_.values[id].element, tiling_.vector);
       caches_.push_back({out_.array(type, numbered("cached", id), {tiling_.cached_steps}), id});
     }
     const auto step = out_.unrolled("step", tiling_.cached_steps);
     out_.bind(var::k(), least(cached_position(step), var::k_end() - vector.width));
-    Emitter inner = emitter_.nested(vector);
+    Emitter inner = nested(vector);
     for (const Cache& cache : caches_) out_.assign(cache.array[step], inner.evaluate_in_all_lanes(cache.value));
   }
 
@@ -142,9 +155,14 @@ class ReductionLowering {
       const auto step = out_.unrolled("step", tiling_.cached_steps);
       const Expr k = out_.bind(var::k(), cached_position(step));
       const auto inside = out_.when(reach > task_.domain.k.factor() ? k < var::k_end() : true);
-      Emitter inner = emitter_.nested(range.vector);
+      Emitter inner = nested(range.vector);
       for (const Cache& cache : caches_) inner.define(cache.value, cache.array[step]);
       visit(inner, true);
+      for (const ValueId id : loop) {
+        if (!task_.values[id].is<tile::BatchSum>()) continue;
+        const Expr term = broadcast(inner.operand_of(id), tiling_.vector);
+        out_.add_to(column_sums(task_, id)[step], select(group_.is_live, term, zero_like(term)));
+      }
       for (Cache& cache : caches_) {
         if (const std::optional<ValueId> next = successor_of(cache.value, loop))
           out_.assign(cache.array[step], inner.evaluate_in_all_lanes(cache.value = *next));
@@ -153,7 +171,7 @@ class ReductionLowering {
     }
     if (tiling_.cached_steps > 0 && task_.domain.k.at_most(tiling_.cached_steps * tiling_.tile.k)) return;
     range.emit(out_, [&](Vector vector) {
-      Emitter inner = emitter_.nested(range.vector.width == 1 ? emitter_.vector() : vector);
+      Emitter inner = nested(vector);
       if (vector.width == range.vector.width) prefetch(loop, vector);
       visit(inner, vector.width == range.vector.width);
     });

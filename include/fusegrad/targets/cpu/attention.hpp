@@ -26,8 +26,10 @@ class AttentionLowering : TaskLowering {
     const std::int64_t head_dims = std::reduce(shape.head_dims.begin(), shape.head_dims.end());
     for (Block tile{lanes * (target.vector_width == 16 ? 4 : 2), n, 64}; tile.m >= lanes;
          (tile.k > 16 ? tile.k : tile.m) /= 2) {
-      const std::int64_t lines = head_dims + n + (tile.k * (std::ssize(shape.head_dims) + 1)) + (2 * most_reductions);
-      const std::int64_t streamed = tile.k * std::max(n, std::ranges::max(shape.head_dims));
+      const std::int64_t outputs = std::ssize(shape.outputs) * (n + tile.k);
+      const std::int64_t lines = head_dims + outputs + (tile.k * std::ssize(shape.head_dims)) + (2 * most_reductions);
+      const std::int64_t streamed =
+          std::max(tile.k, std::ssize(shape.outputs) * lanes) * std::max(n, std::ranges::max(shape.head_dims));
       if (((lines * tile.m) + streamed) * register_bytes(element) + 2048 <= target.local_bytes)
         return Tiling{.tile = tile, .vector = lanes};
     }
@@ -45,9 +47,12 @@ class AttentionLowering : TaskLowering {
       panels_[matmul.id] = allocate(numbered("scores", matmul.id), attention_.element, tile_.k * tile_.m);
       load_stationary(matmul.stationary, stationary_[matmul.id]);
     }
-    streamed_ = allocate("streamed", attention_.element, tile_.k * longest);
-    weights_ = allocate("weights", attention_.element, tile_.k * tile_.m);
-    sums_ = allocate("sums", attention_.element, tile_.n * tile_.m);
+    streamed_ =
+        allocate("streamed", attention_.element, std::max(tile_.k, std::ssize(attention_.outputs) * lanes_) * longest);
+    for (const Matmul& output : attention_.outputs) {
+      weights_[output.id] = allocate(numbered("weights", output.id), attention_.element, tile_.k * tile_.m);
+      panels_[output.id] = allocate(numbered("sums", output.id), attention_.element, tile_.n * tile_.m);
+    }
     for (const AttentionLoop& loop : attention_.loops) lower_loop(loop, range);
     lower_epilogue();
   }
@@ -123,13 +128,16 @@ class AttentionLowering : TaskLowering {
   }
 
   void lower_loop(const AttentionLoop& loop, const UnmaskedRange& range) {
-    for (const ValueId id : loop.reductions) {
+    std::vector<ValueId> reductions = loop.reductions;
+    if (loop.online) reductions.push_back(loop.online->maximum);
+    for (const ValueId id : reductions) {
       panels_[id] = allocate(numbered("acc", id), task_.values[id].element, tile_.m);
       fill(panels_[id], tile_.m, combiner(id).identity());
     }
-    if (loop.output) fill(sums_, tile_.n * tile_.m, 0);
-    if (loop.output && !task_.domain.m.divisible_by(tile_.m)) fill(weights_, tile_.k * tile_.m, 0);
-
+    for (const Matmul& output : loop.outputs) {
+      fill(panels_.at(output.id), tile_.n * tile_.m, 0);
+      if (!task_.domain.m.divisible_by(tile_.m)) fill(weights_.at(output.id), tile_.k * tile_.m, 0);
+    }
     const auto k0 = out_.loop(var::k0(), range.begin, range.end, tile_.k);
     out_.bind(steps_, least(tile_.k, range.end - k0));
     for (const ScoreMatmul& matmul : loop.scores) {
@@ -140,13 +148,13 @@ class AttentionLowering : TaskLowering {
           [&](const Expr& line, const Expr& k) { return streamed_[line * length + k]; }, stationary_.at(matmul.id));
     }
     lower_terms(loop);
-    if (loop.output) {
-      stream(loop.output->rhs, task_.domain.n.factor(), tile_.n);
+    for (const Matmul& output : loop.outputs) {
+      stream(output.rhs, task_.domain.n.factor(), tile_.n);
       multiply(
-          sums_, kir::Op::add, tile_.n, steps_,
-          [&](const Expr& line, const Expr& k) { return streamed_[k * tile_.n + line]; }, weights_);
+          panels_.at(output.id), kir::Op::add, tile_.n, steps_,
+          [&](const Expr& line, const Expr& k) { return streamed_[k * tile_.n + line]; }, weights_.at(output.id));
     }
-    finished_.insert(finished_.end(), loop.reductions.begin(), loop.reductions.end());
+    finished_.insert(finished_.end(), reductions.begin(), reductions.end());
   }
 
   /// It knows the finished reductions, from row `r` on.
@@ -162,35 +170,65 @@ class AttentionLowering : TaskLowering {
     out_.bind(var::m(), var::m0() + r);
     out_.bind(var::last(Axis::m), var::m0() + rows_ - 1);
     Emitter outside = emitter(vector);
-    for (const ValueId id :
-         dependencies(task_, loop.terms, [&](ValueId x) { return task_.values[x].is<tile::Scores, tile::Reduce>(); })) {
+    if (loop.online) outside.define(loop.online->shift, advance_maximum(loop, outside));
+    const auto is_known = [&](ValueId x) { return task_.values[x].is<tile::Scores, tile::Reduce>(); };
+    for (const ValueId id : dependencies(
+             task_, loop.terms, [&](ValueId x) { return is_known(x) || (loop.online && x == loop.online->shift); })) {
       if (!task_.values[id].axes.contains(Axis::k)) outside.evaluate(id);
     }
     std::map<ValueId, Expr> parts;
     for (const ValueId id : loop.reductions)
       parts[id] = out_.var(combiner(id).type(lanes_), numbered("part", id), combiner(id).identity());
-    {
-      const auto step = out_.range("step", steps_);
-      out_.bind(var::k(), var::k0() + step);
-      Emitter inner = outside.nested(vector);
-      for (const ScoreMatmul& matmul : loop.scores)
-        inner.define(matmul.id, in_panel(panels_.at(matmul.id), step, lanes_));
+    for_each_step(loop, outside, [&](Emitter& inner, const Expr& step) {
       for (const auto& [id, part] : parts) combiner(id).accumulate(out_, part, inner.operand_of(id));
-      if (loop.output) out_.assign(in_panel(weights_, step, lanes_), inner.evaluate(loop.output->lhs.value));
-    }
+      for (const Matmul& output : loop.outputs)
+        out_.assign(in_panel(weights_.at(output.id), step, lanes_), inner.evaluate(output.lhs.value));
+    });
     for (const auto& [id, part] : parts) combiner(id).accumulate(out_, in_panel(panels_.at(id), 0, lanes_), part);
+  }
+
+  void for_each_step(const AttentionLoop& loop, const Emitter& outside,
+                     const std::function<void(Emitter&, const Expr& step)>& body) {
+    const auto step = out_.range("step", steps_);
+    out_.bind(var::k(), var::k0() + step);
+    Emitter inner = outside.nested(outside.vector());
+    for (const ScoreMatmul& matmul : loop.scores)
+      inner.define(matmul.id, in_panel(panels_.at(matmul.id), step, lanes_));
+    body(inner, step);
+  }
+
+  /// Takes the block into the running maximum, and scales the sums so far. Returns what to subtract.
+  Expr advance_maximum(const AttentionLoop& loop, const Emitter& outside) {
+    const ValueId maximum = loop.online->maximum;
+    const Expr peak = out_.var(vector_, "peak", combiner(maximum).identity());
+    for_each_step(loop, outside, [&](Emitter& inner, const Expr&) {
+      combiner(maximum).accumulate(out_, peak, inner.operand_of(maximum));
+    });
+    const auto [shift, factor] =
+        Rescaling::advance(context_, task_, *loop.online, in_panel(panels_.at(maximum), 0, lanes_), peak);
+    for (const ValueId id : loop.reductions)
+      out_.assign(in_panel(panels_.at(id), 0, lanes_), factor, kir::Op::multiply);
+    for (const Matmul& output : loop.outputs) {
+      const auto line = out_.range("line", tile_.n);
+      out_.assign(in_panel(panels_.at(output.id), line, lanes_), factor, kir::Op::multiply);
+    }
+    return shift;
   }
 
   void lower_epilogue() {
     const std::int64_t columns = task_.domain.n.factor();
-    const std::int64_t whole = attention_.output ? columns - (columns % lanes_) : 0;
+    const std::int64_t whole = columns - (columns % lanes_);
+    const auto transposed = [&](std::size_t output, const Expr& row) {
+      return streamed_ + (output * lanes_ + row) * whole;
+    };
     const auto r = out_.loop(r_, 0, rows_);
-    if (whole > 0) {  // the next few rows of the sums are transposed into `streamed_`
-      const auto first = out_.when(eq(r % lanes_, 0));
+    for (std::size_t output = 0; output < attention_.outputs.size() && whole > 0; ++output) {
+      const auto first = out_.when(eq(r % lanes_, 0));  // the next few rows of the sums are transposed
       const auto c = out_.range("c", whole, lanes_);
       transpose(
-          out_, vector_, [&](const Expr& i) { return in_panel(sums_, c + i, lanes_); },
-          [&](const Expr& i, const Expr& line) { out_.assign(vector_at(streamed_ + i * whole + c, lanes_), line); });
+          out_, vector_,
+          [&](const Expr& i) { return in_panel(panels_.at(attention_.outputs[output].id), c + i, lanes_); },
+          [&](const Expr& i, const Expr& line) { out_.assign(vector_at(transposed(output, i) + c, lanes_), line); });
     }
     out_.bind(var::m(), var::m0() + r);
     Emitter in_row = emitter({});
@@ -198,9 +236,12 @@ class AttentionLowering : TaskLowering {
     if (attention_.for_each_result.empty()) return;
     along_n(columns).emit(out_, [&](Vector vector) {
       Emitter values = in_row.nested(vector);
-      const Expr sum = vector.width == 1 ? in_panel(sums_, var::n(), 1)
-                                         : vector_at(streamed_ + r % lanes_ * whole + var::n(), lanes_);
-      if (attention_.output) values.define(attention_.output->id, out_.let("sum", sum));
+      for (std::size_t output = 0; output < attention_.outputs.size(); ++output) {
+        const ValueId id = attention_.outputs[output].id;
+        const Expr sum = vector.width == 1 ? in_panel(panels_.at(id), var::n(), 1)
+                                           : vector_at(transposed(output, r % lanes_) + var::n(), lanes_);
+        values.define(id, out_.let(numbered("sum", id), sum));
+      }
       values.perform(attention_.for_each_result);
     });
   }
@@ -211,11 +252,10 @@ class AttentionLowering : TaskLowering {
   Type vector_;
   std::int64_t used_bytes_ = 0;
   std::map<ValueId, Expr> stationary_;  ///< For each score matmul.
-  std::map<ValueId, Expr> panels_;      ///< The results of score matmuls and reductions.
+  std::map<ValueId, Expr> panels_;      ///< The results of matmuls and reductions.
   std::vector<ValueId> finished_;
   Expr streamed_;
-  Expr weights_;
-  Expr sums_;
+  std::map<ValueId, Expr> weights_;  ///< For each output.
   Expr rows_ = variable(i32, "rows");
   Expr steps_ = variable(i32, "steps");
   Expr r_ = variable(i32, "r");

@@ -16,7 +16,8 @@ class CpuCostModel final : public CostModel {
   [[nodiscard]] bool can_share(const Domain& /*domain*/, const Tiling& /*tiling*/) const override { return true; }
   [[nodiscard]] bool can_host(const LocalMemoryPlan& /*plan*/) const override { return true; }
   [[nodiscard]] bool scatters_in_order() const override { return true; }
-  [[nodiscard]] std::optional<std::int64_t> shortest_row() const override { return 8; }
+  [[nodiscard]] bool may_want_rows(const Task& /*flat*/) const override { return true; }
+  [[nodiscard]] bool wants_rows(const Task& folded) const override { return is_linear(folded); }
 
   [[nodiscard]] std::int64_t splits(const Domain& domain, ElementType /*element*/) const override {
     constexpr std::int64_t least_terms = 2048;  // of a split that is worth another launch

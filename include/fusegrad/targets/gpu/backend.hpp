@@ -2,9 +2,9 @@
 #pragma once
 
 #include <fusegrad/targets/common/fused_mlp/kernel.hpp>
-#include <fusegrad/targets/common/scan.hpp>
 #include <fusegrad/targets/gpu/attention/lowering.hpp>
 #include <fusegrad/targets/gpu/cost_model.hpp>
+#include <fusegrad/targets/gpu/elementwise.hpp>
 #include <fusegrad/targets/gpu/fused_mlp/engine.hpp>
 #include <fusegrad/targets/gpu/matmul.hpp>
 
@@ -24,28 +24,7 @@ class GpuBackend : public Backend {
   [[nodiscard]] const GpuCostModel& cost_model() const final { return *cost_model_; }
   [[nodiscard]] bool is_serial() const final { return false; }
 
-  /// Work-items past the edge repeat the last position, so that they reach every barrier, and store nothing.
-  void lower_elementwise(Context& context, const Task& task) const final {
-    Builder& out = context.out;
-    const Block& workers = task.tiling.workers;
-    const Vector vector{Axis::n, fast_axis(task.domain) == Axis::n ? task.tiling.vector : 1};
-    ReductionGroup group;
-    const auto declare = [&](Axis axis, const Expr& offset, std::int64_t lanes) {
-      const Size extent = task.domain.extent(axis);
-      const Expr position = var::origin(axis) + offset;
-      const bool is_whole = extent.divisible_by(task.tiling.tile[axis]);
-      if (!is_whole) group.is_live = group.is_live && position < lower(extent);
-      if (extent != 1) out.bind(var::at(axis), is_whole ? position : least(position, lower(extent) - lanes));
-    };
-    declare(Axis::m, var::item() / (workers.n * workers.k), 1);
-    declare(Axis::n, (var::item() & (workers.n - 1)) * vector.width, vector.width);
-    if (workers.k > 1) group.worker = out.bind(worker(Axis::k), (var::item() / workers.n) & (workers.k - 1));
-    if (!group.is_live.is(1)) group.is_live = out.let("live", group.is_live);
-
-    // With no barrier to reach, they can just as well stay out.
-    const auto inside = out.when(workers.k == 1 ? std::exchange(group.is_live, true) : true);
-    lower_at_position(context, task, vector, group);
-  }
+  void lower_elementwise(Context& context, const Task& task) const final { ElementwiseLowering(context, task).lower(); }
 
   void lower_matmul(Context& context, const Task& task) const final {
     MatmulLowering(context, task, *cost_model_->mma(task.tiling, Matmul(task).element)).lower();

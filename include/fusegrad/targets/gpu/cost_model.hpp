@@ -1,7 +1,7 @@
 // The choices for a GPU. A vendor's target overrides those that its matrix units change.
 #pragma once
 
-#include <fusegrad/targets/gpu/attention/plan.hpp>
+#include <fusegrad/targets/gpu/attention/tiling.hpp>
 #include <fusegrad/targets/gpu/elementwise_tiling.hpp>
 #include <fusegrad/targets/gpu/fma.hpp>
 #include <fusegrad/targets/gpu/fused_mlp/plan.hpp>
@@ -35,28 +35,48 @@ class GpuCostModel : public CostModel {
     return target().barriers_in_branches && plan.items == group_size();
   }
   [[nodiscard]] bool scatters_in_order() const final { return false; }
-  [[nodiscard]] std::optional<std::int64_t> shortest_row() const final { return std::nullopt; }
+  [[nodiscard]] bool pads_in_loads() const final { return true; }
+  [[nodiscard]] bool may_want_rows(const Task& flat) const final {
+    return tuned(flat.domain.n) >= unit_.resident_items * target().compute_units;
+  }
+  [[nodiscard]] bool wants_rows(const Task& folded) const final {
+    return folded.domain.n.is_fixed() &&
+           (transposes(folded) || elementwise().turns_for(folded, extents(folded.domain)) > 1);
+  }
+
+  /// The sums of a row's columns must fit the registers, and the shares of rows must keep the device busy.
+  [[nodiscard]] std::int64_t row_splits(const Domain& rows) const final {
+    const std::int64_t units = target().compute_units;
+    if (!rows.k.at_most(8 * group_size()) || rows.k.at_most(31) || !rows.k.divisible_by(4) ||
+        tuned(rows.m) < ir::share_unit * units || !compiler::knob("RIDE", 1))
+      return 1;
+    constexpr std::int64_t most_rows = 1 << 12;  // of a work-group: longer running sums would lose digits
+    const std::int64_t wanted = std::max(4 * units, ceil_div(tuned(rows.m), most_rows));
+    return ceil_div(tuned(rows.m), round_up(ceil_div(tuned(rows.m), wanted), ir::share_unit));
+  }
 
   [[nodiscard]] std::int64_t splits(const Domain& domain, ElementType element) const final {
     if (domain.schedule == Schedule::matmul) return split_matmul(domain, element);
     constexpr std::int64_t least_steps = 16;  // of a work-item, to be worth another launch
     const Extents size = extents(domain);
-    const Block tile = elementwise().tile(domain, size, 4).tile;
+    const Block tile = elementwise().share_out(domain, size, 4).tile;
     const std::int64_t steps = size.k / tile.k;
+    // The work before a sum of columns joins it, and would be left to its few work-groups.
+    if (steps < 4 * least_steps && size.n > 1 && 8 * size.tiles(tile) <= target().compute_units &&
+        size.results() * size.k >= compiler::knob("SC", 1 << 17))
+      return std::max<std::int64_t>(steps / 4, 1);
     if (steps < 4 * least_steps) return 1;
     return std::clamp<std::int64_t>(8 * target().compute_units / size.tiles(tile), 1, steps / least_steps);
   }
 
   [[nodiscard]] Tiling tiling(const Domain& domain, const compiler::TaskTraits& traits) const final {
-    if (domain.schedule == Schedule::matmul) return tile_matmul(domain, traits);
-    if (domain.schedule == Schedule::attention)
-      return tile_attention(traits.task->attention_shape(), traits.element).value();
-    constexpr std::int64_t longest_cached = 1 << 17;  // beyond it, most of a row would be read again in any case
-    const bool caches =
-        traits.reread > 0 && domain.k.at_most(longest_cached) && fast_axis(domain) == Axis::k && domain.splits == 1;
-    // Only neighbouring work-items can have their atomics served together.
-    const Tiling tiling = elementwise().tile(domain, extents(domain), traits.scatters ? 1 : 4);
-    return caches ? elementwise().cache_rows(tiling, domain.k.factor(), traits.reread) : tiling;
+    if (domain.schedule != Schedule::matmul && domain.schedule != Schedule::attention)
+      return elementwise().tile(domain, extents(domain), traits);
+    Tiling tiling = domain.schedule == Schedule::matmul
+                        ? tile_matmul(domain, traits)
+                        : attention(traits.element).tile(traits.task->attention_shape()).value();
+    tiling.order = order_of(domain);
+    return tiling;
   }
 
   /// One for each tile, with the splits that suit it.
@@ -75,7 +95,7 @@ class GpuCostModel : public CostModel {
   }
 
   [[nodiscard]] bool can_fuse_attention(const compiler::AttentionShape& shape, ElementType element) const final {
-    return tile_attention(shape, element).has_value();
+    return attention(element).suits(shape);
   }
 
   /// A few rows are spread over the whole device, and each work-group reads all the weights: that pays for as long as
@@ -91,7 +111,8 @@ class GpuCostModel : public CostModel {
     const std::int64_t groups = std::clamp<std::int64_t>(units * occupancy, 2, count / ir::share_unit);
     return {.largest_weights = largest_streamed_weights,
             .splits = groups * ceil_div(count, groups * most_rows),
-            .most_sums = group_size() * MlpPlanner::gradient_registers * 4 / bytes_of(element)};
+            .most_sums = group_size() * MlpPlanner::gradient_registers * 4 / bytes_of(element),
+            .traffic_cost = 3};
   }
 
   [[nodiscard]] bool plan_local_memory(compiler::Kernel& kernel, LocalMemoryPlan& plan) const final {
@@ -136,12 +157,9 @@ class GpuCostModel : public CostModel {
         {tile, workers}, with_reads * static_cast<double>(tile.m * tile.n) / unit_.multiply_adds, each == 64 ? 32 : 64};
   }
 
-  /// The workers for a tile of attention. Its N may be rounded up.
-  [[nodiscard]] virtual std::optional<Tiling> partition_attention(Block tile, ElementType /*element*/) const {
-    tile.n = ceil_pow2(std::max<std::int64_t>(tile.n, 16));
-    const std::int64_t peers = std::min(tile.k, tile.n) / 4;
-    const std::int64_t rows = tile.m * peers >= 1024 && tile.n == tile.k ? 8 : 4;
-    return Tiling{.tile = tile, .workers = {tile.m / rows, peers}};
+  /// The workers for a tile of attention, if matrix units can take it. Its N may be rounded up.
+  [[nodiscard]] virtual std::optional<Tiling> matrix_unit_attention(Block /*tile*/, ElementType /*element*/) const {
+    return std::nullopt;
   }
 
   /// Every tiling that the matmul can have. Without a task, its operands are taken to be plain tensors.
@@ -191,8 +209,10 @@ class GpuCostModel : public CostModel {
         (static_cast<double>(tiling.tile.m * tiling.tile.n) / 4) + static_cast<double>(8 * tiling.workers.k);
     // Two work-groups share a compute unit, and each hides the other's waits.
     const auto tiles = static_cast<double>(ceil_div(size.tiles(tiling.tile), target().compute_units));
+    const double alone = compiler::knob("AL", 40) / 100.0;  // by which one without a partner is slower
     const double waits = std::ceil(tiles / 2) * unit_.memory_latency;
-    return {tiling, ((steps - 1) * std::max(tiles * step, waits)) + (tiles * (step + epilogue)) + (2 * waits)};
+    return {tiling, ((steps - 1) * std::max((tiles + (std::fmod(tiles, 2) * alone)) * step, waits)) +
+                        (tiles * (step + epilogue)) + (2 * waits)};
   }
 
   static bool is_chosen(const TileChoice& choice, const Tiling& tiling) {
@@ -231,19 +251,21 @@ class GpuCostModel : public CostModel {
     return ways.empty() ? 1 : ways.begin()->second.second;
   }
 
-  /// The largest tile that leaves room for a second work-group, or else the largest that fits.
-  [[nodiscard]] std::optional<Tiling> tile_attention(const compiler::AttentionShape& shape, ElementType element) const {
-    constexpr std::int64_t most_accumulator_bytes = 768;
-    const std::int64_t all = target().local_bytes;
-    for (const std::int64_t room : {all > usual_local_bytes ? (all / 2) - 1024 : all, all}) {
-      for (const auto& [m, k] : {std::pair{64, 64}, {64, 32}, {32, 32}, {32, 16}, {16, 16}}) {
-        const std::optional<Tiling> tiling = partition_attention({m, shape.n, k}, element);
-        if (!tiling || tiling->items() > group_size()) continue;
-        const AttentionPlan plan = plan_attention(*tiling, shape, element);
-        if (plan.bytes <= room && plan.accumulator_bytes <= most_accumulator_bytes) return tiling;
-      }
-    }
-    return std::nullopt;
+  [[nodiscard]] AttentionTiler attention(ElementType element) const {
+    return {target().local_bytes,
+            target().local_bytes > usual_local_bytes,
+            group_size(),
+            element,
+            [this, element](const Tiling& tiling) { return mma(tiling, element); },
+            [this, element](Block tile) { return matrix_unit_attention(tile, element); }};
+  }
+
+  /// Work-groups that run at the same time should share their operands in the cache, and end together.
+  [[nodiscard]] compiler::TileOrder order_of(const Domain& domain) const {
+    using enum compiler::TileOrder;
+    const Extents size = extents(domain);
+    if (domain.schedule == Schedule::attention) return size.matrices <= target().compute_units ? m_slowest : usual;
+    return size.n >= 2 * size.m && size.n * size.k > 1 << 22 ? m_fastest : usual;
   }
 
   ComputeUnit unit_;

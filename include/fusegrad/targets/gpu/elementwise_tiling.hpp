@@ -1,6 +1,7 @@
 // Tiles pointwise, reduction and scan tasks for a GPU.
 #pragma once
 
+#include <fusegrad/compiler/tile/translate.hpp>
 #include <fusegrad/targets/common/backend.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::targets::gpu {
@@ -15,13 +16,91 @@ struct ComputeUnit {
   double launch = 8000;
 };
 
+/// Whether a task in rows has a large load whose neighbours in memory lie along M, and not along N.
+inline bool transposes(const Task& task) {
+  const auto runs_along_m = [](const compiler::Term& term) {
+    const compiler::AxisSet axes = axes_of(compiler::Index{.terms = {term}});
+    return term.scale == 1 && axes.contains(Axis::m) && !axes.contains(Axis::n);
+  };
+  return task.domain.schedule == Schedule::pointwise && std::ranges::any_of(task.values, [&](const Instruction& x) {
+           return x.is<tile::Load>() && x.operands.empty() && x.axes.contains(Axis::n) &&
+                  task.domain.results().at_most(x.tensor()->count() * 2) &&
+                  std::ranges::any_of(x.index()->terms, runs_along_m);
+         });
+}
+
 struct ElementwiseTiler {
   const Target& target;  // NOLINT(*-ref-data-members)
   ComputeUnit unit;
   std::int64_t group_size;
 
+  static constexpr std::int64_t small_window = 16;  ///< One work-item takes all its taps.
+
+  [[nodiscard]] Tiling tile(const Domain& domain, const Extents& size, const compiler::TaskTraits& traits) const {
+    constexpr std::int64_t longest_cached = 1 << 17;  // beyond it, most of a row would be read again in any case
+    Tiling tiling = share_out(domain, size, widest_vector(*traits.task, size));
+    if (transposes(*traits.task)) {  // the first-level cache holds a square of both tensors
+      tiling.workers.n = std::min(tiling.workers.n, 32 / std::max<std::int64_t>(tiling.vector, 2));
+      tiling.workers.m = group_size / tiling.workers.n;
+      tiling.tile = {tiling.workers.m, tiling.workers.n * tiling.vector};
+    }
+    tiling.tile.m *= turns_for(*traits.task, size);
+    if (traits.task->row_splits > 1) {
+      tiling.workers.m = std::max<std::int64_t>(group_size / tiling.workers.k, 1);
+      tiling.cached_steps = ceil_div(size.k, tiling.tile.k);
+      return tiling;
+    }
+    if (traits.reread == 0 || !domain.k.at_most(longest_cached) || domain.splits > 1) return tiling;
+    return fast_axis(domain) == Axis::k ? cache_rows(tiling, size.k, traits.reread)
+                                        : cache_columns(tiling, size.k, traits.reread);
+  }
+
+  /// A load or a store moves at most 16 bytes at once.
+  [[nodiscard]] std::int64_t widest_vector(const Task& task, const Extents& size) const {
+    // Only neighbouring work-items can have their atomics served together. And a stack has a whole row in registers.
+    const auto is_scalar = [&](const Instruction& x) {
+      return x.is<tile::Accumulate>() || (x.is<tile::Store>() && is_stack(*x.as<tile::Store>()->root, task.domain));
+    };
+    const auto is_wide = [](const Instruction& x) { return x.is<tile::Store>() && bytes_of(x.element) == 8; };
+    if (std::ranges::any_of(task.values, is_scalar)) return 1;
+    if (task.domain.schedule == Schedule::pointwise && std::ranges::any_of(task.values, is_wide)) return 2;
+    return moves_halves(task, size) ? 8 : 4;
+  }
+
+  /// How many rows a work-item of a pointwise task takes. With several, it loads once what they share, such as a norm's
+  /// scale and shift.
+  [[nodiscard]] std::int64_t turns_for(const Task& task, const Extents& size) const {
+    const auto is_shared = [](const Instruction& x) {
+      return x.is<tile::Load>() && x.axes.contains(Axis::n) && !x.axes.contains(Axis::m);
+    };
+    const auto cannot_repeat = [](const Instruction& x) {
+      return x.updates_state() || x.is<tile::Accumulate, tile::Check>();
+    };
+    if (task.domain.schedule != Schedule::pointwise || task.domain.m == 1 || !task.domain.n.divisible_by(4) ||
+        std::ssize(task.values) > 128 || std::ranges::count_if(task.values, is_shared) < 2 ||
+        std::ranges::any_of(task.values, cannot_repeat))
+      return 1;
+    return std::min<std::int64_t>(floor_pow2(size.results() / 8 / (target.compute_units * unit.resident_items)), 4);
+  }
+
+  /// Whether a large task without loops across work-items reads only 16-bit tensors of its own size. It then needs
+  /// wider vectors to keep as many bytes in flight.
+  [[nodiscard]] bool moves_halves(const Task& task, const Extents& size) const {
+    constexpr std::int64_t lanes = 8;
+    const auto is_large = [&](const Instruction& x) {
+      return x.is<tile::Load>() && task.domain.results().at_most(x.tensor()->count() * 4);
+    };
+    const auto is_wide = [&](const Instruction& x) {
+      return is_large(x) &&
+             (bytes_of(x.element) > 2 || !compiler::is_vectorizable(*x.index(), {Axis::n, lanes}, task.domain.n));
+    };
+    return task.domain.k.at_most(small_window) &&
+           size.results() >= lanes * target.compute_units * unit.resident_items &&
+           std::ranges::any_of(task.values, is_large) && std::ranges::none_of(task.values, is_wide);
+  }
+
   /// `lanes` is the widest vector to consider.
-  [[nodiscard]] Tiling tile(const Domain& domain, const Extents& size, std::int64_t lanes) const {
+  [[nodiscard]] Tiling share_out(const Domain& domain, const Extents& size, std::int64_t lanes) const {
     const std::int64_t device_items = target.compute_units * unit.resident_items;
     const std::int64_t results = size.results();
     // Vectors pay once there is enough work to go round.
@@ -38,10 +117,18 @@ struct ElementwiseTiler {
       return {{workers.m, 1, workers.k * lanes}, workers, lanes};
     }
     const std::int64_t vectors = ceil_pow2(ceil_div(size.n, lanes));
-    if (domain.k != 1 && results < device_items * lanes)
-      workers.k = std::min(group_size / std::min({group_size, 32 / lanes, vectors}), ceil_pow2(ceil_div(size.k, 4)));
+    if (domain.k != 1 && results < device_items * lanes / (size.k <= small_window ? 8 : 1)) {
+      // With few results, narrow tiles spread a long sum over more work-items. 32 bytes still fill a sector of memory.
+      const bool is_scarce = size.k > small_window * 8 && domain.splits == 1 && results * size.k <= 4 * device_items &&
+                             results < 32 * target.compute_units;
+      const std::int64_t side_by_side = std::min({group_size, (is_scarce ? 8 : 32) / lanes, vectors});
+      workers.k = std::min(group_size / side_by_side, ceil_pow2(ceil_div(size.k, 4)));
+    }
     const std::int64_t others = group_size / workers.k;
     workers.n = domain.m == 1 ? others : std::min(others, vectors);
+    // Narrower tiles waste fewer work-items at the end of a row.
+    while (domain.m != 1 && workers.n * lanes > 32 && 8 * size.n < 7 * round_up(size.n, workers.n * lanes))
+      workers.n /= 2;
     workers.m = others / workers.n;
     return {{workers.m, workers.n * lanes, workers.k}, workers, lanes};
   }
@@ -61,6 +148,14 @@ struct ElementwiseTiler {
     const std::int64_t room = (unit.register_bytes / std::max<std::int64_t>(workers, 512)) - spare_bytes;
     if (length > 256 * tiling.tile.k) return tiling;  // such sums are taken in blocks
     tiling.cached_steps = std::min(ceil_div(length, tiling.tile.k), room / (bytes * tiling.vector));
+    return tiling;
+  }
+
+  /// Likewise for a chunk of columns or a window, if all of it fits.
+  [[nodiscard]] static Tiling cache_columns(Tiling tiling, std::int64_t length, std::int64_t bytes) {
+    constexpr std::int64_t room = 320;
+    const std::int64_t steps = ceil_div(length, tiling.tile.k);
+    if (steps * bytes * tiling.vector <= room) tiling.cached_steps = steps;
     return tiling;
   }
 

@@ -2,6 +2,7 @@
 // multiplied, and which work-item holds which sums.
 #pragma once
 
+#include <fusegrad/targets/common/elements.hpp>
 #include <fusegrad/targets/common/matmul.hpp>
 #include <fusegrad/targets/gpu/thread_layout.hpp>
 
@@ -17,6 +18,8 @@ struct OperandLayout {
   /// If set, longer lines are cut into this many panels, and each line has its 16-byte chunks in an order of its own.
   std::optional<std::int64_t> swizzled_panels{};
   std::int64_t planes = 1;  ///< Each holds a piece of every element.
+
+  friend bool operator==(const OperandLayout&, const OperandLayout&) = default;
 
   [[nodiscard]] std::int64_t elements() const {
     return round_up(pitch * lines * swizzled_panels.value_or(1), 16) * planes;
@@ -56,6 +59,7 @@ struct Accumulators {
   Expr first_in_row;   ///< An `s` in row number `r`.
   std::int64_t peers;  ///< The work-items that share a row.
   Expr peer;
+  bool are_peers_neighbours = false;
 
   /// The widest vectors of sums that an axis of this extent never cuts.
   [[nodiscard]] std::int64_t lanes_for(Size extent) const { return extent.divisible_by(lanes) ? lanes : 1; }
@@ -82,8 +86,8 @@ class Mma : detail::Pinned {  // NOLINT(*-special-member-functions)
   [[nodiscard]] virtual std::int64_t k_unit() const = 0;
   [[nodiscard]] virtual OperandLayout layout(const Operand& operand) const = 0;
   [[nodiscard]] virtual Accumulators accumulators() const = 0;
-  /// Set if a tensor of this precision can be copied to local memory as it is. The target then defines `COPY_ASYNC`,
-  /// `COMMIT_COPIES` and `AWAIT_COPIES`.
+  /// Set if a tensor of this precision can be copied to local memory as it is. The target then defines `COPY_ASYNC16`,
+  /// `8` and `4`, `COMMIT_COPIES` and `AWAIT_COPIES`.
   [[nodiscard]] virtual std::optional<Precision> copied_precision() const { return std::nullopt; }
   /// Whether a result that is not finite may be the wrong one of those, and has to be computed again.
   [[nodiscard]] virtual bool needs_finite_operands() const { return false; }
@@ -104,6 +108,16 @@ class Mma : detail::Pinned {  // NOLINT(*-special-member-functions)
   virtual void publish(Builder& /*out*/, const Expr& /*sums*/) const {}
   /// Adds this worker's part of the product to the array `sums`.
   virtual void multiply(Builder& out, const StagedOperand& lhs, const StagedOperand& rhs, const Expr& sums) const = 0;
+  /// Whether the left operand can come from the sums of another MMA, and so need not pass through local memory.
+  [[nodiscard]] virtual bool takes_registers() const { return false; }
+  virtual void multiply_registers(Builder& /*out*/, const Expr& /*lhs*/, const StagedOperand& /*rhs*/,
+                                  const Expr& /*sums*/) const {}
+  /// The registers that it needs meanwhile, beside the sums, for so many elements of the left operand.
+  [[nodiscard]] virtual std::int64_t scratch_registers(std::int64_t /*elements*/) const { return 0; }
+
+  /// One step of a reduction over sums.
+  [[nodiscard]] virtual Expr combine(Combiner combiner, const Expr& a, const Expr& b) const { return combiner(a, b); }
+
   /// Waits for the stages in flight.
   virtual void drain(Builder& /*out*/, const Expr& /*sums*/) const {}
 

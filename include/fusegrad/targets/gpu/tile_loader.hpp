@@ -2,39 +2,10 @@
 // that is stored just as the matrix unit takes it is copied asynchronously, while the work-items go on.
 #pragma once
 
-#include <fusegrad/compiler/passes/matmul_operands.hpp>
 #include <fusegrad/targets/gpu/mma.hpp>
+#include <fusegrad/targets/gpu/plain_load.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::targets::gpu {
-
-/// The load that an operand is, if it is no more than that.
-inline const tile::Load* plain_load(const Task& task, const Operand& operand) {
-  const Instruction* value = &task.values[operand.value];
-  if (value->is<tile::Cast>() && value->element == ElementType::float32) value = &task.values[value->operands[0]];
-  return value->operands.empty() ? value->as<tile::Load>() : nullptr;
-}
-
-/// Tensor cores truncate a float to tf32, and that bias would add up through a deep network. So floats go unrounded
-/// only where both operands come from the caller.
-inline bool needs_no_rounding(const Task& task, const tile::Load& load, Precision precision) {
-  if (precision == Precision::bf16) return load.tensor->element() == ElementType::bfloat16;
-  if (load.tensor->element() != ElementType::float32) return false;
-  if (compiler::is_rounded_to_tf32(*load.tensor)) return true;
-  if (task.domain.schedule != Schedule::matmul) return false;
-  const Matmul matmul(task);
-  return std::ranges::all_of(
-      std::array{plain_load(task, matmul.lhs), plain_load(task, matmul.rhs)},
-      [](const tile::Load* side) { return side != nullptr && compiler::is_given(*side->tensor); });
-}
-
-inline bool can_copy_async(const Task& task, const Operand& operand, const Mma& mma) {
-  const tile::Load* const load = plain_load(task, operand);
-  const OperandLayout layout = mma.layout(operand);
-  const std::optional<Precision> precision = mma.copied_precision();
-  return load != nullptr && precision && needs_no_rounding(task, *load, *precision) &&
-         layout.is_k_major == operand.is_k_major() &&
-         compiler::is_vectorizable(load->index, {operand.fast, 16 / layout.element_bytes}, operand.fast_extent());
-}
 
 inline void commit_copies(Builder& out) { out.evaluate(call(kir::none, "COMMIT_COPIES")); }
 /// Waits until at most `pending` committed groups of copies are left.
@@ -62,21 +33,21 @@ class TileLoader : TaskLowering {
         mma_(mma),
         operand_(std::move(operand)),
         layout_(mma.layout(operand_)),
-        load_(plain_load(task, operand_)),
-        is_async_(can_copy_async(task, operand_, mma)),
+        plain_(PlainLoad::of(task, operand_)),
+        async_bytes_(async_bytes(task, operand_, mma)),
         exists_(in_bounds(operand_.outer, operand_.outer_extent, mma.extent(operand_)) && inner_exists),
-        lanes_(is_async_                                ? 16 / layout_.element_bytes
+        lanes_(is_async()                               ? async_bytes_ / layout_.element_bytes
                : operand_.fast_extent().divisible_by(4) ? 4
                                                         : 1),
         vectors_(mma.extent(operand_) * mma.tile().k / lanes_) {}
 
   [[nodiscard]] const Operand& operand() const { return operand_; }
   [[nodiscard]] const OperandLayout& layout() const { return layout_; }
-  [[nodiscard]] bool is_async() const { return is_async_; }
+  [[nodiscard]] bool is_async() const { return async_bytes_ > 0; }
 
   void declare_registers() {
     const Type type = is_packed() ? kir::u16 : register_type(task_.values[operand_.value].element);
-    if (!is_async_) registers_ = out_.array(type.x(lanes_), operand_.name + "_next", {turns()});
+    if (!is_async()) registers_ = out_.array(type.x(lanes_), operand_.name + "_next", {turns()});
   }
 
   /// Starts to load the stage with this corner. Unless the operand is a formula, no work-item waits for memory yet.
@@ -86,24 +57,27 @@ class TileLoader : TaskLowering {
     const Place place = locate(i);
     out_.bind(var::at(operand_.outer), outer0 + place.outer);
     out_.bind(var::at(operand_.inner), inner0 + place.inner);
-    if (is_async_) {
+    const Vector vector{operand_.fast, lanes_};
+    const Expr exists = plain_ && plain_->guard
+                            ? out_.let(kir::boolean, "exists", exists_ && emitter_for({}).evaluate(*plain_->guard))
+                            : exists_;
+    if (plain_ && is_async()) {
       const auto inside = out_.when(place.is_in_stage);
-      const Expr from = address(context_.buffer(load_->tensor), select(exists_, lower(load_->index), 0));
-      out_.evaluate(call(kir::none, "COPY_ASYNC",
-                         {stage + layout_.offset(place.outer, place.inner), from, select(exists_, 16, 0)}));
+      const Expr from = address(context_.buffer(plain_->load.tensor), select(exists, plain_->position(), 0));
+      out_.evaluate(call(kir::none, numbered("COPY_ASYNC", async_bytes_),
+                         {stage + layout_.offset(place.outer, place.inner), from, select(exists, async_bytes_, 0)}));
       return;
     }
-    const Expr is_needed = place.is_in_stage && exists_;
+    const Expr is_needed = place.is_in_stage && exists;
     if (!is_needed.is(1)) out_.assign(registers_[i], 0);
     const auto inside = out_.when(is_needed);
-    const Vector vector{operand_.fast, lanes_};
-    out_.assign(registers_[i], is_packed() ? MemoryAccess(context_, vector).load_raw(*load_)
-                                           : emitter_for(vector).evaluate(operand_.value));
+    out_.assign(registers_[i], plain_ && (is_packed() || plain_->guard) ? load(*plain_, vector)
+                                                                        : emitter_for(vector).evaluate(operand_.value));
   }
 
   /// Takes what has come into registers the rest of the way.
   void store(const Expr& stage) const {
-    if (is_async_) return;
+    if (is_async()) return;
     const auto i = out_.unrolled("i", turns());
     const Place place = locate(i);
     const auto inside = out_.when(place.is_in_stage);
@@ -121,7 +95,14 @@ class TileLoader : TaskLowering {
 
   /// A load of bf16 is widened only when it is stored. Behind the test of an edge, that would make each load wait for
   /// the one before.
-  [[nodiscard]] bool is_packed() const { return load_ != nullptr && load_->tensor->element() == ElementType::bfloat16; }
+  [[nodiscard]] bool is_packed() const { return plain_ && plain_->load.tensor->element() == ElementType::bfloat16; }
+  [[nodiscard]] Expr load(const PlainLoad& plain, Vector vector) const {
+    tile::Load shifted = plain.load;
+    shifted.index.offset -= plain.shift;
+    const MemoryAccess memory(context_, vector);
+    return is_packed() ? memory.load_raw(shifted) : broadcast(memory.load(shifted), lanes_);
+  }
+
   [[nodiscard]] std::int64_t turns() const { return ceil_div(vectors_, context_.items()); }
 
   /// A digit of the vector's number, `item + i * items`. It is this work-item's place plus a constant, which ends up
@@ -151,8 +132,8 @@ class TileLoader : TaskLowering {
   const Mma& mma_;
   Operand operand_;
   OperandLayout layout_;
-  const tile::Load* load_;
-  bool is_async_;
+  std::optional<PlainLoad> plain_;
+  std::int64_t async_bytes_;
   Expr exists_;
   std::int64_t lanes_;
   std::int64_t vectors_;  ///< In a stage.

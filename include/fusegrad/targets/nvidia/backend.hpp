@@ -60,15 +60,27 @@ class NvidiaBackend final : public gpu::GpuBackend {
   [[nodiscard]] Expr cast(ElementType to, const Expr& x) const override {
     const bool is_native =
         to == ElementType::bfloat16 && x.type().x(1) == kir::f32 && cost_model().least_precision() == Precision::bf16;
-    return is_native ? from_bfloat16(bf16_unit.round(x)) : cast_to(to, x);
+    if (!is_native) return cast_to(to, x);
+    const Expr bits = bf16_unit.round(x);
+    if (x.lanes() == 1) return from_bfloat16(bits);
+    return call(x.type(), numbered("from_bf16x", x.lanes()), {bitcast(kir::u32.x(x.lanes() / 2), bits)});
   }
 
   [[nodiscard]] Expr opaque(const Expr& number) const override { return call(i32, "opaque", {number}); }
 
   /// The multiply-adds of a fused MLP nearly fill the instruction cache, where tensor cores leave room.
-  [[nodiscard]] Outlining outlining(const compiler::Kernel& kernel) const override {
+  [[nodiscard]] MathCalls math_calls(const compiler::Kernel& kernel) const override {
     const bool is_long = kernel.mlp && kernel.mlp->config.accumulates() && !kernel.mlp->config.rounds;
-    return is_long ? Outlining::sines : Backend::outlining(kernel);
+    return is_long ? MathCalls::paired_sines : Backend::math_calls(kernel);
+  }
+
+  /// A softmax's total is as coarse as the weights that it divides.
+  [[nodiscard]] bool rounds_operand(const Task& task, const Instruction& value) const override {
+    const Precision precision = cost_model().least_precision();
+    if (task.domain.schedule == Schedule::attention && precision != Precision::fp32 && task.tiling.worker_items > 1 &&
+        value.is<tile::Dot, tile::Reduce>())
+      return true;
+    return precision == Precision::bf16 && value.is<tile::Cast>() && value.element == ElementType::bfloat16;
   }
 
   std::int64_t multiply_add(Builder& out, const Expr& sum, const Expr& x) const override {

@@ -20,6 +20,8 @@ class NvidiaCostModel final : public gpu::GpuCostModel {
     return element == ElementType::float32 && pays ? least_precision() : Precision::fp32;
   }
 
+  [[nodiscard]] bool narrows_activations() const override { return least_precision() == Precision::bf16; }
+
   /// Tensor cores load 16 bytes at a time.
   [[nodiscard]] compiler::OperandFormat operand_format(Precision precision) const override {
     if (precision == Precision::fp32) return {};
@@ -41,8 +43,9 @@ class NvidiaCostModel final : public gpu::GpuCostModel {
   [[nodiscard]] std::unique_ptr<gpu::Mma> mma(const Tiling& tiling, ElementType element) const override {
     if (tiling.worker_items == 1) return GpuCostModel::mma(tiling, element);
     if (tiling.worker_items == warp_size) return std::make_unique<WarpMma>(tiling, unit());
-    if (least_precision() == Precision::fp32) return std::make_unique<SplitFloatMma>(tiling);
-    return std::make_unique<WarpgroupMma>(tiling, unit());
+    if (least_precision() != Precision::fp32) return std::make_unique<WarpgroupMma>(tiling, unit());
+    return tiling.staging == gpu::Staging::none ? std::make_unique<PipelinedSplitFloatMma>(tiling)
+                                                : std::make_unique<SplitFloatMma>(tiling);
   }
 
  protected:
@@ -62,9 +65,9 @@ class NvidiaCostModel final : public gpu::GpuCostModel {
   }
 
   /// Each warp has 16 whole rows.
-  [[nodiscard]] std::optional<Tiling> partition_attention(Block tile, ElementType element) const override {
-    if (precision({.schedule = Schedule::attention}, element) == Precision::fp32)
-      return GpuCostModel::partition_attention(tile, element);
+  [[nodiscard]] std::optional<Tiling> matrix_unit_attention(Block tile, ElementType element) const override {
+    if (element != ElementType::float32 || (least_precision() == Precision::fp32 && !has_warpgroups()))
+      return std::nullopt;
     if (!has_warpgroups())
       return Tiling{
           .tile = {tile.m, round_up(tile.n, 16), tile.k}, .workers = {.m = tile.m / 16}, .worker_items = warp_size};

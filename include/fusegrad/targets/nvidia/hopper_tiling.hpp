@@ -68,7 +68,7 @@ struct HopperTiler {
     const Matmul matmul(task);
     std::int64_t lines = 0;
     for (const Operand* operand : {&matmul.lhs, &matmul.rhs})
-      lines += can_copy_async(task, *operand, mma) ? 0 : mma.extent(*operand);
+      lines += async_bytes(task, *operand, mma) > 0 ? 0 : mma.extent(*operand);
     return lines * tiling.tile.k / tiling.items();
   }
 

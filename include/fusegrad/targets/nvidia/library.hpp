@@ -21,10 +21,11 @@ inline constexpr auto intrinsics = std::to_array<LibraryEntry>({
   asm("mov.b32 %0, %0;" : "+r"(address));
   return address;
 })"},
+    {"max_nan", R"(static inline float max_nan(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+})"},
     {"SHARED", "#define SHARED(pointer) (uint)(size_t)(pointer)"},
-    {"COPY_ASYNC", R"(#define COPY_ASYNC(to, from, bytes) \
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" : : "r"(SHARED(to)), "l"(from), "r"(bytes) : "memory"))",
-     "SHARED"},
     {"COMMIT_COPIES", R"(#define COMMIT_COPIES() asm volatile("cp.async.commit_group;" : : : "memory"))"},
     {"AWAIT_COPIES",
      R"(#define AWAIT_COPIES(pending) asm volatile("cp.async.wait_group " #pending ";" : : : "memory"))"},
@@ -43,9 +44,8 @@ inline constexpr auto intrinsics = std::to_array<LibraryEntry>({
     {"to_bf16", "static inline ushort to_bf16(float x) { return to_bf16x2((float2)(x, 0)); }", "to_bf16x2"},
     {"to_bf16x4", "static inline uint2 to_bf16x4(float4 x) { return (uint2)(to_bf16x2(x.lo), to_bf16x2(x.hi)); }",
      "to_bf16x2"},
-    {"from_bf16x4",
-     "static inline float4 from_bf16x4(uint2 x) { return (float4)(from_bf16x2(x.lo), from_bf16x2(x.hi)); }",
-     "from_bf16x2"},
+    {"to_bf16x8", "static inline uint4 to_bf16x8(float8 x) { return (uint4)(to_bf16x4(x.lo), to_bf16x4(x.hi)); }",
+     "to_bf16x4"},
     {"to_tf32x2", "static inline uint2 to_tf32x2(float2 x) { return (uint2)(to_tf32(x.lo), to_tf32(x.hi)); }",
      "to_tf32"},
     {"to_tf32x4", "static inline uint4 to_tf32x4(float4 x) { return (uint4)(to_tf32x2(x.lo), to_tf32x2(x.hi)); }",
@@ -55,6 +55,44 @@ inline constexpr auto intrinsics = std::to_array<LibraryEntry>({
 });
 
 inline constexpr auto math = std::to_array<GenericFunction>({
+    // These are for results that are rounded to bf16 or tf32 next.
+    {"approximate_exp", R"(
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 1.442695f));
+  return x;)",
+     GenericFunction::Form::by_lane},
+    {"approximate_tanh", R"(
+  float share;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(share) : "f"(approximate_exp_@(x + x) + 1.0f));
+  return fabs(x) < 0x1p-7f ? x : fma(share, -2.0f, 1.0f);)",
+     GenericFunction::Form::by_lane},
+    {"approximate_erfc", R"(
+  // Abramowitz and Stegun, 7.1.26.
+  float t;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(t) : "f"(fma(fabs(x), 0.3275911f, 1.0f)));
+  const float series = fma(fma(fma(fma(1.061405429f, t, -1.453152027f), t, 1.421413741f), t, -0.284496736f), t, 0.254829592f);
+  const float tail = series * t * approximate_exp_@(-x * x);
+  return x < 0 ? 2.0f - tail : tail;)",
+     GenericFunction::Form::by_lane},
+    {"within_turn", R"(
+  const @ n = fma(x, (@)0.15915494f, (@)0x1.8p23f) - 0x1.8p23f;
+  return fma(n, (@)0x1.777a5cp-23f, fma(n, (@)-0x1.921fb6p2f, x));)"},
+    {"unit_sin", R"(
+  float y;
+  asm("sin.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+  return fabs(x) < 0x1p-7f ? x : y;)",
+     GenericFunction::Form::by_lane},
+    {"unit_cos", R"(
+  asm("cos.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;)",
+     GenericFunction::Form::by_lane},
+    {"approximate_sin", R"(
+  @ y = unit_sin_@(within_turn_@(x));
+  if (any(as_int$(0x1p17f - fabs(x)))) y = far_sine_@(x);
+  return y;)"},
+    {"approximate_cos", R"(
+  @ y = unit_cos_@(within_turn_@(x));
+  if (any(as_int$(0x1p17f - fabs(x)))) y = far_cosine_@(x);
+  return y;)"},
     {"sigmoid", R"(
   // exp(-x) is 2^power * (1 + rest). Rounding down keeps the rest above 0, so that saturation can tame infinities.
   float power, rest, e, y;
@@ -95,6 +133,14 @@ inline std::optional<kir::Definition> define_wgmma(const std::string& name, cons
     }
     if (name.starts_with("WGMMA_FENCE")) return macro("s", "fence.sync.aligned", sums + R"( : : "memory")");
     if (name.starts_with("WGMMA_WAIT")) return macro("s", "wait_group.sync.aligned 0", sums + R"( : : "memory")");
+    if (name.starts_with("WGMMA_REGISTERS")) {
+      return macro(
+          "s, a, b, trans_b",
+          fmt::format(
+              R"(mma_async.sync.aligned.m64n{}k16.f32.bf16.bf16 {{{}}}, {{%{}, %{}, %{}, %{}}}, %{}, 1, 1, 1, " #trans_b ")",
+              n, registers, n / 2, (n / 2) + 1, (n / 2) + 2, (n / 2) + 3, (n / 2) + 4),
+          sums + R"( : "r"((a)[0]), "r"((a)[1]), "r"((a)[2]), "r"((a)[3]), "l"(b))");
+    }
     return macro("s, a, b, trans_a, trans_b",
                  fmt::format("mma_async.sync.aligned.m64n{0}k{1}.f32.{2}.{2} {{{3}}}, %{4}, %{5}, 1, 1, 1{6}", n,
                              unit.k, name_of(unit.precision), registers, n / 2, (n / 2) + 1,
@@ -113,6 +159,14 @@ inline std::optional<kir::Definition> define(const std::string& name, const Targ
       : SUMS4(s, 0) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"((b)[0]), "r"((b)[1])))",
                                        name, unit.k, name_of(unit.precision)),
                            {"SUMS4"}};
+  }
+  if (name.starts_with("COPY_ASYNC")) {  // only the widest can pass by the first-level cache
+    const std::string size = name.substr(name.find_first_of("148"));
+    return kir::Definition{name,
+                           fmt::format(R"(#define {}(to, from, bytes) \
+  asm volatile("cp.async.{}.shared.global [%0], [%1], {}, %2;" : : "r"(SHARED(to)), "l"(from), "r"(bytes) : "memory"))",
+                                       name, size == "16" ? "cg" : "ca", size),
+                           {"SHARED"}};
   }
   if (name == "to_tf32") {  // Hopper rounds to even in one instruction, and away from zero in four
     return kir::Definition{name, fmt::format(R"(static inline uint to_tf32(float x) {{

@@ -70,7 +70,8 @@ inline gpu::Accumulators warp_accumulators(Block size, const Expr& m, const Expr
           .row_number = block_row * 2 + s / 2 % 2,
           .first_in_row = is_one_row ? r * 2 : r / 2 * (4 * blocks) + r % 2 * 2,
           .peers = 4 * peers,
-          .peer = n * 4 + (lane() & 3)};
+          .peer = n * 4 + (lane() & 3),
+          .are_peers_neighbours = peers == 1};
 }
 
 /// A 32-bit address in local memory.
@@ -121,6 +122,11 @@ class TensorCoreMma : public gpu::Mma {
 
   void store(Builder& out, const gpu::OperandLayout& layout, const Expr& place, const Expr& value) const override {
     Mma::store(out, layout, place, unit_.round(value));
+  }
+
+  [[nodiscard]] Expr combine(Combiner combiner, const Expr& a, const Expr& b) const override {
+    const bool is_maximum = combiner.kind == ir::Reduction::max && combiner.element == ElementType::float32;
+    return is_maximum ? call(kir::f32, "max_nan", {a, b}) : combiner(a, b);
   }
 
  protected:

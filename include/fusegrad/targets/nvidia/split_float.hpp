@@ -7,29 +7,26 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::targets::nvidia {
 
-class SplitFloatMma final : public WarpgroupMma {
+/// Each call of `multiply` is through when it returns, as attention needs it.
+class SplitFloatMma : public WarpgroupMma {
  public:
   static constexpr std::int64_t pieces = 3;
   static constexpr std::int64_t products = 6;
 
   explicit SplitFloatMma(const Tiling& tiling) : WarpgroupMma(tiling, bf16_unit) {}
 
-  [[nodiscard]] std::optional<Precision> copied_precision() const override { return std::nullopt; }
-  /// An infinity's lower pieces are NaN.
-  [[nodiscard]] bool needs_finite_operands() const override { return true; }
+  [[nodiscard]] std::optional<Precision> copied_precision() const final { return std::nullopt; }
 
-  [[nodiscard]] gpu::OperandLayout layout(const Operand& operand) const override {
+  /// An infinity's lower pieces are NaN.
+  [[nodiscard]] bool needs_finite_operands() const final { return true; }
+
+  [[nodiscard]] gpu::OperandLayout layout(const Operand& operand) const final {
     gpu::OperandLayout all = WarpgroupMma::layout(operand);
     all.planes = pieces;
     return all;
   }
 
-  void declare_position(Builder& out) const override {
-    WarpgroupMma::declare_position(out);
-    declare_sums(out, ElementType::float32, stage_sums()->text);
-  }
-
-  void store(Builder& out, const gpu::OperandLayout& layout, const Expr& place, const Expr& value) const override {
+  void store(Builder& out, const gpu::OperandLayout& layout, const Expr& place, const Expr& value) const final {
     const auto block = out.block();
     const Expr rest = out.var(value.type(), "rest", value);
     const auto plane = out.unrolled("plane", pieces);
@@ -41,6 +38,40 @@ class SplitFloatMma final : public WarpgroupMma {
         kir::Op::subtract);
   }
 
+  /// The sums must be zero.
+  void multiply(Builder& out, const gpu::StagedOperand& lhs, const gpu::StagedOperand& rhs,
+                const Expr& sums) const override {
+    issue(out, lhs, rhs, sums, order);
+    await(out, sums);
+  }
+
+  void multiply_registers(Builder& out, const Expr& lhs, const gpu::StagedOperand& rhs, const Expr& sums) const final {
+    const auto block = out.block();
+    const Expr own = declare_sums(out, ElementType::float32, "block_sum");
+    issue_from(out, fragments_of(out, lhs, pieces), rhs, own, order);
+    await(out, own);
+    const auto s = accumulators().for_each(out, 1);
+    out.add_to(sums[s], own[s]);
+  }
+
+  [[nodiscard]] std::int64_t scratch_registers(std::int64_t elements) const final {
+    return accumulators().count + (pieces * elements / 2);
+  }
+
+ protected:
+  static constexpr std::array<Planes, products> order{{{2, 0}, {0, 2}, {1, 1}, {1, 0}, {0, 1}, {0, 0}}};
+};
+
+/// For matmuls: a stage is multiplied while the next is split.
+class PipelinedSplitFloatMma final : public SplitFloatMma {
+ public:
+  using SplitFloatMma::SplitFloatMma;
+
+  void declare_position(Builder& out) const override {
+    WarpgroupMma::declare_position(out);
+    declare_sums(out, ElementType::float32, stage_sums()->text);
+  }
+
   /// The last stage has been multiplied while this one was split.
   void publish(Builder& out, const Expr& sums) const override {
     WarpgroupMma::publish(out, sums);
@@ -49,7 +80,6 @@ class SplitFloatMma final : public WarpgroupMma {
 
   void multiply(Builder& out, const gpu::StagedOperand& lhs, const gpu::StagedOperand& rhs,
                 const Expr& /*sums*/) const override {
-    constexpr std::array<Planes, products> order{{{2, 0}, {0, 2}, {1, 1}, {1, 0}, {0, 1}, {0, 0}}};
     issue(out, lhs, rhs, stage_sums(), order);
   }
 

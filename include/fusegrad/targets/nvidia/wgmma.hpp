@@ -9,7 +9,7 @@ namespace fusegrad::inline FUSEGRAD_ABI::targets::nvidia {
 inline constexpr std::int64_t warpgroup_size = 4 * warp_size;
 inline constexpr std::int64_t warpgroup_rows = 64;
 /// The sizes along N that are in use.
-inline constexpr std::array<std::int64_t, 6> wgmma_widths{32, 64, 96, 128, 192, 256};
+inline constexpr std::array<std::int64_t, 8> wgmma_widths{32, 64, 96, 128, 160, 192, 224, 256};
 
 class WarpgroupMma : public TensorCoreMma {
  public:
@@ -49,14 +49,24 @@ class WarpgroupMma : public TensorCoreMma {
     stages_in_flight() == 0 ? await(out, sums) : out.evaluate(call(kir::none, "WGMMA_WAIT_FOR_EARLIER"));
   }
 
+  /// Pairs of sums lie in a warp just as pairs of bf16 must.
+  [[nodiscard]] bool takes_registers() const override { return unit().element_bytes() == 2; }
+
+  void multiply_registers(Builder& out, const Expr& lhs, const gpu::StagedOperand& rhs,
+                          const Expr& sums) const override {
+    const auto block = out.block();
+    issue_from(out, fragments_of(out, lhs, 1), rhs, sums, std::array{Planes{}});
+    await(out, sums);
+  }
+
   void drain(Builder& out, const Expr& sums) const override {
     if (stages_in_flight() > 0) await(out, sums);
   }
 
  protected:
   struct Planes {
-    std::int64_t lhs = 0;
-    std::int64_t rhs = 0;
+    std::int64_t lhs;
+    std::int64_t rhs;
   };
 
   /// Starts the products of these planes of the stages.
@@ -74,6 +84,37 @@ class WarpgroupMma : public TensorCoreMma {
             call(kir::none, for_width("WGMMA"),
                  {sums, a + chunks_before(lhs.layout, planes.lhs, k), b + chunks_before(rhs.layout, planes.rhs, k),
                   lhs.layout.is_k_major ? 0 : 1, rhs.layout.is_k_major ? 0 : 1}));
+      }
+    }
+    out.evaluate(call(kir::none, "WGMMA_COMMIT"));
+  }
+
+  /// An array [plane][word] of the pieces of `sums` in bf16, largest first.
+  Expr fragments_of(Builder& out, const Expr& sums, std::int64_t planes) const {
+    const std::int64_t words = tile().k / 4;
+    Expr fragments = out.array(kir::u32, "fragments", {planes, words});
+    const auto word = out.unrolled("word", words);
+    const Expr rest = out.var(kir::f32.x(2), "rest",
+                              make_vector(kir::f32, 2, [&](std::int64_t lane) { return sums[word * 2 + lane]; }));
+    for (std::int64_t plane = 0; plane < planes; ++plane) {
+      // `opaque` keeps the conversion ahead of the fence.
+      out.assign(fragments[plane][word], call(i32, "opaque", {bitcast(i32, unit().round(rest))}));
+      if (plane + 1 < planes)
+        out.assign(rest, call(rest.type(), "from_bf16x2", {fragments[plane][word]}), kir::Op::subtract);
+    }
+    return fragments;
+  }
+
+  /// Like `issue`, with the left operand in registers.
+  void issue_from(Builder& out, const Expr& fragments, const gpu::StagedOperand& rhs, const Expr& sums,
+                  std::span<const Planes> all) const {
+    const Expr b = out.let("b_descriptor", descriptor(rhs.layout, rhs.array));
+    out.evaluate(call(kir::none, for_width("WGMMA_FENCE"), {sums}));
+    for (const Planes planes : all) {
+      for (std::int64_t k = 0; k < tile().k; k += unit().k) {
+        out.evaluate(call(kir::none, for_width("WGMMA_REGISTERS"),
+                          {sums, fragments[planes.lhs] + (k / 4), b + chunks_before(rhs.layout, planes.rhs, k),
+                           rhs.layout.is_k_major ? 0 : 1}));
       }
     }
     out.evaluate(call(kir::none, "WGMMA_COMMIT"));

@@ -1,37 +1,48 @@
 // Finds where a causal mask removes all of an attention task's terms, so that the target can skip those blocks.
 #pragma once
 
+#include <cmath>
 #include <fusegrad/compiler/tile/task.hpp>
 #include <fusegrad/ir/arithmetic.hpp>
 #include <fusegrad/ir/build.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
-/// Folds a real value to a constant, assuming that `condition` is true and given the constants `known` so far.
+/// What arithmetic makes of a masked score and an operand that is not known. Where that operand is not finite, the
+/// row's result is not finite in any case, or else the mask has hidden it.
+inline std::optional<double> absorbed(const Instruction& value, std::optional<double> a, std::optional<double> b) {
+  using enum ir::Arithmetic;
+  const auto either = [&](double number) { return a == number || b == number; };
+  if ((applies(value, add) && either(-HUGE_VAL)) || (applies(value, subtract) && a == -HUGE_VAL)) return -HUGE_VAL;
+  if ((applies(value, multiply) && either(0)) || (applies(value, divide) && a == 0)) return 0;
+  return std::nullopt;
+}
+
+/// Folds a real value to a constant, assuming the edge's condition and given the constants `known` so far.
 inline std::optional<double> folded(const Instruction& value, std::span<const std::optional<double>> known,
-                                    ValueId condition) {
+                                    const Band::Edge& edge) {
   if (!is_real(value.element)) return std::nullopt;
   if (const auto* constant = value.as<tile::Constant>()) return std::get<double>(constant->value);
   if (value.is<tile::Select>()) {
-    const bool settled = value.operands[0] == condition || known[value.operands[1]] == known[value.operands[2]];
-    return settled ? known[value.operands[1]] : std::nullopt;
+    if (value.operands[0] == edge.condition) return known[value.operands[edge.holds_beyond ? 1 : 2]];
+    return known[value.operands[1]] == known[value.operands[2]] ? known[value.operands[1]] : std::nullopt;
   }
   const auto* map = value.as<tile::Map>();
   if (map == nullptr || !map->function->host_real) return std::nullopt;
   std::vector<double> operands;
   for (const ValueId operand : value.operands) {
     const std::optional<double> number = known[operand];
-    if (!number) return std::nullopt;
+    if (!number) return absorbed(value, known[value.operands.front()], known[value.operands.back()]);
     operands.push_back(*number);
   }
   return map->function->host_real(operands);
 }
 
-/// Whether no reduction of the task changes at positions where `condition` is true.
-inline bool is_idle_where(const Task& task, ValueId condition) {
+/// Whether no reduction of the task changes beyond the edge.
+inline bool is_idle_beyond(const Task& task, const Band::Edge& edge) {
   std::vector<std::optional<double>> known;
   for (const Instruction& value : task.values) {
-    known.push_back(folded(value, known, condition));
+    known.push_back(folded(value, known, edge));
     if (!value.is<tile::Reduce, tile::Dot>()) continue;
     const ir::Reduction kind = value.is<tile::Dot>() ? ir::Reduction::sum : value.as<tile::Reduce>()->kind;
     const std::optional<double> term = known[value.operands[0]];
@@ -49,11 +60,16 @@ inline Band band_of(const Task& task) {
   Band band;
   for (ValueId id = 0; id < task.values.size(); ++id) {
     const Instruction& value = task.values[id];
-    if (!value.is<tile::Map>() || value.as<tile::Map>()->function != ir::definition_of(ir::Arithmetic::less)) continue;
-    for (const auto& [low, high] : {std::pair(Axis::m, Axis::k), {Axis::k, Axis::m}}) {
-      const std::optional<std::int64_t> first = offset_along(value.operands[0], low);
-      const std::optional<std::int64_t> second = offset_along(value.operands[1], high);
-      if (first && second && is_idle_where(task, id)) (low == Axis::m ? band.ahead : band.behind) = *first - *second;
+    const bool is_strict = applies(value, ir::Arithmetic::less);
+    if (!is_strict && !applies(value, ir::Arithmetic::less_equal)) continue;
+    for (const bool holds : {true, false}) {  // beyond the edge, `low` is less than `high`, or at most that
+      for (const auto& [low, high] : {std::pair(Axis::m, Axis::k), {Axis::k, Axis::m}}) {
+        const std::optional<std::int64_t> first = offset_along(value.operands[holds ? 0 : 1], low);
+        const std::optional<std::int64_t> second = offset_along(value.operands[holds ? 1 : 0], high);
+        if (!first || !second) continue;
+        const Band::Edge edge{*first - *second - (is_strict == holds ? 0 : 1), id, holds};
+        if (is_idle_beyond(task, edge)) (low == Axis::m ? band.ahead : band.behind) = edge;
+      }
     }
   }
   return band;

@@ -1,122 +1,195 @@
-// Lets images keep the layout that a convolution gives them. A convolution's result has the channels last, followed by
-// a transpose that puts them first. This pass sinks that transpose through the work that follows, until it cancels with
-// the next convolution's. Activations then fuse with the matmul, and pools and norms run along the channels.
+// Layout assignment for images. A convolution's result has the channels last, followed by a transpose that puts them
+// first. Here such a transpose only changes strides, and the work that follows is done in the order in which its
+// operands lie in memory. Activations then fuse with the matmul, and pools and norms run along the channels.
 #pragma once
 
 #include <fusegrad/compiler/passes/simplify.hpp>
-#include <ranges>
+#include <fusegrad/compiler/patterns/convolution/strides.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
-class TransposeSinker {
+class LayoutAssigner {
  public:
   using Value = ir::Value;
-  using Order = std::vector<std::size_t>;
 
-  explicit TransposeSinker(const AnalyzedGraph& graph) {
+  explicit LayoutAssigner(const AnalyzedGraph& graph) {
     for (const Value& value : std::views::reverse(graph.order())) {
-      const bool passes_on = matmul_operands_.contains(value.get()) && (is_view(*value) || value->is<ir::op::Concat>());
-      if (!passes_on && !value->is<ir::op::Matmul>()) continue;
-      for (const Value& operand : value->operands) matmul_operands_.insert(operand.get());
+      if (!is_sum(*value) && !read_later_.contains(value.get())) continue;
+      for (const Value& operand : value->operands) read_later_.insert(operand.get());
     }
   }
 
-  Value make(const Value& old, std::vector<Value> operands) {
+  /// Returns the node in its own shape and order, which is a view if it has another layout.
+  Value operator()(const Value& old, std::vector<Value> operands) {
     const auto is_image = [&](const Value& x) { return images_.contains(x.get()); };
     if (old->is<ir::op::Window>() || std::ranges::any_of(old->operands, is_image)) images_.insert(old.get());
     Value node = operands.empty() ? old : simplifier_.remake(with_operands(old, std::move(operands)));
-    const auto lead = std::ranges::find_if(node->operands, is_transposed_image);
-    if (!is_image(old) || lead == node->operands.end()) return node;
-    // A convolution's padded copy is made anyway, so it is the best place to move the channels last.
-    if (old->is<ir::op::Concat>() && matmul_operands_.contains(old.get())) return node;
-    const Order& order = (*lead)->as<ir::op::Transpose>()->order;
-    const Value sunk = std::visit([&](const auto& op) { return sink(op, *node, order); }, node->operation);
-    return sunk ? sunk : node;
+    const Stored* const lead = lead_of(*old);
+    if (lead != nullptr) {
+      const auto place = [&](const auto& op) { return this->place(op, *old, *lead); };
+      if (const std::optional<Stored> stored = std::visit(place, old->operation)) node = keep(*old, *stored);
+    } else if (is_image(old) && old->is<ir::op::Transpose>() && old->rank() > 2 && is_dense(*old->operands[0])) {
+      const Stored source{logical_.at(old->operands[0].get()), {{old->count(), 1}}};
+      if (const std::optional<Stored> stored = place(*old->as<ir::op::Transpose>(), *old, source)) keep(*old, *stored);
+    }
+    return logical_[old.get()] = node;
   }
 
  private:
-  static bool is_transposed_image(const Value& x) { return x->is<ir::op::Transpose>() && x->rank() > 2; }
+  struct Stored {
+    Value physical;  ///< The elements in the order of memory, in any shape.
+    Layout layout;
+    bool is_broadcast = false;  ///< It comes from broadcasts alone, and so any other layout would serve as well.
+  };
 
-  static Order inverse(const Order& order) {
-    Order back(order.size());
-    for (std::size_t axis = 0; axis < order.size(); ++axis) back[order[axis]] = axis;
-    return back;
+  static bool is_dense(const ir::Node& node) {
+    const ir::Node* source = &node;
+    while (source->is<ir::op::Reshape, ir::op::Transpose>()) source = source->operands[0].get();
+    return !source->is<ir::op::Window, ir::op::Broadcast>();
   }
 
-  static Dims permuted(const Dims& shape, const Order& order) {
-    Dims result(shape.size());
-    std::ranges::transform(order, result.begin(), [&](std::size_t axis) { return shape[axis]; });
-    return result;
+  /// The operand whose layout the node takes: one that is in memory, and the simplest of those. Null for row-major
+  /// order.
+  [[nodiscard]] const Stored* lead_of(const ir::Node& node) const {
+    const auto rank = [](const Stored& x) { return std::pair(x.is_broadcast, x.layout.size()); };
+    const Stored* lead = nullptr;
+    for (const Value& operand : node.operands) {
+      const Stored* const own = stored_.get(operand.get());
+      if (own != nullptr && (lead == nullptr || rank(*own) < rank(*lead))) lead = own;
+    }
+    const auto is_computed_row_major = [&](const Value& x) {
+      return images_.contains(x.get()) && !stored_.contains(x.get()) && is_dense(*x);
+    };
+    return lead != nullptr && lead->is_broadcast && std::ranges::any_of(node.operands, is_computed_row_major) ? nullptr
+                                                                                                              : lead;
   }
 
-  Value transpose(const Value& x, const Order& order) {
-    const TensorType type{permuted(x->shape(), order), x->element()};
-    if (!x->is<ir::op::Broadcast>()) return simplifier_.make(ir::op::Transpose{order}, {x}, type);
-    return simplifier_.make(ir::op::Broadcast{}, {transpose(x->operands[0], order)}, type);
+  [[nodiscard]] const ir::Node& operand_with(const ir::Node& node, const Stored& stored) const {
+    return **std::ranges::find(node.operands, &stored, [&](const Value& x) { return stored_.get(x.get()); });
   }
 
-  /// Rebuilds `node`: undoes the transpose `before` on its operands, applies `operation`, and transposes by `after`.
-  Value commute(const ir::Operation& operation, const ir::Node& node, const Order& before, const Order& after) {
-    std::vector<Value> operands = node.operands;
-    for (Value& operand : operands) operand = transpose(operand, inverse(before));
-    const TensorType type{permuted(node.shape(), inverse(after)), node.element()};
-    return transpose(simplifier_.make(operation, std::move(operands), type), after);
+  Value keep(const ir::Node& old, const Stored& stored) {
+    if (is_row_major(stored.layout)) return reshape(stored.physical, old.shape());
+    stored_.emplace(&old, stored);
+    const Arrangement cut = Arrangement::of(stored.layout, old.shape()).value_or(Arrangement::of(stored.layout));
+    return reshape(transpose(reshape(stored.physical, cut.physical_shape()), inverse(cut.order)), old.shape());
   }
 
-  // Each rule returns no value if the transpose stays.
+  Value reshape(const Value& x, const Dims& shape) { return simplifier_.remake(ir::reshape(x, shape)); }
+  Value transpose(const Value& x, const Permutation& order) { return simplifier_.remake(ir::transpose(x, order)); }
+
+  /// The elements of an old node, in the order of this layout.
+  Value in_layout(const ir::Node& old, const Layout& layout) {
+    const Stored* const own = stored_.get(&old);
+    if (own != nullptr && own->layout == layout) return own->physical;
+    if (is_row_major(layout)) return logical_.at(&old);
+    if (old.is<ir::op::Reshape>()) return in_layout(*old.operands[0], layout);
+    if (const std::optional<Arrangement> cut = Arrangement::of(layout, old.shape())) {
+      if (const auto* op = old.as<ir::op::Transpose>())
+        return in_layout(*old.operands[0], cut->transposed(inverse(op->order)));
+      if (old.is<ir::op::Broadcast>()) return broadcast(*old.operands[0], *cut);
+    }
+    const Arrangement digits = Arrangement::of(layout);
+    return transpose(reshape(logical_.at(&old), digits.extents), digits.order);
+  }
+
+  Value arranged(const ir::Node& old, const Arrangement& cut) {
+    return reshape(in_layout(old, cut.layout()), cut.physical_shape());
+  }
+
+  Value broadcast(const ir::Node& source, const Arrangement& cut) {
+    return simplifier_.remake(ir::broadcast(arranged(source, cut.squeezed_like(source.shape())), cut.physical_shape()));
+  }
+
+  // Each rule returns nothing if the node stays in row-major order.
 
   template <std::convertible_to<ir::Operation> Op>
-  Value sink(Op op, const ir::Node& node, const Order& order) {
+  std::optional<Stored> place(Op op, const ir::Node& node, const Stored& lead) {
     using namespace ir::op;  // NOLINT(*-using-namespace)
-    // If an operand is computed in the transposed layout, the transpose stays, so that the node can fuse with it.
-    const auto yields = [](const Value& x) { return is_view(*x) || x->operands.empty(); };
-    if (!node.is<Map, Select, Cast, Slice, Flip, Concat>() || !std::ranges::all_of(node.operands, yields)) return {};
-    if constexpr (requires { op.axis; }) op.axis = order[op.axis];
-    return commute(op, node, order, order);
-  }
-
-  Value sink(ir::op::Window op, const ir::Node& node, const Order& order) {
-    Order after = order;
-    for (std::size_t& axis : after) axis += axis > order[op.axis] ? 1 : 0;
-    after.insert(after.begin() + static_cast<std::ptrdiff_t>(op.axis) + 1, order[op.axis] + 1);
-    op.axis = order[op.axis];
-    return commute(op, node, order, after);
-  }
-
-  /// A transpose sinks only through a reshape that adds or drops axes of size 1.
-  Value sink(ir::op::Reshape op, const ir::Node& node, const Order& order) {
-    const Dims& from = node.operands[0]->shape();
-    std::vector<std::pair<std::size_t, std::size_t>> places;  // where an axis lies in the source, and in the node
-    for (std::size_t axis = 0, old = 0; axis < node.rank(); ++axis) {
-      if (node.shape()[axis] == 1) {
-        places.emplace_back(0, axis);
-        continue;
-      }
-      while (old < from.size() && from[old] == 1) ++old;
-      if (old == from.size() || from[old] != node.shape()[axis]) return {};
-      places.emplace_back(1 + order[old++], axis);
+    if constexpr (requires { op.axis; }) {
+      if (node.is<Slice, Flip, Concat, Window>()) return place_along(op, node, lead);
     }
-    std::ranges::sort(places);
-    Order after(places.size());
-    for (std::size_t axis = 0; axis < after.size(); ++axis) after[places[axis].second] = axis;
-    return commute(op, node, order, after);
+    // What leads only to results, as an optimizer's update does, is stored in the order of those.
+    if (!node.is<Map, Select, Cast, Bitcast>() || !read_later_.contains(&node)) return std::nullopt;
+    const Arrangement digits = Arrangement::of(lead.layout);
+    std::vector<Value> operands(node.operands.size());
+    std::ranges::transform(node.operands, operands.begin(), [&](const Value& x) { return arranged(*x, digits); });
+    return Stored{simplifier_.make(op, std::move(operands), {digits.physical_shape(), node.element()}), lead.layout,
+                  lead.is_broadcast};
   }
 
-  Value sink(ir::op::Reduce op, const ir::Node& node, const Order& order) {
-    const std::span axes = std::span(order).subspan(op.first, op.last - op.first);
-    return transpose(ir::reduce(op.kind, node.operands[0]->operands[0], {axes.begin(), axes.end()}), order);
+  /// For the operations along one axis, which must be a single digit.
+  template <std::convertible_to<ir::Operation> Op>
+  std::optional<Stored> place_along(Op op, const ir::Node& node, const Stored& lead) {
+    const std::size_t axis = op.axis;
+    std::optional<Arrangement> cut = Arrangement::of(lead.layout, operand_with(node, lead).shape());
+    if (!cut || cut->first[axis + 1] != cut->first[axis] + 1) return std::nullopt;
+    const std::size_t digit = cut->first[axis];
+    op.axis = cut->physical_axis(digit);
+    std::vector<Value> operands;
+    for (const Value& operand : node.operands) {
+      cut->extents[digit] = operand->shape()[axis];
+      operands.push_back(arranged(*operand, *cut));
+    }
+    cut->extents[digit] = node.shape()[axis];
+    if (node.is<ir::op::Window>()) {
+      for (std::size_t& other : cut->order) other += other > digit ? 1 : 0;
+      cut->order.insert(std::next(cut->order.begin(), static_cast<std::ptrdiff_t>(op.axis + 1)), digit + 1);
+      cut->extents.insert(std::next(cut->extents.begin(), static_cast<std::ptrdiff_t>(digit + 1)),
+                          node.shape()[axis + 1]);
+    }
+    return Stored{simplifier_.make(op, std::move(operands), {cut->physical_shape(), node.element()}), cut->layout()};
+  }
+
+  static std::optional<Stored> place(ir::op::Reshape /*op*/, const ir::Node& /*node*/, const Stored& lead) {
+    return lead;
+  }
+
+  static std::optional<Stored> place(const ir::op::Transpose& op, const ir::Node& node, const Stored& lead) {
+    const std::optional<Arrangement> cut = Arrangement::of(lead.layout, node.operands[0]->shape());
+    return cut ? std::optional(Stored{lead.physical, cut->transposed(op.order), lead.is_broadcast}) : std::nullopt;
+  }
+
+  std::optional<Stored> place(ir::op::Broadcast /*op*/, const ir::Node& node, const Stored& lead) {
+    const ir::Node& source = *node.operands[0];
+    std::optional<Arrangement> cut = Arrangement::of(lead.layout, source.shape());
+    if (!cut) return std::nullopt;
+    for (std::size_t axis = 0; axis < node.rank(); ++axis) {
+      if (source.shape()[axis] == 1) cut->extents[cut->first[axis]] = node.shape()[axis];
+    }
+    return Stored{broadcast(source, *cut), cut->layout(), true};
+  }
+
+  /// A reduction over positions and a few channels, as in a group norm, first takes the positions of all channels.
+  std::optional<Stored> place(const ir::op::Reduce& op, const ir::Node& node, const Stored& lead) {
+    const std::optional<Arrangement> cut = Arrangement::of(lead.layout, node.operands[0]->shape());
+    if (!cut || op.kind == ir::Reduction::median) return std::nullopt;
+    const Arrangement result = cut->squeezed_like(node.shape());
+    Value x = reshape(lead.physical, cut->physical_shape());
+    const Dims kept = result.physical_shape();
+    const auto innermost = std::ranges::find_if(std::views::reverse(kept), [](Size size) { return size != 1; });
+    for (const std::size_t end : {static_cast<std::size_t>(kept.rend() - innermost), kept.size()}) {
+      std::vector<std::size_t> axes;
+      for (std::size_t axis = 0; axis < end; ++axis) {
+        if (x->shape()[axis] != kept[axis]) axes.push_back(axis);
+      }
+      if (!axes.empty()) x = ir::reduce(op.kind, x, std::move(axes));
+    }
+    return Stored{x, result.layout()};
   }
 
   Simplifier simplifier_;
-  NodeSet images_;           ///< The old nodes that depend on a window.
-  NodeSet matmul_operands_;  ///< The nodes that a matmul reads, through views and concatenations.
+  NodeSet images_;      ///< The old nodes that depend on a window.
+  NodeSet read_later_;  ///< Those that a reduction or a matmul depends on.
+  NodeMap<Value> logical_;
+  NodeMap<Stored> stored_;  ///< Those that are not in row-major order.
 };
 
 /// The graph must be simplified, and should be simplified again afterwards.
-inline AnalyzedGraph sink_transposes(const AnalyzedGraph& graph) {
+inline AnalyzedGraph assign_layouts(const AnalyzedGraph& graph) {
   if (std::ranges::none_of(graph.order(), [](const ir::Value& x) { return x->is<ir::op::Window>(); })) return graph;
-  TransposeSinker sinker(graph);
-  return rewrite(graph, std::bind_front(&TransposeSinker::make, &sinker));
+  LayoutAssigner assigner(graph);
+  return rewrite(graph, std::ref(assigner));
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::compiler

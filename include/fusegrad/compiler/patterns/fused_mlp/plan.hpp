@@ -30,12 +30,15 @@ class MlpPlanner {
                                           const NodeSet& roots) {
     std::vector<Kernel> kernels;
     std::set<int> declined;
+    std::set<int> unprofitable;
     std::int64_t excess = 1;
     NodeSet earlier;
     for (const auto& [partition, nodes] : steps) {
       if (partition) {
         std::optional<Kernel> kernel = cached_kernel(nodes, regions, roots, earlier, excess);
-        if (kernel && !(kernel->mlp && kernel->mlp->is_occupancy_limited && gains_by_cut(nodes, regions))) {
+        if (kernel && !saves_traffic(*kernel, regions)) {
+          unprofitable.insert(*partition);
+        } else if (kernel && !(kernel->mlp && kernel->mlp->is_occupancy_limited && gains_by_cut(nodes, regions))) {
           kernels.push_back(std::move(*kernel));
         } else {
           declined.insert(*partition);
@@ -45,8 +48,8 @@ class MlpPlanner {
         if (roots.contains(node)) earlier.insert(node);
       }
     }
-    if (declined.empty()) return kernels;
-    shrink(declined, excess);
+    if (declined.empty() && unprofitable.empty()) return kernels;
+    declined.empty() ? give_up(unprofitable) : shrink(declined, excess);
     return std::nullopt;
   }
 
@@ -71,8 +74,35 @@ class MlpPlanner {
     if (depth > least_depth) {
       regions_ = finder_.find(std::max(static_cast<int>(ceil_div(depth, 2 * floor_pow2(excess))), least_depth));
     } else {
-      regions_.members.erase_if([&](const ir::Node*, const Member& x) { return declined.contains(x.partition); });
+      give_up(declined);
     }
+  }
+
+  void give_up(const std::set<int>& partitions) {
+    regions_.members.erase_if([&](const ir::Node*, const Member& x) { return partitions.contains(x.partition); });
+  }
+
+  /// Whether the rows that the kernel loads and stores take less time than those that its matmuls and sums would, as
+  /// kernels of their own. In a deep one, arithmetic hides that time.
+  static bool saves_traffic(const Kernel& kernel, const MlpRegions& regions) {
+    std::int64_t fused = 0;  // these two in bytes of one row
+    std::int64_t apart = 0;
+    std::int64_t matmuls = 0;
+    for (const Tensor tensor : kernel.tensors)
+      fused += width_of(*tensor, regions.rows).value_or(0) * bytes_of(tensor->element());
+    for (const Task& stage : kernel.tasks) {
+      const std::int64_t width = stage.domain.n.factor();
+      for (const Instruction& value : stage.values) {
+        const std::int64_t bytes = regions.config.rounds ? 2 : bytes_of(value.element);
+        if (const auto* matmul = value.as<tile::LocalMatmul>()) apart += (matmul->k + width) * bytes;
+        if (value.is<tile::WeightGradient>()) apart += (stage.domain.m.factor() + width) * bytes;
+        if (value.is<tile::BatchSum>()) apart += width * bytes;
+        matmuls += value.is<tile::LocalMatmul>() ? 1 : 0;
+      }
+    }
+    constexpr std::int64_t narrow_row = 512;  // a tile of such rows stays in the first-level cache
+    return is_cut(regions) || matmuls >= least_depth || fused <= narrow_row ||
+           fused * regions.config.traffic_cost <= apart;
   }
 
   /// Raises `excess` to the factor by which the kernel has too many stages or buffers.

@@ -1,0 +1,124 @@
+// Brings the operands of one loop of attention through two stages of local memory: one is on its way while the other is
+// multiplied.
+#pragma once
+
+#include <fusegrad/targets/common/attention.hpp>
+#include <fusegrad/targets/gpu/attention/plan.hpp>
+#include <fusegrad/targets/gpu/tile_loader.hpp>
+
+namespace fusegrad::inline FUSEGRAD_ABI::targets::gpu {
+
+/// The loader for an operand of a score matmul, or the right one of an output's.
+inline TileLoader loader_for(Context& context, const Task& task, const AttentionPlan::Product& product,
+                             const Operand& operand) {
+  const std::int64_t reach = round_up(product.length, product.mma->tile().k);
+  return {context, task, *product.mma, operand, in_bounds(operand.inner, operand.inner_extent, reach)};
+}
+
+class OperandStream : TaskLowering {
+ public:
+  using Multiply = std::function<void(const std::vector<StagedOperand>& operands, const Expr& start)>;
+
+  /// `stage` is a variable that counts through the two of the `ring`.
+  OperandStream(Context& context, const Task& task, const AttentionPlan& plan, Expr ring, Expr stage, Expr end)
+      : TaskLowering(context, task),
+        plan_(plan),
+        ring_(std::move(ring)),
+        stage_(std::move(stage)),
+        end_(std::move(end)) {}
+
+  /// Appends a matmul to those of a block. With slices, a score matmul's stationary operand is streamed too.
+  void add(const AttentionPlan::Product& product, std::span<const Operand> operands, bool is_loaded) {
+    if (turns_.empty() || plan_.staging != Staging::block)
+      turns_.push_back({{}, product.length, product.mma->tile().k});
+    Step& step = steps_.emplace_back(Step{turns_.size() - 1, {}});
+    for (const Operand& operand : operands) {
+      const std::int64_t offset = operand.is_lhs() ? product.lhs : product.rhs;
+      step.tiles.emplace_back(offset, product.mma->layout(operand));
+      if (!is_loaded) turns_.back().transfers.push_back({loader_for(context_, task_, product, operand), offset});
+    }
+  }
+
+  /// Comes before the loop, whose first block starts at `k`. Returns whether there are asynchronous copies.
+  bool start(const Expr& k) {
+    bool is_async = false;
+    for (Turn& turn : turns_) {
+      for (Transfer& transfer : turn.transfers) {
+        transfer.loader.declare_registers();
+        is_async = is_async || transfer.loader.is_async();
+      }
+    }
+    if (!turns_.empty()) fetch(turns_[0], k, 0);
+    return is_async;
+  }
+
+  /// Calls `multiply` for each slice of the next matmul. Before the barrier at which a stage is ready, `publish` runs.
+  void next(const std::function<void()>& publish, const Multiply& multiply) {
+    const Step& step = steps_.at(next_step_++);
+    const Turn& turn = turns_[step.turn];
+    const bool is_new = next_step_ == 1 || plan_.staging != Staging::block;
+    const auto start =
+        turn.length > turn.slice ? out_.range("slice", turn.length, turn.slice, Unroll::once) : Builder::Loop(0);
+    if (is_new) take_turn(step.turn, start, publish);
+    std::vector<StagedOperand> operands;
+    for (const auto& [offset, layout] : step.tiles) operands.push_back({in_stage(stage_, offset, layout), layout});
+    multiply(operands, start);
+  }
+
+ private:
+  struct Transfer {
+    TileLoader loader;
+    std::int64_t offset;
+  };
+
+  /// What fills one stage, once for each slice of a matmul.
+  struct Turn {
+    std::vector<Transfer> transfers;
+    std::int64_t length;
+    std::int64_t slice;
+  };
+
+  struct Step {
+    std::size_t turn;
+    std::vector<std::pair<std::int64_t, OperandLayout>> tiles;
+  };
+
+  [[nodiscard]] Expr in_stage(const Expr& stage, std::int64_t offset, const OperandLayout& layout) const {
+    return pointer_to(layout.element, ring_ + (stage * plan_.stage_bytes + offset));
+  }
+
+  void fetch(const Turn& turn, const Expr& k, const Expr& start) {
+    const auto more = out_.when(k < end_);
+    for (const auto& [loader, offset] : turn.transfers) {
+      const Axis outer = loader.operand().outer;
+      loader.fetch(outer == Axis::k ? k : var::origin(outer), outer == Axis::n ? k + start : start,
+                   in_stage(stage_ ^ 1, offset, loader.layout()));
+    }
+  }
+
+  void take_turn(std::size_t number, const Expr& start, const std::function<void()>& publish) {
+    const Turn& turn = turns_[number];
+    out_.assign(stage_, 1, kir::Op::bit_xor);
+    for (const auto& [loader, offset] : turn.transfers) loader.store(in_stage(stage_, offset, loader.layout()));
+    publish();
+    out_.barrier();
+    const bool has_slices = turn.length > turn.slice;
+    if (has_slices) {
+      const auto more = out_.when(start + turn.slice < turn.length);
+      fetch(turn, var::k0(), start + turn.slice);
+    }
+    const auto last = has_slices ? out_.otherwise() : Builder::Scope();
+    number + 1 < turns_.size() ? fetch(turns_[number + 1], var::k0(), 0)
+                               : fetch(turns_[0], var::k0() + task_.tiling.tile.k, 0);
+  }
+
+  const AttentionPlan& plan_;
+  Expr ring_;
+  Expr stage_;
+  Expr end_;
+  std::vector<Turn> turns_;
+  std::vector<Step> steps_;
+  std::size_t next_step_ = 0;
+};
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::targets::gpu

@@ -1,0 +1,152 @@
+// The passes that restate work in a cheaper form: small vectors, thin matmuls, scatters with few terms, and a softmax.
+#include <fusegrad/autodiff/reverse.hpp>
+#include <fusegrad/dsl/operations/untyped.hpp>
+
+#include "harness.hpp"
+
+using namespace harness;
+
+namespace {
+
+namespace untyped = fg::detail::untyped;
+
+std::vector<fg::compiler::KernelTrace> kernels_of(const Case& test, std::int64_t rows = 128) {
+  return fg::pipeline::trace(test.graph, {}, {.batch = rows});
+}
+
+bool has_schedule(const std::vector<fg::compiler::KernelTrace>& kernels, std::string_view name) {
+  return std::ranges::any_of(kernels,
+                             [&](const auto& kernel) { return std::ranges::count(kernel.schedules, name) > 0; });
+}
+
+Value total(const Value& x) { return ir::reshape(sum(ir::reshape(x, {x->count()}), {0}), {}); }
+
+Value rolled(const Value& x, std::int64_t by) {
+  return ir::concat({ir::slice(x, 1, by, 3 - by), ir::slice(x, 1, 0, by)}, 1);
+}
+Value cross(const Value& a, const Value& b) { return (rolled(a, 1) * rolled(b, 2)) - (rolled(a, 2) * rolled(b, 1)); }
+
+}  // namespace
+
+TEST_CASE("arithmetic on small vectors and matrices is one launch, with its gradient") {
+  Case test;
+  const Value a = test.input({batch, 3});
+  const Value frame = test.input({batch, 2, 3});
+  const Value normal = cross(cross(a, test.input({batch, 3})), a + test.input({3}));
+  const Value moved =
+      ir::matmul(ir::transpose(ir::flip(frame, 1)), ir::reshape(ir::slice(normal, 1, 1, 2), {batch, 2, 1}));
+  const Value square = ir::matmul(frame, ir::transpose(frame));
+  const Value y =
+      ir::concat({ir::reshape(moved, {batch, 3}) * max(normal, {1}), ir::reshape(sum(square, {1}), {batch, 2})}, 1);
+  test.output(y);
+  for (const Value& gradient : fg::autodiff::gradients(total(y * test.input({batch, 5})), std::array{a, frame}))
+    test.output(gradient);
+  test.tolerance = 1e-6;  // the gradient of a tie is a fraction
+  CHECK(kernels_of(test).size() == 1);
+  for (const fg::CompileOptions& options : targets()) test.check(options, {77, 17});
+}
+
+TEST_CASE("small vectors that meet a sum over the batch, and update a state, are right") {
+  for (const fg::CompileOptions& options : targets()) {
+    Case test;
+    const Value position = test.state({40, 3});
+    const Value turned = cross(position, test.input({40, 3}));
+    const Value next = cross(turned - sum(turned, {0}), rolled(position, 1));
+    test.output(ir::slice(next, 1, 1, 1));
+    test.update(position, next);
+    test.check(options);
+  }
+}
+
+TEST_CASE("a large matmul with a few rows, columns or terms uses no tile") {
+  Case test;
+  const Value wide = test.input({batch, 512});
+  const Value narrow = test.input({batch, 3});
+  for (const bool transposed : {false, true}) {
+    test.output(ir::matmul(narrow, matrix(test, 3, 512, transposed)));
+    test.output(ir::matmul(wide, matrix(test, 512, 3, transposed)));
+    test.output(ir::matmul(ir::transpose(transposed ? wide : narrow), transposed ? narrow : wide));
+  }
+  test.output(ir::matmul(test.input({2, 2, 256}), test.input({2, 256, batch})));
+  CHECK_FALSE(has_schedule(kernels_of(test, 4096), "matmul"));
+  for (const fg::CompileOptions& options : targets()) test.check(options, {4096});
+}
+
+TEST_CASE("the gradients of eight gathers share one table") {
+  const auto gathers = [](Case& test, int count) {
+    const Value table = test.input({4096, 8});
+    Value loss = total(table * table);
+    for (int i = 0; i < count; ++i) {
+      const Value at = test.input({batch * (1 + (i % 2))}, ElementType::int32);
+      const Value rows = untyped::gather(table, 0, at * at);
+      loss = loss + total(rows * test.input(rows->shape()));
+    }
+    test.output(fg::autodiff::gradients(loss, std::array{table})[0]);
+    return std::ranges::count_if(fg::pipeline::generate(test.graph, {}, {.batch = 4}).plan.scratch,
+                                 [](const fg::plan::Scratch& x) { return x.bytes(4) >= 4096 * 8 * 4; });
+  };
+  Case one;
+  Case eight;
+  CHECK(gathers(eight, 8) == gathers(one, 1));
+  for (const fg::CompileOptions& options : targets()) eight.check(options, {5});
+}
+
+TEST_CASE("adding a few values to a large state touches only those") {
+  for (const fg::CompileOptions& options : targets()) {
+    Case test;
+    const Value rows = test.state({1 << 16, 4});
+    const Value elements = test.state({2, 1 << 17});
+    const Value at = test.input({batch}, ElementType::int32);
+    const Value along = test.input({2, 9}, ElementType::int32);
+    const Value step = ir::scatter(ir::Reduction::sum, ir::broadcast(ir::reshape(at * at, {batch, 1}), {batch, 4}),
+                                   test.input({batch, 4}), 0, 1 << 16);
+    test.output(untyped::gather(rows, 0, at * at));
+    test.update(rows, rows - (step * ir::constant_like(step, 0.5)));
+    test.update(elements, untyped::scatter_add_along(elements, 1, along * along, test.input({2, 9})));
+    for (const auto& kernel : kernels_of(test, 30)) {
+      for (const fg::Size bytes : kernel.bytes) CHECK(bytes.at(30) < 4096);
+    }
+    test.check(options, {30, 30, 0});
+  }
+}
+
+TEST_CASE("attention that is spelled with a softmax and a mask gets the kernels of the library's own") {
+  const auto attend = [](Case& test, int spelling) {
+    const std::vector inputs{test.input({batch, 160, 16}), test.input({batch, 160, 16}), test.input({batch, 160, 16})};
+    const Value scores = ir::matmul(inputs[0], ir::transpose(inputs[1])) / ir::constant(4.0, {{}});
+    const Value keys = ir::iota(160, ElementType::int32);
+    const Value queries = ir::reshape(keys, {160, 1});
+    const Value hidden = ir::constant(-HUGE_VAL, {{}});
+    const Value masked = spelling == 1
+                             ? ir::select(ir::map(ir::Arithmetic::less_equal, {keys, queries}), scores, hidden)
+                             : scores + ir::select(ir::less(queries, keys), hidden, ir::constant(0.0, {{}}));
+    const Value y = spelling == 0 ? untyped::attention({inputs[0], inputs[1], inputs[2]}, {.causal = true})
+                                  : ir::matmul(untyped::softmax(masked, -1), inputs[2]);
+    test.output(y);
+    for (const Value& gradient : fg::autodiff::gradients(total(y * test.input(y->shape())), inputs))
+      test.output(gradient);
+    std::int64_t work = 0;
+    for (const auto& kernel : kernels_of(test, 2)) {
+      for (const fg::Size count : kernel.multiply_adds) work += count.at(1);
+    }
+    return work;
+  };
+  for (int spelling = 0; spelling < 3; ++spelling) {
+    INFO("spelling ", spelling);
+    Case test;
+    test.tolerance = 1e-5;
+    CHECK(attend(test, spelling) == 9 * 16 * (160 * 161 / 2));  // two matmuls forward, and three and four back
+    for (const fg::CompileOptions& options : targets()) test.check(options, {2});
+  }
+}
+
+TEST_CASE("large elementwise work in rows is right: with a scale and a shift for each column, and transposing") {
+  for (const fg::CompileOptions& options : targets()) {
+    Case test;
+    const std::int64_t rows = 403 * device().target().compute_units;
+    test.output(relu((test.input({batch, 100}) * test.input({100})) + test.input({100})));
+    test.output(ir::transpose(test.input({batch, 9, 12}), {0, 2, 1}) + test.input({batch, 12, 9}));
+    test.output(ir::transpose(test.input({batch, 20, 8})));
+    test.check(options, {rows});
+  }
+}
