@@ -103,7 +103,7 @@ Function entry_function(const Module::Entry& entry, const std::string& member, S
   const bool takes_batch = !std::ranges::all_of(plan.inputs, is_fixed);
   if (takes_batch) {
     function.parameters = ", int64_t batch";
-    function.comment += fmt::format("// batch: at most {}\n", plan.max_batch);
+    function.comment += fmt::format("// batch: at most {}\n", entry.max_batch());
   }
 
   Scope scope{"model", "batch", "int32_t", "int64_t", "uint8_t", "uint16_t", "uint32_t"};

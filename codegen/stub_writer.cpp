@@ -101,14 +101,16 @@ std::string entry_point(const Module::Entry& entry, std::size_t index, const Stu
                      arg("members", members), arg("count", inputs.size()),
                      arg("parameter", inputs.empty() ? "" : "const Inputs& inputs"), arg("bindings", list(bindings)),
                      arg("outputs", list(outputs)), arg("elements", list(elements)), arg("arrays", list(arrays)),
-                     arg("max_batch", plan.max_batch));
+                     arg("max_batch", entry.max_batch()));
 }
 
-std::string label_of(const Target& target) {
+/// The batch is left out if the entry point has only one size class.
+std::string label_of(const Module::Request& request, const Module::Entry& entry) {
+  const Target& target = request.target;
   const bool cpu = target.kind == TargetKind::cpu;
-  return fmt::format("{}_{}{}_local{}k_units{}", name_of(target.kind), cpu ? "width" : "group",
-                     cpu ? target.vector_width : target.max_group_size, target.local_bytes / 1024,
-                     target.compute_units);
+  return fmt::format("{}_{}{}_local{}k_units{}{}", name_of(target.kind), cpu ? "width" : "group",
+                     cpu ? target.vector_width : target.max_group_size, target.local_bytes / 1024, target.compute_units,
+                     entry.size_classes.size() > 1 ? fmt::format("_batch{}", request.batch) : "");
 }
 
 }  // namespace
@@ -151,11 +153,11 @@ std::map<std::string, std::string> kernel_files(const Module& module) {
   Scope entries;
   const auto add_files = [&](const Module::Entry& entry) {
     const std::string stem = entries.snake_case(entry.name);
-    for (const auto& [targets, plan] : entry.variants) {
+    for (const auto& [requests, plan] : entry.variants) {
       std::string text =
           fmt::format("// The entry point {}, in {} launches, for\n", literal(entry.name), plan.stages.size());
-      for (const Target& target : targets) text += fmt::format("//   {}\n", label_of(target));
-      files[fmt::format("{}.{}.cl", stem, label_of(targets.front()))] = text + "\n" + plan.source;
+      for (const Module::Request& request : requests) text += fmt::format("//   {}\n", label_of(request, entry));
+      files[fmt::format("{}.{}.cl", stem, label_of(requests.front(), entry))] = text + "\n" + plan.source;
     }
   };
   for (const Module::Entry& entry : module.entries) {

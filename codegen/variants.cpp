@@ -1,10 +1,12 @@
 #include "variants.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <fusegrad/core/format.hpp>
 #include <fusegrad/program/generate.hpp>
 #include <fusegrad/program/phases.hpp>
 #include <iterator>
+#include <limits>
 #include <map>
 #include <memory>
 
@@ -23,45 +25,103 @@ void validate(const Kernels::Entry& entry, const Module& module) {
     refuse("batch and max_batch must be at least 1");
 }
 
-/// Its states are places in `cells`, to which it adds its own.
-Module::Entry compile_entry(const std::string& name, const detail::Described& step, const KernelOptions& chosen,
-                            Cells& cells) {
-  const CompileOptions options{.precision = chosen.precision,
-                               .batch = std::min(chosen.batch, chosen.max_batch.value_or(chosen.batch)),
-                               .fuse = chosen.fuse,
-                               .tuning = chosen.tuning};
-  Module::Entry entry{.name = name, .states = {}, .variants = {}, .traits = step.traits};
-  std::map<std::string, std::size_t> known;
-  for (const Target& target : pipeline::typical_targets()) {
-    pipeline::Generated generated = pipeline::generate(step.graph, target, options);
-    plan::Plan& plan = generated.plan;
-    if (plan.max_batch < chosen.max_batch.value_or(0)) {
-      throw Error(
-          ErrorCode::unsupported,
-          fmt::format("entry point \"{}\": its indices allow a batch of {}, below max_batch", name, plan.max_batch));
+/// The batch sizes beside `usual` that a stub is tuned for. Each costs a plan for every typical device, so they lie
+/// farther apart than those of a program that is compiled at run time.
+std::vector<std::int64_t> other_batches(std::int64_t usual, std::optional<std::int64_t> max_batch) {
+  constexpr std::int64_t least_ratio = 4;
+  std::vector<std::int64_t> batches;
+  for (const std::int64_t wanted : {1, 16, 128, 1024, 8192, 65536}) {
+    const std::int64_t batch = std::min(wanted, max_batch.value_or(wanted));
+    const auto stands_apart = [&](std::int64_t other) {
+      return std::max(batch, other) / least_ratio >= std::min(batch, other);
+    };
+    if (stands_apart(usual) && std::ranges::all_of(batches, stands_apart)) batches.push_back(batch);
+  }
+  return batches;
+}
+
+/// Compiles one entry point, whose states are places in `cells`, to which it adds its own.
+class EntryCompiler {
+ public:
+  EntryCompiler(const std::string& name, const detail::Described& step, const KernelOptions& options, Cells& cells)
+      : graph_(&step.graph),
+        options_(&options),
+        cells_(&cells),
+        entry_{.name = name, .states = {}, .variants = {}, .traits = step.traits} {}
+
+  Module::Entry run() && {
+    const std::int64_t usual = std::min(options_->batch, options_->max_batch.value_or(options_->batch));
+    add_size_class(usual);
+    if (options_->size_classes && takes_batch()) {
+      // Unless it is asked for, a batch that needs wider indices is left out: few devices have room for it.
+      const std::int64_t most = options_->max_batch.value_or(entry_.max_batch());
+      for (const std::int64_t batch : other_batches(usual, options_->max_batch)) {
+        if (batch <= most) add_size_class(batch);
+      }
     }
-    plan.max_batch = chosen.max_batch.value_or(plan.max_batch);
-    plan.target = {};
-    const auto [place, is_new] = known.emplace(detail::Archive::write(plan), entry.variants.size());
-    if (is_new) entry.variants.push_back({{}, std::move(plan)});
-    entry.variants[place->second].targets.push_back(target);
-    for (std::size_t i = entry.states.size(); i < generated.cells.size(); ++i) {
-      entry.states.push_back(cells.size());
-      cells.push_back(generated.cells[i]);
+    draw_borders();
+    if (entry_.max_batch() < options_->max_batch.value_or(0)) {
+      throw Error(ErrorCode::unsupported,
+                  fmt::format("entry point \"{}\": its indices allow a batch of {}, below max_batch", entry_.name,
+                              entry_.max_batch()));
+    }
+    return std::move(entry_);
+  }
+
+ private:
+  [[nodiscard]] bool takes_batch() const {
+    return std::ranges::any_of(entry_.variants.front().plan.inputs, [](const plan::Port& input) {
+      return !std::ranges::all_of(input.type.shape, &Size::is_fixed);
+    });
+  }
+
+  void add_size_class(std::int64_t batch) {
+    const CompileOptions options{
+        .precision = options_->precision, .batch = batch, .fuse = options_->fuse, .tuning = options_->tuning};
+    std::int64_t max_batch = std::numeric_limits<std::int64_t>::max();
+    for (const Target& target : pipeline::typical_targets()) {
+      auto [plan, cells] = pipeline::generate(*graph_, target, options);
+      plan.max_batch = std::min(plan.max_batch, options_->max_batch.value_or(plan.max_batch));
+      max_batch = std::min(max_batch, plan.max_batch);
+      plan.target = {};
+      const auto [place, is_new] = known_.emplace(detail::Archive::write(plan), entry_.variants.size());
+      if (is_new) entry_.variants.push_back({{}, std::move(plan)});
+      entry_.variants[place->second].requests.push_back({target, batch});
+      for (std::size_t i = entry_.states.size(); i < cells.size(); ++i) {
+        entry_.states.push_back(cells_->size());
+        cells_->push_back(cells[i]);
+      }
+    }
+    entry_.size_classes.push_back({batch, max_batch});
+  }
+
+  /// A batch goes to the class that is nearest in ratio, if the indices of that allow it.
+  void draw_borders() {
+    std::vector<Module::SizeClass>& classes = entry_.size_classes;
+    std::ranges::sort(classes, {}, &Module::SizeClass::batch);
+    for (std::size_t i = 0; i + 1 < classes.size(); ++i) {
+      const double middle =
+          std::sqrt(static_cast<double>(classes[i].batch) * static_cast<double>(classes[i + 1].batch));
+      classes[i].max_batch = std::min(classes[i].max_batch, static_cast<std::int64_t>(middle));
     }
   }
-  return entry;
-}
+
+  const ir::Graph* graph_;
+  const KernelOptions* options_;
+  Cells* cells_;
+  Module::Entry entry_;
+  std::map<std::string, std::size_t> known_;  // the variants, by their plans as text
+};
 
 Module::Entry compile_with_phases(const Kernels::Entry& source, bool data_parallel, Cells& cells) {
   const detail::Described step = detail::describe(source.graph);
-  Module::Entry entry = compile_entry(source.name, step, source.options, cells);
+  Module::Entry entry = EntryCompiler(source.name, step, source.options, cells).run();
   entry.is_data_parallel = data_parallel && !step.graph.descents.empty();
   if (!entry.is_data_parallel) return entry;
   for (const detail::Described& phase : detail::within([&] { return fmt::format("entry point \"{}\"", source.name); },
                                                        [&] { return detail::phases_of(step); })) {
     const std::string name = fmt::format("{} phase {}", source.name, entry.phases.size());
-    entry.phases.push_back(compile_entry(name, phase, source.options, cells));
+    entry.phases.push_back(EntryCompiler(name, phase, source.options, cells).run());
   }
   return entry;
 }

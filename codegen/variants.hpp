@@ -1,4 +1,4 @@
-// Compiles entry points for every kind of device, since the one that will run them is not known yet.
+// Compiles entry points for every kind of device and several batch sizes, since neither is known yet.
 #pragma once
 
 #include <fusegrad/kernels.hpp>

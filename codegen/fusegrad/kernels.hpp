@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <fusegrad/language.hpp>
+#include <fusegrad/plan/size_classes.hpp>
 #include <fusegrad/plan/target.hpp>
 #include <optional>
 #include <string>
@@ -14,12 +15,14 @@ namespace fusegrad::inline FUSEGRAD_ABI {
 struct KernelOptions {
   /// The largest batch that the stub accepts. Left out, it is as large as the kernels' indices allow.
   std::optional<std::int64_t> max_batch{};
-  /// The batch size to tune for, if `max_batch` allows it.
-  std::int64_t batch = 128;
+  /// A batch size to tune for exactly, if `max_batch` allows it.
+  std::int64_t batch = plan::usual_batch;
   Precision precision = Precision::fp32;
   bool fuse = true;
   /// As `read_tuning` gives it. It holds for the batch size that it was made at.
   Tuning tuning{};
+  /// Off, the stub holds only the kernels for `batch`, and every call gets those.
+  bool size_classes = true;
 };
 
 /// The entry points of one stub. Those that use the same parameters or state share them.

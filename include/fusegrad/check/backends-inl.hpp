@@ -5,6 +5,7 @@
 #include <fusegrad/check/reference.hpp>
 #include <fusegrad/check/to_host.hpp>
 #include <fusegrad/core/format.hpp>
+#include <fusegrad/plan/size_classes.hpp>
 #include <fusegrad/program/graph_of.hpp>
 #include <fusegrad/program/recipe.hpp>
 #include <limits>
@@ -21,7 +22,8 @@ class Trial {
         options_(options),
         batch_(batch_of(graph_, inputs)),
         reference_(graph_, inputs, options.compile.precision, result_names(graph_)) {
-    options_.compile.batch = options.compile.batch.value_or(std::max<std::int64_t>(batch_, 1));
+    options_.compile.batch = plan::size_class_of(batch_, options.compile);
+    options_.compile.size_classes = false;
     for (const auto& [name, type] : detail::recipe_of(graph_, {}).inputs) {
       const auto bytes = std::make_shared<const std::vector<std::byte>>(encode(inputs.at(name), type.element));
       bindings_.emplace_back(name, HostData{type.element, *bytes, bytes});

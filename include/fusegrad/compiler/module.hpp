@@ -26,6 +26,12 @@ struct Group {
   std::size_t nodes = 0;                   ///< In the expressions of its members.
 };
 
+inline plan::Check failure_of(const ir::Node& check) {
+  using enum plan::Check::Kind;
+  const ir::op::Check& op = *check.as<ir::op::Check>();
+  return {op.what, op.limit, is_real(check.element()) ? finite : range};
+}
+
 using BufferAssignment = NodeMap<plan::Argument>;
 
 struct Module {
@@ -38,6 +44,12 @@ struct Module {
   BufferAssignment buffers{};
   std::vector<plan::Scratch> scratch{};
   Limits limits{};
+  std::vector<plan::Check> checks{};  ///< The distinct ways in which it can fail, once it is part of an assembly.
+
+  /// The number by which a kernel reports that this check has failed.
+  [[nodiscard]] std::size_t number_of(const ir::Node& check) const {
+    return static_cast<std::size_t>(std::ranges::find(checks, failure_of(check)) - checks.begin());
+  }
 
   /// The launch of a kernel that is `equal_to` an earlier one, given the launch of that. Tensors are the first
   /// arguments.

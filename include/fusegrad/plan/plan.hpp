@@ -16,7 +16,7 @@
 namespace fusegrad::inline FUSEGRAD_ABI::plan {
 
 /// Changes whenever a stub written for the previous value would be misread.
-inline constexpr int format_version = 4;
+inline constexpr int format_version = 5;
 
 struct Port {
   std::string name;
@@ -47,6 +47,8 @@ struct Check {
   std::string what;  ///< Such as "cross_entropy: label".
   Size limit{};
   Kind kind = Kind::range;
+
+  friend bool operator==(const Check&, const Check&) = default;
 };
 
 /// The status buffer: 32-bit words, which are all zero until a step fails, and then stay until the host clears them.
@@ -148,7 +150,7 @@ struct Plan {
   std::vector<Port> outputs;
   std::vector<Port> states;
   std::vector<Scratch> scratch;
-  std::vector<Check> checks;
+  std::vector<Check> checks;  ///< The same in all the plans of one step, as are the ports.
   std::vector<Stage> stages;
   std::vector<Loop> loops{};           ///< In the order in which they begin, each before those inside it.
   std::vector<std::size_t> updated{};  ///< The states that it writes.

@@ -60,7 +60,7 @@ inline constexpr std::int64_t hopper_local_bytes = 227 << 10;
 
 struct CompileOptions {
   Precision precision = Precision::fp32;
-  /// The batch size to tune for; every other size works too. Left out, it is that of the first call.
+  /// A batch size to tune for exactly, and to build for at once. Every other size works too.
   std::optional<std::int64_t> batch{};
   /// Overrides the choice made from the device's properties.
   std::optional<TargetKind> target{};
@@ -69,6 +69,8 @@ struct CompileOptions {
   /// Off, every operation is a launch of its own: a second opinion on any result.
   bool fuse = true;
   Tuning tuning{};
+  /// Off, every call gets the kernels for `batch`, instead of those for its own size class.
+  bool size_classes = true;
 };
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI

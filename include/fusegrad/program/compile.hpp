@@ -24,13 +24,13 @@ namespace fusegrad::inline FUSEGRAD_ABI {
 
 /// An `Executable` that was made from a graph, and can show how. Its outputs are known at run time.
 ///
-/// The kernels are built at once if `options.batch` is set or no size depends on the batch, and otherwise on the first
-/// call, tuned for its batch.
+/// Kernels are built at once if `options.batch` is set or no size depends on the batch. Those of any other size class
+/// are built on its first call.
 class AnyProgram : public Executable {
  public:
   FUSEGRAD_FUNC AnyProgram(const Device& device, ir::Graph graph, const CompileOptions& options = {});
 
-  /// What the compiler makes of the step, after one of its stages. Builds nothing.
+  /// What the compiler makes of the step, after one of its stages, for the latest call's size class. Builds nothing.
   [[nodiscard]] FUSEGRAD_FUNC std::string print(Stage stage) const;
 
   /// Times each kernel on these inputs, and leaves all state as it was. It needs room for a copy of that, and 256 MB.
@@ -41,7 +41,7 @@ class AnyProgram : public Executable {
   }
 
   /// Tries other tiles for the step's matmuls on these inputs, for about that long, and leaves all state as it was.
-  /// The result is for `CompileOptions::tuning`; this program stays as it is.
+  /// The result is for `CompileOptions::tuning`, and holds for the inputs' size class. This program stays as it is.
   [[nodiscard]] FUSEGRAD_FUNC Tuning tune(std::span<const Binding> bindings, double seconds = 50) const;
   template <std::same_as<Binding>... Bindings>
   [[nodiscard]] Tuning tune(Bindings... bindings) const {

@@ -6,6 +6,7 @@
 #include <fusegrad/compiler/tile/trace.hpp>
 #include <fusegrad/kernel/verify.hpp>
 #include <fusegrad/plan/print.hpp>
+#include <fusegrad/plan/size_classes.hpp>
 #include <fusegrad/program/generate.hpp>
 #include <fusegrad/program/matmul_sites.hpp>
 #include <fusegrad/targets/common/roofline.hpp>
@@ -28,18 +29,13 @@ struct Compilation {
 
   /// Those of the graph, and then one that all guarded stores share, so that equal layers still have equal kernels.
   [[nodiscard]] std::vector<plan::Check> checks() const {
-    using enum plan::Check::Kind;
-    std::vector<plan::Check> all;
-    for (const ir::Value& value : assembly.checks()) {
-      const ir::op::Check& check = *value->as<ir::op::Check>();
-      all.push_back({check.what, check.limit, is_real(value->element()) ? finite : range});
-    }
+    std::vector<plan::Check> all = assembly.checks();
     bool has_guards = false;
     for (const compiler::Piece& piece : assembly.pieces) {
       for (const compiler::Kernel& kernel : piece.module.kernels)
         has_guards |= kernel.any_value(std::mem_fn(&compiler::Instruction::is_guarded));
     }
-    if (has_guards) all.push_back({"an update", {}, update});
+    if (has_guards) all.push_back({"an update", {}, plan::Check::Kind::update});
     return all;
   }
 
@@ -54,9 +50,8 @@ struct Compilation {
   }
 
   static compiler::Settings settings_for(const Target& target, const CompileOptions& options) {
-    constexpr std::int64_t usual_batch = 128;
     constexpr std::int64_t portable_bytes = 1024;
-    const std::int64_t batch = options.batch.value_or(usual_batch);
+    const std::int64_t batch = options.batch.value_or(plan::usual_batch);
     if (batch < 0) throw Error(ErrorCode::invalid_option, fmt::format("compile: the batch cannot be {}", batch));
     return {.batch = std::max<std::int64_t>(batch, 1),
             .most_buffers = (std::min(target.argument_bytes, portable_bytes) / 8) - 3,  // the status, stamp and batch

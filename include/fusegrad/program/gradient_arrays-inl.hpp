@@ -39,7 +39,8 @@ FUSEGRAD_FUNC AnyArray Arrays::add(const AnyArray& a, const AnyArray& b) const {
   });
   if (adder == adders_->end()) {
     const ir::Graph sum{{ir::input("total", flat) + ir::input("term", flat)}};
-    adder = adders_->emplace(adder, a.device(), recipe_of(sum, {.batch = std::int64_t{1} << 16}));
+    adder =
+        adders_->emplace(adder, a.device(), recipe_of(sum, {.batch = std::int64_t{1} << 16, .size_classes = false}));
   }
   const std::array terms{Binding("total", a.reshape({a.size()})), Binding("term", b.reshape({b.size()}))};
   return adder->run(terms).front().reshape(a.shape());

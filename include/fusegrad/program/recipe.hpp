@@ -27,7 +27,10 @@ inline Recipe recipe_of(const ir::Graph& graph, const CompileOptions& options) {
     recipe.outputs.push_back({"output" + std::to_string(recipe.outputs.size()), output->type});
   }
   recipe.options = options;
-  if (!has_batch) recipe.options.batch = options.batch.value_or(1);
+  if (!has_batch) {
+    recipe.options.batch = options.batch.value_or(1);
+    recipe.options.size_classes = false;
+  }
   recipe.make_plan = [graph, tuned = options](const Target& target, std::int64_t batch) mutable {
     tuned.batch = batch;
     return pipeline::generate(graph, target, tuned).plan;
@@ -39,7 +42,7 @@ inline Recipe recipe_of(const Described& step, const CompileOptions& options) {
   Recipe recipe = recipe_of(step.graph, options);
   recipe.traits = step.traits;
   recipe.make_phases = [step, for_shards = options](const Device& device) mutable {
-    for_shards.batch.reset();
+    if (for_shards.size_classes) for_shards.batch.reset();
     std::vector<Executable> phases;
     for (const Described& phase : phases_of(step)) phases.emplace_back(device, recipe_of(phase, for_shards));
     return phases;

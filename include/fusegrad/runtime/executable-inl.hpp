@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <fusegrad/plan/size_classes.hpp>
 #include <fusegrad/runtime/detail/choose.hpp>
 #include <fusegrad/runtime/detail/runner.hpp>
 #include <fusegrad/runtime/executable.hpp>
@@ -16,14 +17,20 @@ struct Executable::Body {
         outputs(recipe.outputs.begin(),
                 recipe.outputs.end() - static_cast<std::ptrdiff_t>(recipe.traits.hidden_outputs())) {}
 
-  /// Plans and builds, for smaller and smaller targets until the kernels fit.
-  void build(std::int64_t batch) {
+  [[nodiscard]] std::int64_t size_class_of(std::int64_t batch) const {
+    return recipe.size_class_of ? recipe.size_class_of(batch) : plan::size_class_of(batch, recipe.options);
+  }
+
+  /// Makes a class the selected one. If it is new, this plans and builds, for smaller and smaller targets until the
+  /// kernels fit. It builds nothing for a `batch` that the plan must refuse.
+  void select(std::int64_t size_class, std::int64_t batch = 1) {
     constexpr std::int64_t warp = 32;
     constexpr std::int64_t least_local_bytes = 1024;  // OpenCL's embedded profile
+    if (runner.select(size_class)) return;
     Target target = Device(runner.context()).target(recipe.options);
-    while (runner.launcher() == nullptr) {
+    while (!runner.select(size_class)) {
       try {
-        runner.load(recipe.make_plan(target, std::max<std::int64_t>(batch, 1)), recipe.cells);
+        runner.load(size_class, recipe.make_plan(target, size_class), recipe.cells, batch);
       } catch (const detail::ResourceLimit& limit) {
         const Target tried = std::exchange(target, limit.smaller);
         if (target == tried || target.max_group_size < 1 || target.local_bytes < least_local_bytes) throw;
@@ -36,11 +43,11 @@ struct Executable::Body {
         target.kind = TargetKind::gpu;
       }
     }
-    recipe.make_plan = nullptr;
   }
 
   void prepare(std::int64_t batch) {
-    if (runner.launcher() == nullptr) build(batch);
+    if (runner.batch() == batch) return;
+    select(size_class_of(batch), batch);
     runner.resize(batch);
   }
 
@@ -85,15 +92,17 @@ struct Executable::Body {
 
 FUSEGRAD_FUNC Executable::Executable(const Device& device, plan::Plan plan,
                                      std::vector<std::shared_ptr<detail::Cell>> cells)
-    : body_(detail::make_owner<Body>(device, detail::Recipe{plan.inputs, plan.outputs, std::move(cells)})) {
-  body_->runner.load(std::move(plan), body_->recipe.cells);
+    : body_(detail::make_owner<Body>(
+          device, detail::Recipe{plan.inputs, plan.outputs, std::move(cells), {.size_classes = false}})) {
+  body_->runner.load(plan::usual_batch, std::move(plan), body_->recipe.cells, 1);
+  body_->select(plan::usual_batch);
 }
 
 FUSEGRAD_FUNC Executable::Executable(const Device& device, detail::Recipe recipe)
     : body_(detail::make_owner<Body>(device, std::move(recipe))) {
   const CompileOptions& options = body_->recipe.options;
   static_cast<void>(device.target(options));  // a bad option is reported here, not at the first call
-  if (options.batch) body_->build(*options.batch);
+  if (options.batch) body_->select(*options.batch);
 }
 
 FUSEGRAD_FUNC Device Executable::device() const { return Device(body_->runner.context()); }
@@ -127,7 +136,7 @@ FUSEGRAD_FUNC void Executable::run(std::span<const Binding> bindings, std::span<
   body_->set_up(bindings, results, outputs().size());
   cl_command_queue queue = body_->runner.context()->queue.get();
   body_->runner.launch_each(queue, [&](std::size_t stage) {
-    body_->runner.launcher()->launch(queue, stage);
+    body_->runner.selected()->launcher.launch(queue, stage);
     started(stage);
   });
 }
@@ -138,7 +147,7 @@ FUSEGRAD_FUNC std::vector<LaunchTime> Executable::profile(std::span<const Bindin
   context.finish();
   return detail::checked("profile", [&] {
     detail::compute::command_queue queue(context.context, context.device, CL_QUEUE_PROFILING_ENABLE);
-    const detail::Launcher& launcher = *body_->runner.launcher();
+    const detail::Launcher& launcher = body_->runner.selected()->launcher;
     std::vector<std::vector<detail::compute::event>> events(launcher.plan().stages.size());
     body_->runner.launch_each(queue.get(), [&](std::size_t stage) {
       detail::compute::event event;
@@ -164,7 +173,7 @@ FUSEGRAD_FUNC std::vector<LaunchTime> Executable::profile(std::span<const Bindin
 FUSEGRAD_FUNC void Executable::single_step(std::span<const Binding> bindings,
                                            const std::function<void(const LaunchRecord&)>& watch) const {
   const auto results = body_->set_up(bindings);
-  const detail::Launcher& launcher = *body_->runner.launcher();
+  const detail::Launcher& launcher = body_->runner.selected()->launcher;
   cl_command_queue queue = body_->runner.context()->queue.get();
   body_->runner.launch_each(queue, [&](std::size_t stage) {
     LaunchRecord record{.stage = stage, .before = launcher.read_arguments(stage)};
@@ -175,8 +184,13 @@ FUSEGRAD_FUNC void Executable::single_step(std::span<const Binding> bindings,
 }
 
 FUSEGRAD_FUNC const plan::Plan& Executable::plan() const {
-  if (body_->runner.launcher() == nullptr) body_->build(128);
-  return body_->runner.launcher()->plan();
+  if (body_->runner.selected() == nullptr) body_->select(body_->size_class_of(plan::usual_batch));
+  return body_->runner.selected()->plan();
+}
+
+FUSEGRAD_FUNC std::optional<std::int64_t> Executable::size_class() const {
+  const detail::LoadedPlan* const selected = body_->runner.selected();
+  return selected != nullptr ? std::optional(selected->size_class) : std::nullopt;
 }
 
 FUSEGRAD_FUNC std::int64_t Executable::launches() const { return std::ssize(plan().stages); }

@@ -27,12 +27,12 @@ class Executable;
 
 namespace detail {
 
-/// How to get a plan once the batch size is known.
+/// How to get the plan for each size class.
 struct Recipe {
   std::vector<plan::Port> inputs;  ///< Those of every plan that `make_plan` gives, as are the outputs.
   std::vector<plan::Port> outputs;
   std::vector<std::shared_ptr<Cell>> cells;  ///< One for each of the plan's states.
-  /// With `batch` set, the kernels are built at once.
+  /// With `batch` set, the kernels for that are built at once.
   CompileOptions options{};
   /// Called with the device's target, then with smaller ones for as long as the built kernels do not fit the device.
   std::function<plan::Plan(const Target& target, std::int64_t batch)> make_plan{};
@@ -40,6 +40,8 @@ struct Recipe {
   bool falls_back = false;
   std::function<std::vector<Executable>(const Device&)> make_phases{};
   plan::Traits traits{};
+  /// The batch size that `make_plan` gets for a call with this one. Left out, the options decide.
+  std::function<std::int64_t(std::int64_t batch)> size_class_of{};
 };
 
 }  // namespace detail
@@ -60,9 +62,12 @@ struct LaunchRecord {
 
 /// A handle: copies share the kernels and their buffers, and only one thread at a time may use them.
 ///
+/// A call gets the kernels of its size class, which are built when they are first needed.
+///
 /// A step waits only if the device is thousands of launches behind or, if the step updates state and can fail, dozens
-/// of calls. It allocates device memory only for a batch larger than any before, or for results while the earlier ones
-/// are all held. A loop also waits, for a count that lies on the device, and allocates, for one larger than any before.
+/// of calls. It allocates device memory only for a batch larger than any before in its class, or for results while the
+/// earlier ones are all held. A loop also waits, for a count that lies on the device, and allocates, for one larger
+/// than any before.
 class Executable {
  public:
   /// Builds the kernels now. `cells` has one for each of the plan's states.
@@ -78,7 +83,7 @@ class Executable {
   /// The same in the order that tells those of one name apart in a checkpoint.
   [[nodiscard]] FUSEGRAD_FUNC std::vector<std::shared_ptr<detail::Cell>> ordered_cells() const;
 
-  /// Does now what a call with this batch size would have to do first: build, tuned for it, and make room.
+  /// Does now what a call with this batch size would have to do first: build for its size class, and make room.
   FUSEGRAD_FUNC void prepare(std::int64_t batch) const;
 
   /// Starts a step. Every input is bound once, in any order. The results are never overwritten while they are held.
@@ -105,12 +110,15 @@ class Executable {
   FUSEGRAD_FUNC void single_step(std::span<const Binding> bindings,
                                  const std::function<void(const LaunchRecord&)>& watch) const;
 
-  /// If nothing has been built yet, these two build for a batch of 128. The launches in a loop count once.
+  /// These two describe the size class of the latest call, or of `prepare`. If nothing has been built yet, they build
+  /// for a batch of 128. The launches in a loop count once.
   [[nodiscard]] FUSEGRAD_FUNC const plan::Plan& plan() const;
   [[nodiscard]] FUSEGRAD_FUNC std::int64_t launches() const;
+  /// The batch size that `plan()` is tuned for, once anything has been built.
+  [[nodiscard]] FUSEGRAD_FUNC std::optional<std::int64_t> size_class() const;
   /// That of the latest call, or of `prepare`.
   [[nodiscard]] FUSEGRAD_FUNC std::optional<std::int64_t> last_batch() const;
-  /// Of state, scratch space, results and copies of host inputs.
+  /// Of state, scratch space, results and copies of host inputs, for all size classes together.
   [[nodiscard]] FUSEGRAD_FUNC std::int64_t device_bytes() const;
 
   // The rest is for `fit` and `evaluate`.

@@ -10,8 +10,8 @@
 namespace fusegrad::inline FUSEGRAD_ABI {
 namespace detail {
 
-/// The plan that suits the device best among those that run on it.
-inline plan::Plan choose_variant(const Module::Entry& entry, const Target& device) {
+/// The plan of a size class that suits the device best among those that run on it.
+inline plan::Plan choose_variant(const Module::Entry& entry, const Target& device, std::int64_t size_class) {
   const auto runs = [&](const Target& target) {
     return (target.kind == device.kind || target.kind == TargetKind::gpu) &&
            target.max_group_size <= device.max_group_size && target.local_bytes <= device.local_bytes &&
@@ -28,8 +28,8 @@ inline plan::Plan choose_variant(const Module::Entry& entry, const Target& devic
   const plan::Plan* best = nullptr;
   Target best_target;
   for (const Module::Variant& variant : entry.variants) {
-    for (const Target& target : variant.targets) {
-      if (!runs(target) || (best != nullptr && merit(target) <= merit(best_target))) continue;
+    for (const auto& [target, batch] : variant.requests) {
+      if (batch != size_class || !runs(target) || (best != nullptr && merit(target) <= merit(best_target))) continue;
       best = &variant.plan;
       best_target = target;
     }
@@ -65,14 +65,16 @@ struct StubParts {
   [[nodiscard]] Recipe recipe_of(const Module::Entry& entry) const {
     const plan::Plan& any = entry.variants.front().plan;
     const std::shared_ptr<const Module::Entry> held(module, &entry);
-    Recipe recipe{.inputs = any.inputs,
-                  .outputs = any.outputs,
-                  .cells = {},
-                  .options = {.target = options.target, .max_group_size = options.max_group_size},
-                  .make_plan = [held](const Target& target, std::int64_t) { return choose_variant(*held, target); },
-                  .falls_back = true,
-                  .make_phases = [parts = *this, held](const Device& device) { return parts.phases_of(*held, device); },
-                  .traits = entry.traits};
+    Recipe recipe{
+        .inputs = any.inputs,
+        .outputs = any.outputs,
+        .cells = {},
+        .options = {.target = options.target, .max_group_size = options.max_group_size},
+        .make_plan = [held](const Target& target, std::int64_t batch) { return choose_variant(*held, target, batch); },
+        .falls_back = true,
+        .make_phases = [parts = *this, held](const Device& device) { return parts.phases_of(*held, device); },
+        .traits = entry.traits,
+        .size_class_of = [held](std::int64_t batch) { return held->size_class_of(batch); }};
     for (const std::size_t state : entry.states) recipe.cells.push_back(cells.at(state));
     return recipe;
   }

@@ -84,7 +84,7 @@ struct StubOptions {
 };
 
 /// The base of a generated class, which adds a member for each entry point. Each object has state of its own, which its
-/// entry points share. An entry point's kernels are built when it first runs.
+/// entry points share. An entry point's kernels for a size class are built when it first runs with such a batch.
 class Stub {
  public:
   Stub(const Stub&) = delete;  // a copy would look like another model, and be the same one

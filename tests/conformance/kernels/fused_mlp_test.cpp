@@ -20,6 +20,7 @@ std::int64_t fused_mlps(const fg::plan::Plan& plan) {
 void check_fused(Case& c, std::int64_t rows, std::int64_t kernels = 1) {
   for (fg::CompileOptions options : targets_and_precisions()) {
     options.batch = rows;
+    options.size_classes = false;
     INFO("target ", std::string(name_of(device().target(options).kind)), ", ", std::string(name_of(options.precision)));
     const fg::AnyProgram program(device(), c.graph, options);
     CHECK(fused_mlps(program.plan()) == kernels);

@@ -60,8 +60,10 @@ class Case {
   void output(const Value& x) { graph.outputs.push_back(x); }
   void update(const Value& state, const Value& next) { graph.updates.push_back({state, next}); }
 
-  /// One program, tuned for the first batch, takes a step with each.
-  void check(const fg::CompileOptions& options, std::initializer_list<std::int64_t> batches = {1}) {
+  /// One set of kernels, tuned for the options' batch or else for the first one, takes a step with each.
+  void check(fg::CompileOptions options, std::initializer_list<std::int64_t> batches = {1}) {
+    options.batch = options.batch.value_or(std::max<std::int64_t>(*batches.begin(), 1));
+    options.size_classes = false;
     INFO("target ", std::string(name_of(device().target(options).kind)), ", ", std::string(name_of(options.precision)));
     check(fg::AnyProgram(device(), graph, options), batches);
   }

@@ -53,6 +53,7 @@ class Rewind {
 
 inline std::vector<Reals> results_on(const fg::Device& device, const Sample& sample, const Form& form) {
   fg::detail::Recipe recipe = fg::detail::recipe_of(planted(form.fault, sample.graph), form.options);
+  recipe.options.size_classes = false;  // the kernels for any batch must be right for every other
   recipe.make_plan = [&form, make = std::move(recipe.make_plan)](const fg::Target& target, std::int64_t batch) {
     fg::plan::Plan plan = make(form.narrowed(target), batch);
     plant(form.fault, plan);

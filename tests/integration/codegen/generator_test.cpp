@@ -41,8 +41,39 @@ TEST_CASE("a module survives as text, and cut text is refused") {
 
   // Targets that give the same kernels share them.
   CHECK(
-      std::ranges::any_of(module.entries[0].variants, [](const auto& variant) { return variant.targets.size() > 1; }));
+      std::ranges::any_of(module.entries[0].variants, [](const auto& variant) { return variant.requests.size() > 1; }));
   CHECK(fg::codegen::kernel_files(module).size() == module.entries[0].variants.size());
+}
+
+TEST_CASE("an entry point has a few size classes, within its largest batch and its indices") {
+  using Batches = std::vector<std::int64_t>;
+  const auto entry_for = [](const fg::KernelOptions& options, const auto& x) {
+    fg::Kernels kernels;
+    kernels.options = options;
+    kernels.add("twice", x * 2);
+    return fg::codegen::compile_module(kernels).entries.at(0);
+  };
+  const auto batches_of = [](const Module::Entry& entry) {
+    Batches batches;
+    for (const Module::SizeClass& size_class : entry.size_classes) batches.push_back(size_class.batch);
+    return batches;
+  };
+  const fg::Input<"x", fg::Shape<fg::dyn>> x;
+  const Module::Entry usual = entry_for({}, x);
+  CHECK(batches_of(usual) == Batches{1, 16, 128, 1024, 8192, 65536});
+  CHECK(usual.size_class_of(0) == 1);
+  CHECK(usual.size_class_of(64) == 128);
+  CHECK(usual.size_class_of(2000) == 1024);
+  CHECK(usual.size_class_of(std::int64_t{1} << 40) == 65536);
+  CHECK(batches_of(entry_for({.max_batch = 4096, .batch = 64}, x)) == Batches{1, 16, 64, 1024, 4096});
+  CHECK(batches_of(entry_for({.size_classes = false}, x)) == Batches{128});
+  CHECK(batches_of(entry_for({}, fg::Input<"x", fg::Shape<3>>())) == Batches{128});
+
+  const fg::Input<"x", fg::Shape<fg::dyn, 1 << 20>> wide;
+  CHECK(batches_of(entry_for({}, wide)) == Batches{1, 16, 128, 1024});
+  const Module::Entry large = entry_for({.max_batch = 10'000}, wide);
+  CHECK(large.max_batch() == 10'000);
+  CHECK(large.size_class_of(2100) == 8192);  // the kernels for 1024 have indices of 32 bits
 }
 
 TEST_CASE("the precision reaches the kernels") {

@@ -58,6 +58,23 @@ TEST_CASE("the variants for each target and limit agree with the host") {
   }
 }
 
+TEST_CASE("a call of a stub gets the kernels for its own size") {
+  const SampleKernels model(fg::Device::best());
+  const SampleKernels fresh(fg::Device::best());
+  const auto loss = [](const SampleKernels& stub, std::size_t rows) {
+    std::vector<float> features(rows * 33);
+    for (std::size_t i = 0; i < features.size(); ++i) features[i] = static_cast<float>(i % 7) / 3;
+    return std::get<1>(stub.classify({.features = features, .label = std::vector<int>(rows)})).item();
+  };
+  const float first = loss(model, 1);
+  const std::string for_one_row = model.classify.plan().source;
+  CHECK(model.classify.size_class() == 1);
+  CHECK(loss(model, 100) == loss(fresh, 100));
+  CHECK(model.classify.size_class() == 100);
+  CHECK(model.classify.plan().source != for_one_row);
+  CHECK(loss(model, 1) == first);
+}
+
 TEST_CASE("a stub checks batches, labels and names") {
   using Code = fg::ErrorCode;
   const SampleKernels model(fg::Device::best());

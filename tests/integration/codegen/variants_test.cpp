@@ -32,7 +32,7 @@ std::string doubling(const std::invocable<std::vector<Variant>&> auto& edit) {
 TEST_CASE("a stub says what it lacks") {
   const Edited stub(doubling([](std::vector<Variant>& variants) {
     for (Variant& variant : variants) {
-      for (fg::Target& target : variant.targets) target.local_bytes = std::int64_t{1} << 40;
+      for (auto& [target, batch] : variant.requests) target.local_bytes = std::int64_t{1} << 40;
     }
   }));
   support::expect_error(fg::ErrorCode::program_not_found, {"no variant of \"twice\"", "local memory"},
@@ -45,9 +45,9 @@ TEST_CASE("a stub falls back to the gpu kernels if the driver refuses the tuned 
     const auto is_portable = [](const fg::Target& target) { return target.kind == fg::TargetKind::gpu; };
     std::vector<Variant> apart;
     for (const Variant& variant : variants) {
-      for (const fg::Target& target : variant.targets) {
-        apart.push_back({{target}, variant.plan});
-        if (!is_portable(target)) apart.back().plan.source += "\n#error spoiled on purpose\n";
+      for (const fg::detail::Module::Request& request : variant.requests) {
+        apart.push_back({{request}, variant.plan});
+        if (!is_portable(request.target)) apart.back().plan.source += "\n#error spoiled on purpose\n";
       }
     }
     variants = std::move(apart);
@@ -65,7 +65,7 @@ TEST_CASE("the variants that NVIDIA's chips before Hopper take leave room for th
   const fg::detail::Module module = fg::codegen::compile_module(kernels);
   std::int64_t most = 0;
   for (const Variant& variant : module.entries.at(0).variants) {
-    for (const fg::Target& target : variant.targets) {
+    for (const auto& [target, batch] : variant.requests) {
       if (target.kind != fg::TargetKind::cpu && target.generation != 9) most = std::max(most, target.local_bytes);
     }
   }

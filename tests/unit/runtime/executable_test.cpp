@@ -120,7 +120,7 @@ TEST_CASE("programs share state, which can be read and set as an array") {
                [&] { fg::detail::assign(*cells[0], fg::Array<float>::zeros(device, {2})); });
 }
 
-TEST_CASE("a recipe is planned for the first batch, and again until its kernels fit") {
+TEST_CASE("a recipe is planned once for each size class, and again until its kernels fit") {
   const fg::Device device = fg::Device::best();
   const std::int64_t limit = device.target().max_group_size;
   std::vector<std::pair<std::int64_t, std::int64_t>> requests;
@@ -135,10 +135,17 @@ TEST_CASE("a recipe is planned for the first batch, and again until its kernels 
   CHECK(requests.empty());
   CHECK(step.inputs().size() == 2);
   CHECK(fg::Array<float>(step.run(Bindings{{"x", Floats(6, 1)}, {"scale", {1.0F}}})[0]).to_vector() == Floats(3, 2));
-  step.prepare(100);
+  step.prepare(2);
   REQUIRE(requests.size() == 2);
-  CHECK(requests[0] == std::pair<std::int64_t, std::int64_t>(limit, 3));
+  CHECK(requests[0] == std::pair<std::int64_t, std::int64_t>(limit, 4));
   CHECK(requests[1].first <= limit / 2);
+
+  // Another class starts from the device's own target, and the same source is not built twice.
+  const std::int64_t builds = device.usage().builds;
+  for (const std::int64_t rows : {100, 3, 128}) step.prepare(rows);
+  REQUIRE(requests.size() == 3);
+  CHECK(requests[2] == std::pair<std::int64_t, std::int64_t>(limit, 128));
+  CHECK(device.usage().builds == builds);
 }
 
 TEST_CASE("a kernel that does not build gives the log and its source") {

@@ -32,6 +32,17 @@ struct Piece {
   }
 };
 
+/// A pass may replace a check by several of its kind, for some batch sizes only. This list stays the same, so the plans
+/// of all size classes can report to one status buffer.
+inline std::vector<plan::Check> distinct_checks(const ir::Graph& graph) {
+  std::vector<plan::Check> checks;
+  for (const ir::Value& check : graph.kept) {
+    plan::Check failure = failure_of(*check);
+    if (std::ranges::find(checks, failure) == checks.end()) checks.push_back(std::move(failure));
+  }
+  return checks;
+}
+
 /// A whole step. Its checks and updates are all in the last piece, so the others see the old state.
 class Assembly {
  public:
@@ -78,6 +89,7 @@ class Assembly {
   Piece& add(Module module, std::span<const plan::Argument> destinations) {
     Piece& piece = pieces.emplace_back();
     piece.module = std::move(module);
+    piece.module.checks = distinct_checks(piece.module.graph);
     const Module& own = piece.module;
     for (std::size_t i = 0; i < own.inputs.size(); ++i) piece.wiring[{Role::input, i}] = place_of(*own.inputs[i]);
     for (std::size_t i = 0; i < own.states.size(); ++i) piece.wiring[{Role::state, i}] = place_of(*own.states[i]);
@@ -95,7 +107,7 @@ class Assembly {
     return piece;
   }
 
-  [[nodiscard]] const std::vector<ir::Value>& checks() const { return pieces.back().module.graph.kept; }
+  [[nodiscard]] const std::vector<plan::Check>& checks() const { return pieces.back().module.checks; }
 
   /// A leaf that gives a module the batch size, in case none of its other leaves does.
   ir::Value batch_witness() { return witness_ ? witness_ : witness_ = new_leaf("batch", {{Size::batch()}}); }

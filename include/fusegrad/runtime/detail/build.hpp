@@ -8,6 +8,7 @@
 #include <fusegrad/core/file.hpp>
 #include <fusegrad/plan/plan.hpp>
 #include <fusegrad/runtime/detail/context.hpp>
+#include <map>
 #include <optional>
 #include <random>
 #include <string>
@@ -113,8 +114,11 @@ inline void require_fit(const Context& context, const compute::kernel& kernel, c
   }
 }
 
+/// By their source, which the plans of several size classes may have in common.
+using BuiltPrograms = std::map<std::string, compute::program>;
+
 /// A kernel object for each stage, so that each keeps its own arguments. Throws ResourceLimit.
-inline std::vector<compute::kernel> build_kernels(Context& context, const plan::Plan& plan) {
+inline std::vector<compute::kernel> build_kernels(Context& context, BuiltPrograms& programs, const plan::Plan& plan) {
   if (plan.needs_double && !context.supports_double) {
     throw Error(ErrorCode::unsupported, fmt::format("the step computes in double, which {} lacks", context.name));
   }
@@ -124,7 +128,8 @@ inline std::vector<compute::kernel> build_kernels(Context& context, const plan::
     throw Error(ErrorCode::program_not_found,
                 fmt::format("the plan has {} launches, and no source for their kernels", plan.stages.size()));
   }
-  const compute::program program = checked("build kernels", [&] { return build_program(context, plan); });
+  compute::program& program = programs[plan.source];
+  if (program.get() == nullptr) program = checked("build kernels", [&] { return build_program(context, plan); });
   for (const plan::Stage& stage : plan.stages) {
     const auto& launch = std::get<plan::Launch>(stage);
     kernels.push_back(load_kernel(program, launch.kernel, plan.target));

@@ -34,8 +34,9 @@ class Launcher : Pinned {
  public:
   using Role = plan::Argument::Role;
 
-  Launcher(Context& context, plan::Plan plan) : plan_(std::move(plan)), compute_units_(context.compute_units) {
-    std::vector<compute::kernel> kernels = build_kernels(context, plan_);
+  Launcher(Context& context, BuiltPrograms& programs, plan::Plan plan)
+      : plan_(std::move(plan)), compute_units_(context.compute_units) {
+    std::vector<compute::kernel> kernels = build_kernels(context, programs, plan_);
     for (std::size_t i = 0; i < kernels.size(); ++i) {
       const auto& launch = std::get<plan::Launch>(plan_.stages[i]);
       for (cl_uint position = 0; position < launch.arguments.size(); ++position) {

@@ -32,18 +32,36 @@ struct Module {
     TensorType type;
     Fill fill;
   };
-  /// A plan, and all the targets for which the compiler gave just this one.
+  /// The batches from those of the class before up to `max_batch`, which get the kernels that are tuned for `batch`.
+  struct SizeClass {
+    std::int64_t batch = 1;
+    std::int64_t max_batch = 1;
+  };
+  /// What the compiler was asked for.
+  struct Request {
+    Target target;
+    std::int64_t batch = 1;
+  };
+  /// A plan, and all the requests for which the compiler gave just this one.
   struct Variant {
-    std::vector<Target> targets;
+    std::vector<Request> requests;
     plan::Plan plan;
   };
   struct Entry {
     std::string name;
-    std::vector<std::size_t> states;  ///< For each of the plans' states, its place in the module.
-    std::vector<Variant> variants;    ///< Never empty. All have the same inputs, outputs and states.
+    std::vector<std::size_t> states;        ///< For each of the plans' states, its place in the module.
+    std::vector<Variant> variants;          ///< Never empty. All have the same inputs, outputs and states.
+    std::vector<SizeClass> size_classes{};  ///< In rising order, and never empty.
     plan::Traits traits{};
     bool is_data_parallel = false;
     std::vector<Entry> phases{};  ///< What each of several ranks then runs in its place.
+
+    [[nodiscard]] std::int64_t max_batch() const { return size_classes.back().max_batch; }
+
+    [[nodiscard]] std::int64_t size_class_of(std::int64_t batch) const {
+      return std::ranges::lower_bound(size_classes.begin(), size_classes.end() - 1, batch, {}, &SizeClass::max_batch)
+          ->batch;
+    }
 
     /// Those that a caller sees.
     [[nodiscard]] std::span<const plan::Port> outputs() const {
@@ -88,8 +106,10 @@ FUSEGRAD_FIELDS(plan::Plan, target, source, needs_double, min_batch, max_batch, 
 FUSEGRAD_FIELDS(plan::Traits, scores, rows_interact, learns, keeps_state, is_random, has_dropout, fingerprint, order,
                 learning_rates, accumulated_calls, collectives)
 FUSEGRAD_FIELDS(Module::State, name, type, fill)
-FUSEGRAD_FIELDS(Module::Variant, targets, plan)
-FUSEGRAD_FIELDS(Module::Entry, name, states, variants, traits, is_data_parallel, phases)
+FUSEGRAD_FIELDS(Module::SizeClass, batch, max_batch)
+FUSEGRAD_FIELDS(Module::Request, target, batch)
+FUSEGRAD_FIELDS(Module::Variant, requests, plan)
+FUSEGRAD_FIELDS(Module::Entry, name, states, variants, size_classes, traits, is_data_parallel, phases)
 FUSEGRAD_FIELDS(Module::Weight, path, state)
 FUSEGRAD_FIELDS(Module, states, weights, entries)
 // NOLINTEND(bugprone-macro-parentheses)

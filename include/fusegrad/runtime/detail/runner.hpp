@@ -1,14 +1,15 @@
-// What an Executable points to: it gives a plan's launches their memory, call after call.
+// What an Executable points to: it gives a plan's launches their memory, call after call. The plans of all size classes
+// share the state, the status and that memory.
 #pragma once
 
 #include <cstdint>
 #include <fusegrad/runtime/detail/binder.hpp>
 #include <fusegrad/runtime/detail/buffer_storage.hpp>
 #include <fusegrad/runtime/detail/footprint.hpp>
-#include <fusegrad/runtime/detail/launcher.hpp>
-#include <fusegrad/runtime/detail/loops.hpp>
+#include <fusegrad/runtime/detail/loaded_plan.hpp>
 #include <fusegrad/runtime/detail/transfer.hpp>
 #include <fusegrad/runtime/detail/watch.hpp>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -33,32 +34,32 @@ class Runner : Pinned {
   [[nodiscard]] const std::shared_ptr<Context>& context() const { return context_; }
   [[nodiscard]] const std::vector<plan::Port>& inputs() const { return binder_.ports(); }
   [[nodiscard]] const std::vector<plan::Port>& outputs() const { return outputs_; }
-  /// Null until `load` has succeeded.
-  [[nodiscard]] const Launcher* launcher() const { return launcher_.get(); }
-  /// Likewise, and for a plan that cannot fail.
+  /// That of the selected size class. Null until `load` has succeeded.
+  [[nodiscard]] const LoadedPlan* selected() const { return selected_; }
+  /// Likewise, and for a step that cannot fail.
   [[nodiscard]] Monitor* monitor() const { return watch_ ? watch_->monitor() : nullptr; }
 
-  /// Builds the kernels, and moves the state to the device. Throws ResourceLimit.
-  void load(plan::Plan plan, std::span<const std::shared_ptr<Cell>> cells) {
-    const auto same = [](const plan::Port& a, const plan::Port& b) { return a.name == b.name && a.type == b.type; };
-    const auto type_of_cell = [](const auto& cell) -> const TensorType& { return cell->type; };
-    if (!std::ranges::equal(plan.inputs, inputs(), same) ||
-        !std::ranges::equal(plan.outputs, outputs_, {}, &plan::Port::type, &plan::Port::type) ||
-        !std::ranges::equal(plan.states, cells, {}, &plan::Port::type, type_of_cell)) {
-      internal_error("a plan does not have the inputs, outputs and states of its step");
-    }
-    require_room(plan, 1);
-    auto launcher = std::make_unique<Launcher>(*context_, std::move(plan));
-    std::vector<BufferStorage*> storages;
-    for (const auto& cell : cells) storages.push_back(&BufferStorage::of(*cell, context_));
-    for (const BufferStorage* storage : storages) {
-      launcher->set(Role::state, states_.size(), storage->buffer().get());
-      states_.push_back(storage->buffer());
-    }
-    watch_ = std::make_unique<Watch>(context_, launcher->plan(), std::move(storages));
-    if (monitor() != nullptr) launcher->set(Role::status, 0, &monitor()->status());
-    scratch_.resize(launcher->plan().scratch.size());
-    launcher_ = std::move(launcher);
+  /// Returns false if no plan has been loaded for the class.
+  bool select(std::int64_t size_class) {
+    const auto found = loaded_.find(size_class);
+    if (found == loaded_.end()) return false;
+    if (std::exchange(selected_, found->second.get()) != found->second.get()) batch_.reset();
+    return true;
+  }
+
+  /// Builds the kernels of a class, unless they could not take the `batch`. The first plan moves the state to the
+  /// device. Throws ResourceLimit.
+  void load(std::int64_t size_class, plan::Plan plan, std::span<const std::shared_ptr<Cell>> cells,
+            std::int64_t batch) {
+    require_same_step(plan, cells);
+    require_within_limits(plan, batch);
+    require_room(plan, batch);
+    auto loaded = std::make_unique<LoadedPlan>(*context_, programs_, std::move(plan), size_class);
+    if (!watch_) attach(loaded->plan(), cells);
+    for (std::size_t i = 0; i < states_.size(); ++i) loaded->launcher.set(Role::state, i, states_[i].get());
+    if (monitor() != nullptr) loaded->launcher.set(Role::status, 0, &monitor()->status());
+    scratch_.resize(std::max(scratch_.size(), loaded->plan().scratch.size()));
+    loaded_.emplace(size_class, std::move(loaded));
   }
 
   // A step is these calls, in this order. Nothing reaches the device before `set_arguments`.
@@ -68,27 +69,21 @@ class Runner : Pinned {
   /// Returns the batch size.
   std::int64_t bind(std::span<const Binding> bindings) { return binder_.bind(bindings); }
 
+  /// After `select`, and needless for the same batch as before.
   void resize(std::int64_t batch) {
-    if (batch_ == batch) return;
-    const plan::Plan& plan = launcher_->plan();
-    if (batch < plan.min_batch) {
-      throw Error(
-          ErrorCode::reduction_failed,
-          fmt::format("a maximum, minimum or median over the batch needs a batch of at least {}, and was given {}",
-                      plan.min_batch, batch));
+    const plan::Plan& plan = selected_->plan();
+    require_within_limits(plan, batch);
+    if (batch > selected_->roomy_batch) {
+      require_room(plan, batch);
+      selected_->roomy_batch = batch;
     }
-    if (batch > plan.max_batch) {
-      throw Error(ErrorCode::unsupported,
-                  fmt::format("the step takes a batch of at most {}, and was given {}", plan.max_batch, batch));
-    }
-    require_room(plan, batch);
     batch_.reset();
-    for (std::size_t i = 0; i < scratch_.size(); ++i) {
+    for (auto buffer = scratch_.begin(); const std::size_t i : selected_->largest_first) {
       within(
           [&] { return fmt::format("kernel {} has no memory for its results at a batch of {}", first_user(i), batch); },
-          [&] { launcher_->set(Role::scratch, i, reserve(scratch_[i], plan.scratch[i].bytes(batch))); });
+          [&] { launcher().set(Role::scratch, i, reserve(*buffer++, plan.scratch[i].bytes(batch))); });
     }
-    launcher_->set_batch(batch);
+    launcher().set_batch(batch);
     batch_ = batch;
   }
 
@@ -138,13 +133,13 @@ class Runner : Pinned {
     }
     for (std::size_t i = 0; i < uploads_.size(); ++i) {
       const HostData* host = binder_.host(i);
-      launcher_->set(Role::input, i, host != nullptr ? upload(i, *host) : binder_.tensor(i)->buffer.get());
+      launcher().set(Role::input, i, host != nullptr ? upload(i, *host) : binder_.tensor(i)->buffer.get());
     }
     verdicts = watch_->begin_call(std::move(verdicts));
-    if (monitor() != nullptr) launcher_->set_number(Role::stamp, 0, Monitor::stamp_of(monitor()->calls()));
+    if (monitor() != nullptr) launcher().set_number(Role::stamp, 0, Monitor::stamp_of(monitor()->calls()));
     for (std::size_t i = 0; i < results.size(); ++i) {
       DeviceTensor& result = *results[i];
-      launcher_->set(Role::output, i, result.buffer.get());
+      launcher().set(Role::output, i, result.buffer.get());
       if (!result.base || result.base->bytes == result.bytes) result.verdicts().clear();
       result.verdicts().add(verdicts);
     }
@@ -152,17 +147,17 @@ class Runner : Pinned {
 
   void launch() {
     cl_command_queue queue = context_->queue.get();
-    if (launcher_->plan().loops.empty()) {
-      launcher_->launch(queue);
+    if (launcher().plan().loops.empty()) {
+      launcher().launch(queue);
       end_call();
     } else {
-      launch_each(queue, [&](std::size_t stage) { launcher_->launch(queue, stage); });
+      launch_each(queue, [&](std::size_t stage) { launcher().launch(queue, stage); });
     }
   }
 
   /// Instead of `launch`, for a caller that puts each stage into the `queue` itself.
   void launch_each(cl_command_queue queue, LoopRunner::Launch launch) {
-    LoopRunner(*launcher_, loops_, {context_, &binder_, batch_.value_or(0), queue, std::move(launch)}).run();
+    LoopRunner(launcher(), selected_->loops, {context_, &binder_, batch_.value_or(0), queue, std::move(launch)}).run();
     end_call();
   }
 
@@ -172,7 +167,9 @@ class Runner : Pinned {
     std::ranges::for_each(states_, count);
     std::ranges::for_each(scratch_, count);
     std::ranges::for_each(uploads_, count, &Upload::buffer);
-    for (const LoopMemory& loop : loops_) total += loop.bytes();
+    for (const auto& [size_class, loaded] : loaded_) {
+      for (const LoopMemory& loop : loaded->loops) total += loop.bytes();
+    }
     for (const auto& pool : pools_) total += pool->bytes();
     return total;
   }
@@ -188,10 +185,43 @@ class Runner : Pinned {
     if (monitor() != nullptr) monitor()->end_call();
   }
 
-  void require_room(const plan::Plan& plan, std::int64_t batch) {
-    if (batch <= roomy_batch_) return;
+  [[nodiscard]] Launcher& launcher() const { return selected_->launcher; }
+
+  void require_same_step(const plan::Plan& plan, std::span<const std::shared_ptr<Cell>> cells) const {
+    const auto same = [](const plan::Port& a, const plan::Port& b) { return a.name == b.name && a.type == b.type; };
+    const auto type_of_cell = [](const auto& cell) -> const TensorType& { return cell->type; };
+    if (!std::ranges::equal(plan.inputs, inputs(), same) ||
+        !std::ranges::equal(plan.outputs, outputs_, {}, &plan::Port::type, &plan::Port::type) ||
+        !std::ranges::equal(plan.states, cells, {}, &plan::Port::type, type_of_cell)) {
+      internal_error("a plan does not have the inputs, outputs and states of its step");
+    }
+    if (selected_ != nullptr && (plan.checks != selected_->plan().checks || plan.updated != selected_->plan().updated))
+      internal_error("two plans of one step differ in their checks or updates");
+  }
+
+  static void require_within_limits(const plan::Plan& plan, std::int64_t batch) {
+    if (batch < plan.min_batch) {
+      throw Error(
+          ErrorCode::reduction_failed,
+          fmt::format("a maximum, minimum or median over the batch needs a batch of at least {}, and was given {}",
+                      plan.min_batch, batch));
+    }
+    if (batch > plan.max_batch) {
+      throw Error(ErrorCode::unsupported,
+                  fmt::format("the step takes a batch of at most {}, and was given {}", plan.max_batch, batch));
+    }
+  }
+
+  void require_room(const plan::Plan& plan, std::int64_t batch) const {
     Footprint(plan, batch).require_room({context_->memory, context_->largest_buffer}, context_->name);
-    if (launcher_) roomy_batch_ = batch;
+  }
+
+  /// Moves the state to the device, and starts to watch for failures.
+  void attach(const plan::Plan& plan, std::span<const std::shared_ptr<Cell>> cells) {
+    std::vector<BufferStorage*> storages;
+    for (const auto& cell : cells) storages.push_back(&BufferStorage::of(*cell, context_));
+    watch_ = std::make_unique<Watch>(context_, plan, storages);
+    for (const BufferStorage* storage : storages) states_.push_back(storage->buffer());
   }
 
   const Buffer* reserve(BufferPtr& buffer, std::int64_t bytes) const {
@@ -213,7 +243,7 @@ class Runner : Pinned {
 
   /// The name of the first kernel that takes a scratch buffer.
   [[nodiscard]] std::string first_user(std::size_t scratch) const {
-    for (const plan::Stage& stage : launcher_->plan().stages) {
+    for (const plan::Stage& stage : launcher().plan().stages) {
       const auto& launch = std::get<plan::Launch>(stage);
       if (std::ranges::count(launch.arguments, plan::Argument{Role::scratch, scratch}) != 0) return launch.kernel;
     }
@@ -227,11 +257,11 @@ class Runner : Pinned {
   std::vector<std::shared_ptr<BufferPool>> pools_;
   std::vector<BufferPtr> states_;
   std::vector<BufferPtr> scratch_;
-  std::vector<LoopMemory> loops_;
   std::unique_ptr<Watch> watch_;
-  std::unique_ptr<Launcher> launcher_;
-  std::optional<std::int64_t> batch_;
-  std::int64_t roomy_batch_ = -1;  // the largest that is known to fit
+  BuiltPrograms programs_;
+  std::map<std::int64_t, std::unique_ptr<LoadedPlan>> loaded_;  // by size class
+  LoadedPlan* selected_ = nullptr;
+  std::optional<std::int64_t> batch_;  // that the selected plan's launches are set up for
 };
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::detail

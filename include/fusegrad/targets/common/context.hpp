@@ -73,8 +73,7 @@ class Context : detail::Pinned {
 
   /// Tests the scalar `x`, where `condition` holds.
   void check(const tile::Check& op, const Expr& x, const Expr& condition) {
-    const std::vector<ir::Value>& checks = module.graph.kept;
-    const auto number = std::ranges::find(checks, op.check, &ir::Value::get) - checks.begin();
+    const std::size_t number = module.number_of(*op.check);
     const bool is_real = x.type().is_real();
     // One comparison for a range, since Mesa's llvmpipe gets the two that it stands for wrong.
     const Expr fails = is_real ? logical_not(is_finite(x))

@@ -107,7 +107,7 @@ class KernelLowering {
     }
     if (!has_guards) return;
     const auto spoiled = out_.when(var::spoiled());
-    context_.fail(context_.status.stamp, piece_.module.graph.kept.size(), 0);
+    context_.fail(context_.status.stamp, piece_.module.checks.size(), 0);
   }
 
   static Expr tile_count(const plan::Grid& grid) {

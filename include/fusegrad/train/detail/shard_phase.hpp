@@ -45,6 +45,8 @@ class ShardPhase {
     fetched_.clear();
     const Device device = phase_.device();
     if (rows > 0) {
+      phase_.prepare(rows);
+      if (phase_.size_class() != size_class_) schedule_buckets();
       phase_.run(bindings, outputs, [&](std::size_t stage) {
         while (fetched_.size() < buckets_.size() && buckets_[fetched_.size()].last_stage <= stage) {
           const Bucket& bucket = buckets_[fetched_.size()];
@@ -65,7 +67,8 @@ class ShardPhase {
     plan::Collective how;
     std::span<std::byte> place;
     std::vector<AnyArray> arrays{};
-    std::size_t last_stage = 0;  ///< Of those that use one of them.
+    std::vector<std::size_t> outputs{};  ///< The numbers of those arrays.
+    std::size_t last_stage = 0;          ///< Of those that use one of them, in the plan of the latest shard.
 
     void fill_with_identity() const {
       const auto fill = [&]<class T>(T lowest, T highest) {
@@ -89,8 +92,8 @@ class ShardPhase {
     return bytes;
   }
 
-  /// In the order in which rank 0 finishes with the outputs, since another device may have another plan.
-  void fill_buckets(std::int64_t bucket_bytes) {
+  /// For each output, the last stage of the current plan that uses it.
+  [[nodiscard]] std::vector<std::size_t> find_last_stages() const {
     std::vector<std::size_t> last_stages(outputs_.size());
     const std::vector<plan::Stage>& stages = phase_.plan().stages;
     for (std::size_t stage = 0; stage < stages.size(); ++stage) {
@@ -98,7 +101,23 @@ class ShardPhase {
         if (role == plan::Argument::Role::output) last_stages[index] = stage;
       }
     }
-    std::vector<std::size_t> leader = last_stages;
+    return last_stages;
+  }
+
+  /// A shard of another size class has another plan, which finishes the buckets at other stages.
+  void schedule_buckets() {
+    const std::vector<std::size_t> last_stages = find_last_stages();
+    for (Bucket& bucket : buckets_) {
+      bucket.last_stage = 0;
+      for (const std::size_t output : bucket.outputs)
+        bucket.last_stage = std::max(bucket.last_stage, last_stages[output]);
+    }
+    size_class_ = phase_.size_class();
+  }
+
+  /// In the order in which rank 0 finishes with the outputs, since another rank may have another plan.
+  void fill_buckets(std::int64_t bucket_bytes) {
+    std::vector<std::size_t> leader = find_last_stages();
     ranks_.share(leader);
     std::multimap<std::tuple<std::size_t, ElementType, plan::Collective>, std::size_t> order;
     for (std::size_t i = 0; i < outputs_.size(); ++i) {
@@ -119,7 +138,7 @@ class ShardPhase {
       const auto bytes = static_cast<std::size_t>(byte_count(outputs_[output].type()).factor());
       bucket.arrays.push_back(outputs_[output]);
       bucket.place = {bucket.place.data(), bucket.place.size() + bytes};
-      bucket.last_stage = std::max(bucket.last_stage, last_stages[output]);
+      bucket.outputs.push_back(output);
       used += bytes;
     }
   }
@@ -154,7 +173,8 @@ class ShardPhase {
   StagingBuffer staging_;
   std::vector<AnyArray> outputs_;  // for the largest shard. A collective is overwritten by its reduction
   std::vector<Bucket> buckets_;
-  std::vector<Event> fetched_;  // for each bucket of this step
+  std::optional<std::int64_t> size_class_;  // that the buckets are scheduled for
+  std::vector<Event> fetched_;              // for each bucket of this step
   double waiting_seconds_ = 0;
 };
 
