@@ -1,14 +1,18 @@
 #include "variants.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <fusegrad/core/format.hpp>
 #include <fusegrad/program/generate.hpp>
 #include <fusegrad/program/phases.hpp>
+#include <future>
 #include <iterator>
 #include <limits>
 #include <map>
 #include <memory>
+#include <span>
+#include <thread>
 
 namespace fusegrad::codegen {
 namespace {
@@ -38,6 +42,23 @@ std::vector<std::int64_t> other_batches(std::int64_t usual, std::optional<std::i
     if (stands_apart(usual) && std::ranges::all_of(batches, stands_apart)) batches.push_back(batch);
   }
   return batches;
+}
+
+/// A plan for each of the targets, made on all cores.
+std::vector<pipeline::Generated> generate_all(const ir::Graph& graph, std::span<const Target> targets,
+                                              const CompileOptions& options) {
+  std::vector<pipeline::Generated> plans(targets.size());
+  std::atomic<std::size_t> taken = 0;
+  const auto work = [&] {
+    for (std::size_t i = taken++; i < targets.size(); i = taken++)
+      plans[i] = pipeline::generate(graph, targets[i], options);
+  };
+  std::vector<std::future<void>> workers;
+  while (workers.size() + 1 < std::min<std::size_t>(std::thread::hardware_concurrency(), targets.size()))
+    workers.push_back(std::async(std::launch::async, work));
+  work();
+  for (std::future<void>& worker : workers) worker.get();
+  return plans;
 }
 
 /// Compiles one entry point, whose states are places in `cells`, to which it adds its own.
@@ -79,14 +100,14 @@ class EntryCompiler {
     const CompileOptions options{
         .precision = options_->precision, .batch = batch, .fuse = options_->fuse, .tuning = options_->tuning};
     std::int64_t max_batch = std::numeric_limits<std::int64_t>::max();
-    for (const Target& target : pipeline::typical_targets()) {
-      auto [plan, cells] = pipeline::generate(*graph_, target, options);
+    const std::vector<Target> targets = pipeline::typical_targets();
+    for (auto target = targets.begin(); auto& [plan, cells] : generate_all(*graph_, targets, options)) {
       plan.max_batch = std::min(plan.max_batch, options_->max_batch.value_or(plan.max_batch));
       max_batch = std::min(max_batch, plan.max_batch);
       plan.target = {};
       const auto [place, is_new] = known_.emplace(detail::Archive::write(plan), entry_.variants.size());
       if (is_new) entry_.variants.push_back({{}, std::move(plan)});
-      entry_.variants[place->second].requests.push_back({target, batch});
+      entry_.variants[place->second].requests.push_back({*target++, batch});
       for (std::size_t i = entry_.states.size(); i < cells.size(); ++i) {
         entry_.states.push_back(cells_->size());
         cells_->push_back(cells[i]);

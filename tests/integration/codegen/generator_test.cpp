@@ -39,10 +39,23 @@ TEST_CASE("a module survives as text, and cut text is refused") {
   support::expect_error(fg::ErrorCode::bad_file, {"damaged"},
                         [&] { Archive::read<Module>(text.substr(0, text.size() / 2)); });
 
+  CHECK(copy.entries[0].variants.back().plan.source == module.entries[0].variants.back().plan.source);
+
   // Targets that give the same kernels share them.
   CHECK(
       std::ranges::any_of(module.entries[0].variants, [](const auto& variant) { return variant.requests.size() > 1; }));
   CHECK(fg::codegen::kernel_files(module).size() == module.entries[0].variants.size());
+}
+
+TEST_CASE("text that repeats earlier lines costs a few bytes") {
+  std::string lines;
+  for (int i = 0; i < 500; ++i) lines += "line " + std::to_string(i % 400) + '\n';
+  Module module{.states = {}, .weights = {{lines}}, .entries = {}};
+  const std::size_t once = Archive::write(module).size();
+  module.weights.push_back({"new\n" + lines + "line 7\nline 7\nline 7\nline 7"});
+  const std::string text = Archive::write(module);
+  CHECK(text.size() < once + 60);
+  CHECK(Archive::read<Module>(text).weights.at(1).path == module.weights[1].path);
 }
 
 TEST_CASE("an entry point has a few size classes, within its largest batch and its indices") {

@@ -118,9 +118,9 @@ FUSEGRAD_FIELDS(Module, states, weights, entries)
 template <class T>
 concept Record = requires(T& value) { detail::fields(value); };
 
-/// Walks a value in one direction or the other. Numbers are decimal and end in a space. Text is a list of lines
-/// that ends in 0: a new line follows its negated length, and one that has been seen, as most lines of a variant have,
-/// is just its number.
+/// Walks a value in one direction or the other. Numbers are decimal and end in a space. Text is a list of pieces that
+/// ends in 0. A new line follows its negated length. A run of lines that has been seen, as most of a variant has, is
+/// the number of its first line among all lines so far, and their count.
 class Archive {
  public:
   template <Record T>
@@ -168,27 +168,60 @@ class Archive {
   void pass(double& value) { value = std::bit_cast<double>(number(std::bit_cast<std::int64_t>(value))); }
   void pass(Size& size) { size = {number(size.factor()), static_cast<int>(number(size.power()))}; }
 
-  void pass(std::string& text) {
-    if (reading_) {
-      while (const std::int64_t line = number(0)) text += read_line(line);
-      return;
+  void pass(std::string& text) { reading_ ? read_text(text) : write_text(text); }
+
+  void write_text(std::string_view text) {
+    std::size_t next = lines_.size();
+    while (!text.empty()) {
+      const std::string_view line = text.substr(0, std::min(text.find('\n'), text.size()) + 1);
+      text.remove_prefix(line.size());
+      lines_.push_back(occurrences_.try_emplace(line).first->first);
     }
-    for (std::string_view rest = text; !rest.empty();) {
-      const std::string_view line = rest.substr(0, std::min(rest.find('\n'), rest.size()) + 1);
-      rest.remove_prefix(line.size());
-      const auto [known, is_new] = line_numbers_.emplace(line, std::ssize(line_numbers_) + 1);
-      number(is_new ? -std::ssize(line) : known->second);
-      if (is_new) written_ += line;
+    while (next < lines_.size()) {
+      const auto [first, count] = longest_run(next);
+      if (count == 0) {
+        number(-std::ssize(lines_[next]));
+        written_ += lines_[next];
+      } else {
+        number(static_cast<std::int64_t>(first) + 1);
+        number(static_cast<std::int64_t>(count));
+      }
+      for (const std::size_t end = next + std::max<std::size_t>(count, 1); next < end; ++next)
+        occurrences_[lines_[next]].push_back(next);
     }
     number(0);
   }
 
-  std::string_view read_line(std::int64_t code) {
-    require(code >= -std::ssize(unread_) && code <= std::ssize(lines_));
-    if (code > 0) return lines_[static_cast<std::size_t>(code - 1)];
-    lines_.push_back(unread_.substr(0, static_cast<std::size_t>(-code)));
-    unread_.remove_prefix(lines_.back().size());
-    return lines_.back();
+  /// The first line and the length of an earlier run that the lines from `next` on repeat.
+  [[nodiscard]] std::pair<std::size_t, std::size_t> longest_run(std::size_t next) const {
+    constexpr std::size_t most_tries = 32;
+    const std::span earlier(occurrences_.at(lines_[next]));
+    std::pair<std::size_t, std::size_t> best{};
+    for (const std::size_t first : earlier.last(std::min(earlier.size(), most_tries))) {
+      std::size_t count = 0;
+      while (first + count < next && next + count < lines_.size() &&
+             lines_[first + count].data() == lines_[next + count].data())
+        ++count;
+      if (count > best.second) best = {first, count};
+    }
+    return best;
+  }
+
+  void read_text(std::string& text) {
+    const std::size_t start = lines_.size();
+    while (const std::int64_t code = number(0)) {
+      require(code >= -std::ssize(unread_) && code <= std::ssize(lines_));
+      if (code < 0) {
+        lines_.push_back(unread_.substr(0, static_cast<std::size_t>(-code)));
+        unread_.remove_prefix(lines_.back().size());
+        continue;
+      }
+      const std::int64_t count = number(0);
+      require(count > 0 && count <= std::ssize(lines_) - code + 1);
+      for (std::int64_t line = code - 1; line < code - 1 + count; ++line)
+        lines_.push_back(lines_[static_cast<std::size_t>(line)]);
+    }
+    for (const std::string_view line : std::span(lines_).subspan(start)) text += line;
   }
 
   template <std::default_initializable T>
@@ -218,9 +251,9 @@ class Archive {
 
   bool reading_;
   std::string_view unread_;
-  std::vector<std::string_view> lines_;
+  std::vector<std::string_view> lines_;  // of all text so far. While writing, equal ones have one address
   std::string written_;
-  std::unordered_map<std::string_view, std::int64_t> line_numbers_;
+  std::unordered_map<std::string_view, std::vector<std::size_t>> occurrences_;
 };
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::detail
