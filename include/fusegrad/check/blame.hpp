@@ -49,7 +49,8 @@ inline std::optional<KernelDivergence> blame(const Executable& program, std::spa
                                              std::span<const Binding> bindings, std::int64_t batch,
                                              const CompareOptions& options) {
   std::optional<KernelDivergence> first;
-  if (std::ssize(traces) != program.launches()) return first;  // an edit has made another plan of it
+  if (traces.size() != program.plan().stages.size()) return first;  // an edit has made another plan of it
+  program.invalidate_prologue();
   program.single_step(bindings, [&](const LaunchRecord& record) {
     if (first) return;
     const compiler::KernelTrace& trace = traces[record.stage];

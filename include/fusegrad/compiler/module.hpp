@@ -1,6 +1,7 @@
 // A graph without loops, compiled to kernels of tile programs over known buffers.
 #pragma once
 
+#include <functional>
 #include <fusegrad/compiler/analysis/graph.hpp>
 #include <fusegrad/compiler/analysis/limits.hpp>
 #include <fusegrad/compiler/tile/kernel.hpp>
@@ -11,6 +12,7 @@ struct Settings {
   std::int64_t batch = 1;         ///< The batch size to tune for.
   std::int64_t most_buffers = 0;  ///< How many buffers one kernel can take as arguments.
   bool fuse = true;
+  std::span<const ir::Update> later_updates{};  ///< Those that a later module of the step makes.
 };
 
 /// Fusion roots that one task computes, or one fused MLP.
@@ -39,12 +41,22 @@ struct Module {
   std::vector<ir::Value> states{};
   ir::Graph graph{};           ///< The graph after all passes. Its kept nodes are the checks.
   NodeMap<ir::Value> roots{};  ///< A handle to each fusion root.
+  NodeSet hoisted{};           ///< The nodes of the prologue.
   std::vector<Group> groups{};
   std::vector<Kernel> kernels{};
   BufferAssignment buffers{};
   std::vector<plan::Scratch> scratch{};
   Limits limits{};
   std::vector<plan::Check> checks{};  ///< The distinct ways in which it can fail, once it is part of an assembly.
+
+  /// The leading kernels that touch only hoisted tensors.
+  [[nodiscard]] std::span<const Kernel> prologue() const {
+    const auto is_hoisted = [&](const Kernel& kernel) {
+      return std::ranges::all_of(kernel.tensors, [&](Tensor x) { return hoisted.contains(x); }) &&
+             !kernel.any_value(std::mem_fn(&Instruction::is<tile::Check>));
+    };
+    return {kernels.begin(), std::ranges::find_if_not(kernels, is_hoisted)};
+  }
 
   /// The number by which a kernel reports that this check has failed.
   [[nodiscard]] std::size_t number_of(const ir::Node& check) const {

@@ -9,6 +9,7 @@
 #include <fusegrad/compiler/passes/expand.hpp>
 #include <fusegrad/compiler/passes/fuse.hpp>
 #include <fusegrad/compiler/passes/fusion_roots.hpp>
+#include <fusegrad/compiler/passes/hoist.hpp>
 #include <fusegrad/compiler/passes/matmul_operands.hpp>
 #include <fusegrad/compiler/passes/order.hpp>
 #include <fusegrad/compiler/passes/pack.hpp>
@@ -102,6 +103,10 @@ inline void plan_mlps(Compilation& c) {
   }
 }
 
+inline void hoist(Compilation& c) {
+  c.module.hoisted = find_hoisted(c.graph, c.roots, c.settings, [&](const ir::Node& x) { return c.is_claimed(x); });
+}
+
 inline void fuse(Compilation& c) {
   Fuser fuser(c.graph, c.roots, c.scores, *c.target, c.settings);
   for (std::size_t mlps = 0; const auto& [partition, nodes] : c.steps) {
@@ -110,14 +115,14 @@ inline void fuse(Compilation& c) {
     for (const ir::Node* node : nodes) {
       if (!c.roots.contains(node)) continue;
       c.module.roots[node] = c.graph.order()[c.graph.position(node)];
-      if (!partition) fuser.add(*node);
+      if (!partition) fuser.add(*node, c.module.hoisted.contains(node));
     }
   }
   c.module.graph = *c.graph;
   c.module.groups = std::move(fuser).groups();
 }
 
-inline void order(Compilation& c) { order_groups(c.module, c.roots); }
+inline void order(Compilation& c) { order_with_prologue(c.module, c.roots); }
 inline void schedule(Compilation& c) { c.tasks = schedule_groups(c.module, c.roots, *c.target); }
 
 inline void pack(Compilation& c) {
@@ -166,6 +171,7 @@ inline constexpr std::array pipeline{
     Pass{"choose_roots", pass::choose_roots},
     Pass{"plan_mlps", pass::plan_mlps, Form::graph, true},
 
+    Pass{"hoist", pass::hoist, Form::graph, true},
     Pass{"fuse", pass::fuse, Form::groups},
     Pass{"order", pass::order, Form::groups},
     Pass{"schedule", pass::schedule, Form::tasks},

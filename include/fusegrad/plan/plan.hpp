@@ -27,7 +27,8 @@ struct Port {
 /// If no tensor is assigned to it, it is an alias that a loop points at one buffer after another.
 struct Scratch {
   std::vector<Size> tensor_bytes;
-  std::string largest{};  ///< For messages, such as "relu, float32[batch, 256]".
+  std::string largest{};       ///< For messages, such as "relu, float32[batch, 256]".
+  bool is_persistent = false;  ///< It holds one result of the prologue, of a fixed size, from call to call.
 
   [[nodiscard]] std::int64_t bytes(std::int64_t batch) const {
     std::int64_t most = 0;
@@ -90,6 +91,9 @@ struct Launch {
   std::int64_t group_size = 1;
   /// Set, the kernel loops over the tiles and any number of work-groups will do. Otherwise each tile needs one.
   bool loops_over_tiles = false;
+  /// The prologue needs only state that the plan does not update, and runs only if that has been written since it last
+  /// did. It runs before all other launches, even where it stands among those of a loop.
+  bool in_prologue = false;
 };
 
 inline std::int64_t tile_count(const Grid& grid, std::int64_t batch) {
@@ -100,6 +104,8 @@ inline std::int64_t tile_count(const Grid& grid, std::int64_t batch) {
 
 /// Stages run in order. Work on the host between launches is one more alternative.
 using Stage = std::variant<Launch>;
+
+inline bool in_prologue(const Stage& stage) { return std::get<Launch>(stage).in_prologue; }
 
 /// A state of a loop. `before` and `after` are scratch aliases.
 struct Carry {
@@ -154,6 +160,7 @@ struct Plan {
   std::vector<Stage> stages;
   std::vector<Loop> loops{};           ///< In the order in which they begin, each before those inside it.
   std::vector<std::size_t> updated{};  ///< The states that it writes.
+  std::uint64_t prologue_key = 0;      ///< Among the plans of one step, equal keys stand for equal prologues.
 };
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::plan

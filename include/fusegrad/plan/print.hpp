@@ -16,7 +16,8 @@ inline std::string to_string(const Launch& launch, std::int64_t batch) {
   }
   std::int64_t tiles = 0;
   for (const Grid& grid : launch.grids) tiles += tile_count(grid, batch);
-  return fmt::format("launch {}({}): {} tiles at batch {}\n", launch.kernel, arguments, tiles, batch);
+  return fmt::format("{} {}({}): {} tiles at batch {}\n", launch.in_prologue ? "prologue" : "launch", launch.kernel,
+                     arguments, tiles, batch);
 }
 
 inline std::string to_string(const Plan& plan, std::int64_t batch) {
@@ -27,8 +28,10 @@ inline std::string to_string(const Plan& plan, std::int64_t batch) {
       text += fmt::format("{}{} \"{}\": {}\n", role, i++, port.name, fusegrad::to_string(port.type));
   }
   for (std::size_t i = 0; i < plan.scratch.size(); ++i) {
-    if (!plan.scratch[i].tensor_bytes.empty())
-      text += fmt::format("scratch{}: the most of {} bytes\n", i, fusegrad::to_string(plan.scratch[i].tensor_bytes));
+    const Scratch& scratch = plan.scratch[i];
+    if (scratch.tensor_bytes.empty()) continue;
+    text += fmt::format("scratch{}: the most of {} bytes{}\n", i, fusegrad::to_string(scratch.tensor_bytes),
+                        scratch.is_persistent ? ", persistent" : "");
   }
   for (const Stage& stage : plan.stages) text += to_string(std::get<Launch>(stage), batch);
   for (const Loop& loop : plan.loops) {

@@ -14,6 +14,7 @@ FUSEGRAD_FUNC std::vector<LaunchTime> time_launches(const Executable& step, std:
   for (const std::shared_ptr<Cell>& cell : step.cells()) saved.push_back(to_array(*cell, step.device()));
   std::array<std::vector<LaunchTime>, 7> runs;
   for (std::vector<LaunchTime>& run : runs) {
+    step.invalidate_prologue();
     run = step.profile(bindings);
     for (std::size_t i = 0; i < saved.size(); ++i) assign(*step.cells()[i], saved[i]);
   }
@@ -54,7 +55,7 @@ FUSEGRAD_FUNC Explanation explain(const Executable& step, std::span<const Launch
         std::max({repeats * result.rates.launch_microseconds, bytes / result.rates.bytes_per_second * 1e6,
                   multiply_adds / result.rates.multiply_adds_per_second * 1e6});
     result.kernels.push_back({time->kernel, trace.schedules, trace.operations, trace.why_unfused, multiply_adds, bytes,
-                              time->microseconds, roofline});
+                              time->microseconds, roofline, time->in_prologue});
   }
   return result;
 }
@@ -77,6 +78,10 @@ FUSEGRAD_FUNC std::string to_string(const Explanation& explanation) {
     note(fmt::format("{:.3g} MB, {:.3g} MFLOP: {}", kernel.bytes / 1e6, 2 * kernel.multiply_adds / 1e6,
                      kernel.operations.empty() ? "copy" : fmt::format("{}", fmt::join(kernel.operations, ", "))));
     for (const std::string& reason : kernel.why_unfused) note("not fused with its producers: " + reason);
+    if (kernel.in_prologue) {
+      note("in the prologue: it runs only after its state has been written, and is not part of the total");
+      continue;
+    }
     time += kernel.microseconds;
     roofline += kernel.roofline_microseconds;
   }

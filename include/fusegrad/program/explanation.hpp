@@ -30,6 +30,7 @@ struct KernelExplanation {
   double microseconds = 0;   ///< The median of several runs.
   /// The longest of three times: a launch, moving the bytes, and the multiply-adds. Cached tensors can beat it.
   double roofline_microseconds = 0;
+  bool in_prologue = false;  ///< It runs only after state that it reads has been written.
 };
 
 struct Explanation {
@@ -43,7 +44,7 @@ FUSEGRAD_FUNC std::ostream& operator<<(std::ostream& out, const Explanation& exp
 
 namespace detail {
 
-/// The median time of each launch that is not skipped. Leaves the step's state as it was.
+/// The median time of each launch that is not skipped, the prologue's included. Leaves the step's state as it was.
 FUSEGRAD_FUNC std::vector<LaunchTime> time_launches(const Executable& step, std::span<const Binding> bindings);
 /// `traces` has one for each launch of the step's plan.
 FUSEGRAD_FUNC Explanation explain(const Executable& step, std::span<const LaunchTime> times,

@@ -9,6 +9,7 @@
 #include <fusegrad/plan/size_classes.hpp>
 #include <fusegrad/program/generate.hpp>
 #include <fusegrad/program/matmul_sites.hpp>
+#include <fusegrad/program/prologue_key.hpp>
 #include <fusegrad/targets/common/roofline.hpp>
 #include <fusegrad/targets/registry.hpp>
 
@@ -78,6 +79,12 @@ FUSEGRAD_FUNC Generated generate(const ir::Graph& graph, const Target& target, c
   plan.scratch = assembly.scratch;
   plan.loops = assembly.loops;
   plan.checks = compilation.checks();
+  plan.prologue_key = prologue_key(assembly, target.kind);
+  for (std::size_t first = 0; const compiler::Piece& piece : assembly.pieces) {
+    for (plan::Launch& launch : std::span(launches).subspan(first, piece.module.prologue().size()))
+      launch.in_prologue = true;
+    first += piece.module.kernels.size();
+  }
   for (plan::Launch& launch : launches) plan.stages.emplace_back(std::move(launch));
   for (const ir::Value& input : assembly.inputs) plan.inputs.push_back({input->as<ir::op::Input>()->name, input->type});
   for (const ir::Value& output : graph.outputs)

@@ -48,7 +48,8 @@ FUSEGRAD_FUNC std::string summarize(const Executable& step, std::int64_t batch) 
   for (const plan::Port& port : step.inputs()) text += fmt::format("input   {}: {}\n", port.name, to_string(port.type));
   for (const plan::Port& port : step.outputs()) text += fmt::format("output  {}\n", to_string(port.type));
   for (const plan::Stage& stage : step.plan().stages) {
-    if (const auto* launch = std::get_if<plan::Launch>(&stage)) text += fmt::format("kernel  {}\n", launch->kernel);
+    const auto& launch = std::get<plan::Launch>(stage);
+    text += fmt::format("kernel  {}{}\n", launch.kernel, launch.in_prologue ? " (prologue)" : "");
   }
   return text + fmt::format("{} kernel{}, and {} on the device for a batch of {}\n", step.launches(),
                             step.launches() == 1 ? "" : "s", in_binary_units(Footprint(step.plan(), batch).bytes()),

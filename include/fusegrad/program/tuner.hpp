@@ -63,7 +63,7 @@ class Tuner {
     const pipeline::Generated generated = pipeline::generate(graph_, target_, options_);
     std::vector<double> times(generated.plan.stages.size());
     for (const LaunchTime& launch : time_launches(Executable(device_, generated.plan, generated.cells), bindings_)) {
-      times.at(launch.stage) += launch.microseconds;
+      if (!launch.in_prologue) times.at(launch.stage) += launch.microseconds;
     }
     for (const pipeline::MatmulSite& site : pipeline::matmuls_of(graph_, target_, options_)) {
       const auto choice = std::ranges::find(trial.choices, site.candidates.front().matmul, &TileChoice::matmul);

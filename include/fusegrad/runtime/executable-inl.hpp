@@ -137,7 +137,7 @@ FUSEGRAD_FUNC void Executable::run(std::span<const Binding> bindings, std::span<
   cl_command_queue queue = body_->runner.context()->queue.get();
   body_->runner.launch_each(queue, [&](std::size_t stage) {
     body_->runner.selected()->launcher.launch(queue, stage);
-    started(stage);
+    if (!plan::in_prologue(plan().stages[stage])) started(stage);
   });
 }
 
@@ -163,12 +163,15 @@ FUSEGRAD_FUNC std::vector<LaunchTime> Executable::profile(std::span<const Bindin
         nanoseconds += event.get_profiling_info<cl_ulong>(CL_PROFILING_COMMAND_END) -
                        event.get_profiling_info<cl_ulong>(CL_PROFILING_COMMAND_START);
       }
-      times.push_back({std::get<plan::Launch>(launcher.plan().stages[stage]).kernel,
-                       static_cast<double>(nanoseconds) / 1000, stage, std::ssize(events[stage])});
+      const auto& launch = std::get<plan::Launch>(launcher.plan().stages[stage]);
+      times.push_back({launch.kernel, static_cast<double>(nanoseconds) / 1000, stage, std::ssize(events[stage]),
+                       launch.in_prologue});
     }
     return times;
   });
 }
+
+FUSEGRAD_FUNC void Executable::invalidate_prologue() const { body_->runner.invalidate_prologues(); }
 
 FUSEGRAD_FUNC void Executable::single_step(std::span<const Binding> bindings,
                                            const std::function<void(const LaunchRecord&)>& watch) const {
@@ -193,7 +196,10 @@ FUSEGRAD_FUNC std::optional<std::int64_t> Executable::size_class() const {
   return selected != nullptr ? std::optional(selected->size_class) : std::nullopt;
 }
 
-FUSEGRAD_FUNC std::int64_t Executable::launches() const { return std::ssize(plan().stages); }
+FUSEGRAD_FUNC std::int64_t Executable::launches() const {
+  return std::ranges::count(plan().stages, false, plan::in_prologue);
+}
+
 FUSEGRAD_FUNC std::optional<std::int64_t> Executable::last_batch() const { return body_->runner.batch(); }
 FUSEGRAD_FUNC std::int64_t Executable::device_bytes() const { return body_->runner.device_bytes(); }
 

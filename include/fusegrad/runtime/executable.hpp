@@ -51,6 +51,7 @@ struct LaunchTime {
   double microseconds = 0;   ///< On the device, for all the repeats.
   std::size_t stage = 0;     ///< Its place in the plan.
   std::int64_t repeats = 1;  ///< In the body of a loop.
+  bool in_prologue = false;  ///< It runs only after state that it reads has been written.
 };
 
 /// What one launch did to the memory behind each of its arguments. A buffer may be larger than its tensor.
@@ -90,7 +91,7 @@ class Executable {
   FUSEGRAD_FUNC std::vector<AnyArray> run(std::span<const Binding> bindings) const;  // NOLINT(*-nodiscard)
   /// The same into the caller's arrays, which must have the results' types and overlap neither inputs nor each other.
   FUSEGRAD_FUNC void run(std::span<const Binding> bindings, std::span<const AnyArray> results) const;
-  /// The same, with a call of `started` for each stage of the plan as soon as that is in the queue.
+  /// The same, with a call of `started` for each stage outside the prologue as soon as that is in the queue.
   FUSEGRAD_FUNC void run(std::span<const Binding> bindings, std::span<const AnyArray> results,
                          const std::function<void(std::size_t stage)>& started) const;
 
@@ -103,15 +104,17 @@ class Executable {
     }(std::index_sequence_for<T...>{});
   }
 
-  /// Runs one real step, waits for it, and times each launch.
+  /// Runs one real step, waits for it, and times each launch. Those of the prologue are there only if it was stale.
   [[nodiscard]] FUSEGRAD_FUNC std::vector<LaunchTime> profile(std::span<const Binding> bindings) const;
+  /// Makes the next step run its prologue, so that it can be timed or watched. No result ever depends on this.
+  FUSEGRAD_FUNC void invalidate_prologue() const;
 
   /// Runs one real step a launch at a time, and shows each to `watch`. Failures are reported as after any step.
   FUSEGRAD_FUNC void single_step(std::span<const Binding> bindings,
                                  const std::function<void(const LaunchRecord&)>& watch) const;
 
   /// These two describe the size class of the latest call, or of `prepare`. If nothing has been built yet, they build
-  /// for a batch of 128. The launches in a loop count once.
+  /// for a batch of 128. The launches in a loop count once, and those of the prologue do not count.
   [[nodiscard]] FUSEGRAD_FUNC const plan::Plan& plan() const;
   [[nodiscard]] FUSEGRAD_FUNC std::int64_t launches() const;
   /// The batch size that `plan()` is tuned for, once anything has been built.

@@ -23,7 +23,8 @@ FUSEGRAD_FUNC void assign(Cell& cell, const AnyArray& value) {
                             to_string(source.type)));
   }
   source.verdicts().require_good();
-  const BufferStorage& storage = BufferStorage::of(cell, source.context);
+  BufferStorage& storage = BufferStorage::of(cell, source.context);
+  storage.touch();
   ++cell.assignments;
   if (source.bytes != 0) storage.buffer()->copy_from(*source.buffer, 0, source.bytes);
 }

@@ -1,6 +1,7 @@
 #include <sample_kernels.h>
 
 #include <array>
+#include <cmath>
 #include <filesystem>
 #include <memory>
 #include <support/expect.hpp>
@@ -33,6 +34,17 @@ TEST_CASE("C functions take a batch, the inputs by the alphabet, and the results
   float sum = 0;
   REQUIRE(sample_kernels_state(model.get(), digits.data(), &digits[1], &digits[2], &sum) == 0);
   CHECK(sum == 1213);
+}
+
+TEST_CASE("from C, a prologue follows its state") {
+  const CModel model = c_model();
+  for (const float a : {0.0F, 1.0F}) {
+    const float x = 1;
+    float grown = 0;
+    REQUIRE(sample_kernels_set_state(model.get(), "a", &a, sizeof(a)) == 0);
+    REQUIRE(sample_kernels_grow(model.get(), 1, &x, &grown) == 0);
+    CHECK(grown == doctest::Approx(std::exp(a)));
+  }
 }
 
 TEST_CASE("from C, state is set, read, saved and loaded") {

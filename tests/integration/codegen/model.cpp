@@ -21,6 +21,8 @@ void define_kernels(fg::Kernels& kernels) {
   kernels.add_model(layer);
   kernels.add("classify", layer(features), fg::cross_entropy(layer(features), label));
 
+  kernels.add("grow", x * fg::exp(a));
+
   const fg::Generator generator(7);
   generator.set_name("generator");
   kernels.add("noise", x + fg::random_uniform<fg::Shape<fg::dyn>>(generator));

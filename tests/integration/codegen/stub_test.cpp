@@ -75,6 +75,21 @@ TEST_CASE("a call of a stub gets the kernels for its own size") {
   CHECK(loss(model, 1) == first);
 }
 
+TEST_CASE("a stub's prologue runs when another entry point or the host has written its state") {
+  const SampleKernels model(fg::Device::best());
+  const auto expect_current = [&] {
+    const double want = std::exp(model.state("a").to_array().item());
+    support::expect_close({std::get<0>(model.grow({.x = {1.0F}})).item()}, {want});
+    CHECK(model.grow.profile(std::array{fg::Binding("x", {1.0F})}).size() == 1);
+  };
+  expect_current();
+  CHECK(model.grow.plan().stages.size() == 2);
+  model.descend();
+  expect_current();
+  model.state("a").set({-1});
+  expect_current();
+}
+
 TEST_CASE("a stub checks batches, labels and names") {
   using Code = fg::ErrorCode;
   const SampleKernels model(fg::Device::best());

@@ -134,6 +134,17 @@ TEST_SUITE("features") {
     check_close({train(fg::mpi::device())}, {expected}, 1e-13);
   }
 
+  TEST_CASE("the shards of a short last batch get other kernels, which finish their sums at other launches") {
+    const auto train = [](const fg::Device& device) {
+      const Training training(device);
+      fg::FitOptions options = usual();
+      options.batch = 600;
+      fg::fit(training.step, labelled(device, 630), options);
+      return values_of(training.step);
+    };
+    check_close(train(fg::mpi::device()), train(fg::Device::best()));
+  }
+
   TEST_CASE("a batch norm with per_rank pools the statistics of the shards") {
     const fg::Device device = fg::mpi::device();
     const std::int64_t ranks = fg::mpi::size();

@@ -85,7 +85,7 @@ TEST_CASE_FIXTURE(Training, "no kernel of a correct step is blamed" * doctest::t
     way.batch = 33;
     const fg::AnyProgram program(support::device(), graph, way);
     const auto traces = fg::pipeline::trace(graph, program.plan().target, way);
-    REQUIRE(std::ssize(traces) == program.launches());
+    REQUIRE(traces.size() == program.plan().stages.size());
     const auto blamed = fg::check::host::blame(program, traces, bindings, 33, {});
     CHECK_MESSAGE(!blamed, (blamed ? blamed->name + ": " + blamed->reason : ""));
   }

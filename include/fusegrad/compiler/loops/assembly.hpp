@@ -85,7 +85,7 @@ class Assembly {
   }
 
   /// Appends a module, whose outputs go to the `destinations`. A module's scratch buffers are dead once it ends, so all
-  /// modules share them.
+  /// modules share them, but for the persistent ones.
   Piece& add(Module module, std::span<const plan::Argument> destinations) {
     Piece& piece = pieces.emplace_back();
     piece.module = std::move(module);
@@ -94,10 +94,16 @@ class Assembly {
     for (std::size_t i = 0; i < own.inputs.size(); ++i) piece.wiring[{Role::input, i}] = place_of(*own.inputs[i]);
     for (std::size_t i = 0; i < own.states.size(); ++i) piece.wiring[{Role::state, i}] = place_of(*own.states[i]);
     for (std::size_t i = 0; i < destinations.size(); ++i) piece.wiring[{Role::output, i}] = destinations[i];
-    for (std::size_t i = 0; i < own.scratch.size(); ++i) {
-      if (i == shared_.size()) shared_.push_back(new_scratch());
-      piece.wiring[{Role::scratch, i}] = shared_[i];
-      plan::Scratch& shared = scratch[shared_[i].index];
+    for (std::size_t i = 0, taken = 0; i < own.scratch.size(); ++i) {
+      plan::Argument& place = piece.wiring[{Role::scratch, i}];
+      if (own.scratch[i].is_persistent) {
+        place = new_scratch();
+        scratch[place.index] = own.scratch[i];
+        continue;
+      }
+      if (taken == shared_.size()) shared_.push_back(new_scratch());
+      place = shared_[taken++];
+      plan::Scratch& shared = scratch[place.index];
       if (own.scratch[i].bytes(1) > shared.bytes(1)) shared.largest = own.scratch[i].largest;
       std::ranges::copy(own.scratch[i].tensor_bytes, std::back_inserter(shared.tensor_bytes));
     }

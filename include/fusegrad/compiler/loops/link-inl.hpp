@@ -218,7 +218,9 @@ FUSEGRAD_FUNC Assembly link(const ir::Graph& source, const TargetInfo& target, c
     return assembly;
   }
   ir::validate(source, graph.order());
-  Linker(simplify(lift_checks(source)), assembly, target, settings).link(std::move(outputs));
+  Settings for_parts = settings;
+  for_parts.later_updates = source.updates;
+  Linker(simplify(lift_checks(source)), assembly, target, for_parts).link(std::move(outputs));
   for (Piece& piece : assembly.pieces) piece.module.limits.wide_indices = assembly.limits.wide_indices;
   return assembly;
 }

@@ -25,6 +25,15 @@ inline NodeMap<LiveRange> live_ranges(std::span<const Kernel> kernels, const Nod
   return ranges;
 }
 
+/// The tensors that the first `prologue` kernels leave for the others. They live from call to call.
+inline NodeSet persistent_tensors(const NodeMap<LiveRange>& ranges, std::size_t prologue) {
+  NodeSet persistent;
+  for (const auto& [tensor, range] : ranges) {
+    if (range.first < prologue && range.last >= prologue) persistent.insert(tensor);
+  }
+  return persistent;
+}
+
 /// Finds the first buffer that is free throughout a live range. Two ranges overlap if one starts inside the other, so
 /// two segment trees over the kernels, with a set of buffers at each node, give the occupied buffers 64 at a time.
 class BufferCalendar {
@@ -69,7 +78,9 @@ class BufferCalendar {
 /// Assigns a scratch buffer to each tensor that has no buffer yet. The largest tensors go first, so no buffer has to
 /// grow, and no small tensor keeps a large one out.
 inline void assign_scratch(Module& module, std::int64_t batch) {
-  const NodeMap<LiveRange> ranges = live_ranges(module.kernels, module.buffers.keys());
+  NodeMap<LiveRange> ranges = live_ranges(module.kernels, module.buffers.keys());
+  const NodeSet persistent = persistent_tensors(ranges, module.prologue().size());
+  for (const Tensor tensor : persistent) ranges.at(tensor) = {0, module.kernels.size() - 1};
   std::vector<std::pair<std::int64_t, std::size_t>> largest_first;
   for (const auto& [tensor, range] : ranges)
     largest_first.emplace_back(-byte_count(tensor->type).at(batch), largest_first.size());
@@ -81,8 +92,9 @@ inline void assign_scratch(Module& module, std::int64_t batch) {
     const std::size_t index = calendar.reserve(ranges.at(tensor));
     module.buffers[tensor] = {plan::Argument::Role::scratch, index};
     if (index == module.scratch.size())
-      module.scratch.push_back({{}, ir::name_of(tensor->operation) + ", " + to_string(tensor->type)});
-    auto& [sizes, largest] = module.scratch[index];
+      module.scratch.push_back(
+          {{}, ir::name_of(tensor->operation) + ", " + to_string(tensor->type), persistent.contains(tensor)});
+    std::vector<Size>& sizes = module.scratch[index].tensor_bytes;
     // A size that grows with the batch does not cover a fixed one, because the batch may be empty.
     const Size bytes = byte_count(tensor->type);
     const auto covers = [&](Size other) { return bytes.at_most(other) && bytes.is_fixed() == other.is_fixed(); };

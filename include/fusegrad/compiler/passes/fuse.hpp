@@ -23,8 +23,9 @@ class Fuser {
     for (const ir::Value& value : graph.order()) largest_ = std::max(largest_, value->count().at(settings.batch));
   }
 
-  /// Every root that this one reads must have been added.
-  void add(const ir::Node& root) {
+  /// Every root that this one reads must have been added. Hoisted roots lie so many levels before the others that the
+  /// two never fuse.
+  void add(const ir::Node& root, bool is_hoisted) {
     Group group{.domain = sums_scores(root, *scores_) ? attention_domain(root) : domain_of(root), .members = {&root}};
     if (const auto* scatter = root.as<ir::op::Scatter>(); scatter != nullptr && scatters_in_order_) {
       const std::span shape(visited_shape(root));
@@ -33,7 +34,8 @@ class Fuser {
                       .k = element_count(shape.subspan(scatter->axis))};
       group.is_closed = true;
     }
-    if (is_negligible(group.domain)) group.level = std::numeric_limits<int>::min();
+    if (is_negligible(group.domain)) group.level = std::numeric_limits<int>::min() / 2;
+    if (is_hoisted) group.level = std::numeric_limits<int>::min();
     const auto [loads, nodes] = loads_.of(&root, group.domain);
     for (const tile::Load& load : loads) group.reads.insert(load.tensor);
     group.nodes = nodes;

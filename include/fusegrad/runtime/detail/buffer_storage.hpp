@@ -35,8 +35,13 @@ class BufferStorage final : public DeviceStorage {
     return moved_in;
   }
 
-  /// A program holds this for as long as it uses the state.
+  /// A program holds this for as long as it uses the state. It never reaches the application, and whatever is about to
+  /// write to it calls `touch`.
   [[nodiscard]] const BufferPtr& buffer() const { return buffer_; }
+
+  /// Makes all that was computed from the state stale.
+  void touch() { ++version_; }
+  [[nodiscard]] std::uint64_t version() const { return version_; }
 
   /// Makes all that use the state report the failed steps of one more program that updates it.
   void watch(std::shared_ptr<Monitor> writer) {
@@ -65,12 +70,14 @@ class BufferStorage final : public DeviceStorage {
     if (buffer_) buffer_->read(to);
   }
   void write(std::span<const std::byte> from) override {
+    touch();
     if (buffer_) buffer_->write(from);
   }
 
  private:
   std::shared_ptr<Context> context_;
   BufferPtr buffer_;
+  std::uint64_t version_ = 0;
   mutable std::mutex mutex_;
   std::vector<std::shared_ptr<Monitor>> writers_;
 };

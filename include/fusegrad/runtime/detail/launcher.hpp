@@ -78,8 +78,11 @@ class Launcher : Pinned {
     }
   }
 
+  /// All but the prologue.
   void launch(cl_command_queue queue) const {
-    for (const Command& command : commands_) enqueue(queue, command, nullptr);
+    for (const Command& command : commands_) {
+      if (!command.launch->in_prologue) enqueue(queue, command, nullptr);
+    }
   }
 
   /// A launch that is skipped gives no event.

@@ -7,7 +7,7 @@
 #include <functional>
 #include <fusegrad/runtime/detail/launcher.hpp>
 #include <fusegrad/runtime/detail/loops.hpp>
-#include <numeric>
+#include <fusegrad/runtime/detail/prologue.hpp>
 #include <utility>
 #include <vector>
 
@@ -15,18 +15,27 @@ namespace fusegrad::inline FUSEGRAD_ABI::detail {
 
 struct LoadedPlan {
   LoadedPlan(Context& context, BuiltPrograms& programs, plan::Plan source, std::int64_t tuned_for)
-      : size_class(tuned_for), launcher(context, programs, std::move(source)), largest_first(plan().scratch.size()) {
-    std::iota(largest_first.begin(), largest_first.end(), std::size_t{0});
-    std::ranges::stable_sort(largest_first, std::greater(),
-                             [&](std::size_t scratch) { return plan().scratch[scratch].bytes(size_class); });
+      : size_class(tuned_for), launcher(context, programs, std::move(source)) {
+    const std::vector<plan::Scratch>& scratch = plan().scratch;
+    for (std::size_t i = 0; i < scratch.size(); ++i) {
+      if (!scratch[i].is_persistent) temporaries.push_back(i);
+    }
+    std::ranges::stable_sort(temporaries, std::greater(), [&](std::size_t i) { return scratch[i].bytes(size_class); });
   }
 
   [[nodiscard]] const plan::Plan& plan() const { return launcher.plan(); }
 
+  void use(Prologue& shared) {
+    prologue = &shared;
+    for (std::size_t i = 0; const std::size_t scratch : Prologue::results_of(plan()))
+      launcher.set(plan::Argument::Role::scratch, scratch, shared.buffers().at(i++).get());
+  }
+
   std::int64_t size_class;
   Launcher launcher;
-  /// The plan's scratch buffers. All plans take the shared buffers in this order, so that those grow the least.
-  std::vector<std::size_t> largest_first;
+  Prologue* prologue = nullptr;
+  /// The scratch buffers that are not persistent. The largest is first, so that those of all plans line up by size.
+  std::vector<std::size_t> temporaries;
   std::vector<LoopMemory> loops;
   std::int64_t roomy_batch = -1;  ///< The largest that is known to fit.
 };

@@ -33,7 +33,7 @@ struct LoopMemory {
   }
 };
 
-/// One step of the plan.
+/// One step of the plan, without its prologue.
 class LoopRunner {
  public:
   using Role = plan::Argument::Role;
@@ -60,11 +60,15 @@ class LoopRunner {
   void run_stages(std::size_t stage, std::size_t end, std::size_t first_loop) {
     for (std::size_t index = first_loop; index < loops_.size() && loops_[index].first_stage < end; ++index) {
       if (loops_[index].first_stage < stage) continue;  // it was inside the one before
-      for (; stage < loops_[index].first_stage; ++stage) call_.launch(stage);
+      for (; stage < loops_[index].first_stage; ++stage) run_stage(stage);
       run_loop(index);
       stage = loops_[index].end_stage;
     }
-    for (; stage < end; ++stage) call_.launch(stage);
+    for (; stage < end; ++stage) run_stage(stage);
+  }
+
+  void run_stage(std::size_t stage) const {
+    if (!plan::in_prologue(launcher_->plan().stages[stage])) call_.launch(stage);
   }
 
   void run_loop(std::size_t index) {

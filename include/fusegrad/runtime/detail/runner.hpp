@@ -56,9 +56,10 @@ class Runner : Pinned {
     require_room(plan, batch);
     auto loaded = std::make_unique<LoadedPlan>(*context_, programs_, std::move(plan), size_class);
     if (!watch_) attach(loaded->plan(), cells);
+    loaded->use(prologues_.try_emplace(loaded->plan().prologue_key, context_, loaded->plan(), storages_).first->second);
     for (std::size_t i = 0; i < states_.size(); ++i) loaded->launcher.set(Role::state, i, states_[i].get());
     if (monitor() != nullptr) loaded->launcher.set(Role::status, 0, &monitor()->status());
-    scratch_.resize(std::max(scratch_.size(), loaded->plan().scratch.size()));
+    scratch_.resize(std::max(scratch_.size(), loaded->temporaries.size()));
     loaded_.emplace(size_class, std::move(loaded));
   }
 
@@ -78,7 +79,7 @@ class Runner : Pinned {
       selected_->roomy_batch = batch;
     }
     batch_.reset();
-    for (auto buffer = scratch_.begin(); const std::size_t i : selected_->largest_first) {
+    for (auto buffer = scratch_.begin(); const std::size_t i : selected_->temporaries) {
       within(
           [&] { return fmt::format("kernel {} has no memory for its results at a batch of {}", first_user(i), batch); },
           [&] { launcher().set(Role::scratch, i, reserve(*buffer++, plan.scratch[i].bytes(batch))); });
@@ -136,6 +137,7 @@ class Runner : Pinned {
       launcher().set(Role::input, i, host != nullptr ? upload(i, *host) : binder_.tensor(i)->buffer.get());
     }
     verdicts = watch_->begin_call(std::move(verdicts));
+    for (const std::size_t state : selected_->plan().updated) storages_[state]->touch();
     if (monitor() != nullptr) launcher().set_number(Role::stamp, 0, Monitor::stamp_of(monitor()->calls()));
     for (std::size_t i = 0; i < results.size(); ++i) {
       DeviceTensor& result = *results[i];
@@ -147,7 +149,7 @@ class Runner : Pinned {
 
   void launch() {
     cl_command_queue queue = context_->queue.get();
-    if (launcher().plan().loops.empty()) {
+    if (launcher().plan().loops.empty() && !selected_->prologue->is_stale()) {
       launcher().launch(queue);
       end_call();
     } else {
@@ -157,8 +159,13 @@ class Runner : Pinned {
 
   /// Instead of `launch`, for a caller that puts each stage into the `queue` itself.
   void launch_each(cl_command_queue queue, LoopRunner::Launch launch) {
+    if (selected_->prologue->is_stale()) run_prologue(launch);
     LoopRunner(launcher(), selected_->loops, {context_, &binder_, batch_.value_or(0), queue, std::move(launch)}).run();
     end_call();
+  }
+
+  void invalidate_prologues() {
+    for (auto& [key, prologue] : prologues_) prologue.invalidate();
   }
 
   [[nodiscard]] std::int64_t device_bytes() const {
@@ -166,6 +173,7 @@ class Runner : Pinned {
     const auto count = [&](const BufferPtr& buffer) { total += buffer ? buffer->bytes() : 0; };
     std::ranges::for_each(states_, count);
     std::ranges::for_each(scratch_, count);
+    for (const auto& [key, prologue] : prologues_) std::ranges::for_each(prologue.buffers(), count);
     std::ranges::for_each(uploads_, count, &Upload::buffer);
     for (const auto& [size_class, loaded] : loaded_) {
       for (const LoopMemory& loop : loaded->loops) total += loop.bytes();
@@ -180,6 +188,13 @@ class Runner : Pinned {
     BufferPtr buffer;
     Staging staging;
   };
+
+  void run_prologue(const LoopRunner::Launch& launch) const {
+    for (std::size_t stage = 0; stage < selected_->plan().stages.size(); ++stage) {
+      if (plan::in_prologue(selected_->plan().stages[stage])) launch(stage);
+    }
+    selected_->prologue->mark_fresh();
+  }
 
   void end_call() const {
     if (monitor() != nullptr) monitor()->end_call();
@@ -222,6 +237,7 @@ class Runner : Pinned {
     for (const auto& cell : cells) storages.push_back(&BufferStorage::of(*cell, context_));
     watch_ = std::make_unique<Watch>(context_, plan, storages);
     for (const BufferStorage* storage : storages) states_.push_back(storage->buffer());
+    storages_ = std::move(storages);
   }
 
   const Buffer* reserve(BufferPtr& buffer, std::int64_t bytes) const {
@@ -255,10 +271,12 @@ class Runner : Pinned {
   std::vector<plan::Port> outputs_;
   std::vector<Upload> uploads_;
   std::vector<std::shared_ptr<BufferPool>> pools_;
-  std::vector<BufferPtr> states_;
+  std::vector<BufferStorage*> storages_;
+  std::vector<BufferPtr> states_;  // which keep those in this context
   std::vector<BufferPtr> scratch_;
   std::unique_ptr<Watch> watch_;
   BuiltPrograms programs_;
+  std::map<std::uint64_t, Prologue> prologues_;                 // by key
   std::map<std::int64_t, std::unique_ptr<LoadedPlan>> loaded_;  // by size class
   LoadedPlan* selected_ = nullptr;
   std::optional<std::int64_t> batch_;  // that the selected plan's launches are set up for
