@@ -49,10 +49,11 @@ struct Module {
   Limits limits{};
   std::vector<plan::Check> checks{};  ///< The distinct ways in which it can fail, once it is part of an assembly.
 
-  /// The leading kernels that touch only hoisted tensors.
+  /// The leading kernels that touch hoisted tensors, and no others.
   [[nodiscard]] std::span<const Kernel> prologue() const {
     const auto is_hoisted = [&](const Kernel& kernel) {
-      return std::ranges::all_of(kernel.tensors, [&](Tensor x) { return hoisted.contains(x); }) &&
+      return !kernel.tensors.empty() &&
+             std::ranges::all_of(kernel.tensors, [&](Tensor x) { return hoisted.contains(x); }) &&
              !kernel.any_value(std::mem_fn(&Instruction::is<tile::Check>));
     };
     return {kernels.begin(), std::ranges::find_if_not(kernels, is_hoisted)};

@@ -120,7 +120,7 @@ concept Record = requires(T& value) { detail::fields(value); };
 
 /// Walks a value in one direction or the other. Numbers are decimal and end in a space. Text is a list of pieces that
 /// ends in 0. A new line follows its negated length. A run of lines that has been seen, as most of a variant has, is
-/// the number of its first line among all lines so far, and their count.
+/// its length, the number of the text that has it, and its offset there.
 class Archive {
  public:
   template <Record T>
@@ -140,6 +140,14 @@ class Archive {
   }
 
  private:
+  /// A line that has been given to the writer.
+  struct Line {
+    std::string_view content;
+    std::size_t text;
+    std::size_t offset;
+    std::vector<std::size_t>* occurrences;  ///< The equal lines that have been written. They all share this list.
+  };
+
   Archive(bool reading, std::string_view text) : reading_(reading), unread_(text) {}
 
   static void require(bool holds) {
@@ -168,60 +176,63 @@ class Archive {
   void pass(double& value) { value = std::bit_cast<double>(number(std::bit_cast<std::int64_t>(value))); }
   void pass(Size& size) { size = {number(size.factor()), static_cast<int>(number(size.power()))}; }
 
-  void pass(std::string& text) { reading_ ? read_text(text) : write_text(text); }
+  void pass(std::string& text) {
+    texts_.push_back(&text);
+    reading_ ? read_text(text) : write_text(text);
+  }
 
-  void write_text(std::string_view text) {
+  void write_text(const std::string& text) {
     std::size_t next = lines_.size();
-    while (!text.empty()) {
-      const std::string_view line = text.substr(0, std::min(text.find('\n'), text.size()) + 1);
-      text.remove_prefix(line.size());
-      lines_.push_back(occurrences_.try_emplace(line).first->first);
+    for (std::size_t offset = 0; offset < text.size(); offset += lines_.back().content.size()) {
+      const std::string_view rest = std::string_view(text).substr(offset);
+      const std::string_view line = rest.substr(0, std::min(rest.find('\n'), rest.size()) + 1);
+      lines_.push_back({line, texts_.size() - 1, offset, &occurrences_[line]});
     }
     while (next < lines_.size()) {
-      const auto [first, count] = longest_run(next);
-      if (count == 0) {
-        number(-std::ssize(lines_[next]));
-        written_ += lines_[next];
+      const std::span<const Line> run = longest_run(next);
+      if (run.empty()) {
+        number(-std::ssize(lines_[next].content));
+        written_ += lines_[next].content;
       } else {
-        number(static_cast<std::int64_t>(first) + 1);
-        number(static_cast<std::int64_t>(count));
+        const std::size_t length = run.back().offset + run.back().content.size() - run.front().offset;
+        for (const std::size_t part : {length, run.front().text, run.front().offset})
+          number(static_cast<std::int64_t>(part));
       }
-      for (const std::size_t end = next + std::max<std::size_t>(count, 1); next < end; ++next)
-        occurrences_[lines_[next]].push_back(next);
+      for (const std::size_t end = next + std::max<std::size_t>(run.size(), 1); next < end; ++next)
+        lines_[next].occurrences->push_back(next);
     }
     number(0);
   }
 
-  /// The first line and the length of an earlier run that the lines from `next` on repeat.
-  [[nodiscard]] std::pair<std::size_t, std::size_t> longest_run(std::size_t next) const {
+  /// Earlier lines of one text, which those from `next` on repeat.
+  [[nodiscard]] std::span<const Line> longest_run(std::size_t next) const {
     constexpr std::size_t most_tries = 32;
-    const std::span earlier(occurrences_.at(lines_[next]));
-    std::pair<std::size_t, std::size_t> best{};
+    const std::span earlier(*lines_[next].occurrences);
+    std::span<const Line> best;
     for (const std::size_t first : earlier.last(std::min(earlier.size(), most_tries))) {
+      const std::size_t most = std::min(next - first, lines_.size() - next);
       std::size_t count = 0;
-      while (first + count < next && next + count < lines_.size() &&
-             lines_[first + count].data() == lines_[next + count].data())
+      while (count < most && lines_[first + count].text == lines_[first].text &&
+             lines_[first + count].occurrences == lines_[next + count].occurrences)
         ++count;
-      if (count > best.second) best = {first, count};
+      if (count > best.size()) best = std::span(lines_).subspan(first, count);
     }
     return best;
   }
 
   void read_text(std::string& text) {
-    const std::size_t start = lines_.size();
-    while (const std::int64_t code = number(0)) {
-      require(code >= -std::ssize(unread_) && code <= std::ssize(lines_));
-      if (code < 0) {
-        lines_.push_back(unread_.substr(0, static_cast<std::size_t>(-code)));
-        unread_.remove_prefix(lines_.back().size());
+    while (const std::int64_t length = number(0)) {
+      require(length >= -std::ssize(unread_));
+      if (length < 0) {
+        text += unread_.substr(0, static_cast<std::size_t>(-length));
+        unread_.remove_prefix(static_cast<std::size_t>(-length));
         continue;
       }
-      const std::int64_t count = number(0);
-      require(count > 0 && count <= std::ssize(lines_) - code + 1);
-      for (std::int64_t line = code - 1; line < code - 1 + count; ++line)
-        lines_.push_back(lines_[static_cast<std::size_t>(line)]);
+      const auto source = static_cast<std::size_t>(number(0));
+      const auto offset = static_cast<std::size_t>(number(0));
+      require(source < texts_.size() && offset < texts_[source]->size());
+      text.append(*texts_[source], offset, static_cast<std::size_t>(length));
     }
-    for (const std::string_view line : std::span(lines_).subspan(start)) text += line;
   }
 
   template <std::default_initializable T>
@@ -251,7 +262,8 @@ class Archive {
 
   bool reading_;
   std::string_view unread_;
-  std::vector<std::string_view> lines_;  // of all text so far. While writing, equal ones have one address
+  std::vector<const std::string*> texts_;
+  std::vector<Line> lines_;
   std::string written_;
   std::unordered_map<std::string_view, std::vector<std::size_t>> occurrences_;
 };
