@@ -80,14 +80,15 @@ TEST_CASE("a failure in one size class stops the updates of another, and keeps i
   const fg::Input<"label", Shape<fg::dyn>, int> label;
   const Network net;
   // Only with many rows does a fused MLP check the two terms of the loss, instead of their sum.
-  const auto loss = fg::cross_entropy(net(x), label) + fg::mean(fg::square(net(x)));
-  const auto step = fg::compile(device(), fg::minimize(loss, net, fg::SGD{.lr = 0.1}));
+  const auto y = net(x);
+  const auto loss = fg::sum(fg::square(y)) + fg::sum(y);
+  const auto step = fg::compile(device(), fg::minimize(loss, net, fg::SGD{.lr = 1e-4}), fg::accuracy(y, label));
   const auto call = [&](std::size_t rows, int each_label, float first = 0) {
     Floats features = wave(8 * rows);
     features[0] = first;
     return std::get<0>(step(x.bind(features), label.bind(std::vector<int>(rows, each_label))));
   };
-  for (const auto& [bad, good] : {std::pair(1000UL, 10UL), {10, 1000}}) {
+  const auto fail_then_call = [&](std::size_t bad, std::size_t good) {
     const Reals before = values_of(net.out.bias);
     call(bad, 7);
     expect_error(fg::ErrorCode::out_of_range, {"label 7"}, [&] { return call(good, 1).item(); });
@@ -96,7 +97,9 @@ TEST_CASE("a failure in one size class stops the updates of another, and keeps i
     CHECK(values_of(net.out.bias) == before);
     call(good, 1);
     CHECK(values_of(net.out.bias) != before);
-  }
+  };
+  fail_then_call(1000, 10);
+  fail_then_call(10, 1000);
 }
 
 }  // namespace size_classes_test

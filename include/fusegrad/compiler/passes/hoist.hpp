@@ -6,6 +6,7 @@
 #include <concepts>
 #include <fusegrad/compiler/passes/order.hpp>
 #include <iterator>
+#include <map>
 #include <ranges>
 #include <unordered_set>
 
@@ -84,15 +85,21 @@ NodeSet find_hoisted(const AnalyzedGraph& graph, const NodeSet& roots, const Set
 /// Orders the call's groups as if the prologue's results were given, and puts the prologue's before them. Those get
 /// negative levels, so no kernel has tasks of both.
 inline void order_with_prologue(Module& module, NodeSet& roots) {
-  std::vector<Group> prologue;
-  for (Group& group : std::exchange(module.groups, {}))
-    (module.hoisted.contains(group.members[0]) ? prologue : module.groups).push_back(std::move(group));
+  std::multimap<int, Group> by_level;
+  for (Group& group : std::exchange(module.groups, {})) {
+    if (module.hoisted.contains(group.members[0])) {
+      by_level.emplace(group.level, std::move(group));
+    } else {
+      module.groups.push_back(std::move(group));
+    }
+  }
   order_groups(module, roots);
 
-  std::ranges::stable_sort(prologue, {}, &Group::level);
-  const int end = prologue.empty() ? 0 : prologue.back().level + 1;
-  for (Group& group : prologue) group.level -= end;
-  module.groups.insert(module.groups.begin(), std::move_iterator(prologue.begin()), std::move_iterator(prologue.end()));
+  std::vector<Group> groups;
+  for (auto& [level, group] : by_level)
+    groups.emplace_back(std::move(group)).level = level - by_level.rbegin()->first - 1;
+  std::ranges::move(module.groups, std::back_inserter(groups));
+  module.groups = std::move(groups);
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::compiler

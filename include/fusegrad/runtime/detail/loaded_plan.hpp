@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <fusegrad/runtime/detail/launcher.hpp>
 #include <fusegrad/runtime/detail/loops.hpp>
 #include <fusegrad/runtime/detail/prologue.hpp>
@@ -20,7 +19,7 @@ struct LoadedPlan {
     for (std::size_t i = 0; i < scratch.size(); ++i) {
       if (!scratch[i].is_persistent) temporaries.push_back(i);
     }
-    std::ranges::stable_sort(temporaries, std::greater(), [&](std::size_t i) { return scratch[i].bytes(size_class); });
+    std::ranges::sort(temporaries, {}, [&](std::size_t i) { return std::pair(-scratch[i].bytes(size_class), i); });
   }
 
   [[nodiscard]] const plan::Plan& plan() const { return launcher.plan(); }
