@@ -9,6 +9,7 @@
 #include <fusegrad/compiler/passes/expand.hpp>
 #include <fusegrad/compiler/passes/fuse.hpp>
 #include <fusegrad/compiler/passes/fusion_roots.hpp>
+#include <fusegrad/compiler/passes/hoist.hpp>
 #include <fusegrad/compiler/passes/matmul_operands.hpp>
 #include <fusegrad/compiler/passes/moments.hpp>
 #include <fusegrad/compiler/passes/order.hpp>
@@ -147,6 +148,10 @@ inline void plan_mlps(Compilation& c) {
   }
 }
 
+inline void hoist(Compilation& c) {
+  c.module.hoisted = find_hoisted(c.graph, c.roots, c.settings, [&](const ir::Node& x) { return c.is_claimed(x); });
+}
+
 inline void fuse(Compilation& c) {
   Fuser fuser(c.graph, c.roots, c.scores, c.stacks, *c.target, c.settings);
   for (std::size_t mlps = 0; const auto& [partition, nodes] : c.steps) {
@@ -155,7 +160,7 @@ inline void fuse(Compilation& c) {
     for (const ir::Node* node : nodes) {
       if (!c.roots.contains(node)) continue;
       c.module.roots[node] = c.graph.order()[c.graph.position(node)];
-      if (!partition) fuser.add(*node);
+      if (!partition) fuser.add(*node, c.module.hoisted.contains(node));
     }
   }
   c.module.graph = *c.graph;
@@ -166,7 +171,7 @@ inline void fuse_siblings(Compilation& c) {
   c.module.groups = SiblingFuser(std::move(c.module.groups), c.roots, *c.target, c.settings).run();
 }
 
-inline void order(Compilation& c) { order_groups(c.module, c.roots, c.settings.batch); }
+inline void order(Compilation& c) { order_with_prologue(c.module, c.roots, c.settings.batch); }
 inline void schedule(Compilation& c) { c.tasks = schedule_groups(c.module, c.roots, *c.target); }
 
 inline void pack(Compilation& c) {
@@ -224,6 +229,7 @@ inline constexpr std::array pipeline{
     Pass{"choose_roots", pass::choose_roots},
     Pass{"plan_mlps", pass::plan_mlps, Form::graph, true},
 
+    Pass{"hoist", pass::hoist, Form::graph, true},
     Pass{"fuse", pass::fuse, Form::groups},
     Pass{"fuse_siblings", pass::fuse_siblings, Form::groups, true},
     Pass{"order", pass::order, Form::groups},

@@ -61,6 +61,7 @@ class SiblingFuser {
     constexpr double least_positions = 1 << 16;  // smaller groups share a launch anyway
     const Domain& domain = group.domain;
     const double positions = domain.positions(settings_.batch);
+    // Negligible work and the prologue have negative levels.
     if (group.is_closed || group.level < 0 || positions < least_positions) return {};
     if (domain.schedule != Schedule::reduction && !is_attention(domain)) return {};
     const Size large = is_attention(domain) ? domain.batch * domain.m : domain.m * domain.k * domain.n;
@@ -127,9 +128,10 @@ class SiblingFuser {
     const auto fits = [&](const ir::Node* member) {
       return is_sum(*member) ? sums_columns(*member, rows) : !axes_in(*member, rows).empty();
     };
-    if (rows.schedule != Schedule::reduction || groups_[host].is_closed || own.domain.splits == 1 ||
-        !std::ranges::all_of(own.members, fits) || target_->row_splits(rows) != own.domain.splits ||
-        groups_[host].level - own.level > longest_wait || reaches(rider, host))
+    if (rows.schedule != Schedule::reduction || groups_[host].is_closed || groups_[host].level < 0 ||
+        own.domain.splits == 1 || !std::ranges::all_of(own.members, fits) ||
+        target_->row_splits(rows) != own.domain.splits || groups_[host].level - own.level > longest_wait ||
+        reaches(rider, host))
       return false;
     for (const ir::Node* member : own.members) {
       for (const tile::Load& load : loads_.of(member, rows).loads) {

@@ -34,8 +34,9 @@ class Launcher : Pinned {
  public:
   using Role = plan::Argument::Role;
 
-  Launcher(Context& context, plan::Plan plan) : plan_(std::move(plan)), compute_units_(context.compute_units) {
-    std::vector<compute::kernel> kernels = build_kernels(context, plan_);
+  Launcher(Context& context, BuiltPrograms& programs, plan::Plan plan)
+      : plan_(std::move(plan)), compute_units_(context.compute_units) {
+    std::vector<compute::kernel> kernels = build_kernels(context, programs, plan_);
     for (std::size_t i = 0; i < kernels.size(); ++i) {
       const auto& launch = std::get<plan::Launch>(plan_.stages[i]);
       for (cl_uint position = 0; position < launch.arguments.size(); ++position) {
@@ -77,8 +78,11 @@ class Launcher : Pinned {
     }
   }
 
+  /// All but the prologue.
   void launch(cl_command_queue queue) const {
-    for (const Command& command : commands_) enqueue(queue, command, nullptr);
+    for (const Command& command : commands_) {
+      if (!command.launch->in_prologue) enqueue(queue, command, nullptr);
+    }
   }
 
   /// A launch that is skipped gives no event.

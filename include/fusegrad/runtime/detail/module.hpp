@@ -32,18 +32,36 @@ struct Module {
     TensorType type;
     Fill fill;
   };
-  /// A plan, and all the targets for which the compiler gave just this one.
+  /// The batches from those of the class before up to `max_batch`, which get the kernels that are tuned for `batch`.
+  struct SizeClass {
+    std::int64_t batch = 1;
+    std::int64_t max_batch = 1;
+  };
+  /// What the compiler was asked for.
+  struct Request {
+    Target target;
+    std::int64_t batch = 1;
+  };
+  /// A plan, and all the requests for which the compiler gave just this one.
   struct Variant {
-    std::vector<Target> targets;
+    std::vector<Request> requests;
     plan::Plan plan;
   };
   struct Entry {
     std::string name;
-    std::vector<std::size_t> states;  ///< For each of the plans' states, its place in the module.
-    std::vector<Variant> variants;    ///< Never empty. All have the same inputs, outputs and states.
+    std::vector<std::size_t> states;        ///< For each of the plans' states, its place in the module.
+    std::vector<Variant> variants;          ///< Never empty. All have the same inputs, outputs and states.
+    std::vector<SizeClass> size_classes{};  ///< In rising order, and never empty.
     plan::Traits traits{};
     bool is_data_parallel = false;
     std::vector<Entry> phases{};  ///< What each of several ranks then runs in its place.
+
+    [[nodiscard]] std::int64_t max_batch() const { return size_classes.back().max_batch; }
+
+    [[nodiscard]] std::int64_t size_class_of(std::int64_t batch) const {
+      return std::ranges::lower_bound(size_classes.begin(), size_classes.end() - 1, batch, {}, &SizeClass::max_batch)
+          ->batch;
+    }
 
     /// Those that a caller sees.
     [[nodiscard]] std::span<const plan::Port> outputs() const {
@@ -74,22 +92,24 @@ FUSEGRAD_FIELDS(Fill, kind, first, second, seed, bytes)
 FUSEGRAD_FIELDS(Target, kind, max_group_size, local_bytes, argument_bytes, vector_width, compute_units,
                 barriers_in_branches, generation)
 FUSEGRAD_FIELDS(plan::Port, name, type)
-FUSEGRAD_FIELDS(plan::Scratch, tensor_bytes, largest)
+FUSEGRAD_FIELDS(plan::Scratch, tensor_bytes, largest, is_persistent)
 FUSEGRAD_FIELDS(plan::Check, what, limit, kind)
 FUSEGRAD_FIELDS(plan::Argument, role, index)
 FUSEGRAD_FIELDS(plan::Cut, extent, tile)
-FUSEGRAD_FIELDS(plan::Launch, kernel, arguments, grids, group_size, loops_over_tiles)
+FUSEGRAD_FIELDS(plan::Launch, kernel, arguments, grids, group_size, loops_over_tiles, in_prologue)
 FUSEGRAD_FIELDS(plan::Carry, bytes, first, last, before, after)
 FUSEGRAD_FIELDS(plan::Sequence, bytes, tensor, slice)
 FUSEGRAD_FIELDS(plan::Loop, first_stage, end_stage, length, count, given, has_reverse, checkpoint, reverses, carries,
                 inputs, outputs, tape, state_bytes)
 FUSEGRAD_FIELDS(plan::Plan, target, source, needs_double, min_batch, max_batch, inputs, outputs, states, scratch,
-                checks, stages, loops, updated)
+                checks, stages, loops, updated, prologue_key)
 FUSEGRAD_FIELDS(plan::Traits, scores, rows_interact, learns, keeps_state, is_random, has_dropout, fingerprint, order,
                 learning_rates, accumulated_calls, collectives)
 FUSEGRAD_FIELDS(Module::State, name, type, fill)
-FUSEGRAD_FIELDS(Module::Variant, targets, plan)
-FUSEGRAD_FIELDS(Module::Entry, name, states, variants, traits, is_data_parallel, phases)
+FUSEGRAD_FIELDS(Module::SizeClass, batch, max_batch)
+FUSEGRAD_FIELDS(Module::Request, target, batch)
+FUSEGRAD_FIELDS(Module::Variant, requests, plan)
+FUSEGRAD_FIELDS(Module::Entry, name, states, variants, size_classes, traits, is_data_parallel, phases)
 FUSEGRAD_FIELDS(Module::Weight, path, state)
 FUSEGRAD_FIELDS(Module, states, weights, entries)
 // NOLINTEND(bugprone-macro-parentheses)
@@ -98,9 +118,9 @@ FUSEGRAD_FIELDS(Module, states, weights, entries)
 template <class T>
 concept Record = requires(T& value) { detail::fields(value); };
 
-/// Walks a value in one direction or the other. Numbers are decimal and end in a space. Text is a list of lines
-/// that ends in 0: a new line follows its negated length, and one that has been seen, as most lines of a variant have,
-/// is just its number.
+/// Walks a value in one direction or the other. Numbers are decimal and end in a space. Text is a list of pieces that
+/// ends in 0. A new line follows its negated length. A run of lines that has been seen, as most of a variant has, is
+/// its length, the number of the text that has it, and its offset there.
 class Archive {
  public:
   template <Record T>
@@ -120,6 +140,14 @@ class Archive {
   }
 
  private:
+  /// A line that has been given to the writer.
+  struct Line {
+    std::string_view content;
+    std::size_t text;
+    std::size_t offset;
+    std::vector<std::size_t>* occurrences;  ///< The equal lines that have been written. They all share this list.
+  };
+
   Archive(bool reading, std::string_view text) : reading_(reading), unread_(text) {}
 
   static void require(bool holds) {
@@ -149,26 +177,62 @@ class Archive {
   void pass(Size& size) { size = {number(size.factor()), static_cast<int>(number(size.power()))}; }
 
   void pass(std::string& text) {
-    if (reading_) {
-      while (const std::int64_t line = number(0)) text += read_line(line);
-      return;
-    }
-    for (std::string_view rest = text; !rest.empty();) {
+    texts_.push_back(&text);
+    reading_ ? read_text(text) : write_text(text);
+  }
+
+  void write_text(const std::string& text) {
+    std::size_t next = lines_.size();
+    for (std::size_t offset = 0; offset < text.size(); offset += lines_.back().content.size()) {
+      const std::string_view rest = std::string_view(text).substr(offset);
       const std::string_view line = rest.substr(0, std::min(rest.find('\n'), rest.size()) + 1);
-      rest.remove_prefix(line.size());
-      const auto [known, is_new] = line_numbers_.emplace(line, std::ssize(line_numbers_) + 1);
-      number(is_new ? -std::ssize(line) : known->second);
-      if (is_new) written_ += line;
+      lines_.push_back({line, texts_.size() - 1, offset, &occurrences_[line]});
+    }
+    while (next < lines_.size()) {
+      const std::span<const Line> run = longest_run(next);
+      if (run.empty()) {
+        number(-std::ssize(lines_[next].content));
+        written_ += lines_[next].content;
+      } else {
+        const std::size_t length = run.back().offset + run.back().content.size() - run.front().offset;
+        for (const std::size_t part : {length, run.front().text, run.front().offset})
+          number(static_cast<std::int64_t>(part));
+      }
+      for (const std::size_t end = next + std::max<std::size_t>(run.size(), 1); next < end; ++next)
+        lines_[next].occurrences->push_back(next);
     }
     number(0);
   }
 
-  std::string_view read_line(std::int64_t code) {
-    require(code >= -std::ssize(unread_) && code <= std::ssize(lines_));
-    if (code > 0) return lines_[static_cast<std::size_t>(code - 1)];
-    lines_.push_back(unread_.substr(0, static_cast<std::size_t>(-code)));
-    unread_.remove_prefix(lines_.back().size());
-    return lines_.back();
+  /// Earlier lines of one text, which those from `next` on repeat.
+  [[nodiscard]] std::span<const Line> longest_run(std::size_t next) const {
+    constexpr std::size_t most_tries = 32;
+    const std::span earlier(*lines_[next].occurrences);
+    std::span<const Line> best;
+    for (const std::size_t first : earlier.last(std::min(earlier.size(), most_tries))) {
+      const std::size_t most = std::min(next - first, lines_.size() - next);
+      std::size_t count = 0;
+      while (count < most && lines_[first + count].text == lines_[first].text &&
+             lines_[first + count].occurrences == lines_[next + count].occurrences)
+        ++count;
+      if (count > best.size()) best = std::span(lines_).subspan(first, count);
+    }
+    return best;
+  }
+
+  void read_text(std::string& text) {
+    while (const std::int64_t length = number(0)) {
+      require(length >= -std::ssize(unread_));
+      if (length < 0) {
+        text += unread_.substr(0, static_cast<std::size_t>(-length));
+        unread_.remove_prefix(static_cast<std::size_t>(-length));
+        continue;
+      }
+      const auto source = static_cast<std::size_t>(number(0));
+      const auto offset = static_cast<std::size_t>(number(0));
+      require(source < texts_.size() && offset < texts_[source]->size());
+      text.append(*texts_[source], offset, static_cast<std::size_t>(length));
+    }
   }
 
   template <std::default_initializable T>
@@ -198,9 +262,10 @@ class Archive {
 
   bool reading_;
   std::string_view unread_;
-  std::vector<std::string_view> lines_;
+  std::vector<const std::string*> texts_;
+  std::vector<Line> lines_;
   std::string written_;
-  std::unordered_map<std::string_view, std::int64_t> line_numbers_;
+  std::unordered_map<std::string_view, std::vector<std::size_t>> occurrences_;
 };
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::detail
