@@ -25,6 +25,7 @@ class Adjoint {
   void operator()(const op::SizeOf&) const {}
   void operator()(const op::Check&) const {}
   void operator()(const op::Bitcast&) const {}
+  void operator()(const op::SegmentSum&) const { detail::internal_error("only the compiler makes a segment sum"); }
   // A loop needs the seeds of all its results at once: see loops.hpp.
   void operator()(const OneOf<op::Loop, op::ReverseLoop, op::Result> auto&) const {}
 

@@ -27,8 +27,8 @@ class RowTransfer {
       : node_(&node), operands_(operands), batch_(batch), shape_(extents_at(node.shape(), batch)) {}
 
   RowMap operator()(const OneOf<op::Input, op::State, op::Constant, op::Iota, op::SizeOf, op::Loop, op::ReverseLoop,
-                                op::Result> auto&) const {
-    detail::internal_error("a leaf or a loop has no operand to take its rows from");
+                                op::Result, op::SegmentSum> auto&) const {
+    detail::internal_error("this node has no operand to take its rows from");
   }
   RowMap operator()(const OneOf<op::Cast, op::Bitcast, op::Broadcast, op::Check, op::Custom, op::Track> auto&) const {
     return operands_[0];

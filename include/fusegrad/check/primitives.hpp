@@ -203,6 +203,21 @@ class Evaluator {
     return result;
   }
 
+  Vector operator()(const ir::op::SegmentSum& /*op*/) const {
+    const std::size_t width = extent(node_->shape(), 1, 2);
+    Vector result(count());
+    for (std::size_t first = 0; first < operands_.size(); first += 4) {
+      const auto number = [&](std::size_t k, std::size_t i) {
+        return static_cast<std::size_t>(std::get<Integers>(*operands_[first + k]).at(i));
+      };
+      for (std::size_t i = 0; i < result.size(); ++i) {
+        for (std::size_t place = number(2, i / width); place < number(3, i / width); ++place)
+          result[i] = multiply_add(operand(first).at((number(1, place) * width) + (i % width)), T{1}, result[i]);
+      }
+    }
+    return result;
+  }
+
   Vector operator()(const ir::op::Check& check) const {
     const std::int64_t limit = check.limit.at(batch_);
     for (const T value : operand(0)) {

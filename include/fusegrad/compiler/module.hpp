@@ -47,6 +47,7 @@ struct Module {
   BufferAssignment buffers{};
   std::vector<plan::Scratch> scratch{};
   Limits limits{};
+  std::int64_t batch = 1;  ///< The size that it is tuned for.
   std::vector<plan::Check> checks{};  ///< The distinct ways in which it can fail, once it is part of an assembly.
 
   /// The leading kernels that touch hoisted tensors, and no others.

@@ -2,6 +2,8 @@
 // by which instrumentation.hpp prints and times it.
 #pragma once
 
+#include <fusegrad/compiler/passes/sort_scatters.hpp>
+#include <fusegrad/compiler/passes/long_rows.hpp>
 #include <array>
 #include <fusegrad/compiler/instrumentation.hpp>
 #include <fusegrad/compiler/passes/buffer_assignment.hpp>
@@ -80,6 +82,10 @@ inline void find_equal_kernels(Compilation& c) { compiler::find_equal_kernels(c.
 inline void find_min_batch(Compilation& c) { c.module.limits = limits_of(c.graph.order(), c.settings.batch); }
 inline void expand(Compilation& c) { c.graph = compiler::expand(c.graph, *c.target); }
 
+inline void sort_scatters(Compilation& c) {
+  if (!c.target->scatters_in_order()) c.graph = compiler::sort_scatters(c.graph, c.settings.batch);
+}
+
 inline void narrow_activations(Compilation& c) {
   const auto is_window = [](const ir::Value& x) { return x->is<ir::op::Window>(); };
   if (!c.target->narrows_activations() || std::ranges::none_of(c.graph.order(), is_window)) return;
@@ -98,9 +104,16 @@ inline void prepare_operands(Compilation& c) {
   for (const auto& [original, copy] : preparer.copies()) c.mlps.adopt_copy(*original, *copy);
 }
 
+inline void chunk_long_rows(Compilation& c) {
+  LongRowChunker chunker(c.graph, *c.target, [&](const ir::Node& node) { return !c.is_claimed(node); });
+  if (!chunker.has_work()) return;
+  c.graph = rewrite(c.graph, c.mlps, std::ref(chunker));
+  find_attention(c);
+}
+
 inline void expand_thin_matmuls(Compilation& c) {
   c.graph = rewrite(c.graph, c.mlps, [&](const ir::Value& old, std::vector<ir::Value> operands) {
-    return knob("THIN", 1) && is_thin_matmul(*old, c.settings.batch) && !c.is_claimed(*old)
+    return is_thin_matmul(*old, c.settings.batch) && !c.is_claimed(*old)
                ? expand_thin_matmul(operands[0], operands[1])
                : with_operands(old, std::move(operands));
   });
@@ -184,6 +197,7 @@ inline void assign_buffers(Compilation& c) {
   const std::int64_t min_batch = c.module.limits.min_batch;
   c.module.limits = limits_of(c.graph.order(), c.settings.batch);
   c.module.limits.min_batch = min_batch;
+  c.module.batch = c.settings.batch;
 }
 
 }  // namespace pass
@@ -206,6 +220,7 @@ inline constexpr std::array pipeline{
     Pass{"defer_softmax_totals", pass::defer_softmax_totals, Form::graph, true},
     Pass{"join_scatters", pass::join_scatters, Form::graph, true},
     Pass{"make_updates_sparse", pass::make_updates_sparse, Form::graph, true},
+    Pass{"sort_scatters", pass::sort_scatters, Form::graph, true},
     Pass{"expand", pass::expand},
     Pass{"simplify", pass::simplify},
     Pass{"chunk_moments", pass::chunk_moments, Form::graph, true},
@@ -218,6 +233,7 @@ inline constexpr std::array pipeline{
     Pass{"find_attention", pass::find_attention, Form::graph, true},
     Pass{"prepare_operands", pass::prepare_operands, Form::graph, true},
     Pass{"find_attention", pass::find_attention, Form::graph, true},
+    Pass{"chunk_long_rows", pass::chunk_long_rows, Form::graph, true},
     Pass{"expand_thin_matmuls", pass::expand_thin_matmuls, Form::graph, true},
     Pass{"find_attention", pass::find_attention, Form::graph, true},
     Pass{"split_k", pass::split_k},

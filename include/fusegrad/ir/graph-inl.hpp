@@ -130,6 +130,7 @@ FUSEGRAD_FUNC std::string to_string(const Operation& operation) {
             return fmt::format("scatter<{} along axis {}{}>", scatter.assigns ? "assign" : name_of(scatter.kind),
                                scatter.axis, scatter.grain == Grain::coarse ? ", coarse" : "");
           },
+          [](const op::SegmentSum&) { return Text("segment_sum"); },
           [](const op::Check& check) {
             return fmt::format("check<{}{}>", check.what, check.limit == 0 ? "" : " below " + to_string(check.limit));
           },

@@ -189,6 +189,10 @@ struct Scatter {
   bool assigns = false;
 };
 
+/// Only the compiler makes this. Operands come in fours: a matrix, an order of its rows, and where in that order each
+/// segment begins and ends. Row i of the result sums segment i of all of them. No segment reaches outside its order.
+struct SegmentSum {};
+
 /// Its operand, or the step fails: integers must lie in [0, limit), and reals must be finite. Never simplified away.
 struct Check {
   std::string what;
@@ -238,7 +242,7 @@ struct Result {
 using Operation = std::variant<op::Input, op::State, op::Constant, op::Iota, op::SizeOf, op::Map, op::Select, op::Cast,
                                op::Bitcast, op::Reshape, op::Transpose, op::Broadcast, op::Slice, op::Flip, op::Window,
                                op::Concat, op::Reduce, op::Matmul, op::Cumsum, op::Gather, op::Scatter, op::Check,
-                               op::Custom, op::Track, op::Loop, op::ReverseLoop, op::Result>;
+                               op::Custom, op::Track, op::Loop, op::ReverseLoop, op::Result, op::SegmentSum>;
 
 struct Node : detail::Pinned {
   FUSEGRAD_FUNC Node(Operation what, std::vector<Value> from, TensorType result);

@@ -23,6 +23,7 @@ inline bool has_right_arity(const Node& node) {
   const std::size_t count = node.operands.size();
   if (node.is<Input, State, Constant, Iota, SizeOf>()) return count == 0;
   if (node.is<Map, Concat, Custom, Loop, ReverseLoop>()) return count > 0;
+  if (node.is<SegmentSum>()) return count > 0 && count % 4 == 0;
   if (node.is<Scatter>()) return count == 2 || count == 3;
   if (const auto* cumsum = node.as<Cumsum>()) return count == (cumsum->splits > 1 ? 2 : 1);
   return count == (node.is<Select>() ? 3 : node.is<Matmul, Gather, Track>() ? 2 : 1);
@@ -34,7 +35,7 @@ inline bool has_right_elements(const Node& node) {
   const bool is_predicate = node.is<Map>() && node.as<Map>()->function->predicate;
   for (std::size_t i = 0; i < node.operands.size(); ++i) {
     const ElementType element = node.operands[i]->element();
-    const bool is_index = (node.is<Gather>() && i == 1) || (node.is<Scatter>() && i == 0);
+    const bool is_index = (node.is<Gather>() && i == 1) || (node.is<Scatter>() && i == 0) || (node.is<SegmentSum>() && i % 4 != 0);
     const ElementType wanted = node.is<Select>() && i == 0 ? ElementType::boolean
                                : is_predicate              ? node.operands[0]->element()
                                                            : node.element();
@@ -97,6 +98,7 @@ inline bool has_right_shape(const Node& node) {
     return shape == node.operands[1]->shape() && agree_off(shape, first, gather->axis, gather->axis + 1);
   if (const auto* scatter = node.as<Scatter>())
     return first == node.operands[1]->shape() && agree_off(shape, first, scatter->axis, scatter->axis + 1);
+  if (node.is<SegmentSum>()) return agree_off(shape, first, 0, 1) && node.operands[2]->count() == shape[0];
   if (const auto* concat = node.as<Concat>()) {
     std::int64_t total = 0;
     for (const Value& piece : node.operands) {

@@ -52,12 +52,14 @@ class ClassLoss {
   struct Logarithms {
     Value scores;
     Value offset{};
+    Value peak{};  ///< What has been subtracted from logits to give `scores`.
   };
 
   [[nodiscard]] Logarithms logarithms_of(const Value& scores) const {
     if (kind_ != ClassScores::logits) return {kind_ == ClassScores::probabilities ? floored_log(scores) : scores};
-    const Value shifted = scores - rows_.peak(scores);
-    return {shifted, log(rows_.sum(exp(shifted)))};
+    const Value peak = rows_.peak(scores);
+    const Value shifted = scores - peak;
+    return {shifted, log(rows_.sum(exp(shifted))), peak};
   }
 
   /// The label's score is selected and summed rather than gathered, so all sums and the gradient are one pass on a row.
@@ -67,7 +69,8 @@ class ClassLoss {
     const auto pick = [&](const Value& x) { return rows_.sum(where(chosen, x, 0)); };
     const Logarithms logarithms = logarithms_of(scores);
 
-    Value each = logarithms.offset ? logarithms.offset - pick(logarithms.scores) : -pick(logarithms.scores);
+    // A logit is picked before it is shifted, so that this sum need not wait for the maximum.
+    Value each = logarithms.offset ? logarithms.offset - (pick(scores) - logarithms.peak) : -pick(logarithms.scores);
     // The weights are gathered, so that their total is known before any row is.
     const Value weight = class_weights_ ? weights_of(with_axis(checked, axis_)) : Value();
     if (weight) each = -weighted_log(weight, -each);
@@ -83,7 +86,7 @@ class ClassLoss {
 
   /// The loss of each row against a distribution over the classes.
   [[nodiscard]] Value surprise(const Value& distribution, const Logarithms& logarithms) const {
-    const auto& [scores, offset] = logarithms;
+    const auto& [scores, offset, peak] = logarithms;
     const Value weights = class_weights_ ? distribution * class_weights_ : distribution;
     const Value each = -rows_.sum(weighted_log(weights, scores));
     // Outside the sum, the offset needs no pass over the row of its own.

@@ -150,3 +150,41 @@ TEST_CASE("large elementwise work in rows is right: with a scale and a shift for
     test.check(options, {rows});
   }
 }
+
+TEST_CASE("large scatters of rows are sums over sorted segments, however the indices are spread") {
+  constexpr std::int64_t many = 1 << 20;
+  for (const auto& [size, width] : {std::pair{1100, 64}, {5, 66}, {1, 61}}) {
+    INFO(size, " rows of ", width);
+    Case test;
+    const auto digit = [&] { return test.input({batch}, ElementType::int32); };
+    const Value a = digit();
+    const Value b = digit();
+    const auto number = [](std::int64_t value) { return ir::constant(value, {{}, ElementType::int32}); };
+    // Most of the small values are common, some are rare, and a few lie outside the table.
+    const Value at = ir::reshape((a * a * b * b * number(14)) + digit(), {batch, 1});
+    const Value rows = test.input({batch, width});
+    for (const Value& terms : {rows, rows * test.input({batch, 1})})
+      test.output(ir::scatter(ir::Reduction::sum, ir::broadcast(at, {batch, width}), terms, 0, size));
+    const std::string source = fg::pipeline::generate(test.graph, {}, {.batch = many}).plan.source;
+    CHECK(source.find("atomic_add_long") == std::string::npos);
+    test.check({.batch = many, .target = fg::TargetKind::gpu}, {20'000, 33, 0, 1});
+  }
+}
+
+TEST_CASE("a softmax over very long rows reads them twice") {
+  for (const std::int64_t length : {1 << 17, 70'001}) {
+    Case test;
+    test.tolerance = 1e-6;
+    const Value x = test.input({batch, length});
+    const Value is_masked = ir::less(ir::iota(length, ElementType::int32), ir::constant(5000.0, {{}, ElementType::int32}));
+    const Value y = untyped::softmax(ir::select(is_masked, ir::constant(-HUGE_VAL, {{}}), x), -1);
+    test.output(y);
+    std::int64_t bytes = 0;
+    for (const auto& kernel : kernels_of(test, 512)) {
+      for (const fg::Size each : kernel.bytes) bytes += each.at(1);
+    }
+    CHECK(bytes / (4 * length) == 3);
+    test.output(untyped::logsumexp(x * ir::constant_like(x, 100), std::array<std::int64_t, 1>{1}, false));
+    for (const fg::CompileOptions& options : targets()) test.check(options, {3});
+  }
+}

@@ -18,6 +18,10 @@ inline bool is_elementwise(const ir::Node& node) {
   return node.is<ir::op::Map, ir::op::Select, ir::op::Cast, ir::op::Reshape>();
 }
 
+inline bool is_same_along_row(const ir::Node& node) {
+  return node.is<ir::op::Broadcast>() && node.operands[0]->shape().back() == 1;
+}
+
 /// Whether the node swaps the last two axes, and no others.
 inline bool swaps_last_axes(const ir::Node& node) {
   const auto* transpose = node.as<ir::op::Transpose>();
@@ -39,10 +43,12 @@ inline bool overlaps(const ir::Node& node) {
 }
 
 /// Whether the node may read an element of this operand many times. A concatenation reads every piece at every
-/// position, which matters little if the piece is most of it and a concatenation too, as in padding along several axes.
+/// position, which matters little if the piece is most of it and a concatenation too, as in padding along several axes,
+/// or if it is a gather, which is only a load.
 inline bool repeats(const ir::Node& node, const ir::Node& operand) {
+  if (node.is<ir::op::Concat>() && operand.is<ir::op::Gather>()) return false;
   if (node.is<ir::op::Concat>()) return !operand.is<ir::op::Concat>() || !node.count().at_most(operand.count() * 2);
-  return node.is<ir::op::Broadcast, ir::op::Matmul>() || overlaps(node) ||
+  return node.is<ir::op::Broadcast, ir::op::Matmul, ir::op::SegmentSum>() || overlaps(node) ||
          (node.is<ir::op::Gather>() && &operand == node.operands[0].get());
 }
 

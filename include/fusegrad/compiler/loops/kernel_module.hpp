@@ -69,7 +69,7 @@ inline KernelTrace trace(const Module& module, const KernelLoop& loop, const Ten
   const Kernel& kernel = module.kernels[0];
   KernelTrace result;
   result.operations = operations_of(kernel);
-  account_for(kernel, result);
+  account_for(kernel, module.batch, result);
   result.schedules = {loop.program.backward ? "reverse loop" : "loop"};
   result.formulas = describe(kernel.tasks[0], names);
   for (const Tensor tensor : kernel.tensors) result.arguments.push_back({names(tensor), tensor->type});

@@ -140,6 +140,8 @@ class Fuser {
     if (consumer.domain.schedule == Schedule::matmul) return rereads;
     if (all.domain.schedule == Schedule::matmul && consumer.members[0]->is<ir::op::Scatter>())
       return "atomics are slow in the order of a matmul's results";
+    if (all.domain.schedule != Schedule::pointwise && std::ranges::any_of(all.members, &ir::Node::is<ir::op::SegmentSum>))
+      return "a sum over segments has a loop of its own";
     if (!is_small_enough(all, settings_) || std::ranges::count_if(all.members, &ir::Node::is<ir::op::Matmul>) > 1)
       return "one kernel would have too many buffers, reductions or operations";
     const auto fits = [&](const ir::Node* member) { return !axes_in(*member, all.domain).empty(); };

@@ -174,7 +174,7 @@ inline NodeSet choose_roots(std::span<const ir::Value> order, const RootConstrai
   for (const ir::Value& value : order) {
     const bool computes = !value->operands.empty() && !is_view(*value);
     if ((is_sum(*value) && !constraints.never.contains(value.get())) || (computes && !fuse) ||
-        value->is<ir::op::Scatter>())
+        value->is<ir::op::Scatter, ir::op::SegmentSum>())
       roots.insert(value.get());
     if (value->is<ir::op::Scatter>()) roots.insert(value->operands[assigns(*value) ? 1 : 2].get());
     // If the result of a sum has to be stored, the narrow form is the one to store.

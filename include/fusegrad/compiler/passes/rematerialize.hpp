@@ -110,7 +110,11 @@ class Rematerializer {
       bytes += bytes_of(root->element());
     }
     while (!roots_->contains(source) && lineage_.at(source).parent != nullptr) source = lineage_.at(source).parent;
-    if (bytes <= bytes_of(source->element()) || (!roots_->contains(source) && !is_given(*source))) return;
+    // To mask an input again loads no more bytes, and saves a store.
+    const ir::Node* const parent = lineage_.at(source).parent;
+    const bool masks_input = source->is<ir::op::Select>() && parent != nullptr && parent->is<ir::op::Input>();
+    if (masks_input) source = parent;
+    if ((bytes <= bytes_of(source->element()) && !masks_input) || (!roots_->contains(source) && !is_given(*source))) return;
     NodeSet between;
     while (!family.empty()) {
       const ir::Node* const node = family.back();

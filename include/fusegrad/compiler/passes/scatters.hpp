@@ -16,20 +16,33 @@ inline bool is_lone_sum(const Value& x, const AnalyzedGraph& graph) {
          graph.users(x.get()).size() == 1;
 }
 
+/// If a scatter's index is the same across each slice, the indices before they were broadcast. Otherwise no value.
+inline Value line_of_indices(const ir::Node& scatter) {
+  const Value& indices = scatter.operands[0];
+  if (!indices->is<ir::op::Broadcast>()) return {};
+  const Value& line = indices->operands[0];
+  const std::size_t axis = scatter.as<ir::op::Scatter>()->axis;
+  return line->count() == indices->shape()[axis] && line->shape()[axis] == line->count() ? line : Value();
+}
+
 /// One scatter for the terms of several, if their lengths differ only by fixed factors.
 inline Value joined(std::span<const Value> parts) {
   const ir::op::Scatter& op = *parts[0]->as<ir::op::Scatter>();
-  const auto operand = [&](std::size_t i) {
+  const auto join = [&](const auto& operand_of) {
     std::vector<Value> pieces;
     for (const Value& part : parts) {
-      Dims shape = part->operands[i]->shape();
+      const Value operand = operand_of(*part);
+      Dims shape = operand->shape();
       const Size length = std::exchange(shape[op.axis], {1, shape[op.axis].power()});
       shape.insert(std::next(shape.begin(), static_cast<std::ptrdiff_t>(op.axis + 1)), length.factor());
-      pieces.push_back(ir::reshape(part->operands[i], std::move(shape)));
+      pieces.push_back(ir::reshape(operand, std::move(shape)));
     }
     return ir::merge_axes(ir::concat(std::move(pieces), op.axis + 1), op.axis);
   };
-  return ir::scatter(op.kind, operand(0), operand(1), op.axis, parts[0]->shape()[op.axis], op.grain);
+  const Value terms = join([](const ir::Node& part) { return part.operands[1]; });
+  const bool by_slices = std::ranges::all_of(parts, [](const Value& x) { return static_cast<bool>(line_of_indices(*x)); });
+  const Value indices = join([&](const ir::Node& part) { return by_slices ? line_of_indices(part) : part.operands[0]; });
+  return ir::scatter(op.kind, ir::broadcast(indices, terms->shape()), terms, op.axis, parts[0]->shape()[op.axis], op.grain);
 }
 
 inline bool can_join(const Value& a, const Value& b) {

@@ -16,8 +16,6 @@ constexpr std::int64_t floor_pow2(std::int64_t n) {
 }
 constexpr std::int64_t ceil_pow2(std::int64_t n) { return floor_pow2((2 * n) - 1); }
 
-inline long knob(const char* name, long usual) { return getenv(name) ? atol(getenv(name)) : usual; }
-
 enum class Schedule : std::uint8_t {
   pointwise,     ///< Elementwise work over M x N.
   reduction,     ///< Reductions of [M, K, N] along K, with the work before and after them.

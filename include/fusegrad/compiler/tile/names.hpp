@@ -80,7 +80,7 @@ inline std::vector<std::string> main_operations(const Task& task) {
   for (bool updates = false; const Instruction& value : task.values) {
     updates = updates || value.updates_state();
     const bool is_notable =
-        value.is<tile::Dot, tile::LocalMatmul, tile::Reduce, tile::Scan, tile::Accumulate, tile::Check>() ||
+        value.is<tile::Dot, tile::LocalMatmul, tile::Reduce, tile::Scan, tile::RangeSum, tile::Accumulate, tile::Check>() ||
         (value.is<tile::Map>() && !updates);
     if (!is_notable || words.size() == most_words) continue;
     std::string word = operation_name(value);

@@ -75,6 +75,9 @@ class TargetInfo : detail::Pinned {  // NOLINT(*-special-member-functions)
   /// cannot.
   [[nodiscard]] virtual std::int64_t row_splits(const Domain& /*rows*/) const { return 1; }
 
+  /// A longer row comes from memory again for each loop over it.
+  [[nodiscard]] virtual std::int64_t longest_row() const { return std::numeric_limits<std::int64_t>::max(); }
+
   /// Whether the windows of a padded image should test their positions, rather than read a padded copy.
   [[nodiscard]] virtual bool pads_in_loads() const { return false; }
 

@@ -57,6 +57,10 @@ struct Scores {
 };
 /// The running sum of its operand along K.
 struct Scan {};
+/// In a pointwise task, sums its first operand along a K axis of its own, from the second operand up to the third.
+struct RangeSum {
+  std::int64_t width;  ///< So many neighbours have the same range.
+};
 struct Store {
   Tensor tensor;
   Index index;
@@ -105,7 +109,7 @@ struct WeightGradient {
 };
 
 using Operation =
-    std::variant<Constant, SizeOf, Position, Offset, Load, Map, Select, Cast, Bitcast, Reduce, Dot, Scores, Scan, Store,
+    std::variant<Constant, SizeOf, Position, Offset, Load, Map, Select, Cast, Bitcast, Reduce, Dot, Scores, Scan, RangeSum, Store,
                  Accumulate, Check, LocalLoad, LocalStore, LocalMatmul, BatchSum, WeightGradient>;
 
 }  // namespace tile
@@ -273,6 +277,7 @@ inline void add_to(ir::Key& key, const Instruction& value) {
                  [&](const tile::Map& op) { key.add(op.function.get()); },
                  [&](const tile::Reduce& op) { key.add(op.kind, op.k); },
                  [&](const tile::Scores& op) { key.add(op.length); },
+                 [&](const tile::RangeSum& op) { key.add(op.width); },
                  [&](const tile::Check& op) { key.add(op.check); },
                  [&](const tile::LocalMatmul& op) { key.add(op.slot, op.tensor, op.k_major); },
                  [&](const tile::WeightGradient& op) { key.add(op.left, op.right, op.tensor); },
@@ -293,6 +298,7 @@ std::string to_string(const tile::Operation& operation, const Namer& name) {
           [&](const tile::Load& op) { return fmt::format("load<{}[{}]>", name(op.tensor), to_string(op.index)); },
           [](const tile::Reduce& op) { return std::string(ir::name_of(op.kind)); },
           [](const tile::Offset&) { return std::string("offset"); },
+          [](const tile::RangeSum&) { return std::string("segment_sum"); },
           [](const tile::Scan&) { return std::string("cumsum"); },
           [&](const tile::Accumulate& op) {
             return fmt::format("scatter<{} into {}[{}]>", ir::name_of(op.kind), name(op.tensor), to_string(op.index));

@@ -101,7 +101,7 @@ class Translator {
 
     for (const ValueId operand : instruction.operands) instruction.axes.insert(task_.values[operand].axes);
     if (const Index* index = instruction.index()) instruction.axes.insert(axes_of(*index));
-    if (instruction.is<tile::Reduce, tile::Dot>()) instruction.axes.erase(Axis::k);
+    if (instruction.is<tile::Reduce, tile::Dot, tile::RangeSum>()) instruction.axes.erase(Axis::k);
     if (instruction.is<tile::Scores>()) {
       instruction.axes.erase(Axis::n);
       for (const Axis axis : {Axis::m, Axis::k}) instruction.axes.insert(AxisSet(axis));
@@ -177,7 +177,20 @@ class Translator {
     }
     if (is_stack(root, task_.domain)) return columns_of(root).front();
     const Coordinates at = unflatten(place(root), root.shape());
-    return expand(root, at, flatten(at, root.shape()));
+    return root.is<ir::op::SegmentSum>() ? sum_segments(root, at) : expand(root, at, flatten(at, root.shape()));
+  }
+
+  ValueId sum_segments(const ir::Node& root, const Coordinates& at) {
+    std::optional<ValueId> total;
+    for (std::span rest(root.operands); !rest.empty(); rest = rest.subspan(4)) {
+      const Size rows = rest[0]->shape()[0];
+      const ValueId term = read(*rest[0], {as_index(read(*rest[1], {along(Axis::k, rows)}), rows), at[1]});
+      const ValueId sum = add({tile::RangeSum{root.shape()[1].factor()},
+                               {term, read(*rest[2], {at[0]}), read(*rest[3], {at[0]})},
+                               root.element()});
+      total = total ? add({tile::Map{ir::definition_of(ir::Arithmetic::add)}, {*total, sum}, root.element()}) : sum;
+    }
+    return total.value_or(0);
   }
 
   ValueId expand(const ir::Node& node, const Coordinates& at, const Index& flat) {
@@ -287,7 +300,7 @@ class Translator {
     Atom atom{.kind = Atom::Kind::data, .size = size, .start = std::ssize(task_.values), .extent = size};
     for (const ValueId id : task_.needs(std::array{value}, [](ValueId) { return false; })) {
       const Instruction& source = task_.values[id];
-      if (source.is<tile::Reduce, tile::Dot, tile::Scores, tile::Scan, tile::LocalMatmul>()) {
+      if (source.is<tile::Reduce, tile::Dot, tile::Scores, tile::Scan, tile::RangeSum, tile::LocalMatmul>()) {
         atom.sources = {task_.domain[Axis::m], task_.domain[Axis::n]};
         if (task_.values[value].axes.contains(Axis::k)) atom.sources.push_back(task_.domain[Axis::k]);
         break;

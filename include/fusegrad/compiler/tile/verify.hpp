@@ -11,7 +11,7 @@ namespace verification {
 inline bool has_right_arity(const Instruction& value, std::size_t count) {
   using namespace tile;  // NOLINT(*-using-namespace)
   if (value.is<Constant, SizeOf, Position, Load, LocalLoad, LocalMatmul, WeightGradient>()) return count == 0;
-  return value.is<Map>() ? count > 0 : count == (value.is<Select>() ? 3 : value.is<Dot, Scores>() ? 2 : 1);
+  return value.is<Map>() ? count > 0 : count == (value.is<Select, RangeSum>() ? 3 : value.is<Dot, Scores>() ? 2 : 1);
 }
 
 inline std::string_view broken_rule(const Task& task, ValueId id) {
@@ -31,6 +31,7 @@ inline std::string_view broken_rule(const Task& task, ValueId id) {
   const bool is_predicate = value.is<tile::Map>() && value.as<tile::Map>()->function->predicate;
   for (std::size_t i = 0; i < operands.size() && !value.is<tile::Cast, tile::Bitcast, tile::Offset>(); ++i) {
     const ElementType wanted = value.is<tile::Select>() && i == 0 ? ElementType::boolean
+                               : value.is<tile::RangeSum>() && i > 0 ? ElementType::int32
                                : is_predicate                     ? task.values[operands[0]].element
                                                                   : value.element;
     if (task.values[operands[i]].element != wanted) return "has an operand of the wrong element type";

@@ -68,7 +68,10 @@ class Emitter {
   [[nodiscard]] MemoryAccess memory() const { return {context_, vector_}; }
 
   [[nodiscard]] std::vector<ValueId> missing(std::span<const ValueId> roots) const {
-    return task_.needs(roots, [&](ValueId id) { return known_.contains(id); });
+    std::vector<ValueId> needed = task_.needs(roots, [&](ValueId id) { return known_.contains(id); });
+    if (task_.domain.schedule == Schedule::pointwise && !is_in_range_)  // the terms of a `RangeSum` wait for its loop
+      std::erase_if(needed, [&](ValueId id) { return task_.values[id].axes.contains(Axis::k); });
+    return needed;
   }
 
   [[nodiscard]] std::vector<ValueId> operands_of(std::span<const ValueId> effects) const {
@@ -88,8 +91,20 @@ class Emitter {
                           within(lane_of(known_.at(value.operands[0]), lane), size));
       return {};
     }
+    if (value.is<tile::RangeSum>()) return sum_range(id);
     const Expr result = expression_for(id);
     return context_.out.let(register_type(value.element, result.lanes()), numbered("v", id), result);
+  }
+
+  Expr sum_range(ValueId id) {
+    const Instruction& value = task_.values[id];
+    Builder& out = context_.out;
+    Expr sum = out.var(register_type(value.element, vector_.width), numbered("v", id), 0);
+    const auto k = out.loop(var::k(), known_.at(value.operands[1]), known_.at(value.operands[2]), 1, kir::unroll_by(4));
+    Emitter terms = *this;
+    terms.is_in_range_ = true;
+    out.add_to(sum, terms.evaluate_in_all_lanes(value.operands[0]));
+    return sum;
   }
 
   [[nodiscard]] Expr expression_for(ValueId id) const {
@@ -132,6 +147,7 @@ class Emitter {
   Context& context_;
   const Task& task_;
   Vector vector_;
+  bool is_in_range_ = false;
   std::unordered_map<ValueId, Expr> known_;
 };
 

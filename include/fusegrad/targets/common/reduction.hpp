@@ -73,8 +73,7 @@ class ReductionLowering {
     range.workers = tiling_.workers.k;
     range.worker = group_.worker;
     if (range.workers > 1)
-      range.unroll = kir::unroll_by(
-          std::ssize(task_.values) <= 96 ? 4 : compiler::knob("UN", 4));  // keeps several loads in flight
+      range.unroll = kir::unroll_by(4);  // keeps several loads in flight
     return range;
   }
 

@@ -35,6 +35,7 @@ class GpuCostModel : public CostModel {
     return target().barriers_in_branches && plan.items == group_size();
   }
   [[nodiscard]] bool scatters_in_order() const final { return false; }
+  [[nodiscard]] std::int64_t longest_row() const final { return unit_.register_bytes / 4; }
   [[nodiscard]] bool pads_in_loads() const final { return true; }
   [[nodiscard]] bool may_want_rows(const Task& flat) const final {
     return tuned(flat.domain.n) >= unit_.resident_items * target().compute_units;
@@ -48,7 +49,7 @@ class GpuCostModel : public CostModel {
   [[nodiscard]] std::int64_t row_splits(const Domain& rows) const final {
     const std::int64_t units = target().compute_units;
     if (!rows.k.at_most(8 * group_size()) || rows.k.at_most(31) || !rows.k.divisible_by(4) ||
-        tuned(rows.m) < ir::share_unit * units || !compiler::knob("RIDE", 1))
+        tuned(rows.m) < ir::share_unit * units)
       return 1;
     constexpr std::int64_t most_rows = 1 << 12;  // of a work-group: longer running sums would lose digits
     const std::int64_t wanted = std::max(4 * units, ceil_div(tuned(rows.m), most_rows));
@@ -59,11 +60,12 @@ class GpuCostModel : public CostModel {
     if (domain.schedule == Schedule::matmul) return split_matmul(domain, element);
     constexpr std::int64_t least_steps = 16;  // of a work-item, to be worth another launch
     const Extents size = extents(domain);
-    const Block tile = elementwise().share_out(domain, size, 4).tile;
+    Block tile = elementwise().share_out(domain, size, 4).tile;
+    tile.k = std::min(tile.k, 4 * group_size());  // only a sum that is not split gets a larger work-group
     const std::int64_t steps = size.k / tile.k;
     // The work before a sum of columns joins it, and would be left to its few work-groups.
     if (steps < 4 * least_steps && size.n > 1 && 8 * size.tiles(tile) <= target().compute_units &&
-        size.results() * size.k >= compiler::knob("SC", 1 << 17))
+        size.results() * size.k >= 1 << 17)
       return std::max<std::int64_t>(steps / 4, 1);
     if (steps < 4 * least_steps) return 1;
     return std::clamp<std::int64_t>(8 * target().compute_units / size.tiles(tile), 1, steps / least_steps);
@@ -209,7 +211,7 @@ class GpuCostModel : public CostModel {
         (static_cast<double>(tiling.tile.m * tiling.tile.n) / 4) + static_cast<double>(8 * tiling.workers.k);
     // Two work-groups share a compute unit, and each hides the other's waits.
     const auto tiles = static_cast<double>(ceil_div(size.tiles(tiling.tile), target().compute_units));
-    const double alone = compiler::knob("AL", 40) / 100.0;  // by which one without a partner is slower
+    constexpr double alone = 0.4;  // by which one without a partner is slower
     const double waits = std::ceil(tiles / 2) * unit_.memory_latency;
     return {tiling, ((steps - 1) * std::max((tiles + (std::fmod(tiles, 2) * alone)) * step, waits)) +
                         (tiles * (step + epilogue)) + (2 * waits)};

@@ -63,8 +63,12 @@ struct ElementwiseTiler {
     };
     const auto is_wide = [](const Instruction& x) { return x.is<tile::Store>() && bytes_of(x.element) == 8; };
     if (std::ranges::any_of(task.values, is_scalar)) return 1;
-    if (task.domain.schedule == Schedule::pointwise && std::ranges::any_of(task.values, is_wide)) return 2;
-    return moves_halves(task, size) ? 8 : 4;
+    std::int64_t lanes = moves_halves(task, size) ? 8 : 4;
+    if (task.domain.schedule == Schedule::pointwise && std::ranges::any_of(task.values, is_wide)) lanes = 2;
+    for (const Instruction& value : task.values) {
+      if (const auto* sum = value.as<tile::RangeSum>()) lanes = std::gcd(lanes, sum->width);
+    }
+    return lanes;
   }
 
   /// How many rows a work-item of a pointwise task takes. With several, it loads once what they share, such as a norm's
@@ -74,7 +78,7 @@ struct ElementwiseTiler {
       return x.is<tile::Load>() && x.axes.contains(Axis::n) && !x.axes.contains(Axis::m);
     };
     const auto cannot_repeat = [](const Instruction& x) {
-      return x.updates_state() || x.is<tile::Accumulate, tile::Check>();
+      return x.updates_state() || x.is<tile::Accumulate, tile::Check, tile::RangeSum>();
     };
     if (task.domain.schedule != Schedule::pointwise || task.domain.m == 1 || !task.domain.n.divisible_by(4) ||
         std::ssize(task.values) > 128 || std::ranges::count_if(task.values, is_shared) < 2 ||

@@ -9,7 +9,7 @@ namespace fusegrad::inline FUSEGRAD_ABI::targets::nvidia {
 inline constexpr std::int64_t warpgroup_size = 4 * warp_size;
 inline constexpr std::int64_t warpgroup_rows = 64;
 /// The sizes along N that are in use.
-inline constexpr std::array<std::int64_t, 8> wgmma_widths{32, 64, 96, 128, 160, 192, 224, 256};
+inline constexpr std::array<std::int64_t, 6> wgmma_widths{32, 64, 96, 128, 192, 256};
 
 class WarpgroupMma : public TensorCoreMma {
  public:

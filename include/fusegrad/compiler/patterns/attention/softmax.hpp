@@ -19,10 +19,6 @@ inline bool sums_last_axis(const ir::Node& x) {
          reduce->last == x.rank();
 }
 
-inline bool is_same_along_row(const ir::Node& x) {
-  return x.is<ir::op::Broadcast>() && x.operands[0]->shape().back() == 1;
-}
-
 /// Whether the node divides the exponentials of differences by their sum along the last axis.
 inline bool is_softmax(const ir::Node& x) {
   if (!ir::applies(x, divide) || !is_same_along_row(*x.operands[1])) return false;
