@@ -9,7 +9,7 @@ typedef int Index;
 
 #define SHARED(pointer) (uint)(size_t)(pointer)
 
-#define COPY_ASYNC(to, from, bytes) \
+#define COPY_ASYNC16(to, from, bytes) \
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" : : "r"(SHARED(to)), "l"(from), "r"(bytes) : "memory")
 
 #define FENCE_ASYNC_PROXY() asm volatile("fence.proxy.async.shared::cta;" : : : "memory")
@@ -67,7 +67,7 @@ void weight_matmul_add_relu(
       const int outer = item / 8 + i * 32;
       const Index m = m0 + outer;
       const Index k = k_begin + inner;
-      COPY_ASYNC(lhs_ring + outer * 32 + ((inner & 31) ^ ((outer & 7) * 4)), &in_x[m < batch ? m * 512 + k : 0], m < batch ? 16 : 0);
+      COPY_ASYNC16(lhs_ring + outer * 32 + ((inner & 31) ^ ((outer & 7) * 4)), &in_x[m < batch ? m * 512 + k : 0], m < batch ? 16 : 0);
     }
     #pragma unroll
     for (int i = 0; i < 4; i++) {
@@ -75,7 +75,7 @@ void weight_matmul_add_relu(
       const int outer = item / 8 + i * 32;
       const Index n = n0 + outer;
       const Index k = k_begin + inner;
-      COPY_ASYNC(rhs_ring + outer * 32 + ((inner & 31) ^ ((outer & 7) * 4)), &state_weight[n * 512 + k], 16);
+      COPY_ASYNC16(rhs_ring + outer * 32 + ((inner & 31) ^ ((outer & 7) * 4)), &state_weight[n * 512 + k], 16);
     }
   }
   COMMIT_COPIES();
@@ -86,7 +86,7 @@ void weight_matmul_add_relu(
       const int outer = item / 8 + i * 32;
       const Index m = m0 + outer;
       const Index k = k_begin + 32 + inner;
-      COPY_ASYNC(lhs_ring + 4096 + outer * 32 + ((inner & 31) ^ ((outer & 7) * 4)), &in_x[m < batch ? m * 512 + k : 0], m < batch ? 16 : 0);
+      COPY_ASYNC16(lhs_ring + 4096 + outer * 32 + ((inner & 31) ^ ((outer & 7) * 4)), &in_x[m < batch ? m * 512 + k : 0], m < batch ? 16 : 0);
     }
     #pragma unroll
     for (int i = 0; i < 4; i++) {
@@ -94,7 +94,7 @@ void weight_matmul_add_relu(
       const int outer = item / 8 + i * 32;
       const Index n = n0 + outer;
       const Index k = k_begin + 32 + inner;
-      COPY_ASYNC(rhs_ring + 4096 + outer * 32 + ((inner & 31) ^ ((outer & 7) * 4)), &state_weight[n * 512 + k], 16);
+      COPY_ASYNC16(rhs_ring + 4096 + outer * 32 + ((inner & 31) ^ ((outer & 7) * 4)), &state_weight[n * 512 + k], 16);
     }
   }
   COMMIT_COPIES();
@@ -105,7 +105,7 @@ void weight_matmul_add_relu(
       const int outer = item / 8 + i * 32;
       const Index m = m0 + outer;
       const Index k = k_begin + 64 + inner;
-      COPY_ASYNC(lhs_ring + 8192 + outer * 32 + ((inner & 31) ^ ((outer & 7) * 4)), &in_x[m < batch ? m * 512 + k : 0], m < batch ? 16 : 0);
+      COPY_ASYNC16(lhs_ring + 8192 + outer * 32 + ((inner & 31) ^ ((outer & 7) * 4)), &in_x[m < batch ? m * 512 + k : 0], m < batch ? 16 : 0);
     }
     #pragma unroll
     for (int i = 0; i < 4; i++) {
@@ -113,7 +113,7 @@ void weight_matmul_add_relu(
       const int outer = item / 8 + i * 32;
       const Index n = n0 + outer;
       const Index k = k_begin + 64 + inner;
-      COPY_ASYNC(rhs_ring + 8192 + outer * 32 + ((inner & 31) ^ ((outer & 7) * 4)), &state_weight[n * 512 + k], 16);
+      COPY_ASYNC16(rhs_ring + 8192 + outer * 32 + ((inner & 31) ^ ((outer & 7) * 4)), &state_weight[n * 512 + k], 16);
     }
   }
   COMMIT_COPIES();
@@ -124,7 +124,7 @@ void weight_matmul_add_relu(
       const int outer = item / 8 + i * 32;
       const Index m = m0 + outer;
       const Index k = k_begin + 96 + inner;
-      COPY_ASYNC(lhs_ring + 12288 + outer * 32 + ((inner & 31) ^ ((outer & 7) * 4)), &in_x[m < batch ? m * 512 + k : 0], m < batch ? 16 : 0);
+      COPY_ASYNC16(lhs_ring + 12288 + outer * 32 + ((inner & 31) ^ ((outer & 7) * 4)), &in_x[m < batch ? m * 512 + k : 0], m < batch ? 16 : 0);
     }
     #pragma unroll
     for (int i = 0; i < 4; i++) {
@@ -132,7 +132,7 @@ void weight_matmul_add_relu(
       const int outer = item / 8 + i * 32;
       const Index n = n0 + outer;
       const Index k = k_begin + 96 + inner;
-      COPY_ASYNC(rhs_ring + 12288 + outer * 32 + ((inner & 31) ^ ((outer & 7) * 4)), &state_weight[n * 512 + k], 16);
+      COPY_ASYNC16(rhs_ring + 12288 + outer * 32 + ((inner & 31) ^ ((outer & 7) * 4)), &state_weight[n * 512 + k], 16);
     }
   }
   COMMIT_COPIES();
@@ -151,7 +151,7 @@ void weight_matmul_add_relu(
         const int outer = item / 8 + i * 32;
         const Index m = m0 + outer;
         const Index k = k0 + 128 + inner;
-        COPY_ASYNC(lhs_ring + (stage < 2 ? stage + 4 : stage - 2) * 4096 + outer * 32 + ((inner & 31) ^ ((outer & 7) * 4)), &in_x[m < batch ? m * 512 + k : 0], m < batch ? 16 : 0);
+        COPY_ASYNC16(lhs_ring + (stage < 2 ? stage + 4 : stage - 2) * 4096 + outer * 32 + ((inner & 31) ^ ((outer & 7) * 4)), &in_x[m < batch ? m * 512 + k : 0], m < batch ? 16 : 0);
       }
       #pragma unroll
       for (int i = 0; i < 4; i++) {
@@ -159,7 +159,7 @@ void weight_matmul_add_relu(
         const int outer = item / 8 + i * 32;
         const Index n = n0 + outer;
         const Index k = k0 + 128 + inner;
-        COPY_ASYNC(rhs_ring + (stage < 2 ? stage + 4 : stage - 2) * 4096 + outer * 32 + ((inner & 31) ^ ((outer & 7) * 4)), &state_weight[n * 512 + k], 16);
+        COPY_ASYNC16(rhs_ring + (stage < 2 ? stage + 4 : stage - 2) * 4096 + outer * 32 + ((inner & 31) ^ ((outer & 7) * 4)), &state_weight[n * 512 + k], 16);
       }
     }
     COMMIT_COPIES();
@@ -184,18 +184,21 @@ void weight_matmul_add_relu(
     *(__local float2*)(partial + (worker_k * 128 + (item >> 5) * 16 + s / 2 % 2 * 8 + (lane >> 2)) * 136 + s / 4 * 8 + (lane & 3) * 2) = (float2)(sum[s], sum[s + 1]);
   }
   barrier(CLK_LOCAL_MEM_FENCE);
-  #pragma unroll 4
-  for (int turn = 0; turn < 16; turn++) {
-    const uint at = (item + turn * 256) * 4;
-    const Index m = m0 + at / 128;
-    const Index n = n0 + at % 128;
-    __local float* const place = partial + at / 128 * 136 + at % 128;
-    float4 total = *(__local float4*)place;
-    if (m < batch) {
-      const float4 v3 = *(__global const float4*)&state_bias[n];
-      const float4 v4 = total + v3;
-      const float4 v5 = v4 <= (float4)0 ? (float4)0 : v4;
-      *(__global float4*)&out0[m * 512 + n] = v5;
+  #pragma unroll 1
+  for (int first = 0; first < 16; first += 4) {
+    #pragma unroll
+    for (int turn = 0; turn < 4; turn++) {
+      const uint at = (item + (first + turn) * 256) * 4;
+      const Index m = m0 + at / 128;
+      const Index n = n0 + at % 128;
+      __local float* const place = partial + at / 128 * 136 + at % 128;
+      float4 total = *(__local float4*)place;
+      if (m < batch) {
+        const float4 v3 = *(__global const float4*)&state_bias[n];
+        const float4 v4 = total + v3;
+        const float4 v5 = v4 <= (float4)0 ? (float4)0 : v4;
+        *(__global float4*)&out0[m * 512 + n] = v5;
+      }
     }
   }
 }

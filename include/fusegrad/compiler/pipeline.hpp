@@ -2,8 +2,6 @@
 // by which instrumentation.hpp prints and times it.
 #pragma once
 
-#include <fusegrad/compiler/passes/sort_scatters.hpp>
-#include <fusegrad/compiler/passes/long_rows.hpp>
 #include <array>
 #include <fusegrad/compiler/instrumentation.hpp>
 #include <fusegrad/compiler/passes/buffer_assignment.hpp>
@@ -12,6 +10,7 @@
 #include <fusegrad/compiler/passes/fuse.hpp>
 #include <fusegrad/compiler/passes/fusion_roots.hpp>
 #include <fusegrad/compiler/passes/hoist.hpp>
+#include <fusegrad/compiler/passes/long_rows.hpp>
 #include <fusegrad/compiler/passes/matmul_operands.hpp>
 #include <fusegrad/compiler/passes/moments.hpp>
 #include <fusegrad/compiler/passes/order.hpp>
@@ -22,6 +21,7 @@
 #include <fusegrad/compiler/passes/schedule.hpp>
 #include <fusegrad/compiler/passes/siblings.hpp>
 #include <fusegrad/compiler/passes/simplify.hpp>
+#include <fusegrad/compiler/passes/sort_scatters.hpp>
 #include <fusegrad/compiler/passes/split_k.hpp>
 #include <fusegrad/compiler/passes/thin_matmuls.hpp>
 #include <fusegrad/compiler/patterns/attention/scores.hpp>
@@ -90,7 +90,7 @@ inline void narrow_activations(Compilation& c) {
   const auto is_window = [](const ir::Value& x) { return x->is<ir::op::Window>(); };
   if (!c.target->narrows_activations() || std::ranges::none_of(c.graph.order(), is_window)) return;
   const RootConstraints constraints{.stored = results_of(*c.graph), .never = find_implicit_pads(c.graph, *c.target)};
-  const NodeSet roots = compiler::choose_roots(c.graph.order(), constraints, c.settings.most_buffers / 4, true);
+  const NodeSet roots = compiler::choose_roots(c.graph.order(), constraints, c.settings);
   c.graph = compiler::narrow_activations(c.graph, roots, c.settings.batch);
 }
 
@@ -113,9 +113,8 @@ inline void chunk_long_rows(Compilation& c) {
 
 inline void expand_thin_matmuls(Compilation& c) {
   c.graph = rewrite(c.graph, c.mlps, [&](const ir::Value& old, std::vector<ir::Value> operands) {
-    return is_thin_matmul(*old, c.settings.batch) && !c.is_claimed(*old)
-               ? expand_thin_matmul(operands[0], operands[1])
-               : with_operands(old, std::move(operands));
+    return is_thin_matmul(*old, c.settings.batch) && !c.is_claimed(*old) ? expand_thin_matmul(operands[0], operands[1])
+                                                                         : with_operands(old, std::move(operands));
   });
 }
 
@@ -147,7 +146,7 @@ inline void choose_roots(Compilation& c) {
   constraints.stored.merge(c.stacks);
   constraints.never.merge(c.columns);
   if (c.settings.fuse) constraints.never.merge(find_implicit_pads(c.graph, *c.target));
-  c.roots = compiler::choose_roots(c.graph.order(), constraints, c.settings.most_buffers / 4, c.settings.fuse);
+  c.roots = compiler::choose_roots(c.graph.order(), constraints, c.settings);
   root_borders(c.graph.order(), c.mlps, constraints.stored, c.roots);
   c.steps = steps_of(c.graph, c.mlps);
 }

@@ -93,7 +93,7 @@ TEST_CASE_FIXTURE(Training, "no kernel of a correct step is blamed" * doctest::t
 
 TEST_CASE_FIXTURE(Training, "a corrupted kernel is found and named, with its operations") {
   for (const fg::CompileOptions& way : targets()) {
-    Sabotage sabotage{"= exp_float", "= 2 * exp_float"};
+    Sabotage sabotage{"= exp_float", "= 1 + exp_float"};
     const auto report = fg::compare_backends(graph, bindings, {.compile = way, .edit_plan = std::ref(sabotage)});
     std::ostringstream text;
     text << report;

@@ -135,7 +135,7 @@ TEST_CASE("a recipe is planned once for each size class, and again until its ker
   CHECK(requests.empty());
   CHECK(step.inputs().size() == 2);
   CHECK(fg::Array<float>(step.run(Bindings{{"x", Floats(6, 1)}, {"scale", {1.0F}}})[0]).to_vector() == Floats(3, 2));
-  step.prepare(2);
+  step.prepare(4);
   REQUIRE(requests.size() == 2);
   CHECK(requests[0] == std::pair<std::int64_t, std::int64_t>(limit, 4));
   CHECK(requests[1].first <= limit / 2);

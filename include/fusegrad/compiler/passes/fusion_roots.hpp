@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <fusegrad/compiler/module.hpp>
 #include <fusegrad/compiler/passes/rematerialize.hpp>
 #include <ranges>
 #include <span>
@@ -53,14 +54,14 @@ inline NodeMap<int> find_cheap(std::span<const ir::Value> order) {
 
 /// A transposed tensor that is broadcast to many positions, as a depthwise filter is, gets a copy that loads as
 /// vectors.
-inline void add_strided_broadcasts(const ir::Node& node, NodeSet& roots) {
+inline void add_strided_broadcasts(const ir::Node& node, std::int64_t batch, NodeSet& roots) {
   constexpr std::int64_t least_reuse = 64;
   for (const ir::Value& operand : node.is<ir::op::Map>() ? std::span(node.operands) : std::span<ir::Value>()) {
     const ir::Node& broadcast = without_reshapes(*operand);
     if (!broadcast.is<ir::op::Broadcast>()) continue;
     const ir::Node& source = *broadcast.operands[0];
     const bool is_stored = !behind_views(source).is<ir::op::Iota>() && source.count().is_fixed();
-    if (is_stored && is_strided_view(source) && (source.count() * least_reuse).at_most(node.count()))
+    if (is_stored && is_strided_view(source) && source.count().factor() * least_reuse <= node.count().at(batch))
       roots.insert(&source);
   }
 }
@@ -169,11 +170,11 @@ struct RootConstraints {
 
 /// `order` is topological.
 inline NodeSet choose_roots(std::span<const ir::Value> order, const RootConstraints& constraints,
-                            std::int64_t most_tensors, bool fuse) {
+                            const Settings& settings) {
   NodeSet roots = constraints.stored;
   for (const ir::Value& value : order) {
     const bool computes = !value->operands.empty() && !is_view(*value);
-    if ((is_sum(*value) && !constraints.never.contains(value.get())) || (computes && !fuse) ||
+    if ((is_sum(*value) && !constraints.never.contains(value.get())) || (computes && !settings.fuse) ||
         value->is<ir::op::Scatter, ir::op::SegmentSum>())
       roots.insert(value.get());
     if (value->is<ir::op::Scatter>()) roots.insert(value->operands[assigns(*value) ? 1 : 2].get());
@@ -181,7 +182,7 @@ inline NodeSet choose_roots(std::span<const ir::Value> order, const RootConstrai
     if (value->element() == ElementType::bfloat16 && value->is<ir::op::Cast>() &&
         roots.contains(value->operands[0].get()) && is_sum(*value->operands[0]))
       roots.insert(value.get());
-    root_choice::add_strided_broadcasts(*value, roots);
+    root_choice::add_strided_broadcasts(*value, settings.batch, roots);
   }
   NodeSet pinned = constraints.pinned;
   pinned.merge(roots);
@@ -190,7 +191,7 @@ inline NodeSet choose_roots(std::span<const ir::Value> order, const RootConstrai
   NodeSet recomputed = Rematerializer(order, cheap, std::move(pinned), roots).run();
   recomputed.merge(constraints.never);
   // A cut through a long chain leaves nodes that the roots on both of its sides need.
-  while (root_choice::add_large(order, static_cast<std::size_t>(most_tensors), constraints.never, roots))
+  while (root_choice::add_large(order, static_cast<std::size_t>(settings.most_buffers / 4), constraints.never, roots))
     root_choice::add_shared(order, cheap, recomputed, roots);
   return roots;
 }

@@ -69,7 +69,7 @@ class Emitter {
 
   [[nodiscard]] std::vector<ValueId> missing(std::span<const ValueId> roots) const {
     std::vector<ValueId> needed = task_.needs(roots, [&](ValueId id) { return known_.contains(id); });
-    if (task_.domain.schedule == Schedule::pointwise && !is_in_range_)  // the terms of a `RangeSum` wait for its loop
+    if (defers_terms_)
       std::erase_if(needed, [&](ValueId id) { return task_.values[id].axes.contains(Axis::k); });
     return needed;
   }
@@ -102,7 +102,7 @@ class Emitter {
     Expr sum = out.var(register_type(value.element, vector_.width), numbered("v", id), 0);
     const auto k = out.loop(var::k(), known_.at(value.operands[1]), known_.at(value.operands[2]), 1, kir::unroll_by(4));
     Emitter terms = *this;
-    terms.is_in_range_ = true;
+    terms.defers_terms_ = false;
     out.add_to(sum, terms.evaluate_in_all_lanes(value.operands[0]));
     return sum;
   }
@@ -147,7 +147,8 @@ class Emitter {
   Context& context_;
   const Task& task_;
   Vector vector_;
-  bool is_in_range_ = false;
+  /// The terms of a `RangeSum` wait for its loop.
+  bool defers_terms_ = std::ranges::any_of(task_.values, &Instruction::is<tile::RangeSum>);
   std::unordered_map<ValueId, Expr> known_;
 };
 

@@ -54,7 +54,8 @@ class CpuCostModel final : public CostModel {
     const std::int64_t groups = std::clamp<std::int64_t>(target().compute_units, 2, ceil_div(count, least_rows));
     return {.largest_weights = largest_streamed_weights,
             .splits = groups * ceil_div(count, groups * most_rows),
-            .most_sums = 1 << 16};
+            .most_sums = 1 << 16,
+            .traffic_cost = 1};
   }
 
   [[nodiscard]] bool plan_local_memory(compiler::Kernel& kernel, LocalMemoryPlan& plan) const override {

@@ -35,7 +35,7 @@ class GpuCostModel : public CostModel {
     return target().barriers_in_branches && plan.items == group_size();
   }
   [[nodiscard]] bool scatters_in_order() const final { return false; }
-  [[nodiscard]] std::int64_t longest_row() const final { return unit_.register_bytes / 4; }
+  [[nodiscard]] std::int64_t longest_row() const final { return unit_.register_bytes / 8; }
   [[nodiscard]] bool pads_in_loads() const final { return true; }
   [[nodiscard]] bool may_want_rows(const Task& flat) const final {
     return tuned(flat.domain.n) >= unit_.resident_items * target().compute_units;
@@ -58,17 +58,18 @@ class GpuCostModel : public CostModel {
 
   [[nodiscard]] std::int64_t splits(const Domain& domain, ElementType element) const final {
     if (domain.schedule == Schedule::matmul) return split_matmul(domain, element);
-    constexpr std::int64_t least_steps = 16;  // of a work-item, to be worth another launch
     const Extents size = extents(domain);
-    Block tile = elementwise().share_out(domain, size, 4).tile;
-    tile.k = std::min(tile.k, 4 * group_size());  // only a sum that is not split gets a larger work-group
+    const Block tile = elementwise().share_out(domain, size, 4).tile;
     const std::int64_t steps = size.k / tile.k;
-    // The work before a sum of columns joins it, and would be left to its few work-groups.
-    if (steps < 4 * least_steps && size.n > 1 && 8 * size.tiles(tile) <= target().compute_units &&
-        size.results() * size.k >= 1 << 17)
-      return std::max<std::int64_t>(steps / 4, 1);
-    if (steps < 4 * least_steps) return 1;
-    return std::clamp<std::int64_t>(8 * target().compute_units / size.tiles(tile), 1, steps / least_steps);
+    const std::int64_t tiles = size.tiles(tile);
+    // So many steps of a work-item are worth another launch. Each step of a scan waits at several barriers, and the
+    // work before a sum of columns joins it, and would be left to its few work-groups.
+    const bool is_slow =
+        8 * tiles <= target().compute_units &&
+        (domain.schedule == Schedule::scan ? steps >= 12 : size.n > 1 && size.results() * size.k >= 1 << 17);
+    if (steps < 64 && !is_slow) return 1;
+    const std::int64_t filling = std::min(target().compute_units / tiles, steps / 2);
+    return std::max({std::min(8 * target().compute_units / tiles, steps / 16), filling, std::int64_t{1}});
   }
 
   [[nodiscard]] Tiling tiling(const Domain& domain, const compiler::TaskTraits& traits) const final {

@@ -39,6 +39,8 @@ struct ElementwiseTiler {
   [[nodiscard]] Tiling tile(const Domain& domain, const Extents& size, const compiler::TaskTraits& traits) const {
     constexpr std::int64_t longest_cached = 1 << 17;  // beyond it, most of a row would be read again in any case
     Tiling tiling = share_out(domain, size, widest_vector(*traits.task, size));
+    if (traits.reread == 0 && fast_axis(domain) == Axis::n && domain.schedule == Schedule::reduction)
+      widen_columns(tiling, size);
     if (transposes(*traits.task)) {  // the first-level cache holds a square of both tensors
       tiling.workers.n = std::min(tiling.workers.n, 32 / std::max<std::int64_t>(tiling.vector, 2));
       tiling.workers.m = group_size / tiling.workers.n;
@@ -53,6 +55,17 @@ struct ElementwiseTiler {
     if (traits.reread == 0 || !domain.k.at_most(longest_cached) || domain.splits > 1) return tiling;
     return fast_axis(domain) == Axis::k ? cache_rows(tiling, size.k, traits.reread)
                                         : cache_columns(tiling, size.k, traits.reread);
+  }
+
+  /// Where there are tiles to spare, wider ones read longer runs of memory, and have fewer partial sums to combine.
+  void widen_columns(Tiling& tiling, const Extents& size) const {
+    constexpr std::int64_t widest = 128;
+    Block& workers = tiling.workers;
+    while (workers.k > 2 && tiling.tile.n < widest && size.n % (2 * tiling.tile.n) == 0 &&
+           size.tiles(tiling.tile) >= 4 * target.compute_units) {
+      workers = {workers.m, 2 * workers.n, workers.k / 2};
+      tiling.tile = {workers.m, workers.n * tiling.vector, workers.k};
+    }
   }
 
   /// A load or a store moves at most 16 bytes at once.
