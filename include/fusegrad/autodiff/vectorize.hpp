@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <fusegrad/autodiff/loops.hpp>
 #include <fusegrad/autodiff/rules.hpp>
-#include <fusegrad/core/visit.hpp>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -153,20 +152,11 @@ class Vectorizer {
 
   /// The same operation, one axis further in.
   [[nodiscard]] ir::Operation lift(ir::Operation operation) const {
-    std::visit(detail::Overloaded{[](op::Transpose& transpose) {
-                                    for (std::size_t& axis : transpose.order) ++axis;
-                                    transpose.order.insert(transpose.order.begin(), 0);
-                                  },
-                                  [](op::Reduce& reduce) { ++reduce.first, ++reduce.last; },
-                                  [&](op::Custom& custom) {
-                                    custom.rule = lift(std::move(custom.rule));
-                                    if (custom.forward) custom.forward = lift(std::move(custom.forward));
-                                  },
-                                  [](auto& other) {
-                                    if constexpr (requires { other.axis; }) ++other.axis;
-                                  }},
-               operation);
-    return operation;
+    if (auto* custom = std::get_if<op::Custom>(&operation)) {
+      custom->rule = lift(std::move(custom->rule));
+      if (custom->forward) custom->forward = lift(std::move(custom->forward));
+    }
+    return ir::one_axis_in(std::move(operation));
   }
 
   /// A node without lanes that stands for `stack`, if that has a value.

@@ -72,6 +72,9 @@ class Trial {
     recipe.falls_back = false;  // that would hide the very fault that is looked for
     recipe.make_plan = [make = recipe.make_plan, edit = options_.edit_plan](const Target& target, std::int64_t batch) {
       plan::Plan plan = make(target, batch);
+      for (plan::Loop& loop : plan.loops) {  // a kernel is held against all the steps of its loop
+        if (loop.pace) loop.pace = plan::Pace{std::numeric_limits<std::int32_t>::max(), batch};
+      }
       if (edit) edit(plan);
       return plan;
     };

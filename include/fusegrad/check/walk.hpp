@@ -98,7 +98,7 @@ class Walk {
     }
     const Walk one_step(ir::topological_order(body.results), body.results, batch_, amend_);
     for (std::int64_t taken = 0; taken < count; ++taken) {
-      const std::int64_t step = forward != nullptr ? count - 1 - taken : taken;
+      const std::int64_t step = forward != nullptr || loop.as<ir::op::Loop>()->backwards ? count - 1 - taken : taken;
       for (const auto& [sequence, slice] : parts.sequences) {
         arguments[slice.get()] = slice_of(*known.at(sequence.get()), *slice, step);
       }

@@ -396,4 +396,17 @@ FUSEGRAD_FUNC Value track(op::Track statistic, const Value& x, const Value& seen
   return make(std::move(statistic), {x, seen}, x->type);
 }
 
+FUSEGRAD_FUNC Operation one_axis_in(Operation operation) {
+  std::visit(detail::Overloaded{[](op::Transpose& transpose) {
+                                  for (std::size_t& axis : transpose.order) ++axis;
+                                  transpose.order.insert(transpose.order.begin(), 0);
+                                },
+                                [](op::Reduce& reduce) { ++reduce.first, ++reduce.last; },
+                                [](auto& other) {
+                                  if constexpr (requires { other.axis; }) ++other.axis;
+                                }},
+             operation);
+  return operation;
+}
+
 }  // namespace fusegrad::inline FUSEGRAD_ABI::ir

@@ -61,6 +61,9 @@ FUSEGRAD_FUNC Value custom(op::Custom derivative, const Value& result, std::vect
 FUSEGRAD_FUNC Value stop_gradient(const Value& x);
 FUSEGRAD_FUNC Value track(op::Track statistic, const Value& x, const Value& seen);
 
+/// The same operation, for operands that have a new first axis.
+FUSEGRAD_FUNC Operation one_axis_in(Operation operation);
+
 /// What `cast` does to one element.
 FUSEGRAD_FUNC Scalar convert(Scalar value, ElementType to);
 /// The result of a reduction over nothing, and so where a running one starts.

@@ -12,16 +12,10 @@
 namespace fusegrad::inline FUSEGRAD_ABI::ir {
 namespace rules {
 
-inline std::vector<Value> results_of(const LoopParts& parts) {
-  std::vector<Value> results = parts.nexts;
-  results.insert(results.end(), parts.outputs.begin(), parts.outputs.end());
-  return results;
-}
-
 /// `visible` are the arguments that the body may read beside its own.
 template <class Op>
 Value make_loop(Op how, const Value& first, const LoopParts& parts, std::span<const Value> visible) {
-  Body body{.results = results_of(parts), .states = parts.states.size(), .sequences = parts.sequences.size()};
+  Body body{.results = parts.results(), .states = parts.states.size(), .sequences = parts.sequences.size()};
   std::vector<Value> operands{first};
   for (const std::vector<Passed>* kind : {&parts.states, &parts.sequences, &parts.invariants}) {
     for (const auto& [outside, argument] : *kind) {
@@ -57,7 +51,7 @@ class Capture {
 
   LoopParts close() && {
     bool has_batch = false;
-    for (const Value& value : topological_order(results_of(parts_))) {
+    for (const Value& value : topological_order(parts_.results())) {
       if (std::ranges::none_of(value->operands, [&](const Value& x) { return varying_.contains(x.get()); })) continue;
       if (value->is<op::Track>()) {
         throw Error(ErrorCode::unsupported,
@@ -102,7 +96,7 @@ FUSEGRAD_FUNC Passed step_through(const Value& sequence) {
 }
 
 FUSEGRAD_FUNC LoopParts capture(LoopParts parts) {
-  const std::vector<Value> traced = rules::results_of(parts);  // keeps the keys of the maps alive
+  const std::vector<Value> traced = parts.results();  // keeps the keys of the maps alive
   return rules::Capture(std::move(parts)).close();
 }
 

@@ -18,6 +18,12 @@ struct LoopParts {
   std::vector<Passed> invariants{};
   std::vector<Value> nexts{};  ///< One for each state.
   std::vector<Value> outputs{};
+
+  [[nodiscard]] std::vector<Value> results() const {
+    std::vector<Value> all = nexts;
+    all.insert(all.end(), outputs.begin(), outputs.end());
+    return all;
+  }
 };
 
 /// A new leaf for a body.

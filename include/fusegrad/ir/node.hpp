@@ -223,6 +223,10 @@ struct Loop {
   std::shared_ptr<const Body> body{};
   Size length{};           ///< Of its sequences and outputs.
   bool checkpoint = true;  ///< Whether a ReverseLoop computes most states again.
+  std::int64_t budget = std::int64_t{1} << 29;  ///< The bytes that it may keep for all its steps, to save time.
+  // Only the compiler sets these two.
+  bool backwards = false;       ///< It takes its steps from the last to the first.
+  std::int64_t steps_each = 1;  ///< Its body is a segment of so many steps, and so needs fewer checkpoints.
 };
 /// Reverse mode for the Loop that is its first operand. It takes the same steps, last to first, and its body also sees
 /// the arguments that the other had at each. Its states are adjoints of states, then sums of gradients in invariants.

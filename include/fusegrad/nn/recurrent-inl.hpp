@@ -44,7 +44,7 @@ class RecurrentCell {
       return after;
     };
     // The gates of all steps are in memory anyway, and are larger than the states.
-    Scanned last = scan(first, sequences, {}, step, {.checkpoint = false});
+    Scanned last = scan(first, sequences, {}, step, {.checkpoint = false, .budget_bytes = std::int64_t{1} << 32});
     last.outputs[0] = oriented(last.outputs[0]);
     return last;
   }

@@ -16,7 +16,7 @@
 namespace fusegrad::inline FUSEGRAD_ABI::plan {
 
 /// Changes whenever a stub written for the previous value would be misread.
-inline constexpr int format_version = 5;
+inline constexpr int format_version = 6;
 
 struct Port {
   std::string name;
@@ -43,6 +43,7 @@ struct Check {
     range,   ///< An integer lies outside [0, limit).
     finite,  ///< A real is NaN, for which the value is 1, or infinite.
     update,  ///< An update would have stored such a real.
+    stall,   ///< A work-group has waited in vain for the others of its cluster.
   };
 
   std::string what;  ///< Such as "cross_entropy: label".
@@ -66,11 +67,11 @@ struct Status {
 };
 
 struct Argument {
-  enum class Role : std::uint8_t { input, output, state, scratch, status, stamp, batch, count, stride };
+  enum class Role : std::uint8_t { input, output, state, scratch, status, stamp, batch, count, begin, end, stride };
 
   Role role = Role::input;
-  /// Into the plan's list for the role. `status`, `stamp` and `batch` have none, and `count` and `stride` that of
-  /// a loop. The last four are cl_longs.
+  /// Into the plan's list for the role. `status`, `stamp` and `batch` have none, and the others that of
+  /// a loop. All from `stamp` on are cl_longs.
   std::size_t index = 0;
 
   friend auto operator<=>(const Argument&, const Argument&) = default;
@@ -94,6 +95,10 @@ struct Launch {
   /// The prologue needs only state that the plan does not update, and runs only if that has been written since it last
   /// did. It runs before all other launches, even where it stands among those of a loop.
   bool in_prologue = false;
+  /// So many work-groups wait for each other. There are then never more work-groups than compute units.
+  std::int64_t cluster = 1;
+  /// Set if its last argument is a step, by which it finds its slices in some of the others: the bytes of each slice.
+  std::vector<Size> slice_bytes{};
 };
 
 inline std::int64_t tile_count(const Grid& grid, std::int64_t batch) {
@@ -116,12 +121,29 @@ struct Carry {
   std::size_t after = 0;
 };
 
-/// A tensor with a slice of `bytes` for each step. Around a step, that slice is copied to or from the scratch `slice`.
+/// A tensor with a slice of `bytes` for each step. Kernels find that themselves, unless it is copied to or from the
+/// scratch `slice` around each step.
 struct Sequence {
   Size bytes;
   Argument whole;
-  std::size_t slice = 0;
+  std::optional<std::size_t> slice{};
 };
+
+/// How many steps a launch may take, so that it ends long before a display's watchdog would end it.
+struct Pace {
+  std::int64_t steps = 1;
+  std::int64_t batch = 1;  ///< A larger one gets fewer steps.
+
+  [[nodiscard]] std::int64_t steps_at(std::int64_t size) const {
+    return std::max<std::int64_t>(steps / std::max<std::int64_t>((size + batch - 1) / batch, 1), 1);
+  }
+};
+
+/// A tenth of a second on a slow device, if a step takes these cycles.
+inline Pace pace_of(double cycles, std::int64_t batch) { return {static_cast<std::int64_t>(1e8 / std::max(cycles, 1.0)), batch}; }
+
+/// The counters of two clusters lie this far apart.
+inline constexpr std::int64_t counter_bytes = 128;
 
 /// A run of stages that is repeated, or one launch whose kernel holds the loop.
 ///
@@ -136,6 +158,8 @@ struct Loop {
   std::optional<Argument> given{};
   bool has_reverse = false;
   bool checkpoint = true;                 ///< Off, the stride is 1.
+  std::int64_t steps_each = 1;  ///< If its body is a loop of so many steps, the stride counts those.
+  bool backwards = false;  ///< It takes its steps from the last to the first.
   std::optional<std::size_t> reverses{};  ///< An earlier loop, whose count and stride this one has.
   std::vector<Carry> carries{};
   std::vector<Sequence> inputs{};
@@ -144,6 +168,11 @@ struct Loop {
   /// the checkpoints or, in a reverse scan, one segment, and takes `state_bytes` for each step.
   std::optional<std::size_t> tape{};
   Size state_bytes{};
+  std::size_t pause = 0;  ///< Another alias for that kernel. It holds all its variables from one launch to the next.
+  Size pause_bytes{};
+  /// Set if one kernel takes the steps from `begin` up to `end`.
+  std::optional<Pace> pace{};
+  std::optional<std::size_t> counters{};  ///< A scratch buffer for that kernel's clusters, which must start at zero.
 };
 
 struct Plan {

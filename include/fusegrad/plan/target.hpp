@@ -41,6 +41,8 @@ struct Target {
   /// For `nvidia`, the major compute capability, if more than Ampere's is needed. 9 is Hopper, with its own
   /// instructions.
   std::int64_t generation = 0;
+  /// How many work-groups are sure to run at the same time, and so may wait for each other.
+  std::int64_t resident_groups = 1;
 
   friend bool operator==(const Target&, const Target&) = default;
 };

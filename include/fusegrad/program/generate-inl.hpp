@@ -1,5 +1,6 @@
 #pragma once
 
+#include <fusegrad/compiler/loops/staged_module.hpp>
 #include <fusegrad/compiler/instrumentation.hpp>
 #include <fusegrad/compiler/loops/link.hpp>
 #include <fusegrad/compiler/tile/print.hpp>
@@ -44,7 +45,7 @@ struct Compilation {
     std::string text;
     for (std::size_t i = 0; const compiler::Piece& piece : assembly.pieces) {
       if (assembly.pieces.size() > 1)
-        text += fmt::format("module {}{}\n", i++, piece.loop ? ": a loop in a kernel" : "");
+        text += fmt::format("module {}{}\n", i++, piece.loop ? ": a loop in a kernel" : piece.staged_loop ? ": a loop in stages" : "");
       text += text_of(piece.module);
     }
     return text;
@@ -122,10 +123,14 @@ FUSEGRAD_FUNC std::vector<compiler::KernelTrace> trace(const ir::Graph& graph, c
                                                        const CompileOptions& options) {
   const Compilation compilation(graph, target, options);
   std::vector<compiler::KernelTrace> traces;
-  for (const auto& [module, wiring, loop] : compilation.assembly.pieces) {
+  for (const compiler::Piece& piece : compilation.assembly.pieces) {
+    const compiler::Module& module = piece.module;
     const compiler::TensorNames names(module);
-    for (const compiler::Kernel& kernel : module.kernels)
-      traces.push_back(loop ? compiler::trace(module, *loop, names) : compiler::trace(module, kernel, names));
+    for (const compiler::Kernel& kernel : module.kernels) {
+      traces.push_back(piece.loop          ? compiler::trace(module, *piece.loop, names)
+                       : piece.staged_loop ? compiler::trace(module, *piece.staged_loop, names)
+                                     : compiler::trace(module, kernel, names));
+    }
   }
   return traces;
 }

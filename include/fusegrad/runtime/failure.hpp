@@ -16,6 +16,7 @@ struct Failure {
 
   [[nodiscard]] Error error() const {
     if (kind == plan::Check::Kind::range) return {ErrorCode::out_of_range, cause};
+    if (kind == plan::Check::Kind::stall) return {ErrorCode::opencl, cause};
     return {ErrorCode::not_finite, cause + " at step " + std::to_string(call)};
   }
 };

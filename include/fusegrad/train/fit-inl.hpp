@@ -224,8 +224,8 @@ class Trainer {
 
   /// Every rank sees the same losses and updates.
   [[noreturn]] static void report(const Failure& failure, const std::string& step) {
-    if (failure.kind == plan::Check::Kind::range)
-      throw Error(ErrorCode::out_of_range, fmt::format("fit: {} failed", step), failure.error());
+    if (failure.error().code() != ErrorCode::not_finite)
+      throw Error(failure.error().code(), fmt::format("fit: {} failed", step), failure.error());
     throw SharedError(ErrorCode::not_finite, fmt::format("fit: {} at {}", failure.cause, step));
   }
 

@@ -24,6 +24,7 @@ struct Tagger {
   using Lstm = nn::LSTM<64, 256, float, nn::RecurrentOptions{.layers = 2}>;
   BOOST_HANA_DEFINE_STRUCT(Tagger, (Lstm, lstm), (nn::Linear<256, 64>, out));
 };
+using BothWays = nn::LSTM<40, 100, float, nn::RecurrentOptions{.layers = 3, .bidirectional = true}>;
 struct Amp {
   BOOST_HANA_DEFINE_STRUCT(Amp, (nn::GRU<1, 32>, gru), (nn::Linear<32, 1>, out));
 };
@@ -65,6 +66,38 @@ Workload gru_audio() {
   return with_adam(fg::mse(net.out(output), y), net, 40);
 }
 
+/// A recurrent layer that is read out at each step. With `ragged`, each sequence has a length of its own.
+template <class Layer, int inputs, int outputs, int steps, bool ragged = false>
+Workload recurrent(std::int64_t batch) {
+  const fg::Input<"x", Shape<dyn, steps, inputs>> x;
+  const fg::Input<"y", Shape<dyn, steps, 4>> y;
+  const fg::Input<"lengths", Shape<dyn>, int> lengths;
+  const std::tuple<Layer, nn::Linear<outputs, 4>> net;
+  const auto& [layer, out] = net;
+  const auto all = ragged ? layer(x, {.lengths = lengths + (steps / 2)}) : layer(x);
+  return with_adam(fg::mse(out(all.output), y), net, batch, steps / 2);
+}
+
+/// A gated cell with a layer norm, which no library has a kernel for.
+struct OwnCell {
+  BOOST_HANA_DEFINE_STRUCT(OwnCell, (nn::Linear<32, 192>, driving), (nn::Linear<96, 192>, recurrent),
+                           (nn::LayerNorm<192>, norm), (nn::Linear<96, 4>, out));
+};
+
+Workload own_cell(std::int64_t batch) {
+  using Hidden = fg::Tensor<Shape<dyn, 96>>;
+  const fg::Input<"first", Shape<dyn, 96>> first;
+  const fg::Input<"x", Shape<200, dyn, 32>> x;
+  const fg::Input<"y", Shape<200, dyn, 4>> y;
+  const OwnCell cell;
+  const auto [last, outputs] = fg::scan(Hidden(first), x, [&](const Hidden& hidden, const auto& input) {
+    const auto [gate, fresh] = fg::split<1, 96>(cell.norm(cell.driving(input) + cell.recurrent(hidden)));
+    const Hidden next = hidden + fg::sigmoid(gate) * (fg::tanh(fresh) - hidden);
+    return std::pair(next, cell.out(next));
+  });
+  return with_adam(fg::mse(outputs, y), cell, batch);
+}
+
 /// Cross entropy with class weights, over rows that no registers hold.
 Workload long_rows(std::int64_t batch) {
   constexpr int classes = 131'072;
@@ -83,6 +116,10 @@ std::vector<Entry> sequence_models() {
       {"attention", [](bool on_gpu) { return attention(rows(on_gpu, 2)); }},
       {"lstm", [](bool on_gpu) { return lstm(rows(on_gpu, 64)); }},
       {"gru_audio", [](bool) { return gru_audio(); }},
+      {"gru-8", [](bool on_gpu) { return recurrent<nn::GRU<4, 8>, 4, 8, 512>(rows(on_gpu, 256)); }, true},
+      {"lstm-512", [](bool on_gpu) { return recurrent<nn::LSTM<128, 512>, 128, 512, 100>(rows(on_gpu, 32)); }, true},
+      {"lstm-ragged", [](bool on_gpu) { return recurrent<BothWays, 40, 200, 150, true>(rows(on_gpu, 48)); }, true},
+      {"own-cell", [](bool on_gpu) { return own_cell(rows(on_gpu, 128)); }, true},
       {"xent-weighted", [](bool on_gpu) { return long_rows(rows(on_gpu, 2048)); }, true},
   };
 }

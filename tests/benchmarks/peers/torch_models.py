@@ -133,6 +133,33 @@ def gru_audio():
     return recurrent(nn.GRU(1, 32, batch_first=True), 1, rand(40, 2048, 1))
 
 
+def lstm_ragged():
+    cell, out = nn.LSTM(40, 100, 3, batch_first=True, bidirectional=True), nn.Linear(200, 4)
+    x, y = rand(rows(48), 150, 40), rand(rows(48), 150, 4)
+    lengths = torch.randint(75, 150, (len(x),)).sort(descending=True).values.cpu()
+    packed = nn.utils.rnn.pack_padded_sequence(x, lengths, batch_first=True)
+    wanted = nn.utils.rnn.pack_padded_sequence(y, lengths, batch_first=True).data
+    return nn.ModuleList([cell, out]), lambda: F.mse_loss(out(cell(packed)[0].data), wanted)
+
+
+def own_cell():
+    driving, recurrent, norm, out = nn.Linear(32, 192), nn.Linear(96, 192), nn.LayerNorm(192), nn.Linear(96, 4)
+    first, x, y = rand(rows(128), 96), rand(200, rows(128), 32), rand(200, rows(128), 4)
+
+    def advance(hidden, driven):
+        gate, fresh = norm(driven + recurrent(hidden)).chunk(2, 1)
+        return hidden + gate.sigmoid() * (fresh.tanh() - hidden)
+
+    def loss(advance=advance):
+        states = [first]
+        for driven in driving(x).unbind():
+            states.append(advance(states[-1], driven))
+        return F.mse_loss(out(torch.stack(states[1:])), y)
+
+    loss.compiled = lambda fast=torch.compile(advance): loss(fast)
+    return nn.ModuleList([driving, recurrent, norm, out]), loss
+
+
 def siren():
     class Sine(nn.Module):
         def forward(self, x):
@@ -225,5 +252,13 @@ def xent_weighted():
     return [logits], lambda: F.cross_entropy(logits, y, weight)
 
 
-STEPS = (resnet18, mobilenet, unet, gpt2, attention, siren, gnn, lstm, gru_audio, neural_ode, ppo, arm)
-MODELS = {step.__name__: step for step in STEPS} | {"xent-weighted": xent_weighted}
+STEPS = (resnet18, mobilenet, unet, gpt2, attention, siren, gnn, neural_ode, ppo, arm)
+# Each is one call of cuDNN or oneDNN, which torch.compile leaves as it is.
+RECURRENT = {
+    "lstm": lstm,
+    "gru_audio": gru_audio,
+    "gru-8": lambda: recurrent(nn.GRU(4, 8, batch_first=True), 4, rand(rows(256), 512, 4)),
+    "lstm-512": lambda: recurrent(nn.LSTM(128, 512, batch_first=True), 4, rand(rows(32), 100, 128)),
+    "lstm-ragged": lstm_ragged,
+}
+MODELS = {step.__name__: step for step in STEPS} | RECURRENT | {"own-cell": own_cell, "xent-weighted": xent_weighted}

@@ -104,7 +104,9 @@ TEST_CASE("memory grows with the root of the count, and the kernels not at all")
     const auto source = [&](int length) {
       return fg::pipeline::generate(fg::graph_of(gradient(length)), {}, {}).plan.source;
     };
-    CHECK(source(10) == source(1'000'000'000));
+    // Within its budget, a loop may keep all steps of a short count.
+    if (options.budget_bytes == 0) CHECK(source(10) == source(1'000'000'000));
+    CHECK(source(1'000'000'000).size() < source(1'000'000).size() * 11 / 10);
     const auto program = fg::compile(support::device(), gradient(steps));
     const auto bytes = [&](int length) {
       std::ignore = std::get<0>(program(steps.bind({length}))).to_vector();
@@ -114,10 +116,12 @@ TEST_CASE("memory grows with the root of the count, and the kernels not at all")
     return bytes(10 * count) / fewer;
   };
   const auto apart = [](const Line& u) { return fg::sin(u); };
-  CHECK(growth(apart, 1000, {}) < 3.3);
-  CHECK(growth(centre, 1000, {}) < 3.3);
+  for (const std::int64_t budget : {std::int64_t{0}, fg::ScanOptions().budget_bytes}) {
+    CHECK(growth(apart, 1000, {.budget_bytes = budget}) < 3.3);
+    CHECK(growth(centre, 1000, {.budget_bytes = budget}) < 3.3);
+  }
   CHECK(growth(apart, 100, {.checkpoint = false}) > 9);
-  CHECK(growth(centre, 100, {.checkpoint = false}) > 9);
+  CHECK(growth(centre, 100, {.checkpoint = false, .budget_bytes = 0}) > 9);
 }
 
 TEST_CASE("a loop may have no steps or no rows, and its batch may change") {

@@ -126,5 +126,5 @@ TEST_CASE("flags keep a loop in its kernel, and a recurrent layer carries none")
   const fg::nn::LSTM<1, 70> lstm;
   const auto last = lstm(fg::Input<"sequences", Shape<fg::dyn, 3, 1>>()).hidden;
   const fg::plan::Plan plan = fg::pipeline::generate(fg::graph_of(fg::grad(fg::sum(last), lstm)), {}, {}).plan;
-  CHECK(plan.loops.at(1).carries.size() == 4);  // the adjoints of both states, and the sums for a weight and a bias
+  CHECK(plan.loops.at(1).carries.size() == 2);  // the adjoints of both states
 }

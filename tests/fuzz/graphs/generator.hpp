@@ -3,7 +3,7 @@
 
 #include <fusegrad/autodiff/forward.hpp>
 
-#include "motifs.hpp"
+#include "recurrences.hpp"
 
 namespace random_graphs {
 
@@ -11,8 +11,10 @@ class Generator {
  public:
   Generator(std::uint64_t seed, std::int64_t batch) : draw_(seed, batch) {}
 
-  Sample make() && {
-    keep([&] { return draw_.pick({plain_leaf, plain_leaf, plain_leaf, network, network, attention, image})(draw_); });
+  Sample make(bool starts_with_loop) && {
+    keep([&] {
+      return starts_with_loop ? recurrence(draw_) : draw_.pick({plain_leaf, plain_leaf, plain_leaf, network, network, attention, image})(draw_);
+    });
     const bool has_motif = !draw_.pool.back()->operands.empty();
     for (std::int64_t moves = has_motif ? draw_.between(0, 3) : draw_.between(3, 8); moves > 0; --moves) {
       const std::size_t back = draw_.one_in(5) ? draw_.below(draw_.pool.size()) : 0;

@@ -19,6 +19,7 @@ struct Request {
   std::uint64_t unfused_every = 1;
   std::optional<fg::TargetKind> target;
   bool deep = false;
+  bool loops = false;
   int trials = 150;
   Fault fault = Fault::none;
   bool census = false;
@@ -66,7 +67,7 @@ class Campaign {
       const std::uint64_t first = seed;
       for (; seed < end && seed / pack_size == pack; ++seed) {
         const Sample sample =
-            request_.deep ? Generator(seed, packed.batch).make_deep() : Generator(seed, packed.batch).make();
+            request_.deep ? Generator(seed, packed.batch).make_deep() : Generator(seed, packed.batch).make(request_.loops);
         if (!suits_device(sample)) continue;
         packed.add(sample);
         ++graphs_;
@@ -136,7 +137,7 @@ class Campaign {
     for (const Form& form : forms_of(pack, device_, request_)) {
       const std::string tiles = printed(fg::Stage::tiles, sample.graph, form);
       for (const std::string_view mark : {", pointwise:", ", reduction:", ", scan:", ", matmul:", ", attention:",
-                                          "  fused MLP:", ": a loop in a kernel"}) {
+                                          "  fused MLP:", ": a loop in a kernel", ": a loop in stages"}) {
         if (tiles.find(mark) != std::string::npos) seen.insert(fmt::format("schedule{}", mark.substr(1)));
       }
     }
@@ -165,6 +166,7 @@ int run(int argc, char** argv) {
   app.add_option("count", request.count, "The number of graphs");
   app.add_option("--unfused-every", request.unfused_every, "Also run every Nth program without fusion; 0 for none");
   app.add_option("--target", request.target, "Test only this target")->transform(CLI::CheckedTransformer(targets));
+  app.add_flag("--loops", request.loops, "Start each graph with a recurrent cell or a stencil");
   app.add_flag("--deep", request.deep, "Generate only networks that need several fused MLP kernels");
   app.add_option("--trials", request.trials, "The maximum number of programs to build while shrinking a failure");
   app.add_option("--plant", request.fault, "Inject this fault, to check that it is detected")

@@ -38,6 +38,10 @@ add_test(NAME integration.examples.actor_critic COMMAND actor_critic)
 set_tests_properties(integration.examples.actor_critic PROPERTIES
   PASS_REGULAR_EXPRESSION "\nmean return: -(1?[0-9]?[0-9]|2[0-4][0-9]|250)\n$")
 
+add_test(NAME integration.examples.policy_search COMMAND policy_search)
+set_tests_properties(integration.examples.policy_search PROPERTIES
+  PASS_REGULAR_EXPRESSION "\nupright at the end: (9[0-9]|100)% of the episodes\n$")
+
 # learns(EXAMPLE PATTERN ARGUMENT...): a tiny run. Its time goes into building kernels, so PoCL need not optimize them.
 function(learns example pattern)
   add_test(NAME integration.examples.${example} COMMAND ${example} ${ARGN})

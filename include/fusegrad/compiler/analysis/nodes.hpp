@@ -85,6 +85,11 @@ inline bool is_stack(const ir::Node& node) {
          std::ranges::all_of(node.operands, [](const ir::Value& x) { return x->shape()[1] == 1; });
 }
 
+inline bool is_zero(const ir::Node& node) {
+  const auto* constant = node.as<ir::op::Constant>();
+  return constant != nullptr && constant->value == ir::Scalar(0.0);
+}
+
 inline bool has_constant_operand(const ir::Node& node) {
   return std::ranges::any_of(node.operands, [](const ir::Value& x) { return x->is<ir::op::Constant>(); });
 }

@@ -2,6 +2,7 @@
 // module has one buffer in the plan: a state is identified by its cell, and an input by its name.
 #pragma once
 
+#include <fusegrad/compiler/tile/staged_loop.hpp>
 #include <fusegrad/compiler/loops/rows.hpp>
 #include <fusegrad/compiler/module.hpp>
 #include <unordered_map>
@@ -11,9 +12,7 @@ namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 /// A loop that runs inside the single kernel of a module.
 struct KernelLoop {
   LoopProgram program;
-  std::vector<plan::Argument> arguments{};  ///< The arguments after its tensors: the count, the stride, and any tapes.
-  ir::Graph meaning{};             ///< Loop nodes that compute the same from the kernel's leaves, for checking.
-  std::vector<Tensor> written{};   ///< The tensor that holds each output of `meaning`.
+  LoopMeaning meaning{};
   std::vector<ir::Value> owned{};  ///< Keeps the program's tensors alive.
 };
 
@@ -21,13 +20,29 @@ struct Piece {
   Module module;
   std::map<plan::Argument, plan::Argument> wiring{};  ///< From the module's buffers to the plan's.
   std::optional<KernelLoop> loop{};
+  std::optional<StagedLoop> staged_loop{};
+  std::vector<plan::Argument> loop_arguments{};  ///< They follow all others, and are the plan's own.
+  /// In the body of a loop: the module's buffers that are slices of what they are wired to, and the number of the step.
+  std::map<plan::Argument, TensorType> slices{};
+  plan::Argument step{};
+
+  /// Lets the kernels find a slice in its sequence, instead of in a buffer of its own.
+  void index_directly(plan::Argument slice, plan::Argument whole, const TensorType& type) {
+    for (auto& [own, wired] : wiring) {
+      if (wired != slice) continue;
+      wired = whole;
+      slices[own] = type;
+      for (Kernel& kernel : module.kernels) kernel.equal_to.reset();
+    }
+  }
 
   /// Translates a launch of one of the module's kernels to the plan's buffers.
   [[nodiscard]] plan::Launch wire(plan::Launch launch) const {
+    if (!launch.slice_bytes.empty()) launch.arguments.push_back(step);
     for (plan::Argument& argument : launch.arguments) {
       if (wiring.contains(argument)) argument = wiring.at(argument);
     }
-    if (loop) launch.arguments.insert(launch.arguments.end(), loop->arguments.begin(), loop->arguments.end());
+    launch.arguments.insert(launch.arguments.end(), loop_arguments.begin(), loop_arguments.end());
     return launch;
   }
 };
@@ -114,6 +129,14 @@ class Assembly {
   }
 
   [[nodiscard]] const std::vector<plan::Check>& checks() const { return pieces.back().module.checks; }
+
+  /// Lists the failure of a barrier across work-groups after the graph's own checks, whether or not this plan has one.
+  void add_stall_check() {
+    pieces.back().module.checks.push_back({"scan", {}, plan::Check::Kind::stall});
+    for (Piece& piece : pieces) {
+      if (piece.staged_loop) piece.module.checks = checks();
+    }
+  }
 
   /// A leaf that gives a module the batch size, in case none of its other leaves does.
   ir::Value batch_witness() { return witness_ ? witness_ : witness_ = new_leaf("batch", {{Size::batch()}}); }

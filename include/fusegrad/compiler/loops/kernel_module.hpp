@@ -7,19 +7,19 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
-/// Includes the arguments for the loop's count, its stride and its tapes.
+/// Includes the arguments for the loop's steps, its stride, its tapes and its pauses.
 inline std::int64_t count_buffers(const LoopProgram& program) {
   Kernel kernel;
   kernel.add(program.task);
-  return std::ssize(kernel.tensors) + 5;
+  return std::ssize(kernel.tensors) + 8;
 }
 
 /// Fills in what the kernel computes, for checking. `node` is the loop that it implements. Per-row partial sums are
 /// left out, because that node has none.
 inline void explain_kernel(KernelLoop& kernel, const KernelLoops& family, std::size_t member, const ir::Value& node) {
   const auto means = [&](const ir::Value& leaf, std::size_t index) {
-    kernel.meaning.outputs.push_back(ir::result(node, index));
-    kernel.written.push_back(leaf.get());
+    kernel.meaning.graph.outputs.push_back(ir::result(node, index));
+    kernel.meaning.written.push_back(leaf.get());
   };
   for (const OpenLoop::State& state : family.loops[member].states) {
     if (state.last && is_given(*state.first)) means(state.last, state.index);
@@ -33,23 +33,18 @@ inline void explain_kernel(KernelLoop& kernel, const KernelLoops& family, std::s
     for (const auto& [whole, slice, index] : loop.inputs) kernel.owned.push_back(whole);
     for (const auto& [whole, slice, index] : loop.outputs) kernel.owned.insert(kernel.owned.end(), {whole, slice});
   }
-  kernel.meaning.kept = {ir::forward_of(*node).operands[0]};
+  kernel.meaning.graph.kept = {ir::forward_of(*node).operands[0]};
 }
 
-/// The outputs of its graph are the leaves that the kernel writes.
-inline Module module_of(const KernelLoop& loop, std::int64_t batch) {
+/// The outputs of its graph are the leaves that the kernel writes. All its tensors lie behind the `roots`.
+inline Module module_of(Kernel kernel, std::vector<ir::Value> roots, const LoopMeaning& meaning, std::int64_t batch) {
   using Role = plan::Argument::Role;
-  std::vector<ir::Value> roots = loop.owned;
-  roots.insert(roots.end(), loop.meaning.kept.begin(), loop.meaning.kept.end());
-  const std::vector<ir::Value> nodes = ir::topological_order(roots);
-
-  Module module;
-  Kernel& kernel = module.kernels.emplace_back();
-  kernel.add(loop.program.task);
   // The checker finds the count among the arguments.
-  for (const ir::Value& count : ir::topological_order(loop.meaning.kept)) {
-    if (is_given(*count) && std::ranges::count(kernel.tensors, count.get()) == 0) kernel.tensors.push_back(count.get());
+  for (const ir::Value& count : ir::topological_order(meaning.graph.kept)) {
+    if (is_given(*count) && std::ranges::count(kernel.tensors, count.get()) == 0) kernel.tensors.push_back(roots.emplace_back(count).get());
   }
+  const std::vector<ir::Value> nodes = ir::topological_order(roots);
+  Module module{.limits = limits_of(nodes, batch), .batch = batch};
   for (const Tensor tensor : kernel.tensors) {
     const Role role = kernel.writes(tensor) ? Role::output : tensor->is<ir::op::Input>() ? Role::input : Role::state;
     std::vector<ir::Value>& list = role == Role::output  ? module.graph.outputs
@@ -58,11 +53,35 @@ inline Module module_of(const KernelLoop& loop, std::int64_t batch) {
     module.buffers[tensor] = {role, list.size()};
     list.push_back(*std::ranges::find(nodes, tensor, &ir::Value::get));
   }
-  module.limits = limits_of(nodes, batch);
+  module.kernels.push_back(std::move(kernel));
+  return module;
+}
+
+inline Module module_of(const KernelLoop& loop, std::int64_t batch) {
+  Kernel kernel;
+  kernel.add(loop.program.task);
+  Module module = module_of(kernel, loop.owned, loop.meaning, batch);
   // A tensor without rows is stored by the worker of the first row, so there must be one.
   const auto has_no_rows = [](const Instruction& x) { return x.writes() && !axes_of(*x.index()).contains(Axis::n); };
   if (!loop.program.task.domain.n.is_fixed() && kernel.any_value(has_no_rows)) module.limits.min_batch = 1;
   return module;
+}
+
+/// Fills in the arguments of a trace, and its graph.
+inline void add_meaning(const Kernel& kernel, const LoopMeaning& meaning, const TensorNames& names, KernelTrace& result) {
+  for (const Tensor tensor : kernel.tensors) result.arguments.push_back({names(tensor), tensor->type});
+  const auto argument_of = [&](const ir::Node& leaf) {
+    const auto same = [&](Tensor tensor) { return ir::Key().add(tensor->operation) == ir::Key().add(leaf.operation); };
+    return static_cast<std::size_t>(std::ranges::find_if(kernel.tensors, same) - kernel.tensors.begin());
+  };
+  for (const Tensor tensor : meaning.written) result.written.push_back(argument_of(*tensor));
+  std::vector<ir::Value> inputs;
+  inputs.reserve(result.arguments.size());
+  for (const auto& [name, type] : result.arguments) inputs.push_back(ir::input(name, type));
+  result.graph = rewrite({.outputs = meaning.graph.outputs}, [&](const ir::Value& old, std::vector<ir::Value> operands) {
+    if (!is_given(*old)) return with_operands(old, std::move(operands));
+    return argument_of(*old) < inputs.size() ? inputs[argument_of(*old)] : ir::constant_like(old, 0);
+  });
 }
 
 inline KernelTrace trace(const Module& module, const KernelLoop& loop, const TensorNames& names) {
@@ -72,20 +91,7 @@ inline KernelTrace trace(const Module& module, const KernelLoop& loop, const Ten
   account_for(kernel, module.batch, result);
   result.schedules = {loop.program.backward ? "reverse loop" : "loop"};
   result.formulas = describe(kernel.tasks[0], names);
-  for (const Tensor tensor : kernel.tensors) result.arguments.push_back({names(tensor), tensor->type});
-
-  const auto argument_of = [&](const ir::Node& leaf) {
-    const auto same = [&](Tensor tensor) { return ir::Key().add(tensor->operation) == ir::Key().add(leaf.operation); };
-    return static_cast<std::size_t>(std::ranges::find_if(kernel.tensors, same) - kernel.tensors.begin());
-  };
-  for (const Tensor tensor : loop.written) result.written.push_back(argument_of(*tensor));
-  std::vector<ir::Value> inputs;
-  inputs.reserve(result.arguments.size());
-  for (const auto& [name, type] : result.arguments) inputs.push_back(ir::input(name, type));
-  result.graph = rewrite({.outputs = loop.meaning.outputs}, [&](const ir::Value& old, std::vector<ir::Value> operands) {
-    if (!is_given(*old)) return with_operands(old, std::move(operands));
-    return argument_of(*old) < inputs.size() ? inputs[argument_of(*old)] : ir::constant_like(old, 0);
-  });
+  add_meaning(kernel, loop.meaning, names, result);
   return result;
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <fusegrad/compiler/loops/staged_module.hpp>
+#include <fusegrad/compiler/loops/restructure.hpp>
 #include <fusegrad/compiler/loops/checks.hpp>
 #include <fusegrad/compiler/loops/cutter.hpp>
 #include <fusegrad/compiler/loops/link.hpp>
@@ -10,8 +12,8 @@ namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 /// Appends the pieces for one simplified graph: a step, or a body.
 class Linker {
  public:
-  Linker(ir::Graph graph, Assembly& assembly, const TargetInfo& target, const Settings& settings)
-      : graph_(std::move(graph)),
+  Linker(const ir::Graph& graph, Assembly& assembly, const TargetInfo& target, const Settings& settings)
+      : graph_(restructure_loops(graph, target, settings)),
         assembly_(&assembly),
         target_(&target),
         settings_(settings),
@@ -49,26 +51,26 @@ class Linker {
     if (member == 0) family.forward = index;
 
     const ir::op::Loop& how = *forward.as<ir::op::Loop>();
+    std::optional<StagedLoop> staged = in_stages(family, how.length);
     plan::Loop loop{.first_stage = assembly_->launches,
                     .length = how.length,
                     .count = known_count(*forward.operands[0]).value_or(0),
                     .has_reverse = member == 0 && family.nodes.size() > 1,
-                    .checkpoint = how.checkpoint};
+                    .checkpoint = how.checkpoint,
+ .steps_each = how.steps_each,
+ .backwards = how.backwards};
     if (member > 0) loop.reverses = family.forward;
     if (member == 0 && !known_count(*node->operands[0]))
       loop.given = assembly_->place_of(*cutter_.storage(node->operands[0]));
     assembly_->loops.emplace_back();  // reserves its place before the loops inside it
-    family.kernels ? add_kernel(family, *family.kernels, member, loop) : add_body(family.loops[member], loop);
+    if (family.kernels) {
+      add_kernel(family, *family.kernels, member, loop);
+    } else {
+      staged ? add_staged(family.loops[0], std::move(*staged), loop) : add_body(family.loops[member], loop);
+    }
     loop.end_stage = assembly_->launches;
     assembly_->loops[index] = std::move(loop);
     settle_results(family, member);
-  }
-
-  static std::optional<Size> known_count(const ir::Node& count) {
-    if (const auto* size = count.as<ir::op::SizeOf>()) return size->size;
-    const auto* constant = count.as<ir::op::Constant>();
-    if (constant == nullptr) return std::nullopt;
-    return std::get<std::int64_t>(constant->value);
   }
 
   void compute_operands(const ir::Node& loop) {
@@ -106,9 +108,11 @@ class Linker {
     };
     transform(family.loops, [&](const ir::Graph& bodies) { return simplify(rewrite(bodies, substitute)); });
     const auto new_leaf = [&](const TensorType& type) { return assembly_->new_leaf("shares", type); };
-    if (settings_.fuse) family.kernels = into_kernels(family.loops, loop->as<ir::op::Loop>()->length, new_leaf);
+    if (settings_.fuse && !family.loops[0].backwards) family.kernels = into_kernels(family.loops, loop->as<ir::op::Loop>()->length, new_leaf);
     const auto fits = [&](const LoopProgram& program) { return count_buffers(program) <= settings_.most_buffers; };
     if (family.kernels && !std::ranges::all_of(family.kernels->programs, fits)) family.kernels.reset();
+    if (family.kernels && family.loops.size() == 1 && prefers_stages(family.kernels->programs[0], family.loops[0], *target_, settings_))
+      family.kernels.reset();
     return family;
   }
 
@@ -117,7 +121,7 @@ class Linker {
     const ir::Body& body = *node.body();
     const std::vector<ir::Value>& results = demand_.of(node).results;
     const auto storage_for = [&](const ir::Value& result) { return result ? cutter_.storage(result) : result; };
-    OpenLoop loop;
+    OpenLoop loop{.backwards = ir::forward_of(node).as<ir::op::Loop>()->backwards};
     for (std::size_t i = 0; i < body.states + body.sequences; ++i) {
       const ir::Value& argument = body.arguments[i];
       if (!demand_.needs_operand(node, i + 1)) {
@@ -138,34 +142,101 @@ class Linker {
     return loop;
   }
 
+  /// The alias `after` gets the next value.
+  void add_carry(const OpenLoop::State& state, plan::Argument after, plan::Loop& loop) {
+    const auto& [first, now, next, last, index] = state;
+    loop.carries.push_back({byte_count(now->type), assembly_->place_of(*first),
+                            assembly_->allocate(last ? *last : *assembly_->new_leaf("last", now->type)),
+                            assembly_->place_of(*now).index, after.index});
+  }
+
+  /// If the loop is to run in stages, this also adds the module that packs its weights.
+  std::optional<StagedLoop> in_stages(const Family& family, Size length) {
+    constexpr std::int64_t loop_arguments = 6;
+    if (family.kernels || family.loops.size() > 1 || !settings_.fuse) return std::nullopt;
+    const auto new_leaf = [&](const TensorType& type) { return assembly_->new_leaf("next", type); };
+    std::optional<StagedLoop> loop = into_stages(family.loops[0], length, *target_, settings_);
+    if (!loop || std::ssize(kernel_of(*loop).tensors) + std::ssize(loop->states) + loop_arguments > settings_.most_buffers) return std::nullopt;
+    loop->add_leaving(new_leaf);
+    const std::vector<ir::Value> matrices = loop->weights;
+    Cutting packing;
+    for (std::size_t i = 0; i < loop->weights.size(); ++i) {
+      const ir::Value& copy = packing.graph.outputs.emplace_back(packed(loop->weights[i], loop->tiling.weights[i], loop->tiling.cluster));
+      loop->weights[i] = assembly_->new_leaf("weights", copy->type);
+      packing.destinations.push_back(assembly_->allocate(*loop->weights[i]));
+    }
+    loop->meaning = meaning_of(*loop, family.loops[0], matrices, family.meaning->operands[0]);
+    if (!packing.destinations.empty()) add_module(std::move(packing));
+    return loop;
+  }
+
+  void add_staged(const OpenLoop& open, StagedLoop staged, plan::Loop& loop) {
+    using Role = plan::Argument::Role;
+    const std::size_t index = assembly_->loops.size() - 1;
+    for (std::size_t i = 0; i < open.states.size(); ++i) add_carry(open.states[i], assembly_->place_of(*staged.last_states[i]), loop);
+    for (const OpenLoop::Sequence& output : open.outputs) loop.outputs.push_back({byte_count(output.slice->type), assembly_->allocate(*output.whole)});
+    loop.pace = plan::pace_of(staged.tiling.cycles, settings_.batch);
+
+    Module module = module_of(staged, open, settings_.batch);
+    std::vector<plan::Argument> destinations;
+    destinations.reserve(module.graph.outputs.size());
+    for (const ir::Value& output : module.graph.outputs) destinations.push_back(assembly_->place_of(*output));
+    Piece& piece = assembly_->add(std::move(module), destinations);
+    piece.loop_arguments = {{Role::count, index}, {Role::begin, index}, {Role::end, index}};
+    if (const LoopTiling& tiling = staged.tiling; tiling.cluster > 1) {
+      for (const std::int64_t bytes : {tiling.exchange_bytes, plan::counter_bytes}) {
+        const TensorType type{{tiling.groups / tiling.cluster * bytes}, ElementType::uint8};
+        piece.loop_arguments.push_back(assembly_->allocate(*assembly_->new_leaf("cluster", type)));
+      }
+      loop.counters = piece.loop_arguments.back().index;
+    }
+    piece.staged_loop = std::move(staged);
+  }
+
   void add_body(const OpenLoop& open, plan::Loop& loop) {
     std::vector<plan::Argument> destinations;
-    for (const auto& [first, now, next, last, index] : open.states) {
-      destinations.push_back(assembly_->new_scratch());
-      loop.carries.push_back({byte_count(now->type), assembly_->place_of(*first),
-                              assembly_->allocate(last ? *last : *assembly_->new_leaf("last", now->type)),
-                              assembly_->place_of(*now).index, destinations.back().index});
+    for (const OpenLoop::State& state : open.states) add_carry(state, destinations.emplace_back(assembly_->new_scratch()), loop);
+    std::vector<ir::Value> slices;
+    for (const OpenLoop::Sequence& output : open.outputs) {
+      destinations.push_back(assembly_->place_of(*slices.emplace_back(assembly_->new_leaf("slice", output.slice->type))));
+      assembly_->allocate(*output.whole);
     }
-    for (const auto& [whole, slice, index] : open.inputs) {
-      loop.inputs.push_back({byte_count(slice->type), assembly_->place_of(*whole), assembly_->allocate(*slice).index});
-    }
-    for (const auto& [whole, slice, index] : open.outputs) {
-      destinations.push_back(assembly_->allocate(*assembly_->new_leaf("slice", slice->type)));
-      loop.outputs.push_back({byte_count(slice->type), assembly_->allocate(*whole), destinations.back().index});
-    }
+    const std::size_t first_piece = assembly_->pieces.size();
+    const std::size_t index = assembly_->loops.size() - 1;
     Linker({.outputs = open.results()}, *assembly_, *target_, settings_).link(std::move(destinations));
+
+    // A loop in the body takes whole buffers. And a vector that is aligned in the first slice must be so in all.
+    const auto sequence = [&](const ir::Value& whole, const ir::Value& slice) {
+      plan::Sequence own{byte_count(slice->type), assembly_->place_of(*whole)};
+      const Size count = slice->count();
+      if (assembly_->loops.size() > index + 1 || (count.is_fixed() && count != 1 && !count.divisible_by(8))) {
+        own.slice = assembly_->allocate(*slice).index;
+        return own;
+      }
+      for (Piece& piece : std::span(assembly_->pieces).subspan(first_piece)) {
+        piece.index_directly(assembly_->place_of(*slice), own.whole, slice->type);
+        piece.step = {plan::Argument::Role::begin, index};
+      }
+      return own;
+    };
+    for (const OpenLoop::Sequence& input : open.inputs) loop.inputs.push_back(sequence(input.whole, input.slice));
+    for (std::size_t i = 0; i < slices.size(); ++i) loop.outputs.push_back(sequence(open.outputs[i].whole, slices[i]));
   }
 
   void add_kernel(const Family& family, const KernelLoops& kernels, std::size_t member, plan::Loop& loop) {
     using Role = plan::Argument::Role;
     const ir::Value& node = family.nodes[member];
     const std::size_t index = assembly_->loops.size() - 1;
-    KernelLoop kernel{kernels.programs[member], {{Role::count, index}, {Role::stride, index}}};
+    KernelLoop kernel{kernels.programs[member]};
+    std::vector<plan::Argument> arguments{{Role::count, index}, {Role::begin, index}, {Role::end, index}, {Role::stride, index}, assembly_->new_scratch()};
+    loop.pause = arguments.back().index;
     const plan::Argument tape = assembly_->new_scratch();
-    if (member > 0) kernel.arguments.push_back({Role::scratch, assembly_->loops[family.forward].tape.value_or(0)});
-    if (kernel.program.has_reverse) kernel.arguments.push_back(tape);
+    if (member > 0) arguments.push_back({Role::scratch, assembly_->loops[family.forward].tape.value_or(0)});
+    if (kernel.program.has_reverse) arguments.push_back(tape);
     loop.tape = tape.index;
-    loop.state_bytes = kernel.program.task.domain.n * kernel.program.tape_bytes();
+    loop.pace = plan::pace_of(kernel.program.cycles(*target_), settings_.batch);
+    loop.pause_bytes = kernel.program.task.domain.n * kernel.program.bytes_of_row(kernel.program.own().variables);
+    loop.state_bytes = kernel.program.task.domain.n * kernel.program.bytes_of_row(kernel.program.taped());
     for (const auto& [whole, slice, result] : kernels.loops[member].outputs) {
       loop.outputs.push_back({byte_count(slice->type), assembly_->place_of(*whole)});
     }
@@ -177,7 +248,9 @@ class Linker {
     std::vector<plan::Argument> destinations;
     destinations.reserve(module.graph.outputs.size());
     for (const ir::Value& output : module.graph.outputs) destinations.push_back(assembly_->allocate(*output));
-    assembly_->add(std::move(module), destinations).loop = std::move(kernel);
+    Piece& piece = assembly_->add(std::move(module), destinations);
+    piece.loop = std::move(kernel);
+    piece.loop_arguments = std::move(arguments);
   }
 
   void settle_results(const Family& family, std::size_t member) {
@@ -221,6 +294,7 @@ FUSEGRAD_FUNC Assembly link(const ir::Graph& source, const TargetInfo& target, c
   Settings for_parts = settings;
   for_parts.later_updates = source.updates;
   Linker(simplify(lift_checks(source)), assembly, target, for_parts).link(std::move(outputs));
+  if (target.has_clusters()) assembly.add_stall_check();
   for (Piece& piece : assembly.pieces) piece.module.limits.wide_indices = assembly.limits.wide_indices;
   return assembly;
 }

@@ -25,6 +25,7 @@ struct OpenLoop {
   std::vector<State> states{};
   std::vector<Sequence> inputs{};
   std::vector<Sequence> outputs{};
+  bool backwards = false;
 
   [[nodiscard]] std::vector<ir::Value> results() const {
     std::vector<ir::Value> all;
@@ -34,6 +35,8 @@ struct OpenLoop {
     return all;
   }
 };
+
+using NewLeaf = std::function<ir::Value(const TensorType&)>;
 
 /// Runs a pass over the bodies as one graph, and drops their checks.
 template <std::invocable<const ir::Graph&> Pass>

@@ -32,12 +32,25 @@ struct LoopProgram {
   std::optional<LoopBody> backward{};
   bool has_reverse = false;
 
-  /// The bytes that a row has on the tape for one step.
-  [[nodiscard]] std::int64_t tape_bytes() const {
+  /// Of one step for all rows.
+  [[nodiscard]] double cycles(const TargetInfo& target) const {
+    std::int64_t instructions = 0;
+    for (const Instruction& value : task.values) instructions += instructions_for(value);
+    return target.row_loop_cycles(task.domain.n, static_cast<double>(instructions));
+  }
+
+  /// The body whose steps the launch takes.
+  [[nodiscard]] const LoopBody& own() const { return backward ? *backward : forward; }
+
+  [[nodiscard]] std::vector<LoopVariable> taped() const {
+    std::vector<LoopVariable> variables = forward.variables;
+    std::erase_if(variables, [](const LoopVariable& variable) { return !variable.taped; });
+    return variables;
+  }
+
+  [[nodiscard]] std::int64_t bytes_of_row(std::span<const LoopVariable> variables) const {
     std::int64_t bytes = 0;
-    for (const LoopVariable& variable : forward.variables) {
-      if (variable.taped) bytes += std::max<std::int64_t>(bytes_of(task.values[variable.now].element), 4);
-    }
+    for (const LoopVariable& variable : variables) bytes += std::max<std::int64_t>(bytes_of(task.values[variable.now].element), 4);
     return round_up(bytes, 8);
   }
 };
@@ -194,8 +207,6 @@ struct KernelLoops {
   std::vector<LoopProgram> programs{};
   std::vector<Shared> shared{};
 };
-
-using NewLeaf = std::function<ir::Value(const TensorType&)>;
 
 inline void share_sums(KernelLoops& family, Size rows, const NewLeaf& new_leaf) {
   for (std::size_t loop = 0; loop < family.loops.size(); ++loop) {

@@ -50,11 +50,6 @@ inline ir::Value sum_by_rows(const ir::Node& node, const ir::op::Reduce& sum, Si
                      {rows, node.count()});
 }
 
-inline bool is_zero(const ir::Node& node) {
-  const auto* constant = node.as<ir::op::Constant>();
-  return constant != nullptr && constant->value == ir::Scalar(0.0);
-}
-
 /// If `x` is a sum over this many rows, or a short linear function of such sums, returns each row's contribution, as
 /// [rows, elements of x].
 inline ir::Value shares_of(const ir::Value& x, Size rows, int depth = 16) {

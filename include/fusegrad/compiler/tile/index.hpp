@@ -22,11 +22,11 @@
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
 /// Every task has these axes, many of them with extent 1. Reductions run along K, and split-K shares that out along
-/// `split`.
-enum class Axis : std::uint8_t { split, batch, m, n, k };
+/// `split`. The stages of a loop also have its `step`.
+enum class Axis : std::uint8_t { split, batch, m, n, k, step };
 
 constexpr std::string_view name_of(Axis axis) {
-  constexpr std::array<std::string_view, 5> names{"split", "b", "m", "n", "k"};
+  constexpr std::array<std::string_view, 6> names{"split", "b", "m", "n", "k", "step"};
   return names.at(static_cast<std::size_t>(axis));
 }
 

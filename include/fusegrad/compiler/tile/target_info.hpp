@@ -55,6 +55,7 @@ struct OperandFormat {
 
 struct LocalMemoryPlan;
 struct Kernel;
+struct StagedLoop;
 
 class TargetInfo : detail::Pinned {  // NOLINT(*-special-member-functions)
  public:
@@ -91,6 +92,13 @@ class TargetInfo : detail::Pinned {  // NOLINT(*-special-member-functions)
   /// Whether flat pointwise work that divides its position might be quicker in rows, and whether it is in these rows.
   [[nodiscard]] virtual bool may_want_rows(const Task& /*flat*/) const { return false; }
   [[nodiscard]] virtual bool wants_rows(const Task& /*folded*/) const { return false; }
+
+  /// How long one step takes for all rows, if each row has a worker of its own that runs so many instructions.
+  [[nodiscard]] virtual double row_loop_cycles(Size rows, double instructions) const = 0;
+  /// Gives a loop its tiling. Returns false if none fits, or if a launch for each of its kernels would be quicker.
+  [[nodiscard]] virtual bool tile_loop(StagedLoop& loop) const = 0;
+  /// Whether the work-groups of a loop may wait for each other, which fails the step if one never comes.
+  [[nodiscard]] virtual bool has_clusters() const { return false; }
 
   /// `element` is the element type of the matmuls.
   [[nodiscard]] virtual MlpConfig mlp_config(Size rows, ElementType element) const = 0;

@@ -79,7 +79,7 @@ struct Check {
   Size limit;
 };
 
-// The stages of a fused MLP have five more operations. A reduction along rows may have a `BatchSum` too.
+// The stages of a fused MLP have five more operations, and those of a loop three of them. A reduction along rows may have a `BatchSum` too.
 
 /// Reads a column of the current row from a slot.
 struct LocalLoad {
@@ -89,6 +89,7 @@ struct LocalLoad {
 /// Writes its operand to a slot.
 struct LocalStore {
   SlotId slot;
+  std::int64_t column = 0;  ///< In the slot, of the task's first.
 };
 /// The row in a slot times a matrix of weights.
 struct LocalMatmul {
@@ -156,6 +157,13 @@ struct Instruction {
 
 inline bool applies(const Instruction& value, ir::Arithmetic function) {
   return value.is<tile::Map>() && value.as<tile::Map>()->function == ir::definition_of(function);
+}
+
+/// About how many of a processor's instructions it takes.
+inline std::int64_t instructions_for(const Instruction& value) {
+  const auto* map = value.as<tile::Map>();
+  if (map != nullptr && (!map->function->cheap || applies(value, ir::Arithmetic::divide))) return 16;
+  return value.index() != nullptr ? 3 : 1;
 }
 
 /// The reductions and effects of one loop over K. Pure values are computed wherever those need them.
@@ -278,6 +286,7 @@ inline void add_to(ir::Key& key, const Instruction& value) {
                  [&](const tile::Reduce& op) { key.add(op.kind, op.k); },
                  [&](const tile::Scores& op) { key.add(op.length); },
                  [&](const tile::RangeSum& op) { key.add(op.width); },
+                 [&](const tile::LocalStore& op) { key.add(op.slot, op.column); },
                  [&](const tile::Check& op) { key.add(op.check); },
                  [&](const tile::LocalMatmul& op) { key.add(op.slot, op.tensor, op.k_major); },
                  [&](const tile::WeightGradient& op) { key.add(op.left, op.right, op.tensor); },

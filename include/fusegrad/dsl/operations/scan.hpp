@@ -20,6 +20,8 @@ struct ScanOptions {
   /// For a gradient, keep the states of about twice the square root of the steps, and compute the others again. Off,
   /// all are kept, which saves one run of the loop.
   bool checkpoint = true;
+  /// The memory that the loop may use to save time, by keeping values of all its steps.
+  std::int64_t budget_bytes = ir::op::Loop().budget;
 };
 
 namespace detail {

@@ -164,7 +164,8 @@ inline Target choose_target(Context& context, const CompileOptions& options) {
                                        : 4,
           .compute_units = context.compute_units,
           .barriers_in_branches = (device.type() & CL_DEVICE_TYPE_GPU) != 0,
-          .generation = generation};
+          .generation = generation,
+ .resident_groups = kind == TargetKind::nvidia ? context.compute_units : 1};
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::detail

@@ -69,11 +69,12 @@ class Launcher : Pinned {
   }
 
   void set_batch(std::int64_t batch) {
-    set_number(Role::batch, 0, batch);
+    set_number(Role::batch, 0, batch_ = batch);
     for (Command& command : commands_) {
       std::int64_t groups = 0;
       for (const plan::Grid& grid : command.launch->grids) groups += plan::tile_count(grid, batch);
       if (command.launch->loops_over_tiles) groups = std::min(groups, compute_units_);
+      if (const std::int64_t cluster = command.launch->cluster; cluster > 1) groups = std::min(groups, compute_units_ / cluster * cluster);
       command.work_items = static_cast<std::size_t>(groups * command.launch->group_size);
     }
   }
@@ -93,10 +94,14 @@ class Launcher : Pinned {
   /// Waits for the contents of each argument of a stage, whose buffers must all be alive. Numbers have none.
   [[nodiscard]] std::vector<std::vector<std::byte>> read_arguments(std::size_t stage) const {
     std::vector<std::vector<std::byte>> contents;
-    for (const plan::Argument argument : commands_.at(stage).launch->arguments) {
+    const plan::Launch& launch = *commands_.at(stage).launch;
+    for (const plan::Argument argument : launch.arguments) {
       const Buffer* const memory = buffer(argument);
-      contents.emplace_back(static_cast<std::size_t>(memory == nullptr ? 0 : memory->bytes()));
-      if (memory != nullptr) memory->read(contents.back());
+      const std::size_t position = contents.size();
+      std::vector<std::byte>& own = contents.emplace_back(static_cast<std::size_t>(memory == nullptr ? 0 : memory->bytes()));
+      if (memory != nullptr) memory->read(own);
+      if (position < launch.slice_bytes.size())
+        own.erase(own.begin(), own.begin() + (number(launch.arguments.back()) * launch.slice_bytes[position].at(batch_)));
     }
     return contents;
   }
@@ -116,6 +121,10 @@ class Launcher : Pinned {
     std::uint64_t identity = unset;
     const Buffer* buffer = nullptr;
   };
+
+  [[nodiscard]] std::int64_t number(plan::Argument argument) const {
+    return static_cast<std::int64_t>(slots_.at(static_cast<std::size_t>(argument.role)).at(argument.index).identity);
+  }
 
   std::vector<Slot>& slots_of(Role role) { return slots_.at(static_cast<std::size_t>(role)); }
 
@@ -143,6 +152,7 @@ class Launcher : Pinned {
 
   plan::Plan plan_;
   std::int64_t compute_units_;
+  std::int64_t batch_ = 0;
   std::vector<Command> commands_;
   std::array<std::vector<Slot>, static_cast<std::size_t>(Role::stride) + 1> slots_;
   mutable Pace pace_;

@@ -20,10 +20,11 @@ struct LoopMemory {
   std::vector<States> checkpoints;
   std::vector<Buffers> spare;  ///< Two sets of states, which take turns.
   std::vector<Buffers> kept;   ///< The checkpoints, or a segment.
-  BufferPtr tape;              ///< Instead, for a loop in a kernel.
+  BufferPtr tape;              ///< These two instead, for a loop in registers.
+  BufferPtr pause;
 
   [[nodiscard]] std::int64_t bytes() const {
-    std::int64_t total = tape ? tape->bytes() : 0;
+    std::int64_t total = (tape ? tape->bytes() : 0) + (pause ? pause->bytes() : 0);
     for (const std::vector<Buffers>* sets : {&spare, &kept}) {
       for (const Buffers& set : *sets) {
         for (const BufferPtr& buffer : set) total += buffer ? buffer->bytes() : 0;
@@ -75,10 +76,11 @@ class LoopRunner {
     const plan::Loop& loop = loops_[index];
     LoopMemory& memory = memory_of(index);
     memory.count = loop.reverses ? memory_of(*loop.reverses).count : count_of(loop);
-    const auto root = static_cast<std::int64_t>(std::ceil(std::sqrt(static_cast<double>(memory.count))));
-    memory.stride = loop.checkpoint ? std::max<std::int64_t>(root, 1) : 1;
+    memory.stride = stride_of(loop, memory.count);
     if (loop.tape) {
       run_kernel(index, *loop.tape);
+    } else if (loop.pace) {
+      run_in_pieces(index, *loop.pace);
     } else if (loop.reverses) {
       reverse(index, *loop.reverses);
     } else {
@@ -91,6 +93,13 @@ class LoopRunner {
       const std::int64_t bytes = output.bytes.at(call_.batch);
       clear(buffer(output.whole), memory.count * bytes, (loop.length.at(call_.batch) - memory.count) * bytes);
     }
+  }
+
+  /// A stride of 1 saves a run of the loop, which is worth twice the memory if each step is a whole segment.
+  static std::int64_t stride_of(const plan::Loop& loop, std::int64_t count) {
+    const auto each = static_cast<double>(loop.steps_each);
+    const double root = std::sqrt(static_cast<double>(count) / each) / (each > 1 ? 2 : 1);
+    return loop.checkpoint ? std::max<std::int64_t>(std::llround(std::ceil(root)), 1) : 1;
   }
 
   /// It has to wait for the device, unless the count is fixed or came from the host.
@@ -115,7 +124,39 @@ class LoopRunner {
     launcher_->set(Role::scratch, tape, reserve(memory.tape, bytes, memory.count));
     launcher_->set_number(Role::count, index, memory.count);
     launcher_->set_number(Role::stride, index, memory.stride);
-    call_.launch(loop.first_stage);
+
+    // A launch takes whole segments, from the first on or from the last on.
+    const std::int64_t unit = loop.has_reverse || loop.reverses ? memory.stride : 1;
+    const std::int64_t steps = std::max<std::int64_t>(loop.pace.value_or(plan::Pace()).steps_at(call_.batch) / unit, 1) * unit;
+    const std::int64_t pieces = std::max<std::int64_t>((memory.count + steps - 1) / steps, 1);
+    launcher_->set(Role::scratch, loop.pause, reserve(memory.pause, pieces > 1 ? loop.pause_bytes : 0, memory.count));
+    for (std::int64_t piece = 0; piece < pieces; ++piece) {
+      const std::int64_t begin = (loop.reverses ? pieces - 1 - piece : piece) * steps;
+      launcher_->set_number(Role::begin, index, begin);
+      launcher_->set_number(Role::end, index, std::min(begin + steps, memory.count));
+      call_.launch(loop.first_stage);
+    }
+  }
+
+  void run_in_pieces(std::size_t index, const plan::Pace& pace) {
+    const plan::Loop& loop = loops_[index];
+    LoopMemory& memory = memory_of(index);
+    const std::int64_t steps = pace.steps_at(call_.batch);
+    States states = ends_of(loop, &plan::Carry::first);
+    for (std::int64_t begin = 0; begin < memory.count; begin += steps) {
+      const std::int64_t end = std::min(begin + steps, memory.count);
+      States next = end == memory.count ? ends_of(loop, &plan::Carry::last) : room(index, memory.spare, begin / steps % 2);
+      launcher_->set_number(Role::count, index, memory.count);
+      launcher_->set_number(Role::end, index, end);
+      if (const Buffer* counters = loop.counters ? buffer({Role::scratch, *loop.counters}) : nullptr) clear(counters, 0, counters->bytes());
+      take_step(index, begin, states, next);
+      states = std::move(next);
+    }
+  }
+
+  /// Which slice of the sequences belongs to a step.
+  [[nodiscard]] std::int64_t slice_at(std::size_t index, std::int64_t step) const {
+    return loops_[index].backwards ? memory_of(index).count - 1 - step : step;
   }
 
   void advance(std::size_t index) {
@@ -130,7 +171,7 @@ class LoopRunner {
                     : keep                   ? room(index, memory.kept, step / memory.stride)
                                              : room(index, memory.spare, step % 2);
       take_step(index, step, states, next);
-      deliver(loop, step);
+      deliver(index, step);
       states = std::move(next);
     }
   }
@@ -149,35 +190,37 @@ class LoopRunner {
           segment.push_back(std::move(next));
         }
       }
-      enter(loops_[forward], step, segment.back());
+      enter(forward, step, segment.back());
       segment.pop_back();
       States next = step == 0 ? ends_of(loop, &plan::Carry::last) : room(index, memory.spare, step % 2);
       take_step(index, step, adjoints, next);
-      deliver(loop, step);
+      deliver(index, step);
       adjoints = std::move(next);
     }
   }
 
   /// Gives a body's arguments their values for one step.
-  void enter(const plan::Loop& loop, std::int64_t step, const States& states) {
+  void enter(std::size_t index, std::int64_t step, const States& states) {
+    const plan::Loop& loop = loops_[index];
+    launcher_->set_number(Role::begin, index, loop.pace ? step : slice_at(index, step));
     for (std::size_t i = 0; i < states.size(); ++i) launcher_->set(Role::scratch, loop.carries[i].before, states[i]);
     for (const plan::Sequence& input : loop.inputs) {
       const std::int64_t bytes = input.bytes.at(call_.batch);
-      copy(buffer(input.whole), step * bytes, buffer({Role::scratch, input.slice}), 0, bytes);
+      if (input.slice) copy(buffer(input.whole), slice_at(index, step) * bytes, buffer({Role::scratch, *input.slice}), 0, bytes);
     }
   }
 
   void take_step(std::size_t index, std::int64_t step, const States& states, const States& next) {
     const plan::Loop& loop = loops_[index];
-    enter(loop, step, states);
+    enter(index, step, states);
     for (std::size_t i = 0; i < next.size(); ++i) launcher_->set(Role::scratch, loop.carries[i].after, next[i]);
     run_stages(loop.first_stage, loop.end_stage, index + 1);
   }
 
-  void deliver(const plan::Loop& loop, std::int64_t step) const {
-    for (const plan::Sequence& output : loop.outputs) {
+  void deliver(std::size_t index, std::int64_t step) const {
+    for (const plan::Sequence& output : loops_[index].outputs) {
       const std::int64_t bytes = output.bytes.at(call_.batch);
-      copy(buffer({Role::scratch, output.slice}), 0, buffer(output.whole), step * bytes, bytes);
+      if (output.slice) copy(buffer({Role::scratch, *output.slice}), 0, buffer(output.whole), slice_at(index, step) * bytes, bytes);
     }
   }
 

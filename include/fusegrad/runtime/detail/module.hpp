@@ -90,17 +90,18 @@ struct Module {
 FUSEGRAD_FIELDS(TensorType, shape, element)
 FUSEGRAD_FIELDS(Fill, kind, first, second, seed, bytes)
 FUSEGRAD_FIELDS(Target, kind, max_group_size, local_bytes, argument_bytes, vector_width, compute_units,
-                barriers_in_branches, generation)
+                barriers_in_branches, generation, resident_groups)
 FUSEGRAD_FIELDS(plan::Port, name, type)
 FUSEGRAD_FIELDS(plan::Scratch, tensor_bytes, largest, is_persistent)
 FUSEGRAD_FIELDS(plan::Check, what, limit, kind)
 FUSEGRAD_FIELDS(plan::Argument, role, index)
 FUSEGRAD_FIELDS(plan::Cut, extent, tile)
-FUSEGRAD_FIELDS(plan::Launch, kernel, arguments, grids, group_size, loops_over_tiles, in_prologue)
+FUSEGRAD_FIELDS(plan::Launch, kernel, arguments, grids, group_size, loops_over_tiles, in_prologue, cluster, slice_bytes)
+FUSEGRAD_FIELDS(plan::Pace, steps, batch)
 FUSEGRAD_FIELDS(plan::Carry, bytes, first, last, before, after)
 FUSEGRAD_FIELDS(plan::Sequence, bytes, tensor, slice)
-FUSEGRAD_FIELDS(plan::Loop, first_stage, end_stage, length, count, given, has_reverse, checkpoint, reverses, carries,
-                inputs, outputs, tape, state_bytes)
+FUSEGRAD_FIELDS(plan::Loop, first_stage, end_stage, length, count, given, has_reverse, checkpoint, steps_each, backwards, reverses, carries,
+                inputs, outputs, tape, state_bytes, pause, pause_bytes, pace, counters)
 FUSEGRAD_FIELDS(plan::Plan, target, source, needs_double, min_batch, max_batch, inputs, outputs, states, scratch,
                 checks, stages, loops, updated, prologue_key)
 FUSEGRAD_FIELDS(plan::Traits, scores, rows_interact, learns, keeps_state, is_random, has_dropout, fingerprint, order,

@@ -195,6 +195,8 @@ class Monitor : public std::enable_shared_from_this<Monitor> {
       return {call, check.kind,
               fmt::format("{} {} is outside the range [0, {})", check.what, value, to_string(check.limit))};
     }
+    if (check.kind == plan::Check::Kind::stall)
+      return {call, check.kind, "scan: the device did not run all the work-groups of a loop at the same time"};
     const std::string cause = check.kind == plan::Check::Kind::update
                                   ? "a gradient or an update is NaN or infinite"
                                   : fmt::format("{} is {}", check.what, value != 0 ? "NaN" : "infinite");

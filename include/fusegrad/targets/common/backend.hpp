@@ -108,6 +108,7 @@ class Backend : detail::Pinned {  // NOLINT(*-special-member-functions)
   virtual void lower_attention(Context& context, const Task& task) const = 0;
   /// Lowers a work-group's whole part of a fused MLP.
   virtual void lower_fused_mlp(Context& context) const = 0;
+  virtual void lower_staged_loop(Context& context, const compiler::StagedLoop& loop) const = 0;
 
   /// Leaves in the variable of each of the peers the reduction over all of them. It may use the start of local memory.
   virtual void all_reduce(Context& /*context*/, Combiner /*combiner*/, const Expr& /*variable*/,

@@ -28,6 +28,8 @@ class Context : detail::Pinned {
   Builder out;
   MathCalls math_calls = backend.math_calls(kernel);
   StatusParameters status{};
+  /// Set while the stages of a loop are lowered.
+  std::function<Expr(const tile::LocalLoad&, Vector)> load_local{};
   const LocalMemoryPlan* mlp = nullptr;  ///< Set while the stages of a fused MLP are lowered.
 
   [[nodiscard]] bool is_serial() const { return backend.is_serial(); }

@@ -8,7 +8,7 @@
 namespace fusegrad::inline FUSEGRAD_ABI::targets {
 
 namespace var {
-/// In a stage of a fused MLP, the first of the vector's rows within the tile.
+/// In a stage of a fused MLP or of a loop, the first of the vector's rows within the tile.
 inline Expr row() { return kir::variable(i32, "row"); }
 }  // namespace var
 
@@ -110,7 +110,7 @@ class Emitter {
   [[nodiscard]] Expr expression_for(ValueId id) const {
     const Instruction& value = task_.values[id];
     if (const auto* load = value.as<tile::Load>()) return memory().load(*load);
-    if (const auto* load = value.as<tile::LocalLoad>()) return memory().load(*load, var::row());
+    if (const auto* load = value.as<tile::LocalLoad>()) return context_.load_local ? context_.load_local(*load, vector_) : memory().load(*load, var::row());
     if (const auto* position = value.as<tile::Position>()) return cast_to(value.element, positions(position->index));
     if (const auto* size = value.as<tile::SizeOf>())
       return cast_to(value.element, cast(kir::i64, lower(size->size, kir::i64)));

@@ -1,6 +1,7 @@
 // The frame of a kernel: its parameters, and the way from a work-group's number to a task and a tile.
 #pragma once
 
+#include <fusegrad/targets/common/staged_loop.hpp>
 #include <fusegrad/compiler/loops/assembly.hpp>
 #include <fusegrad/compiler/tile/print.hpp>
 #include <fusegrad/targets/common/loop.hpp>
@@ -22,7 +23,11 @@ class KernelLowering {
 
   LoweredKernel lower() && {
     declare_parameters();
-    piece_.loop ? lower_loop(piece_.loop->program) : lower_tasks();
+    if (piece_.staged_loop) {
+      lower_staged_loop(*piece_.staged_loop);
+    } else {
+      piece_.loop ? lower_loop(piece_.loop->program) : lower_tasks();
+    }
     launch_.group_size = function_.group_size;
     launch_.loops_over_tiles = context_.is_serial();
     return {std::move(function_), std::move(launch_)};
@@ -34,6 +39,11 @@ class KernelLowering {
     if (piece.loop) {
       return {fmt::format("loop: each of {} rows goes {} through all the steps", to_string(kernel.tasks[0].domain.n),
                           piece.loop->program.backward ? "back" : "forward")};
+    }
+    if (const std::optional<StagedLoop>& loop = piece.staged_loop) {
+      const LoopTiling& own = loop->tiling;
+      return {fmt::format("loop: {} rows, {} at a time in {} work-group{}, through steps of {} levels", to_string(loop->rows),
+                          own.rows, own.cluster, own.cluster > 1 ? "s" : "", loop->levels)};
     }
     std::vector<std::string> lines;
     if (const std::optional<LocalMemoryPlan>& mlp = kernel.mlp) {
@@ -68,7 +78,8 @@ class KernelLowering {
                     context_.names(tensor), !crosses_barrier);
     }
     const bool updates = kernel_.any_value(std::mem_fn(&Instruction::updates_state));
-    if (updates || kernel_.any_value([](const Instruction& value) { return value.is<tile::Check>(); })) {
+    const bool can_stall = piece_.staged_loop && piece_.staged_loop->tiling.cluster > 1;
+    if (updates || can_stall || kernel_.any_value([](const Instruction& value) { return value.is<tile::Check>(); })) {
       const auto& [status, stamp] =
           context_.status = {add_parameter({Role::status}, kir::u32.pointer(Space::global), "status"),
                              add_parameter({Role::stamp}, kir::i64, "stamp")};
@@ -76,6 +87,20 @@ class KernelLowering {
     }
     if (piece_.module.limits.max_batch != compiler::Limits{}.max_batch)
       out_.bind(var::batch(), add_parameter({Role::batch}, kir::i64, "batch_size"));
+    find_slices();
+  }
+
+  /// In the body of a loop, moves each pointer to a sequence on to this step's slice.
+  void find_slices() {
+    const auto is_sliced = [&](compiler::Tensor x) { return piece_.slices.contains(piece_.module.buffers.at(x)); };
+    if (std::ranges::none_of(kernel_.tensors, is_sliced)) return;
+    const Expr step = function_.add_parameter(kir::i64, "slice");
+    for (const compiler::Tensor tensor : kernel_.tensors) {
+      const TensorType type = is_sliced(tensor) ? piece_.slices.at(piece_.module.buffers.at(tensor)) : TensorType{{0}};
+      launch_.slice_bytes.push_back(byte_count(type));
+      const Expr& buffer = context_.buffer(tensor);
+      if (is_sliced(tensor)) out_.assign(buffer, buffer + step * targets::lower(element_count(type.shape)));
+    }
   }
 
   Builder::Loop for_each_tile(const Expr& count) {
@@ -196,7 +221,25 @@ class KernelLowering {
     lower_at_position(context_, pool, {Axis::n, pool.tiling.vector});
   }
 
-  /// `Piece::wire` gives the launch the loop's own arguments.
+  void declare_steps() {
+    for (const Expr& step : {var::count(), var::begin(), var::end()}) out_.bind(step, function_.add_parameter(kir::i64, "step_" + step->text));
+  }
+
+  /// For these two, `Piece::wire` gives the launch the loop's own arguments.
+  void lower_staged_loop(const StagedLoop& loop) {
+    const auto sums = [](const Task& task) { return !task.loops.empty() || task.values[0].is<tile::LocalMatmul>(); };
+    const auto named = std::ranges::find_if(kernel_.tasks, sums);
+    function_.name = (loop.backwards ? "reverse_scan_" : "scan_") + compiler::name_of(named == kernel_.tasks.end() ? kernel_.tasks[0] : *named);
+    function_.group_size = loop.tiling.items;
+    launch_.grids = {{{loop.tiling.groups, 1}}};
+    launch_.cluster = loop.tiling.cluster;
+    declare_steps();
+    if (loop.tiling.cluster > 1) {
+      for (const Expr& buffer : {var::exchange(), var::arrivals()}) function_.add_parameter(buffer.type(), buffer->text);
+    }
+    context_.backend.lower_staged_loop(context_, loop);
+  }
+
   void lower_loop(const compiler::LoopProgram& program) {
     constexpr std::int64_t most_items = 64;  // small work-groups spread few rows over many compute units
     const Target& target = context_.backend.target();
@@ -208,14 +251,11 @@ class KernelLowering {
     function_.group_size = context_.is_serial() ? 1 : tile;
     launch_.grids = {{{rows, tile}}};
 
-    const Expr count = function_.add_parameter(kir::i64, "step_count");
-    const Expr stride = function_.add_parameter(kir::i64, "step_stride");
-    LoopArguments arguments{out_.let(i32, "count", count), out_.let(i32, "stride", stride), {}, {}};
+    declare_steps();
     const Type tape = kir::u8.pointer(Space::global);
-    if (program.has_reverse) {
-      arguments.checkpoints = function_.add_parameter(tape, "checkpoints", true);
-      out_.bind(LoopLowering::segments(), (count + stride - 1) / stride);
-    }
+    LoopArguments arguments{.stride = out_.let(i32, "stride", function_.add_parameter(kir::i64, "step_stride")),
+                            .pause = function_.add_parameter(tape, "pause", true), .checkpoints = {}, .segment = {}};
+    if (program.has_reverse) arguments.checkpoints = function_.add_parameter(tape, "checkpoints", true);
     if (program.backward) arguments.segment = function_.add_parameter(tape, "segment", true);
 
     const auto steps = [&](Vector vector) { LoopLowering(context_, program, arguments, vector).lower(); };

@@ -45,6 +45,14 @@ inline std::optional<kir::Definition> define_common(const std::string& name) {
       {"fail", R"(static inline void fail(__global uint* status, uint stamp, uint check, long value) {
   if (atomic_cmpxchg(status, 0, stamp) == 0) status[1] = check, status[2] = value, status[3] = value >> 32;
 })"},
+      // It gives up after about a second, and says whether the counter has reached the number.
+      {"arrive_and_wait", R"(static inline bool arrive_and_wait(__global uint* counter, uint expected) {
+  mem_fence(CLK_GLOBAL_MEM_FENCE);
+  uint seen = atomic_inc(counter) + 1;
+  for (int tries = 1 << 27; seen < expected && tries > 0; tries--) seen = atomic_or(counter, 0);
+  mem_fence(CLK_GLOBAL_MEM_FENCE);
+  return seen >= expected;
+})"},
       // Without 64-bit atomics, whoever makes the low word overflow carries into the high one.
       {"atomic_add_long", R"(#ifdef cl_khr_int64_base_atomics
 #pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable

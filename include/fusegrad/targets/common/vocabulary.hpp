@@ -65,6 +65,11 @@ inline Expr group() { return kir::variable(idx, "group"); }
 inline Expr first_group() { return kir::variable(idx, "first_group"); }
 inline Expr groups() { return kir::variable(idx, "groups"); }
 
+/// Of a loop's `count` steps, a launch takes those from `begin` up to `end`.
+inline Expr count() { return kir::variable(idx, "count"); }
+inline Expr begin() { return kir::variable(idx, "begin"); }
+inline Expr end() { return kir::variable(idx, "end"); }
+
 /// No earlier step has failed, nor any check of this one; and an update of this work-item was not finite.
 inline Expr healthy() { return kir::variable(kir::boolean, "healthy"); }
 inline Expr spoiled() { return kir::variable(i32, "spoiled"); }

@@ -1,6 +1,7 @@
 // The choices for a CPU: a few large tiles for each core, sized for its caches.
 #pragma once
 
+#include <fusegrad/targets/cpu/staged_loop.hpp>
 #include <fusegrad/targets/cpu/attention.hpp>
 #include <fusegrad/targets/cpu/column_reduction.hpp>
 #include <fusegrad/targets/cpu/fused_mlp/plan.hpp>
@@ -41,6 +42,15 @@ class CpuCostModel final : public CostModel {
 
   [[nodiscard]] bool can_fuse_attention(const compiler::AttentionShape& shape, ElementType element) const override {
     return AttentionLowering::tiling(target(), shape, element).has_value();
+  }
+
+  [[nodiscard]] double row_loop_cycles(Size rows, double instructions) const override {
+    return instructions * static_cast<double>(ceil_div(tuned(rows), target().vector_width * target().compute_units));
+  }
+  [[nodiscard]] bool tile_loop(StagedLoop& loop) const override {
+    std::optional<LoopTiling> tiling = tile_staged_loop(target(), loop, tuned(loop.rows));
+    if (tiling) loop.tiling = std::move(*tiling);
+    return tiling.has_value();
   }
 
   /// Launches cost little here. An MLP is fused if it has enough rows for vectors, or so few that launches are all of

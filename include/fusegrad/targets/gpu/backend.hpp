@@ -1,6 +1,7 @@
 // The gpu target: standard OpenCL C 1.2 for devices with many work-items and local memory.
 #pragma once
 
+#include <fusegrad/targets/gpu/staged_loop/lowering.hpp>
 #include <fusegrad/targets/common/fused_mlp/kernel.hpp>
 #include <fusegrad/targets/gpu/attention/lowering.hpp>
 #include <fusegrad/targets/gpu/cost_model.hpp>
@@ -35,6 +36,7 @@ class GpuBackend : public Backend {
         .lower();
   }
   void lower_fused_mlp(Context& context) const override { MlpLowering(context, GpuEngine()).lower(); }
+  void lower_staged_loop(Context& context, const StagedLoop& loop) const final { GpuStagedLoop(context, loop).lower(); }
 
   /// In rounds of up to 16 peers, through local memory.
   void all_reduce(Context& context, Combiner combiner, const Expr& variable, Peers peers) const override {

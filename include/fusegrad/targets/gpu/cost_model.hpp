@@ -1,6 +1,7 @@
 // The choices for a GPU. A vendor's target overrides those that its matrix units change.
 #pragma once
 
+#include <fusegrad/targets/gpu/staged_loop/tiling.hpp>
 #include <fusegrad/targets/gpu/attention/tiling.hpp>
 #include <fusegrad/targets/gpu/elementwise_tiling.hpp>
 #include <fusegrad/targets/gpu/fma.hpp>
@@ -101,6 +102,17 @@ class GpuCostModel : public CostModel {
     return attention(element).suits(shape);
   }
 
+  [[nodiscard]] bool has_clusters() const final { return target().resident_groups > 1; }
+  [[nodiscard]] double row_loop_cycles(Size rows, double instructions) const final {
+    constexpr double alone = 3;  // the cycles of an instruction whose wait nothing hides
+    return instructions * std::max(alone, static_cast<double>(tuned(rows)) / static_cast<double>(target().compute_units) / unit_.multiply_adds);
+  }
+  [[nodiscard]] bool tile_loop(StagedLoop& loop) const final {
+    std::optional<LoopTiling> tiling = StagedLoopTiler(target(), unit_, loop, tuned(loop.rows)).tiling(matrix_speed_up());
+    if (tiling) loop.tiling = std::move(*tiling);
+    return tiling.has_value();
+  }
+
   /// A few rows are spread over the whole device, and each work-group reads all the weights: that pays for as long as
   /// it is quicker than a launch. Many rows stream past weights that are so small that a matmul would wait for memory.
   [[nodiscard]] compiler::MlpConfig mlp_config(Size rows, ElementType element) const override {
@@ -159,6 +171,9 @@ class GpuCostModel : public CostModel {
     return Partition{
         {tile, workers}, with_reads * static_cast<double>(tile.m * tile.n) / unit_.multiply_adds, each == 64 ? 32 : 64};
   }
+
+  /// Of large matmuls, over plain arithmetic.
+  [[nodiscard]] virtual double matrix_speed_up() const { return 1; }
 
   /// The workers for a tile of attention, if matrix units can take it. Its N may be rounded up.
   [[nodiscard]] virtual std::optional<Tiling> matrix_unit_attention(Block /*tile*/, ElementType /*element*/) const {

@@ -16,7 +16,7 @@ class NvidiaBackend final : public gpu::GpuBackend {
     constexpr TargetKind kind = TargetKind::nvidia;
     return {{kind, 1024, plan::nvidia_local_bytes, 4096, 4, 132},
             {kind, 1024, plan::nvidia_local_bytes, 4096, 4, 40},
-            {kind, 1024, plan::hopper_local_bytes, 4096, 4, 132, true, 9}};
+            {kind, 1024, plan::hopper_local_bytes, 4096, 4, 132, true, 9, 16}};
   }
 
   [[nodiscard]] std::optional<kir::Definition> define(const std::string& name) const override {

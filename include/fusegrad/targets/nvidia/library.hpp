@@ -25,6 +25,14 @@ inline constexpr auto intrinsics = std::to_array<LibraryEntry>({
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
 })"},
+    {"arrive_and_wait", R"(static inline bool arrive_and_wait(__global uint* counter, uint expected) {
+  asm volatile("red.release.gpu.global.add.u32 [%0], 1;" : : "l"(counter) : "memory");
+  uint seen;
+  int tries = 1 << 23;
+  do asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(seen) : "l"(counter) : "memory");
+  while (seen < expected && --tries > 0);
+  return seen >= expected;
+})"},
     {"SHARED", "#define SHARED(pointer) (uint)(size_t)(pointer)"},
     {"COMMIT_COPIES", R"(#define COMMIT_COPIES() asm volatile("cp.async.commit_group;" : : : "memory"))"},
     {"AWAIT_COPIES",

@@ -1,0 +1,2 @@
+add_executable(policy_search main.cpp)
+target_link_libraries(policy_search PRIVATE example_common)
