@@ -11,7 +11,7 @@ namespace {
 namespace nn = fg::nn;
 
 constexpr int episodes = 64;  // in a batch
-constexpr int steps = 120;
+constexpr int steps = 75;
 constexpr float dt = 0.04F;
 
 using Column = fg::Tensor<fg::Shape<episodes, 1>>;
@@ -19,22 +19,23 @@ using Column = fg::Tensor<fg::Shape<episodes, 1>>;
 using State = std::tuple<Column, Column, Column, Column, Column>;
 using Policy = nn::Sequential<nn::Linear<5, 32>, nn::Tanh, nn::Linear<32, 32>, nn::Tanh, nn::Linear<32, 1>, nn::Tanh>;
 
-/// A step earns 1 with the pole upright in the middle of the track, and about 0 with it hanging down.
+/// A step earns 1 with the pole upright and still in the middle of the track, and about 0 with it hanging down.
 State advance(const Policy& policy, const State& state) {
   constexpr float gravity = 9.8F;
-  constexpr float most_force = 15;
+  constexpr float most_force = 12;
   constexpr float pole_mass = 0.1F;
   constexpr float total_mass = 1.1F;
   constexpr float half_length = 0.5F;
   const auto& [place, speed, angle, rate, rewards] = state;
   const Column sine = fg::sin(angle);
   const Column cosine = fg::cos(angle);
-  const Column force = most_force * policy(fg::concat<1>(place, speed / 2, sine, cosine, rate / 5));
-  const Column push = (force + pole_mass * half_length * fg::square(rate) * sine) / total_mass;
+  const Column effort = policy(fg::concat<1>(place, speed / 2, sine, cosine, rate / 5));
+  const Column push = (most_force * effort + pole_mass * half_length * fg::square(rate) * sine) / total_mass;
   const Column turn = (gravity * sine - cosine * push) / (half_length * (4.0F / 3 - pole_mass / total_mass * fg::square(cosine)));
   const Column next_speed = speed + dt * (push - pole_mass * half_length / total_mass * turn * cosine);
   const Column next_rate = rate + dt * turn;
-  const Column reward = (1 + cosine) / 2 - 0.02F * fg::square(place) - 0.001F * fg::square(rate);
+  const Column calm = (1 + fg::exp(-0.1F * fg::square(rate))) / 2;
+  const Column reward = (1 + cosine) / 2 * calm - 0.003F * fg::square(place) - 0.05F * fg::square(effort);
   return {place + dt * next_speed, next_speed, angle + dt * next_rate, next_rate, rewards + reward};
 }
 
@@ -42,7 +43,7 @@ State advance(const Policy& policy, const State& state) {
 
 int main(int argc, char** argv) try {
   std::string output = "policy_search.svg";
-  std::int64_t updates = 600;
+  std::int64_t updates = 800;
   example::parse_command_line(argc, argv, "Learns to swing up a cart-pole by differentiating through its simulator.",
                               {{"--output", &output, "The SVG file to draw"}, {"--updates", &updates, "Of the policy"}});
   const fg::Device device = example::open_device();
@@ -54,7 +55,7 @@ int main(int argc, char** argv) try {
   const State hanging{near_zero(), near_zero(), std::numbers::pi_v<float> + near_zero(), near_zero(), fg::full<fg::Shape<episodes, 1>>(0)};
   const auto [place, speed, angle, rate, rewards] = fg::scan(hanging, steps, [&](const State& now) { return advance(policy, now); });
   const auto upright = fg::mean(fg::cast<float>(fg::cos(angle) > 0.95F));
-  const auto step = fg::compile(device, fg::minimize(-fg::mean(rewards), policy, fg::Adam{.lr = 3e-3}, {.clip_norm = 1}), upright);
+  const auto step = fg::compile(device, fg::minimize(-fg::mean(rewards), policy, fg::Adam{.lr = 5e-3}, {.clip_norm = 1}), upright);
 
   fg::Curve returns{"mean return", {}};
   float share = 0;

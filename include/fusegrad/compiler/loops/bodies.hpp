@@ -7,6 +7,10 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
+inline bool has_loops(std::span<const ir::Value> nodes) {
+  return std::ranges::any_of(nodes, [](const ir::Value& x) { return x->body() != nullptr; });
+}
+
 /// The number of steps, if the host knows it from the shapes.
 inline std::optional<Size> known_count(const ir::Node& count) {
   if (const auto* size = count.as<ir::op::SizeOf>()) return size->size;

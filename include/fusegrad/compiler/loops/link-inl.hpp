@@ -35,6 +35,7 @@ class Linker {
     std::optional<KernelLoops> kernels{};
     ir::Value meaning{};      ///< The Loop, with its operands in memory.
     std::size_t forward = 0;  ///< Its place among the plan's loops.
+    bool has_inner_loops = false;
   };
 
   void add_module(Cutting cutting) {
@@ -66,7 +67,7 @@ class Linker {
     if (family.kernels) {
       add_kernel(family, *family.kernels, member, loop);
     } else {
-      staged ? add_staged(family.loops[0], std::move(*staged), loop) : add_body(family.loops[member], loop);
+      staged ? add_staged(family.loops[0], std::move(*staged), loop) : add_body(family, member, loop);
     }
     loop.end_stage = assembly_->launches;
     assembly_->loops[index] = std::move(loop);
@@ -107,6 +108,7 @@ class Linker {
       return with_operands(old, std::move(operands));
     };
     transform(family.loops, [&](const ir::Graph& bodies) { return simplify(rewrite(bodies, substitute)); });
+    for (const OpenLoop& open : family.loops) family.has_inner_loops |= has_loops(ir::topological_order(open.results()));
     const auto new_leaf = [&](const TensorType& type) { return assembly_->new_leaf("shares", type); };
     if (settings_.fuse && !family.loops[0].backwards) family.kernels = into_kernels(family.loops, loop->as<ir::op::Loop>()->length, new_leaf);
     const auto fits = [&](const LoopProgram& program) { return count_buffers(program) <= settings_.most_buffers; };
@@ -193,7 +195,15 @@ class Linker {
     piece.staged_loop = std::move(staged);
   }
 
-  void add_body(const OpenLoop& open, plan::Loop& loop) {
+  /// Whether kernels can find a slice in its sequence. A loop in the body takes whole buffers, and a vector that is
+  /// aligned in the first slice must be so in all.
+  static bool is_in_place(const Family& family, const ir::Node& slice) {
+    const Size count = slice.count();
+    return !family.has_inner_loops && (!count.is_fixed() || count == 1 || count.divisible_by(8));
+  }
+
+  void add_body(const Family& family, std::size_t member, plan::Loop& loop) {
+    const OpenLoop& open = family.loops[member];
     std::vector<plan::Argument> destinations;
     for (const OpenLoop::State& state : open.states) add_carry(state, destinations.emplace_back(assembly_->new_scratch()), loop);
     std::vector<ir::Value> slices;
@@ -205,20 +215,18 @@ class Linker {
     const std::size_t index = assembly_->loops.size() - 1;
     Linker({.outputs = open.results()}, *assembly_, *target_, settings_).link(std::move(destinations));
 
-    // A loop in the body takes whole buffers. And a vector that is aligned in the first slice must be so in all.
     const auto sequence = [&](const ir::Value& whole, const ir::Value& slice) {
       plan::Sequence own{byte_count(slice->type), assembly_->place_of(*whole)};
-      const Size count = slice->count();
-      if (assembly_->loops.size() > index + 1 || (count.is_fixed() && count != 1 && !count.divisible_by(8))) {
-        own.slice = assembly_->allocate(*slice).index;
-        return own;
-      }
-      for (Piece& piece : std::span(assembly_->pieces).subspan(first_piece)) {
+      if (!is_in_place(family, *slice)) own.slice = assembly_->allocate(*slice).index;
+      for (Piece& piece : std::span(assembly_->pieces).subspan(own.slice ? assembly_->pieces.size() : first_piece)) {
         piece.index_directly(assembly_->place_of(*slice), own.whole, slice->type);
         piece.step = {plan::Argument::Role::begin, index};
       }
       return own;
     };
+    for (const OpenLoop::Sequence& input : family.loops[0].inputs) {
+      if (member > 0) sequence(input.whole, input.slice);  // which a reverse step sees too
+    }
     for (const OpenLoop::Sequence& input : open.inputs) loop.inputs.push_back(sequence(input.whole, input.slice));
     for (std::size_t i = 0; i < slices.size(); ++i) loop.outputs.push_back(sequence(open.outputs[i].whole, slices[i]));
   }
@@ -286,7 +294,7 @@ FUSEGRAD_FUNC Assembly link(const ir::Graph& source, const TargetInfo& target, c
   Assembly assembly(graph);
   std::vector<plan::Argument> outputs(source.outputs.size());
   for (std::size_t i = 0; i < outputs.size(); ++i) outputs[i] = {plan::Argument::Role::output, i};
-  if (std::ranges::none_of(graph.order(), [](const ir::Value& x) { return x->body() != nullptr; })) {
+  if (!has_loops(graph.order())) {
     assembly.add(compile(graph, target, settings), outputs);
     return assembly;
   }

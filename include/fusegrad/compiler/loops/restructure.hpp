@@ -107,10 +107,9 @@ class LoopRestructurer {
     std::vector<OpenLoop> loops;
     bool has_matmul = false;
     for (const ir::LoopParts& parts : family.members) {
-      for (const Value& value : ir::topological_order(parts.results())) {
-        if (value->body() != nullptr) return false;
-        has_matmul = has_matmul || value->is<ir::op::Matmul>();
-      }
+      const std::vector<Value> nodes = ir::topological_order(parts.results());
+      if (has_loops(nodes)) return false;
+      has_matmul = has_matmul || std::ranges::any_of(nodes, [](const Value& x) { return x->is<ir::op::Matmul>(); });
       loops.push_back(sketch_of(parts, family.how.length));
     }
     if (const std::optional<KernelLoops> kernels = into_kernels(loops, family.how.length, ir::argument)) {

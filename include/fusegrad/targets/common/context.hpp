@@ -28,6 +28,7 @@ class Context : detail::Pinned {
   Builder out;
   MathCalls math_calls = backend.math_calls(kernel);
   StatusParameters status{};
+  compiler::NodeMap<Expr> slices{};  ///< In the body of a loop, where the tensors start that lie within a sequence.
   /// Set while the stages of a loop are lowered.
   std::function<Expr(const tile::LocalLoad&, Vector)> load_local{};
   const LocalMemoryPlan* mlp = nullptr;  ///< Set while the stages of a fused MLP are lowered.
@@ -60,7 +61,8 @@ class Context : detail::Pinned {
     return static_cast<std::size_t>(found - kernel.tensors.begin());
   }
   [[nodiscard]] const Expr& buffer(compiler::Tensor tensor) const {
-    return function.parameters.at(position_of(tensor)).variable;
+    const Expr* const slice = slices.get(compiler::storage_of(tensor));
+    return slice != nullptr ? *slice : function.parameters.at(position_of(tensor)).variable;
   }
 
   /// What to load a tensor from: its buffer, or a plain copy in local memory.

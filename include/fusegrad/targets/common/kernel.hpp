@@ -98,8 +98,9 @@ class KernelLowering {
     for (const compiler::Tensor tensor : kernel_.tensors) {
       const TensorType type = is_sliced(tensor) ? piece_.slices.at(piece_.module.buffers.at(tensor)) : TensorType{{0}};
       launch_.slice_bytes.push_back(byte_count(type));
-      const Expr& buffer = context_.buffer(tensor);
-      if (is_sliced(tensor)) out_.assign(buffer, buffer + step * targets::lower(element_count(type.shape)));
+      if (!is_sliced(tensor)) continue;
+      const Expr first = context_.buffer(tensor) + step * targets::lower(element_count(type.shape));
+      context_.slices[tensor] = out_.let(numbered("slice", context_.position_of(tensor)), first);
     }
   }
 
