@@ -57,6 +57,15 @@ inline fg::ir::Graph reference_of(const fg::ir::Graph& step, fg::ElementType rea
   return Widener(real)(graph, false);
 }
 
+/// Unfused, unless the device has too little memory for that.
+inline std::vector<fg::AnyArray> run_reference(const fg::Device& device, const fg::ir::Graph& graph,
+                                               std::span<const fg::Binding> bindings) try {
+  return fg::AnyProgram(device, graph, {.fuse = false}).run(bindings);
+} catch (const fg::Error& error) {
+  if (error.code() != fg::ErrorCode::buffer_operation) throw;
+  return fg::AnyProgram(device, graph).run(bindings);
+}
+
 /// What `reference_of` should match, read after one step.
 inline std::vector<fg::AnyArray> results_of(const fg::Executable& step, const fg::ir::Graph& graph,
                                             std::vector<fg::AnyArray> outputs) {

@@ -93,9 +93,8 @@ void measure(const fg::Device& device, const Entry& entry, const Request& reques
   if (workload.is_interactive) print_latency(*step);
 
   const auto error_against = [&](fg::ElementType real) {
-    const fg::AnyProgram reference(device, reference_of(entry.workload(on_gpu, request.precision).step, real),
-                                   {.fuse = false});
-    return worst_error(device, results, reference.run(bindings));
+    const fg::ir::Graph reference = reference_of(entry.workload(on_gpu, request.precision).step, real);
+    return worst_error(device, results, run_reference(device, reference, bindings));
   };
   // Among millions of ReLUs a few lie within a float's rounding of their kink, and only float can agree on those.
   double error = device.supports_double() ? error_against(fg::ElementType::float64) : INFINITY;

@@ -45,9 +45,10 @@ struct Module {
   std::vector<Group> groups{};
   std::vector<Kernel> kernels{};
   BufferAssignment buffers{};
+  NodeMap<Size> offsets{};  ///< In bytes, of the tensors that lie in an arena.
   std::vector<plan::Scratch> scratch{};
   Limits limits{};
-  std::int64_t batch = 1;  ///< The size that it is tuned for.
+  std::int64_t batch = 1;             ///< The size that it is tuned for.
   std::vector<plan::Check> checks{};  ///< The distinct ways in which it can fail, once it is part of an assembly.
 
   /// The leading kernels that touch hoisted tensors, and no others.

@@ -4,7 +4,7 @@
 
 #include <array>
 #include <fusegrad/compiler/instrumentation.hpp>
-#include <fusegrad/compiler/passes/buffer_assignment.hpp>
+#include <fusegrad/compiler/passes/arenas.hpp>
 #include <fusegrad/compiler/passes/equal_kernels.hpp>
 #include <fusegrad/compiler/passes/expand.hpp>
 #include <fusegrad/compiler/passes/fuse.hpp>
@@ -192,6 +192,7 @@ inline void pack(Compilation& c) {
 
 inline void assign_buffers(Compilation& c) {
   assign_ports(c.module, c.source, c.graph);
+  if (c.settings.fuse) assign_arenas(c.module, c.settings.batch);
   assign_scratch(c.module, c.settings.batch);
   const std::int64_t min_batch = c.module.limits.min_batch;
   c.module.limits = limits_of(c.graph.order(), c.settings.batch);

@@ -53,13 +53,16 @@ inline std::string verify(const std::vector<std::optional<Task>>& tasks) {
 
 /// Runs through the kernels, and follows what each buffer holds.
 inline std::string verify_buffers(const Module& module) {
-  std::map<plan::Argument, Tensor> contents;
+  std::map<std::pair<plan::Argument, Size>, Tensor> contents;
+  const auto place_of = [&](Tensor x) {
+    return std::pair(module.buffers.at(x), module.offsets.contains(x) ? module.offsets.at(x) : 0);
+  };
   for (std::size_t number = 0; const Kernel& kernel : module.kernels) {
     for (const Tensor tensor : kernel.tensors) {
       if (!module.buffers.contains(tensor)) return fmt::format("in kernel {}, a tensor has no buffer", number);
-      if (kernel.writes(tensor)) contents[module.buffers.at(tensor)] = tensor;
+      if (kernel.writes(tensor)) contents[place_of(tensor)] = tensor;
     }
-    const auto is_intact = [&](Tensor x) { return is_given(*x) || contents[module.buffers.at(x)] == x; };
+    const auto is_intact = [&](Tensor x) { return is_given(*x) || contents[place_of(x)] == x; };
     if (!std::ranges::all_of(kernel.tensors, is_intact))
       return fmt::format("in kernel {}, two live tensors share a buffer", number);
     ++number;

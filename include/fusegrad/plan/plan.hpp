@@ -84,6 +84,13 @@ struct Cut {
 };
 using Grid = std::vector<Cut>;
 
+/// Where a tensor lies within an argument of a launch.
+struct View {
+  std::size_t argument = 0;
+  Size offset{};
+  Size step_bytes{};  ///< For the slice of a sequence. The launch's last argument is the step.
+};
+
 /// A one-dimensional launch. Its tiles are those of all its grids; with none, it is skipped.
 struct Launch {
   std::string kernel;
@@ -97,8 +104,8 @@ struct Launch {
   bool in_prologue = false;
   /// So many work-groups wait for each other. There are then never more work-groups than compute units.
   std::int64_t cluster = 1;
-  /// Set if its last argument is a step, by which it finds its slices in some of the others: the bytes of each slice.
-  std::vector<Size> slice_bytes{};
+  /// For each of the kernel's tensors, unless those simply are its first arguments.
+  std::vector<View> views{};
 };
 
 inline std::int64_t tile_count(const Grid& grid, std::int64_t batch) {
@@ -140,7 +147,9 @@ struct Pace {
 };
 
 /// A tenth of a second on a slow device, if a step takes these cycles.
-inline Pace pace_of(double cycles, std::int64_t batch) { return {static_cast<std::int64_t>(1e8 / std::max(cycles, 1.0)), batch}; }
+inline Pace pace_of(double cycles, std::int64_t batch) {
+  return {static_cast<std::int64_t>(1e8 / std::max(cycles, 1.0)), batch};
+}
 
 /// The counters of two clusters lie this far apart.
 inline constexpr std::int64_t counter_bytes = 128;
@@ -158,8 +167,8 @@ struct Loop {
   std::optional<Argument> given{};
   bool has_reverse = false;
   bool checkpoint = true;                 ///< Off, the stride is 1.
-  std::int64_t steps_each = 1;  ///< If its body is a loop of so many steps, the stride counts those.
-  bool backwards = false;  ///< It takes its steps from the last to the first.
+  std::int64_t steps_each = 1;            ///< If its body is a loop of so many steps, the stride counts those.
+  bool backwards = false;                 ///< It takes its steps from the last to the first.
   std::optional<std::size_t> reverses{};  ///< An earlier loop, whose count and stride this one has.
   std::vector<Carry> carries{};
   std::vector<Sequence> inputs{};

@@ -1,6 +1,7 @@
 // The passes that restate work in a cheaper form: small vectors, thin matmuls, scatters with few terms, and a softmax.
 #include <fusegrad/autodiff/reverse.hpp>
 #include <fusegrad/dsl/operations/untyped.hpp>
+#include <fusegrad/nn/class_losses.hpp>
 
 #include "harness.hpp"
 
@@ -171,12 +172,27 @@ TEST_CASE("large scatters of rows are sums over sorted segments, however the ind
   }
 }
 
+TEST_CASE("a cross entropy over very long rows of any length stores nothing of their size") {
+  for (const std::int64_t length : {1 << 17, 100'003, 128'256}) {
+    Case test;
+    const Value x = test.input({batch, length});
+    const Value each = untyped::class_loss("loss", fg::detail::ClassScores::logits, x,
+                                           test.input({batch}, ElementType::int32), -1, {.label_smoothing = 0.1})
+                           .each;
+    test.output(each);
+    test.output(fg::autodiff::gradients(total(each), std::array{x})[0]);
+    for (const fg::plan::Scratch& scratch : fg::pipeline::generate(test.graph, {}, {.batch = 512}).plan.scratch)
+      CHECK(scratch.bytes(512) < 512 * length / 16);
+  }
+}
+
 TEST_CASE("a softmax over very long rows reads them twice") {
   for (const std::int64_t length : {1 << 17, 70'001}) {
     Case test;
     test.tolerance = 1e-6;
     const Value x = test.input({batch, length});
-    const Value is_masked = ir::less(ir::iota(length, ElementType::int32), ir::constant(5000.0, {{}, ElementType::int32}));
+    const Value is_masked =
+        ir::less(ir::iota(length, ElementType::int32), ir::constant(5000.0, {{}, ElementType::int32}));
     const Value y = untyped::softmax(ir::select(is_masked, ir::constant(-HUGE_VAL, {{}}), x), -1);
     test.output(y);
     std::int64_t bytes = 0;

@@ -2,9 +2,9 @@
 // module has one buffer in the plan: a state is identified by its cell, and an input by its name.
 #pragma once
 
-#include <fusegrad/compiler/tile/staged_loop.hpp>
 #include <fusegrad/compiler/loops/rows.hpp>
 #include <fusegrad/compiler/module.hpp>
+#include <fusegrad/compiler/tile/staged_loop.hpp>
 #include <unordered_map>
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
@@ -38,7 +38,6 @@ struct Piece {
 
   /// Translates a launch of one of the module's kernels to the plan's buffers.
   [[nodiscard]] plan::Launch wire(plan::Launch launch) const {
-    if (!launch.slice_bytes.empty()) launch.arguments.push_back(step);
     for (plan::Argument& argument : launch.arguments) {
       if (wiring.contains(argument)) argument = wiring.at(argument);
     }

@@ -86,10 +86,11 @@ inline void assign_scratch(Module& module, std::int64_t batch) {
     largest_first.emplace_back(-byte_count(tensor->type).at(batch), largest_first.size());
   std::ranges::sort(largest_first);
 
+  const std::size_t arenas = module.scratch.size();
   BufferCalendar calendar(module.kernels.size());
   for (const auto& entry : largest_first) {
     const Tensor tensor = ranges.keys()[entry.second];
-    const std::size_t index = calendar.reserve(ranges.at(tensor));
+    const std::size_t index = arenas + calendar.reserve(ranges.at(tensor));
     module.buffers[tensor] = {plan::Argument::Role::scratch, index};
     if (index == module.scratch.size())
       module.scratch.push_back(

@@ -18,22 +18,26 @@ class LongRowChunker {
   template <std::predicate<const ir::Node&> IsFree>
   LongRowChunker(const AnalyzedGraph& graph, const TargetInfo& target, const IsFree& is_free) {
     for (const Value& value : graph.order()) {
-      if (!reduces_rows(*value) || domain_of(*value).k.at_most(target.longest_row()) || !is_free(*value)) continue;
-      long_rows_.insert(value.get());
-      if (is_total(*value)) softmaxes_.insert(domain_of(*value));
+      if (!reduces_rows(*value) || !is_free(*value)) continue;
+      rows_.insert(value.get());
+      if (!is_total(*value)) continue;
+      // A 16-bit row takes as many registers as one of floats, and costs half as much to read again.
+      const bool is_narrow = widens(*value->operands[0]->operands[0]->operands[0]);
+      if (!domain_of(*value).k.at_most(target.longest_row() / (is_narrow ? 2 : 1)))
+        softmaxes_.insert(domain_of(*value));
     }
   }
 
   [[nodiscard]] bool has_work() const { return !softmaxes_.empty(); }
 
   Value operator()(const Value& old, std::vector<Value> operands) {
-    if (!long_rows_.contains(old.get()) || !softmaxes_.contains(domain_of(*old)))
+    if (!rows_.contains(old.get()) || !softmaxes_.contains(domain_of(*old)))
       return with_operands(old, std::move(operands));
     const ir::Reduction kind = old->as<ir::op::Reduce>()->kind;
     const Value& term = operands[0];
     Value result;
     for (const Chunks& chunks : chunks_of(is_total(*old) ? term->operands[0]->operands[0] : term)) {
-      const Value partial = is_total(*old)              ? partial_total(chunks, term)
+      const Value partial = is_total(*old)               ? partial_total(chunks, term)
                             : kind == ir::Reduction::max ? chunks.peak
                                                          : ir::reduce(kind, chunks.terms, {2});
       const Value own = ir::reduce(kind, partial, {1});
@@ -63,16 +67,36 @@ class LongRowChunker {
            is_same_along_row(*power.operands[0]->operands[1]);
   }
 
+  /// One that leaves nothing over, if that is not much shorter than the usual.
+  static std::int64_t chunk_length(std::int64_t k) {
+    constexpr std::int64_t usual = 2048;
+    for (std::int64_t length = 2 * usual; length > usual / 2; length -= 4) {
+      if (k % length == 0 && (length > 3 * usual / 2 || length <= usual)) return length;
+    }
+    return usual;
+  }
+
+  /// New nodes for the last few cheap operations, which would be stored if two reductions shared them.
+  static Value copy_of(const Value& x, int depth) {
+    const auto* map = x->as<ir::op::Map>();
+    if (depth == 0 || (map != nullptr ? !map->function->cheap : !x->is<ir::op::Select>())) return x;
+    std::vector<Value> operands = x->operands;
+    for (Value& operand : operands) operand = copy_of(operand, depth - 1);
+    return ir::make(x->operation, std::move(operands), x->type);
+  }
+
   /// The whole chunks, and then what is left of the rows.
   const std::vector<Chunks>& chunks_of(const Value& x) {
-    constexpr std::int64_t length = 2048;
     const auto [known, is_new] = chunks_.try_emplace(x.get());
     if (!is_new) return known->second;
     const std::int64_t k = x->shape().back().factor();
-    const Value rows = ir::reshape(x, {x->count() / k, k});
+    const std::int64_t length = chunk_length(k);
     const auto add = [&](std::int64_t start, std::int64_t count, std::int64_t each) {
-      const Value terms = ir::reshape(ir::slice(rows, 1, start, count * each), {rows->shape()[0], count, each});
-      known->second.push_back({terms, ir::reduce(ir::Reduction::max, terms, {2})});
+      const auto terms = [&] {
+        const Value rows = ir::reshape(copy_of(x, 4), {x->count() / k, k});
+        return ir::reshape(ir::slice(rows, 1, start, count * each), {rows->shape()[0], count, each});
+      };
+      known->second.push_back({terms(), ir::reduce(ir::Reduction::max, terms(), {2})});
     };
     add(0, k / length, length);
     if (k % length != 0) add(k - (k % length), 1, k % length);
@@ -92,7 +116,7 @@ class LongRowChunker {
            exp(peak - ir::reshape(shift, {peak->shape()[0], 1, 1}));
   }
 
-  NodeSet long_rows_;
+  NodeSet rows_;
   std::set<Domain> softmaxes_;
   NodeMap<std::vector<Chunks>> chunks_;
 };

@@ -74,7 +74,8 @@ class Launcher : Pinned {
       std::int64_t groups = 0;
       for (const plan::Grid& grid : command.launch->grids) groups += plan::tile_count(grid, batch);
       if (command.launch->loops_over_tiles) groups = std::min(groups, compute_units_);
-      if (const std::int64_t cluster = command.launch->cluster; cluster > 1) groups = std::min(groups, compute_units_ / cluster * cluster);
+      if (const std::int64_t cluster = command.launch->cluster; cluster > 1)
+        groups = std::min(groups, compute_units_ / cluster * cluster);
       command.work_items = static_cast<std::size_t>(groups * command.launch->group_size);
     }
   }
@@ -91,19 +92,23 @@ class Launcher : Pinned {
     enqueue(queue, commands_.at(stage), event);
   }
 
-  /// Waits for the contents of each argument of a stage, whose buffers must all be alive. Numbers have none.
+  /// Waits for the contents of each argument of a stage, or of each of its views from where that starts. The buffers
+  /// must all be alive. Numbers have no contents.
   [[nodiscard]] std::vector<std::vector<std::byte>> read_arguments(std::size_t stage) const {
     std::vector<std::vector<std::byte>> contents;
     const plan::Launch& launch = *commands_.at(stage).launch;
     for (const plan::Argument argument : launch.arguments) {
       const Buffer* const memory = buffer(argument);
-      const std::size_t position = contents.size();
-      std::vector<std::byte>& own = contents.emplace_back(static_cast<std::size_t>(memory == nullptr ? 0 : memory->bytes()));
-      if (memory != nullptr) memory->read(own);
-      if (position < launch.slice_bytes.size())
-        own.erase(own.begin(), own.begin() + (number(launch.arguments.back()) * launch.slice_bytes[position].at(batch_)));
+      contents.emplace_back(static_cast<std::size_t>(memory == nullptr ? 0 : memory->bytes()));
+      if (memory != nullptr) memory->read(contents.back());
     }
-    return contents;
+    std::vector<std::vector<std::byte>> viewed;
+    for (const auto& [argument, offset, step_bytes] : launch.views) {
+      const std::int64_t start =
+          offset.at(batch_) + (step_bytes == 0 ? 0 : number(launch.arguments.back()) * step_bytes.at(batch_));
+      viewed.emplace_back(contents.at(argument).begin() + start, contents.at(argument).end());
+    }
+    return launch.views.empty() ? contents : viewed;
   }
 
  private:

@@ -96,12 +96,13 @@ FUSEGRAD_FIELDS(plan::Scratch, tensor_bytes, largest, is_persistent)
 FUSEGRAD_FIELDS(plan::Check, what, limit, kind)
 FUSEGRAD_FIELDS(plan::Argument, role, index)
 FUSEGRAD_FIELDS(plan::Cut, extent, tile)
-FUSEGRAD_FIELDS(plan::Launch, kernel, arguments, grids, group_size, loops_over_tiles, in_prologue, cluster, slice_bytes)
+FUSEGRAD_FIELDS(plan::View, argument, offset, step_bytes)
+FUSEGRAD_FIELDS(plan::Launch, kernel, arguments, grids, group_size, loops_over_tiles, in_prologue, cluster, views)
 FUSEGRAD_FIELDS(plan::Pace, steps, batch)
 FUSEGRAD_FIELDS(plan::Carry, bytes, first, last, before, after)
 FUSEGRAD_FIELDS(plan::Sequence, bytes, tensor, slice)
-FUSEGRAD_FIELDS(plan::Loop, first_stage, end_stage, length, count, given, has_reverse, checkpoint, steps_each, backwards, reverses, carries,
-                inputs, outputs, tape, state_bytes, pause, pause_bytes, pace, counters)
+FUSEGRAD_FIELDS(plan::Loop, first_stage, end_stage, length, count, given, has_reverse, checkpoint, steps_each,
+                backwards, reverses, carries, inputs, outputs, tape, state_bytes, pause, pause_bytes, pace, counters)
 FUSEGRAD_FIELDS(plan::Plan, target, source, needs_double, min_batch, max_batch, inputs, outputs, states, scratch,
                 checks, stages, loops, updated, prologue_key)
 FUSEGRAD_FIELDS(plan::Traits, scores, rows_interact, learns, keeps_state, is_random, has_dropout, fingerprint, order,

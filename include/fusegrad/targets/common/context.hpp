@@ -15,7 +15,6 @@ struct StatusParameters {
 
 class Context : detail::Pinned {
  public:
-  /// `function` has a parameter for each of the kernel's tensors, in their order.
   Context(const Backend& own, const compiler::Module& whole, const compiler::TensorNames& tensor_names,
           const compiler::Kernel& source, kir::Function& lowered)
       : backend(own), module(whole), names(tensor_names), kernel(source), function(lowered), out(lowered.body) {}
@@ -28,7 +27,7 @@ class Context : detail::Pinned {
   Builder out;
   MathCalls math_calls = backend.math_calls(kernel);
   StatusParameters status{};
-  compiler::NodeMap<Expr> slices{};  ///< In the body of a loop, where the tensors start that lie within a sequence.
+  std::vector<Expr> buffers{};  ///< Where each of the kernel's tensors starts.
   /// Set while the stages of a loop are lowered.
   std::function<Expr(const tile::LocalLoad&, Vector)> load_local{};
   const LocalMemoryPlan* mlp = nullptr;  ///< Set while the stages of a fused MLP are lowered.
@@ -60,10 +59,7 @@ class Context : detail::Pinned {
     const auto found = std::ranges::find(kernel.tensors, compiler::storage_of(tensor));
     return static_cast<std::size_t>(found - kernel.tensors.begin());
   }
-  [[nodiscard]] const Expr& buffer(compiler::Tensor tensor) const {
-    const Expr* const slice = slices.get(compiler::storage_of(tensor));
-    return slice != nullptr ? *slice : function.parameters.at(position_of(tensor)).variable;
-  }
+  [[nodiscard]] const Expr& buffer(compiler::Tensor tensor) const { return buffers.at(position_of(tensor)); }
 
   /// What to load a tensor from: its buffer, or a plain copy in local memory.
   [[nodiscard]] Expr source_of(compiler::Tensor tensor) const {

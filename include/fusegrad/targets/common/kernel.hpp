@@ -1,11 +1,12 @@
 // The frame of a kernel: its parameters, and the way from a work-group's number to a task and a tile.
 #pragma once
 
-#include <fusegrad/targets/common/staged_loop.hpp>
 #include <fusegrad/compiler/loops/assembly.hpp>
 #include <fusegrad/compiler/tile/print.hpp>
 #include <fusegrad/targets/common/loop.hpp>
+#include <fusegrad/targets/common/parameters.hpp>
 #include <fusegrad/targets/common/scan.hpp>
+#include <fusegrad/targets/common/staged_loop.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::targets {
 
@@ -22,7 +23,7 @@ class KernelLowering {
       : piece_(piece), kernel_(kernel), context_(backend, piece.module, names, kernel, function_), out_(context_.out) {}
 
   LoweredKernel lower() && {
-    declare_parameters();
+    ParameterLowering(context_, piece_, launch_).lower();
     if (piece_.staged_loop) {
       lower_staged_loop(*piece_.staged_loop);
     } else {
@@ -42,8 +43,8 @@ class KernelLowering {
     }
     if (const std::optional<StagedLoop>& loop = piece.staged_loop) {
       const LoopTiling& own = loop->tiling;
-      return {fmt::format("loop: {} rows, {} at a time in {} work-group{}, through steps of {} levels", to_string(loop->rows),
-                          own.rows, own.cluster, own.cluster > 1 ? "s" : "", loop->levels)};
+      return {fmt::format("loop: {} rows, {} at a time in {} work-group{}, through steps of {} levels",
+                          to_string(loop->rows), own.rows, own.cluster, own.cluster > 1 ? "s" : "", loop->levels)};
     }
     std::vector<std::string> lines;
     if (const std::optional<LocalMemoryPlan>& mlp = kernel.mlp) {
@@ -58,50 +59,8 @@ class KernelLowering {
   }
 
  private:
-  using Role = plan::Argument::Role;
-
   [[nodiscard]] const Task* fused_pool() const {
     return kernel_.tasks.back().is_fused_pool ? &kernel_.tasks.back() : nullptr;
-  }
-
-  Expr add_parameter(plan::Argument argument, Type type, std::string name, bool is_restrict = false) {
-    launch_.arguments.push_back(argument);
-    return function_.add_parameter(type, std::move(name), is_restrict);
-  }
-
-  void declare_parameters() {
-    for (const compiler::Tensor tensor : kernel_.tensors) {
-      const bool writes = kernel_.writes(tensor);
-      // A barrier does not order the accesses through a restricted pointer.
-      const bool crosses_barrier = writes && fused_pool() != nullptr && !context_.is_serial();
-      add_parameter(piece_.module.buffers.at(tensor), memory_type(tensor->element()).pointer(Space::global, !writes),
-                    context_.names(tensor), !crosses_barrier);
-    }
-    const bool updates = kernel_.any_value(std::mem_fn(&Instruction::updates_state));
-    const bool can_stall = piece_.staged_loop && piece_.staged_loop->tiling.cluster > 1;
-    if (updates || can_stall || kernel_.any_value([](const Instruction& value) { return value.is<tile::Check>(); })) {
-      const auto& [status, stamp] =
-          context_.status = {add_parameter({Role::status}, kir::u32.pointer(Space::global), "status"),
-                             add_parameter({Role::stamp}, kir::i64, "stamp")};
-      if (updates) out_.bind(var::healthy(), eq(status[0], 0) || eq(status[0], cast(kir::u32, stamp)));
-    }
-    if (piece_.module.limits.max_batch != compiler::Limits{}.max_batch)
-      out_.bind(var::batch(), add_parameter({Role::batch}, kir::i64, "batch_size"));
-    find_slices();
-  }
-
-  /// In the body of a loop, moves each pointer to a sequence on to this step's slice.
-  void find_slices() {
-    const auto is_sliced = [&](compiler::Tensor x) { return piece_.slices.contains(piece_.module.buffers.at(x)); };
-    if (std::ranges::none_of(kernel_.tensors, is_sliced)) return;
-    const Expr step = function_.add_parameter(kir::i64, "slice");
-    for (const compiler::Tensor tensor : kernel_.tensors) {
-      const TensorType type = is_sliced(tensor) ? piece_.slices.at(piece_.module.buffers.at(tensor)) : TensorType{{0}};
-      launch_.slice_bytes.push_back(byte_count(type));
-      if (!is_sliced(tensor)) continue;
-      const Expr first = context_.buffer(tensor) + step * targets::lower(element_count(type.shape));
-      context_.slices[tensor] = out_.let(numbered("slice", context_.position_of(tensor)), first);
-    }
   }
 
   Builder::Loop for_each_tile(const Expr& count) {
@@ -223,20 +182,23 @@ class KernelLowering {
   }
 
   void declare_steps() {
-    for (const Expr& step : {var::count(), var::begin(), var::end()}) out_.bind(step, function_.add_parameter(kir::i64, "step_" + step->text));
+    for (const Expr& step : {var::count(), var::begin(), var::end()})
+      out_.bind(step, function_.add_parameter(kir::i64, "step_" + step->text));
   }
 
   /// For these two, `Piece::wire` gives the launch the loop's own arguments.
   void lower_staged_loop(const StagedLoop& loop) {
     const auto sums = [](const Task& task) { return !task.loops.empty() || task.values[0].is<tile::LocalMatmul>(); };
     const auto named = std::ranges::find_if(kernel_.tasks, sums);
-    function_.name = (loop.backwards ? "reverse_scan_" : "scan_") + compiler::name_of(named == kernel_.tasks.end() ? kernel_.tasks[0] : *named);
+    function_.name = (loop.backwards ? "reverse_scan_" : "scan_") +
+                     compiler::name_of(named == kernel_.tasks.end() ? kernel_.tasks[0] : *named);
     function_.group_size = loop.tiling.items;
     launch_.grids = {{{loop.tiling.groups, 1}}};
     launch_.cluster = loop.tiling.cluster;
     declare_steps();
     if (loop.tiling.cluster > 1) {
-      for (const Expr& buffer : {var::exchange(), var::arrivals()}) function_.add_parameter(buffer.type(), buffer->text);
+      for (const Expr& buffer : {var::exchange(), var::arrivals()})
+        function_.add_parameter(buffer.type(), buffer->text);
     }
     context_.backend.lower_staged_loop(context_, loop);
   }
@@ -255,7 +217,9 @@ class KernelLowering {
     declare_steps();
     const Type tape = kir::u8.pointer(Space::global);
     LoopArguments arguments{.stride = out_.let(i32, "stride", function_.add_parameter(kir::i64, "step_stride")),
-                            .pause = function_.add_parameter(tape, "pause", true), .checkpoints = {}, .segment = {}};
+                            .pause = function_.add_parameter(tape, "pause", true),
+                            .checkpoints = {},
+                            .segment = {}};
     if (program.has_reverse) arguments.checkpoints = function_.add_parameter(tape, "checkpoints", true);
     if (program.backward) arguments.segment = function_.add_parameter(tape, "segment", true);
 

@@ -1,11 +1,11 @@
 // The choices for a GPU. A vendor's target overrides those that its matrix units change.
 #pragma once
 
-#include <fusegrad/targets/gpu/staged_loop/tiling.hpp>
 #include <fusegrad/targets/gpu/attention/tiling.hpp>
 #include <fusegrad/targets/gpu/elementwise_tiling.hpp>
 #include <fusegrad/targets/gpu/fma.hpp>
 #include <fusegrad/targets/gpu/fused_mlp/plan.hpp>
+#include <fusegrad/targets/gpu/staged_loop/tiling.hpp>
 #include <map>
 
 namespace fusegrad::inline FUSEGRAD_ABI::targets::gpu {
@@ -36,7 +36,7 @@ class GpuCostModel : public CostModel {
     return target().barriers_in_branches && plan.items == group_size();
   }
   [[nodiscard]] bool scatters_in_order() const final { return false; }
-  [[nodiscard]] std::int64_t longest_row() const final { return unit_.register_bytes / 8; }
+  [[nodiscard]] std::int64_t longest_row() const final { return unit_.register_bytes / 4; }
   [[nodiscard]] bool pads_in_loads() const final { return true; }
   [[nodiscard]] bool may_want_rows(const Task& flat) const final {
     return tuned(flat.domain.n) >= unit_.resident_items * target().compute_units;
@@ -105,10 +105,12 @@ class GpuCostModel : public CostModel {
   [[nodiscard]] bool has_clusters() const final { return target().resident_groups > 1; }
   [[nodiscard]] double row_loop_cycles(Size rows, double instructions) const final {
     constexpr double alone = 3;  // the cycles of an instruction whose wait nothing hides
-    return instructions * std::max(alone, static_cast<double>(tuned(rows)) / static_cast<double>(target().compute_units) / unit_.multiply_adds);
+    return instructions * std::max(alone, static_cast<double>(tuned(rows)) /
+                                              static_cast<double>(target().compute_units) / unit_.multiply_adds);
   }
   [[nodiscard]] bool tile_loop(StagedLoop& loop) const final {
-    std::optional<LoopTiling> tiling = StagedLoopTiler(target(), unit_, loop, tuned(loop.rows)).tiling(matrix_speed_up());
+    std::optional<LoopTiling> tiling =
+        StagedLoopTiler(target(), unit_, loop, tuned(loop.rows)).tiling(matrix_speed_up());
     if (tiling) loop.tiling = std::move(*tiling);
     return tiling.has_value();
   }
