@@ -181,6 +181,7 @@ struct Loop {
   Size pause_bytes{};
   /// Set if one kernel takes the steps from `begin` up to `end`.
   std::optional<Pace> pace{};
+  bool is_relayed = false;  ///< That kernel is instead launched with each `begin` up to and including the count.
   std::optional<std::size_t> counters{};  ///< A scratch buffer for that kernel's clusters, which must start at zero.
 };
 

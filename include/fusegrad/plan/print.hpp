@@ -7,8 +7,8 @@
 namespace fusegrad::inline FUSEGRAD_ABI::plan {
 
 inline std::string to_string(const Launch& launch, std::int64_t batch) {
-  constexpr std::array<std::string_view, 11> roles{"input", "output", "state", "scratch", "status",
-                                                  "stamp", "batch",  "count", "begin", "end", "stride"};
+  constexpr std::array<std::string_view, 11> roles{"input", "output", "state", "scratch", "status", "stamp",
+                                                   "batch", "count",  "begin", "end",     "stride"};
   std::string arguments;
   for (const auto [role, index] : launch.arguments) {
     arguments.append(arguments.empty() ? "" : ", ").append(roles.at(static_cast<std::size_t>(role)));
@@ -36,7 +36,7 @@ inline std::string to_string(const Plan& plan, std::int64_t batch) {
   for (const Stage& stage : plan.stages) text += to_string(std::get<Launch>(stage), batch);
   for (const Loop& loop : plan.loops) {
     text += fmt::format("{} {} launches {} to {}\n", loop.reverses || loop.backwards ? "reverse scan" : "scan",
-                        loop.tape || loop.pace ? "within" : "over", loop.first_stage, loop.end_stage - 1);
+                        loop.pace && !loop.is_relayed ? "within" : "over", loop.first_stage, loop.end_stage - 1);
   }
   return text;
 }

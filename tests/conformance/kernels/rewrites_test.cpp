@@ -83,8 +83,10 @@ TEST_CASE("the gradients of eight gathers share one table") {
       loss = loss + total(rows * test.input(rows->shape()));
     }
     test.output(fg::autodiff::gradients(loss, std::array{table})[0]);
-    return std::ranges::count_if(fg::pipeline::generate(test.graph, {}, {.batch = 4}).plan.scratch,
-                                 [](const fg::plan::Scratch& x) { return x.bytes(4) >= 4096 * 8 * 4; });
+    std::int64_t bytes = 0;
+    for (const fg::plan::Scratch& scratch : fg::pipeline::generate(test.graph, {}, {.batch = 4}).plan.scratch)
+      bytes += scratch.bytes(4);
+    return bytes / table->count().factor() / 4;  // in tables
   };
   Case one;
   Case eight;

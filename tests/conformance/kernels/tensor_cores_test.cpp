@@ -143,6 +143,18 @@ TEST_CASE("tensor cores attend") {
   }
 }
 
+TEST_CASE("tensor cores attend to infinite keys as ordinary arithmetic does") {
+  Case test;
+  test.tolerance = 1e-5;
+  const auto positive = [](const Value& x) { return (x * x * ir::constant_like(x, 0.1)) + ir::constant_like(x, 0.5); };
+  const Value is_far =
+      ir::equal(ir::reshape(ir::iota(40, ElementType::int32), {40, 1}), ir::constant(7.0, {{}, ElementType::int32}));
+  const Value keys = ir::select(is_far, ir::constant(-HUGE_VAL, {{}}), test.input({batch, 40, 16}));
+  test.output(
+      fg::detail::untyped::attention({positive(test.input({batch, 35, 16})), keys, test.input({batch, 40, 16})}, {}));
+  check_on_chip(test, splitting, 1, {"blocks_begin"});
+}
+
 TEST_CASE("tensor cores take a fused MLP forward and backward") {
   for (const Chip chip : std::span(chips).first(is_simulated() ? 2 : 4)) {  // both generations use mma.sync here
     Case test;

@@ -44,7 +44,8 @@ struct Model : Case {
   /// How many of its loops lie within one launch, and how many repeat launches.
   [[nodiscard]] std::pair<int, int> forms(const fg::CompileOptions& options) const {
     std::pair<int, int> counts;
-    for (const fg::plan::Loop& loop : plan_for(device().target(options), options).loops) ++(loop.pace && !loop.tape ? counts.first : counts.second);
+    for (const fg::plan::Loop& loop : plan_for(device().target(options), options).loops)
+      ++(loop.pace && !loop.tape ? counts.first : counts.second);
     return counts;
   }
   [[nodiscard]] fg::plan::Plan plan_for(const fg::Target& target, const fg::CompileOptions& options) const {
@@ -66,7 +67,8 @@ struct Model : Case {
 };
 
 /// A gated cell that projects its own inputs and outputs, as a user might write it.
-void add_cell(Model& model, std::int64_t width, const fg::ScanOptions& options = {}, const Value& count = {}, std::int64_t steps = 12) {
+void add_cell(Model& model, std::int64_t width, const fg::ScanOptions& options = {}, const Value& count = {},
+              std::int64_t steps = 12) {
   const Value driving = model.variable({5, 3 * width});
   const Value recurrent = model.variable({width, 3 * width});
   const Value bias = model.variable({3 * width}, 0.1);
@@ -89,7 +91,9 @@ void add_flow(Model& model, const Value& count, const fg::ScanOptions& options =
   const Value down = model.variable({40, 6});
   const Value clock = model.variable({40}, 0.1);
   const auto body = [&](const Values& states, const Values&) {
-    const auto slope = [&](const Value& x) { return ir::matmul(squash(ir::matmul(x, up) + (states[1] * clock)), down); };
+    const auto slope = [&](const Value& x) {
+      return ir::matmul(squash(ir::matmul(x, up) + (states[1] * clock)), down);
+    };
     const Value next = states[0] + (number(0.02) * slope(states[0] + (number(0.01) * slope(states[0]))));
     return Scanned{{next, states[1] + number(0.02), states[2] + ir::reshape(sum(next * next, {0, 1}), {})}, {}};
   };
@@ -108,7 +112,8 @@ void add_diffusion(Model& model, std::int64_t side, const Value& count) {
   const auto body = [&](const Values& states, const Values&) {
     Value next = states[0];
     for (const std::size_t axis : {0, 1}) {
-      const Value flux = ir::slice(rate, axis, 1, side - 1) * (ir::slice(states[0], axis, 1, side - 1) - ir::slice(states[0], axis, 0, side - 1));
+      const Value flux = ir::slice(rate, axis, 1, side - 1) *
+                         (ir::slice(states[0], axis, 1, side - 1) - ir::slice(states[0], axis, 0, side - 1));
       next = next + ir::pad(flux, axis, 0, 1) - ir::pad(flux, axis, 1, 0);
     }
     return Scanned{{next}, {}};
@@ -181,7 +186,8 @@ TEST_CASE("a cell may normalize its rows, and multiply them with each other") {
     const Value pairs = ir::reshape(squash(normed), {batch, 3, 4, 4});
     return Scanned{{ir::reshape(ir::matmul(pairs, ir::transpose(pairs)), {batch, 48}) * number(0.3)}, {}};
   };
-  model.finish(fg::detail::scan({model.variable({batch, 48}, 0.2)}, {model.variable({5, batch, 48}, 0.3)}, {}, body, {}));
+  model.finish(
+      fg::detail::scan({model.variable({batch, 48}, 0.2)}, {model.variable({5, batch, 48}, 0.3)}, {}, body, {}));
   model.check_all({2, 0}, {6});
 }
 
@@ -207,9 +213,12 @@ TEST_CASE("as launches, a loop finds the slices of its sequences where they lie"
 TEST_CASE("a long count is cut into launches, which give the same bits") {
   Model model;
   add_flow(model, number(11, ElementType::int32));
-  const auto in_registers = [](const Values& states, const Values& slices) { return Scanned{{squash(states[0] + slices[0])}, {states[0]}}; };
+  const auto in_registers = [](const Values& states, const Values& slices) {
+    return Scanned{{squash(states[0] + slices[0])}, {states[0]}};
+  };
   for (const bool checkpoint : {false, true})
-    model.finish(fg::detail::scan({model.variable({batch}, 0.2)}, {model.variable({23, batch}, 0.1)}, {}, in_registers, {.checkpoint = checkpoint}));
+    model.finish(fg::detail::scan({model.variable({batch}, 0.2)}, {model.variable({23, batch}, 0.1)}, {}, in_registers,
+                                  {.checkpoint = checkpoint}));
   for (const fg::CompileOptions& options : targets()) {
     fg::plan::Plan plan = model.plan_for(device().target(options), options);
     const fg::Executable whole(device(), plan, {});
@@ -221,10 +230,24 @@ TEST_CASE("a long count is cut into launches, which give the same bits") {
     model.check(in_pieces, {5});
     std::vector<fg::Binding> bindings;
     for (const auto& [name, type] : whole.inputs())
-      bindings.emplace_back(name, std::vector<float>(static_cast<std::size_t>(fg::element_count(type.shape).at(5)), 0.7F));
+      bindings.emplace_back(name,
+                            std::vector<float>(static_cast<std::size_t>(fg::element_count(type.shape).at(5)), 0.7F));
     const std::vector<fg::AnyArray> expected = whole.run(bindings);
     for (std::size_t i = 0; const fg::AnyArray& output : in_pieces.run(bindings))
       CHECK(fg::Array<float>(output).to_vector() == fg::Array<float>(expected[i++]).to_vector());
+  }
+}
+
+TEST_CASE("where work-groups may not wait for each other, each step of a wide cell is one launch") {
+  fg::Target target = device().target({.target = fg::TargetKind::gpu});
+  target.compute_units = 16;
+  target.max_group_size = 64;
+  for (const int count : {3, 4}) {
+    Model model;
+    add_cell(model, 210, {}, hidden_count(model, count), 4);
+    const fg::plan::Plan plan = model.plan_for(target, {.batch = 4});
+    CHECK(std::ranges::count_if(plan.loops, &fg::plan::Loop::is_relayed) == 2);
+    model.check(fg::Executable(device(), plan, {}), {3, 0, 6});
   }
 }
 

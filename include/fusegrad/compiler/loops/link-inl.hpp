@@ -1,10 +1,10 @@
 #pragma once
 
-#include <fusegrad/compiler/loops/staged_module.hpp>
-#include <fusegrad/compiler/loops/restructure.hpp>
 #include <fusegrad/compiler/loops/checks.hpp>
 #include <fusegrad/compiler/loops/cutter.hpp>
 #include <fusegrad/compiler/loops/link.hpp>
+#include <fusegrad/compiler/loops/restructure.hpp>
+#include <fusegrad/compiler/loops/staged_module.hpp>
 #include <fusegrad/compiler/pipeline.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
@@ -58,8 +58,8 @@ class Linker {
                     .count = known_count(*forward.operands[0]).value_or(0),
                     .has_reverse = member == 0 && family.nodes.size() > 1,
                     .checkpoint = how.checkpoint,
- .steps_each = how.steps_each,
- .backwards = how.backwards};
+                    .steps_each = how.steps_each,
+                    .backwards = how.backwards};
     if (member > 0) loop.reverses = family.forward;
     if (member == 0 && !known_count(*node->operands[0]))
       loop.given = assembly_->place_of(*cutter_.storage(node->operands[0]));
@@ -108,12 +108,15 @@ class Linker {
       return with_operands(old, std::move(operands));
     };
     transform(family.loops, [&](const ir::Graph& bodies) { return simplify(rewrite(bodies, substitute)); });
-    for (const OpenLoop& open : family.loops) family.has_inner_loops |= has_loops(ir::topological_order(open.results()));
+    for (const OpenLoop& open : family.loops)
+      family.has_inner_loops |= has_loops(ir::topological_order(open.results()));
     const auto new_leaf = [&](const TensorType& type) { return assembly_->new_leaf("shares", type); };
-    if (settings_.fuse && !family.loops[0].backwards) family.kernels = into_kernels(family.loops, loop->as<ir::op::Loop>()->length, new_leaf);
+    if (settings_.fuse && !family.loops[0].backwards)
+      family.kernels = into_kernels(family.loops, loop->as<ir::op::Loop>()->length, new_leaf);
     const auto fits = [&](const LoopProgram& program) { return count_buffers(program) <= settings_.most_buffers; };
     if (family.kernels && !std::ranges::all_of(family.kernels->programs, fits)) family.kernels.reset();
-    if (family.kernels && family.loops.size() == 1 && prefers_stages(family.kernels->programs[0], family.loops[0], *target_, settings_))
+    if (family.kernels && family.loops.size() == 1 &&
+        prefers_stages(family.kernels->programs[0], family.loops[0], *target_, settings_))
       family.kernels.reset();
     return family;
   }
@@ -158,16 +161,20 @@ class Linker {
     if (family.kernels || family.loops.size() > 1 || !settings_.fuse) return std::nullopt;
     const auto new_leaf = [&](const TensorType& type) { return assembly_->new_leaf("next", type); };
     std::optional<StagedLoop> loop = into_stages(family.loops[0], length, *target_, settings_);
-    if (!loop || std::ssize(kernel_of(*loop).tensors) + std::ssize(loop->states) + loop_arguments > settings_.most_buffers) return std::nullopt;
+    if (!loop ||
+        std::ssize(kernel_of(*loop).tensors) + std::ssize(loop->states) + loop_arguments > settings_.most_buffers)
+      return std::nullopt;
     loop->add_leaving(new_leaf);
     const std::vector<ir::Value> matrices = loop->weights;
     Cutting packing;
     for (std::size_t i = 0; i < loop->weights.size(); ++i) {
-      const ir::Value& copy = packing.graph.outputs.emplace_back(packed(loop->weights[i], loop->tiling.weights[i], loop->tiling.cluster));
+      const ir::Value& copy =
+          packing.graph.outputs.emplace_back(packed(loop->weights[i], loop->tiling.weights[i], loop->tiling.cluster));
       loop->weights[i] = assembly_->new_leaf("weights", copy->type);
       packing.destinations.push_back(assembly_->allocate(*loop->weights[i]));
     }
-    loop->meaning = meaning_of(*loop, family.loops[0], matrices, family.meaning->operands[0]);
+    if (loop->tiling.relayed.empty())
+      loop->meaning = meaning_of(*loop, family.loops[0], matrices, family.meaning->operands[0]);
     if (!packing.destinations.empty()) add_module(std::move(packing));
     return loop;
   }
@@ -175,8 +182,10 @@ class Linker {
   void add_staged(const OpenLoop& open, StagedLoop staged, plan::Loop& loop) {
     using Role = plan::Argument::Role;
     const std::size_t index = assembly_->loops.size() - 1;
-    for (std::size_t i = 0; i < open.states.size(); ++i) add_carry(open.states[i], assembly_->place_of(*staged.last_states[i]), loop);
-    for (const OpenLoop::Sequence& output : open.outputs) loop.outputs.push_back({byte_count(output.slice->type), assembly_->allocate(*output.whole)});
+    for (std::size_t i = 0; i < open.states.size(); ++i)
+      add_carry(open.states[i], assembly_->place_of(*staged.last_states[i]), loop);
+    for (const OpenLoop::Sequence& output : open.outputs)
+      loop.outputs.push_back({byte_count(output.slice->type), assembly_->allocate(*output.whole)});
     loop.pace = plan::pace_of(staged.tiling.cycles, settings_.batch);
 
     Module module = module_of(staged, open, settings_.batch);
@@ -185,13 +194,16 @@ class Linker {
     for (const ir::Value& output : module.graph.outputs) destinations.push_back(assembly_->place_of(*output));
     Piece& piece = assembly_->add(std::move(module), destinations);
     piece.loop_arguments = {{Role::count, index}, {Role::begin, index}, {Role::end, index}};
-    if (const LoopTiling& tiling = staged.tiling; tiling.cluster > 1) {
-      for (const std::int64_t bytes : {tiling.exchange_bytes, plan::counter_bytes}) {
-        const TensorType type{{tiling.groups / tiling.cluster * bytes}, ElementType::uint8};
-        piece.loop_arguments.push_back(assembly_->allocate(*assembly_->new_leaf("cluster", type)));
-      }
-      loop.counters = piece.loop_arguments.back().index;
-    }
+    const LoopTiling& tiling = staged.tiling;
+    const auto add_buffer = [&](Size bytes) {
+      return piece.loop_arguments
+          .emplace_back(assembly_->allocate(*assembly_->new_leaf("cluster", {{bytes}, ElementType::uint8})))
+          .index;
+    };
+    loop.is_relayed = !tiling.relayed.empty();
+    const Size clusters = tiling.groups / tiling.cluster;
+    if (tiling.cluster > 1) add_buffer((loop.is_relayed ? staged.rows : clusters) * tiling.exchange_bytes);
+    if (tiling.waits()) loop.counters = add_buffer(clusters * plan::counter_bytes);
     piece.staged_loop = std::move(staged);
   }
 
@@ -205,10 +217,12 @@ class Linker {
   void add_body(const Family& family, std::size_t member, plan::Loop& loop) {
     const OpenLoop& open = family.loops[member];
     std::vector<plan::Argument> destinations;
-    for (const OpenLoop::State& state : open.states) add_carry(state, destinations.emplace_back(assembly_->new_scratch()), loop);
+    for (const OpenLoop::State& state : open.states)
+      add_carry(state, destinations.emplace_back(assembly_->new_scratch()), loop);
     std::vector<ir::Value> slices;
     for (const OpenLoop::Sequence& output : open.outputs) {
-      destinations.push_back(assembly_->place_of(*slices.emplace_back(assembly_->new_leaf("slice", output.slice->type))));
+      destinations.push_back(
+          assembly_->place_of(*slices.emplace_back(assembly_->new_leaf("slice", output.slice->type))));
       assembly_->allocate(*output.whole);
     }
     const std::size_t first_piece = assembly_->pieces.size();
@@ -236,7 +250,11 @@ class Linker {
     const ir::Value& node = family.nodes[member];
     const std::size_t index = assembly_->loops.size() - 1;
     KernelLoop kernel{kernels.programs[member]};
-    std::vector<plan::Argument> arguments{{Role::count, index}, {Role::begin, index}, {Role::end, index}, {Role::stride, index}, assembly_->new_scratch()};
+    std::vector<plan::Argument> arguments{{Role::count, index},
+                                          {Role::begin, index},
+                                          {Role::end, index},
+                                          {Role::stride, index},
+                                          assembly_->new_scratch()};
     loop.pause = arguments.back().index;
     const plan::Argument tape = assembly_->new_scratch();
     if (member > 0) arguments.push_back({Role::scratch, assembly_->loops[family.forward].tape.value_or(0)});

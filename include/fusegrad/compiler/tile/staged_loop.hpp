@@ -1,8 +1,9 @@
-// A loop inside one kernel, in which a work-group takes a tile of rows through the steps. A step is a few levels, with a
-// barrier after each. The stages and matmuls of a level read what earlier levels have left in slots of local memory.
+// A loop inside one kernel, in which a work-group takes a tile of rows through the steps. A step is a few levels, with
+// a barrier after each. The stages and matmuls of a level read what earlier levels have left in slots of local memory.
 #pragma once
 
 #include <fusegrad/compiler/tile/task.hpp>
+#include <set>
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
@@ -32,11 +33,15 @@ struct LoopTiling {
   /// products over in global memory. All else each of them computes for itself...
   std::int64_t cluster = 1;
   bool is_spread = false;  ///< ...unless they share that out too. The slots then lie in global memory.
+  /// If there are any, the work-groups do not wait. Each step is a launch, which leaves these slots to the next.
+  std::vector<SlotId> relayed{};
   std::vector<WeightTiling> weights{};
   std::vector<SlotLayout> slots{};
   std::int64_t slot_bytes = 0;
-  std::int64_t exchange_bytes = 0;  ///< Of global memory, for each cluster.
+  std::int64_t exchange_bytes = 0;  ///< Of global memory, for each cluster, or for each row if slots are relayed.
   double cycles = 0;                ///< That a step takes for all rows.
+
+  [[nodiscard]] bool waits() const { return cluster > 1 && relayed.empty(); }
 };
 
 /// What a kernel that holds a loop computes in all its steps, for checking.
@@ -82,10 +87,28 @@ struct StagedLoop {
   std::vector<Stage> stages{};
   std::vector<Stage> leaving{};
   std::vector<Matmul> matmuls{};
-  std::vector<ir::Value> weights{};  ///< The distinct right operands: expressions at first, and then their packed copies.
+  std::vector<ir::Value>
+      weights{};  ///< The distinct right operands: expressions at first, and then their packed copies.
   std::vector<ir::Value> last_states{};  ///< The leaves that `leaving` stores.
   LoopTiling tiling{};
   LoopMeaning meaning{};
+
+  /// Whether there may be no rows, and yet something that they would share to take through the steps.
+  [[nodiscard]] bool can_lack_rows() const { return !rows.is_fixed() && !std::ranges::all_of(slots, &Slot::has_rows); }
+
+  /// The slots whose contents are still needed after a level.
+  [[nodiscard]] std::vector<SlotId> live_after(int level) const {
+    std::set<SlotId> live;
+    for (const Stage& stage : stages) {
+      for (const Instruction& value : stage.task.values) {
+        const auto* load = value.as<tile::LocalLoad>();
+        const auto* store = value.as<tile::LocalStore>();
+        if (load != nullptr && stage.level > level && slots[load->slot].first <= level) live.insert(load->slot);
+        if (store != nullptr && stage.level <= level && slots[store->slot].last > level) live.insert(store->slot);
+      }
+    }
+    return {live.begin(), live.end()};
+  }
 
   [[nodiscard]] Domain domain_of(SlotId id) const { return {.m = slots[id].has_rows ? rows : 1, .n = slots[id].width}; }
   [[nodiscard]] Index place_in(SlotId id) const { return domain_of(id).position({Axis::m, Axis::n}); }
@@ -93,8 +116,11 @@ struct StagedLoop {
   /// A stage that moves the contents of a slot.
   [[nodiscard]] Stage copy(SlotId id, tile::Operation load, tile::Operation store) const {
     const ElementType element = slots[id].element;
-    return {{.domain = domain_of(id), .values = {{std::move(load), {}, element}, {std::move(store), {0}, element}}, .epilogue = {1}},
-            0, slots[id].has_rows};
+    return {{.domain = domain_of(id),
+             .values = {{std::move(load), {}, element}, {std::move(store), {0}, element}},
+             .epilogue = {1}},
+            0,
+            slots[id].has_rows};
   }
 
   void add_leaving(const std::function<ir::Value(const TensorType&)>& new_leaf) {
@@ -113,7 +139,8 @@ struct StagedLoop {
       const WeightTiling& way = own.weights[matmul.weights];
       SlotLayout& operand = own.slots[matmul.operand];
       operand.pitch = std::max(operand.pitch, way.depth);
-      own.slots[matmul.product].pitch = std::max(round_up(slots[matmul.product].width, way.panel), own.cluster * way.panel);
+      own.slots[matmul.product].pitch =
+          std::max(round_up(slots[matmul.product].width, way.panel), own.cluster * way.panel);
       own.slots[matmul.partials].pitch = own.cluster > 1 ? way.panel : 0;
       own.slots[own.cluster > 1 ? matmul.partials : matmul.product].parts = way.workers.k;
     }
@@ -133,6 +160,10 @@ struct StagedLoop {
     }
   }
 
+  /// Of one row.
+  [[nodiscard]] std::int64_t relayed_bytes(const LoopTiling& own, SlotId id) const {
+    return round_up(own.slots[id].pitch * std::max<std::int64_t>(bytes_of(slots[id].element), 4), 32);
+  }
   [[nodiscard]] std::int64_t bytes_of_slot(const LoopTiling& own, SlotId id) const {
     return round_up(own.slots[id].elements() * std::max<std::int64_t>(bytes_of(slots[id].element), 4), 64);
   }

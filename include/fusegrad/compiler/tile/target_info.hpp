@@ -94,9 +94,9 @@ class TargetInfo : detail::Pinned {  // NOLINT(*-special-member-functions)
   [[nodiscard]] virtual bool wants_rows(const Task& /*folded*/) const { return false; }
 
   /// How long one step takes for all rows, if each row has a worker of its own that runs so many instructions.
-  [[nodiscard]] virtual double row_loop_cycles(Size rows, double instructions) const = 0;
+  [[nodiscard]] virtual double row_loop_cycles(Size /*rows*/, double instructions) const { return instructions; }
   /// Gives a loop its tiling. Returns false if none fits, or if a launch for each of its kernels would be quicker.
-  [[nodiscard]] virtual bool tile_loop(StagedLoop& loop) const = 0;
+  [[nodiscard]] virtual bool tile_loop(StagedLoop& /*loop*/) const { return false; }
   /// Whether the work-groups of a loop may wait for each other, which fails the step if one never comes.
   [[nodiscard]] virtual bool has_clusters() const { return false; }
 

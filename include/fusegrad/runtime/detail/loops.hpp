@@ -79,6 +79,8 @@ class LoopRunner {
     memory.stride = stride_of(loop, memory.count);
     if (loop.tape) {
       run_kernel(index, *loop.tape);
+    } else if (loop.is_relayed) {
+      relay(index);
     } else if (loop.pace) {
       run_in_pieces(index, *loop.pace);
     } else if (loop.reverses) {
@@ -127,7 +129,8 @@ class LoopRunner {
 
     // A launch takes whole segments, from the first on or from the last on.
     const std::int64_t unit = loop.has_reverse || loop.reverses ? memory.stride : 1;
-    const std::int64_t steps = std::max<std::int64_t>(loop.pace.value_or(plan::Pace()).steps_at(call_.batch) / unit, 1) * unit;
+    const std::int64_t steps =
+        std::max<std::int64_t>(loop.pace.value_or(plan::Pace()).steps_at(call_.batch) / unit, 1) * unit;
     const std::int64_t pieces = std::max<std::int64_t>((memory.count + steps - 1) / steps, 1);
     launcher_->set(Role::scratch, loop.pause, reserve(memory.pause, pieces > 1 ? loop.pause_bytes : 0, memory.count));
     for (std::int64_t piece = 0; piece < pieces; ++piece) {
@@ -145,13 +148,23 @@ class LoopRunner {
     States states = ends_of(loop, &plan::Carry::first);
     for (std::int64_t begin = 0; begin < memory.count; begin += steps) {
       const std::int64_t end = std::min(begin + steps, memory.count);
-      States next = end == memory.count ? ends_of(loop, &plan::Carry::last) : room(index, memory.spare, begin / steps % 2);
+      States next =
+          end == memory.count ? ends_of(loop, &plan::Carry::last) : room(index, memory.spare, begin / steps % 2);
       launcher_->set_number(Role::count, index, memory.count);
       launcher_->set_number(Role::end, index, end);
-      if (const Buffer* counters = loop.counters ? buffer({Role::scratch, *loop.counters}) : nullptr) clear(counters, 0, counters->bytes());
+      if (const Buffer* counters = loop.counters ? buffer({Role::scratch, *loop.counters}) : nullptr)
+        clear(counters, 0, counters->bytes());
       take_step(index, begin, states, next);
       states = std::move(next);
     }
+  }
+
+  void relay(std::size_t index) {
+    const std::int64_t count = memory_of(index).count;
+    const States first = ends_of(loops_[index], &plan::Carry::first);
+    const States last = ends_of(loops_[index], &plan::Carry::last);
+    for (const Role role : {Role::count, Role::end}) launcher_->set_number(role, index, count);
+    for (std::int64_t step = 0; step <= count; ++step) take_step(index, step, first, last);
   }
 
   /// Which slice of the sequences belongs to a step.
@@ -206,7 +219,8 @@ class LoopRunner {
     for (std::size_t i = 0; i < states.size(); ++i) launcher_->set(Role::scratch, loop.carries[i].before, states[i]);
     for (const plan::Sequence& input : loop.inputs) {
       const std::int64_t bytes = input.bytes.at(call_.batch);
-      if (input.slice) copy(buffer(input.whole), slice_at(index, step) * bytes, buffer({Role::scratch, *input.slice}), 0, bytes);
+      if (input.slice)
+        copy(buffer(input.whole), slice_at(index, step) * bytes, buffer({Role::scratch, *input.slice}), 0, bytes);
     }
   }
 
@@ -220,7 +234,8 @@ class LoopRunner {
   void deliver(std::size_t index, std::int64_t step) const {
     for (const plan::Sequence& output : loops_[index].outputs) {
       const std::int64_t bytes = output.bytes.at(call_.batch);
-      if (output.slice) copy(buffer({Role::scratch, *output.slice}), 0, buffer(output.whole), slice_at(index, step) * bytes, bytes);
+      if (output.slice)
+        copy(buffer({Role::scratch, *output.slice}), 0, buffer(output.whole), slice_at(index, step) * bytes, bytes);
     }
   }
 

@@ -102,7 +102,8 @@ FUSEGRAD_FIELDS(plan::Pace, steps, batch)
 FUSEGRAD_FIELDS(plan::Carry, bytes, first, last, before, after)
 FUSEGRAD_FIELDS(plan::Sequence, bytes, tensor, slice)
 FUSEGRAD_FIELDS(plan::Loop, first_stage, end_stage, length, count, given, has_reverse, checkpoint, steps_each,
-                backwards, reverses, carries, inputs, outputs, tape, state_bytes, pause, pause_bytes, pace, counters)
+                backwards, reverses, carries, inputs, outputs, tape, state_bytes, pause, pause_bytes, pace, is_relayed,
+                counters)
 FUSEGRAD_FIELDS(plan::Plan, target, source, needs_double, min_batch, max_batch, inputs, outputs, states, scratch,
                 checks, stages, loops, updated, prologue_key)
 FUSEGRAD_FIELDS(plan::Traits, scores, rows_interact, learns, keeps_state, is_random, has_dropout, fingerprint, order,

@@ -194,12 +194,10 @@ class KernelLowering {
                      compiler::name_of(named == kernel_.tasks.end() ? kernel_.tasks[0] : *named);
     function_.group_size = loop.tiling.items;
     launch_.grids = {{{loop.tiling.groups, 1}}};
-    launch_.cluster = loop.tiling.cluster;
+    launch_.cluster = loop.tiling.waits() ? loop.tiling.cluster : 1;
     declare_steps();
-    if (loop.tiling.cluster > 1) {
-      for (const Expr& buffer : {var::exchange(), var::arrivals()})
-        function_.add_parameter(buffer.type(), buffer->text);
-    }
+    if (loop.tiling.cluster > 1) function_.add_parameter(var::exchange().type(), var::exchange()->text);
+    if (loop.tiling.waits()) function_.add_parameter(var::arrivals().type(), var::arrivals()->text);
     context_.backend.lower_staged_loop(context_, loop);
   }
 

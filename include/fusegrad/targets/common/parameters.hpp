@@ -65,7 +65,7 @@ class ParameterLowering {
 
   void declare_status() {
     const bool updates = kernel_.any_value(std::mem_fn(&Instruction::updates_state));
-    const bool can_stall = piece_.staged_loop && piece_.staged_loop->tiling.cluster > 1;
+    const bool can_stall = piece_.staged_loop && piece_.staged_loop->tiling.waits();
     if (!updates && !can_stall && !kernel_.any_value([](const Instruction& x) { return x.is<tile::Check>(); })) return;
     const auto& [status, stamp] = context_.status = {add({Role::status}, kir::u32.pointer(Space::global), "status"),
                                                      add({Role::stamp}, kir::i64, "stamp")};

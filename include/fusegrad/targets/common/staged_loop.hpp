@@ -37,21 +37,9 @@ class StagedLoopLowering : detail::Pinned {  // NOLINT(*-special-member-function
 
   void lower() {
     context_.load_local = [this](const tile::LocalLoad& load, Vector vector) { return read(load, vector); };
-    const Expr taken = variable(idx, "taken");
     declare_group();
     declare_slots();
-    for_each_tile([&] {
-      with_states(0, [&] { lower_stages(loop_.entering, 0); });
-      begin_steps();
-      synchronize();
-      {
-        const auto steps = out_.loop(taken, var::begin(), var::end(), 1, Unroll::once);
-        declare_step(taken);
-        with_states((taken - var::begin()) & 1, [&] { lower_step(); });
-      }
-      with_states((var::end() - var::begin()) & 1, [&] { lower_stages(loop_.leaving, 0); });
-      synchronize();
-    });
+    for_each_tile([&] { lower_tile(); });
     context_.load_local = nullptr;
   }
 
@@ -68,8 +56,46 @@ class StagedLoopLowering : detail::Pinned {  // NOLINT(*-special-member-function
   virtual void multiply(const StagedLoop::Matmul& matmul) = 0;
   virtual void synchronize() {}
 
-  void declare_step(const Expr& taken) const {
-    out_.bind(var::at(Axis::step), loop_.backwards ? var::count() - 1 - taken : taken);
+  /// The number of steps that have been taken before this one.
+  static Expr taken() { return variable(idx, "taken"); }
+
+  virtual void lower_tile() {
+    with_states(0, [&] { lower_stages(loop_.entering, 0); });
+    begin_steps();
+    synchronize();
+    {
+      const auto steps = out_.loop(taken(), var::begin(), var::end(), 1, Unroll::once);
+      declare_step(taken());
+      with_states((taken() - var::begin()) & 1, [&] { lower_step(); });
+    }
+    with_states((var::end() - var::begin()) & 1, [&] { lower_stages(loop_.leaving, 0); });
+    synchronize();
+  }
+
+  /// After an odd number of steps, the two slots of each state have changed places.
+  void with_states(const Expr& parity, const std::function<void()>& body) const {
+    const auto block = out_.block();
+    const Expr is_odd = out_.let(i32, "is_odd", parity);
+    for (const auto& [now, next] : loop_.states) {
+      const std::int64_t apart =
+          (tiling_.slots[next].offset - tiling_.slots[now].offset) / register_bytes(loop_.slots[now].element);
+      out_.bind(slot(now), memory_of(now) + is_odd * apart);
+      out_.bind(slot(next), memory_of(next) - is_odd * apart);
+    }
+    body();
+  }
+
+  void lower_stages(std::span<const Stage> stages, int level, const Expr& condition = true) {
+    for (const Stage& stage : stages) {
+      if (stage.level != level) continue;
+      const auto block = out_.block();
+      const auto inside = out_.when(condition && has_work(stage));
+      lower_stage(stage);
+    }
+  }
+
+  void declare_step(const Expr& number) const {
+    out_.bind(var::at(Axis::step), loop_.backwards ? var::count() - 1 - number : number);
   }
   /// Rows past the edge repeat the last one.
   void declare_row(const Stage& stage) const {
@@ -79,10 +105,10 @@ class StagedLoopLowering : detail::Pinned {  // NOLINT(*-special-member-function
   /// Even without rows, one work-group must take what they would share through the steps.
   [[nodiscard]] Expr rows_or_one() const {
     const Expr rows = targets::lower(loop_.rows);
-    return can_lack_rows() ? select(rows > 0, rows, 1) : rows;
+    return loop_.can_lack_rows() ? select(rows > 0, rows, 1) : rows;
   }
   [[nodiscard]] Expr has_work(const Stage& stage) const {
-    return stage.has_rows && can_lack_rows() ? targets::lower(loop_.rows) > 0 : true;
+    return stage.has_rows && loop_.can_lack_rows() ? targets::lower(loop_.rows) > 0 : true;
   }
 
   [[nodiscard]] Type element_of(SlotId id) const { return register_type(loop_.slots[id].element); }
@@ -126,7 +152,8 @@ class StagedLoopLowering : detail::Pinned {  // NOLINT(*-special-member-function
       const Expr line = line_of(load.slot, var::row(), part);
       const Expr first = line + targets::lower(load.index);
       const auto element = [&](std::int64_t lane) { return line[memory.at_lane(load.index, lane)]; };
-      const Expr own = lanes == 1 || !memory.is_contiguous(load.index) ? make_vector(element_of(load.slot), lanes, element)
+      const Expr own = lanes == 1 || !memory.is_contiguous(load.index)
+                           ? make_vector(element_of(load.slot), lanes, element)
                        : !context_.is_serial() && is_aligned(load.index, vector) ? vector_at(first, lanes)
                                                                                  : vload(first, lanes);
       total = total ? total + own : own;
@@ -141,9 +168,6 @@ class StagedLoopLowering : detail::Pinned {  // NOLINT(*-special-member-function
 
  private:
   [[nodiscard]] Space space() const { return tiling_.is_spread ? Space::global : Space::local; }
-  [[nodiscard]] bool can_lack_rows() const {
-    return !loop_.rows.is_fixed() && !std::ranges::all_of(loop_.slots, &StagedLoop::Slot::has_rows);
-  }
   [[nodiscard]] Expr memory_of(SlotId id) const { return variable(slot(id).type(), numbered("memory", id)); }
 
   void declare_slots() const {
@@ -156,27 +180,6 @@ class StagedLoopLowering : detail::Pinned {  // NOLINT(*-special-member-function
       } else if (tiling_.slots[id].elements() > 0) {
         out_.local_array(element_of(id), array->text, offset, loop_.bytes_of_slot(tiling_, id));
       }
-    }
-  }
-
-  /// After an odd number of steps, the two slots of each state have changed places.
-  void with_states(const Expr& parity, const std::function<void()>& body) const {
-    const auto block = out_.block();
-    const Expr is_odd = out_.let(i32, "is_odd", parity);
-    for (const auto& [now, next] : loop_.states) {
-      const std::int64_t apart = (tiling_.slots[next].offset - tiling_.slots[now].offset) / register_bytes(loop_.slots[now].element);
-      out_.bind(slot(now), memory_of(now) + is_odd * apart);
-      out_.bind(slot(next), memory_of(next) - is_odd * apart);
-    }
-    body();
-  }
-
-  void lower_stages(std::span<const Stage> stages, int level) {
-    for (const Stage& stage : stages) {
-      if (stage.level != level) continue;
-      const auto block = out_.block();
-      const auto inside = out_.when(has_work(stage));
-      lower_stage(stage);
     }
   }
 

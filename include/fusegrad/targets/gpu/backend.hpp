@@ -1,13 +1,13 @@
 // The gpu target: standard OpenCL C 1.2 for devices with many work-items and local memory.
 #pragma once
 
-#include <fusegrad/targets/gpu/staged_loop/lowering.hpp>
 #include <fusegrad/targets/common/fused_mlp/kernel.hpp>
 #include <fusegrad/targets/gpu/attention/lowering.hpp>
 #include <fusegrad/targets/gpu/cost_model.hpp>
 #include <fusegrad/targets/gpu/elementwise.hpp>
 #include <fusegrad/targets/gpu/fused_mlp/engine.hpp>
 #include <fusegrad/targets/gpu/matmul.hpp>
+#include <fusegrad/targets/gpu/staged_loop/relay.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::targets::gpu {
 
@@ -36,7 +36,9 @@ class GpuBackend : public Backend {
         .lower();
   }
   void lower_fused_mlp(Context& context) const override { MlpLowering(context, GpuEngine()).lower(); }
-  void lower_staged_loop(Context& context, const StagedLoop& loop) const final { GpuStagedLoop(context, loop).lower(); }
+  void lower_staged_loop(Context& context, const StagedLoop& loop) const final {
+    loop.tiling.relayed.empty() ? GpuStagedLoop(context, loop).lower() : RelayedLoop(context, loop).lower();
+  }
 
   /// In rounds of up to 16 peers, through local memory.
   void all_reduce(Context& context, Combiner combiner, const Expr& variable, Peers peers) const override {

@@ -17,9 +17,6 @@ class SplitFloatMma : public WarpgroupMma {
 
   [[nodiscard]] std::optional<Precision> copied_precision() const final { return std::nullopt; }
 
-  /// An infinity's lower pieces are NaN.
-  [[nodiscard]] bool needs_finite_operands() const final { return true; }
-
   [[nodiscard]] gpu::OperandLayout layout(const Operand& operand) const final {
     gpu::OperandLayout all = WarpgroupMma::layout(operand);
     all.planes = pieces;
@@ -28,8 +25,16 @@ class SplitFloatMma : public WarpgroupMma {
 
   void store(Builder& out, const gpu::OperandLayout& layout, const Expr& place, const Expr& value) const final {
     const auto block = out.block();
-    const Expr rest = out.var(value.type(), "rest", value);
+    // An infinity goes into the last piece, which meets only the other operand's first. Its own first is then its sign.
+    const Expr whole = out.let("whole", value);
+    const Expr sign = call(whole.type(), "copysign", {cast(whole.type(), 1), whole});
+    const Expr is_infinite = eq(fabs(whole), constant(kir::f32, "INFINITY"));
+    const Expr rest = out.var(whole.type(), "rest", needs_finite_operands() ? whole : select(is_infinite, sign, whole));
     const auto plane = out.unrolled("plane", pieces);
+    if (!needs_finite_operands()) {
+      const auto is_last = out.when(eq(plane, pieces - 1));
+      out.assign(rest, select(is_infinite, whole, rest));
+    }
     const Expr bits = out.let("bits", unit().round(rest));
     out.assign(vector_at(place + plane * (layout.elements() / pieces), bits.lanes()), bits);
     out.assign(
@@ -66,6 +71,9 @@ class SplitFloatMma : public WarpgroupMma {
 class PipelinedSplitFloatMma final : public SplitFloatMma {
  public:
   using SplitFloatMma::SplitFloatMma;
+
+  /// That spares the splitting its tests, and an infinity's lower pieces are then NaN.
+  [[nodiscard]] bool needs_finite_operands() const override { return true; }
 
   void declare_position(Builder& out) const override {
     WarpgroupMma::declare_position(out);

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <cstdlib>
 #include <fusegrad/core/config.hpp>
+#include <fusegrad/core/environment.hpp>
 #include <fusegrad/core/format.hpp>
 #include <fusegrad/core/pinned.hpp>
 #include <ostream>
@@ -28,8 +29,7 @@ inline std::int64_t terminal_width() {
 #ifdef _WIN32
   return _isatty(1) != 0 ? usual : 0;
 #else
-  const char* kind = std::getenv("TERM");  // NOLINT(concurrency-mt-unsafe): the library never changes the environment
-  if (isatty(STDOUT_FILENO) == 0 || (kind != nullptr && std::string_view(kind) == "dumb")) return 0;
+  if (isatty(STDOUT_FILENO) == 0 || environment("TERM") == "dumb") return 0;
   winsize size{};
   return ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col != 0 ? size.ws_col : usual;
 #endif

@@ -7,11 +7,11 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::targets::gpu {
 
-class GpuStagedLoop final : public StagedLoopLowering {
+class GpuStagedLoop : public StagedLoopLowering {
  public:
   using StagedLoopLowering::StagedLoopLowering;
 
- private:
+ protected:
   /// A work-item's place in a matmul.
   struct Place {
     Expr column;
@@ -30,7 +30,7 @@ class GpuStagedLoop final : public StagedLoopLowering {
   void declare_group() override {
     out_.bind(var::item(), kir::launch_query("get_local_id") & (tiling_.items - 1));
     out_.bind(var::group(), kir::launch_query("get_group_id"));
-    if (tiling_.cluster > 1) {
+    if (tiling_.waits()) {
       out_.var(meetings().type(), meetings()->text, 0);
       out_.var(stalled().type(), stalled()->text, false);
     }
@@ -38,7 +38,8 @@ class GpuStagedLoop final : public StagedLoopLowering {
       const WeightTiling& way = tiling_.weights[number];
       const MatmulShare share(way, tiling_.rows);
       if (!way.in_registers) continue;
-      const Expr registers = out_.array(weights_of(number).type().pointee(), numbered("weights", number), {share.depth, share.columns});
+      const Expr registers =
+          out_.array(weights_of(number).type().pointee(), numbered("weights", number), {share.depth, share.columns});
       registers_[number] = registers;
       const auto block = out_.block();
       const Place place = declare_place(way);
@@ -50,7 +51,8 @@ class GpuStagedLoop final : public StagedLoopLowering {
 
   void for_each_tile(const std::function<void()>& body) override {
     const Expr clusters = cast(idx, kir::launch_query("get_num_groups")) / tiling_.cluster;
-    const auto top = out_.loop(var::m0(), cluster() * tiling_.rows, rows_or_one(), clusters * tiling_.rows, Unroll::once);
+    const auto top =
+        out_.loop(var::m0(), cluster() * tiling_.rows, rows_or_one(), clusters * tiling_.rows, Unroll::once);
     body();
   }
 
@@ -79,9 +81,11 @@ class GpuStagedLoop final : public StagedLoopLowering {
         for (ValueId id = 0; id < stage.task.values.size() && stage.task.loops.empty(); ++id) {
           const Instruction& value = stage.task.values[id];
           const std::int64_t registers = shape.turns * shape.lanes * register_bytes(value.element) / 4;
-          if (!value.is<tile::Load>() || !value.operands.empty() || is_stepwise(value) != varies || registers > spare) continue;
+          if (!value.is<tile::Load>() || !value.operands.empty() || is_stepwise(value) != varies || registers > spare)
+            continue;
           spare -= registers;
-          const std::string name = numbered(numbered("ahead", static_cast<std::size_t>(&stage - loop_.stages.data())) + "_", id);
+          const std::string name =
+              numbered(numbered("ahead", static_cast<std::size_t>(&stage - loop_.stages.data())) + "_", id);
           ahead_[&stage][id] = out_.array(register_type(value.element, shape.lanes), name, {shape.turns});
         }
       }
@@ -95,11 +99,11 @@ class GpuStagedLoop final : public StagedLoopLowering {
   static bool is_stepwise(const Instruction& load) { return axes_of(*load.index()).contains(Axis::step); }
 
   /// Starts the loads for a step. Those that are the same at every step are made only for the first.
-  void fetch(const Stage& stage, const Expr& taken, bool is_first) const {
+  void fetch(const Stage& stage, const Expr& number, bool is_first) const {
     const auto is_due = [&](const auto& entry) { return is_first || is_stepwise(stage.task.values[entry.first]); };
     if (!ahead_.contains(&stage) || std::ranges::none_of(ahead_.at(&stage), is_due)) return;
     const auto block = out_.block();
-    declare_step(taken);
+    declare_step(number);
     for_each_position(stage, [&](Emitter emitter, const Expr& turn) {
       for (const auto& entry : ahead_.at(&stage)) {
         if (is_due(entry)) out_.assign(entry.second[turn], emitter.evaluate_in_all_lanes(entry.first));
@@ -126,17 +130,20 @@ class GpuStagedLoop final : public StagedLoopLowering {
         for (const auto& [id, registers] : fetched->second) emitter.define(id, registers[turn]);
       }
       lower_position(stage, std::move(emitter), [&](std::size_t store) {
-        return tiling_.is_spread || tiling_.cluster == 1 ? true : eq(member(), static_cast<std::int64_t>(store) % tiling_.cluster);
+        return tiling_.is_spread || tiling_.cluster == 1
+                   ? true
+                   : eq(member(), static_cast<std::int64_t>(store) % tiling_.cluster);
       });
     });
-    fetch(stage, least(variable(idx, "taken") + 1, var::end() - 1), false);
+    fetch(stage, least(taken() + 1, var::end() - 1), false);
   }
 
   [[nodiscard]] Place declare_place(const WeightTiling& way) const {
     const auto [m, n, k] = way.workers;
     const Expr item = cast(kir::u32, var::item());
     return {out_.let(i32, "column", item % n), k == 1 ? 0 : out_.let(i32, "part", item / n % k),
-            m == 1 ? 0 : out_.let(i32, "first_row", item / (n * k) % m), m * n * k == tiling_.items ? true : var::item() < m * n * k};
+            m == 1 ? 0 : out_.let(i32, "first_row", item / (n * k) % m),
+            m * n * k == tiling_.items ? true : var::item() < m * n * k};
   }
 
   /// Neighbouring parts take neighbouring vectors along K, which lie in different banks.
@@ -146,7 +153,8 @@ class GpuStagedLoop final : public StagedLoopLowering {
 
   [[nodiscard]] Expr weight_in_memory(std::size_t number, const Place& place, const Expr& i, const Expr& j) const {
     const WeightTiling& way = tiling_.weights[number];
-    return weights_of(number)[(member() * way.depth + position_along_k(way, place, i)) * way.panel + j * way.workers.n + place.column];
+    return weights_of(number)[(member() * way.depth + position_along_k(way, place, i)) * way.panel + j * way.workers.n +
+                              place.column];
   }
 
   void multiply(const StagedLoop::Matmul& matmul) override {
@@ -159,7 +167,8 @@ class GpuStagedLoop final : public StagedLoopLowering {
     const MatmulShare share(way, tiling_.rows);
     const Type element = element_of(to);
     const std::int64_t k = loop_.slots[matmul.operand].width;
-    const std::int64_t chains = share.rows_together * share.columns < 4 ? 4 : 1;  // of sums that do not wait for each other
+    const std::int64_t chains =
+        share.rows_together * share.columns < 4 ? 4 : 1;  // of sums that do not wait for each other
     const Place place = declare_place(way);
     const auto inside = out_.when(place.has_work);
     const auto first = out_.range("first", share.rows, share.rows_together, Unroll::once);
@@ -178,7 +187,8 @@ class GpuStagedLoop final : public StagedLoopLowering {
       for (std::int64_t lane = 0; lane < 4; ++lane) {
         // A slot's padding may hold anything, and the weights' zeros would not cancel a NaN.
         const Expr exists = k == way.depth ? true : i + 4 < share.depth || start + lane < k;
-        const Expr weight = way.in_registers ? registers_.at(matmul.weights)[i + lane][j] : weight_in_memory(matmul.weights, place, i + lane, j);
+        const Expr weight = way.in_registers ? registers_.at(matmul.weights)[i + lane][j]
+                                             : weight_in_memory(matmul.weights, place, i + lane, j);
         const Expr sum = sums[r * share.columns + j][lane % chains];
         out_.assign(sum, multiply_add(select(exists, lane_of(four, lane), cast(element, 0)), weight, sum));
       }
@@ -190,33 +200,48 @@ class GpuStagedLoop final : public StagedLoopLowering {
                 chains == 1 ? own[0] : (own[0] + own[1]) + (own[2] + own[3]));
   }
 
-  /// Each work-group puts its panel of the product into global memory, and then takes all of it.
-  void exchange(const StagedLoop::Matmul& matmul) const {
+  /// Shares out the vectors of a matrix, and declares the `row` and `n` of each.
+  void for_each_element(std::int64_t rows, std::int64_t width, std::int64_t lanes,
+                        const std::function<void()>& body) const {
+    const std::int64_t count = rows * width / lanes;
+    const auto turn =
+        out_.range("turn", count, tiling_.items, count <= 8 * tiling_.items ? Unroll::fully : kir::unroll_by(8));
+    const Expr at = out_.let(kir::u32, "at", (turn + var::item()) * lanes);
+    const auto inside = out_.when(count % tiling_.items == 0 ? true : at < rows * width);
+    out_.bind(var::row(), at / width);
+    out_.bind(var::n(), at % width);
+    body();
+  }
+
+  /// Adds up this work-group's panel of the product.
+  void for_each_result(const StagedLoop::Matmul& matmul,
+                       const std::function<void(const Expr& column, const Expr& sum)>& body) const {
     const std::int64_t panel = tiling_.weights[matmul.weights].panel;
-    const compiler::SlotLayout& layout = tiling_.slots[matmul.product];
-    const Expr half = cluster() * 2 + cast(idx, meetings() & 1);
-    const Expr shared = out_.let("shared", pointer_to(element_of(matmul.product), var::exchange() + half * (tiling_.exchange_bytes / 2)));
-    const auto for_each = [&](std::int64_t count, const std::function<void(const Expr&)>& body) {
-      const auto turn = out_.range("turn", count, tiling_.items, count <= 8 * tiling_.items ? Unroll::fully : kir::unroll_by(8));
-      const Expr at = out_.let(kir::u32, "at", turn + var::item());
-      const auto inside = out_.when(count % tiling_.items == 0 ? true : at < count);
-      body(at);
-    };
-    out_.barrier();
-    for_each(tiling_.rows * panel, [&](const Expr& at) {
-      out_.bind(var::row(), at / panel);
-      out_.bind(var::n(), at % panel);
-      out_.assign(shared[var::row() * layout.pitch + member() * panel + var::n()],
-                  read({matmul.partials, compiler::along(Axis::n, panel)}, {}));
-    });
-    meet();
-    for_each(layout.elements() / 4, [&](const Expr& at) {
-      out_.assign(vector_at(slot(matmul.product) + at * 4, 4), vector_at(shared + at * 4, 4));
+    for_each_element(tiling_.rows, panel, 1, [&] {
+      body(member() * panel + var::n(), read({matmul.partials, compiler::along(Axis::n, panel)}, {}));
     });
   }
 
-  std::map<std::size_t, Expr> registers_;                   ///< Of the weights that have some.
-  std::map<const Stage*, std::map<ValueId, Expr>> ahead_;  ///< The loads that are made early, with a vector for each turn.
+ private:
+  /// Each work-group puts its panel of the product into global memory, and then takes all of it.
+  void exchange(const StagedLoop::Matmul& matmul) const {
+    const std::int64_t pitch = tiling_.slots[matmul.product].pitch;
+    const Expr half = cluster() * 2 + cast(idx, meetings() & 1);
+    const Expr shared = out_.let(
+        "shared", pointer_to(element_of(matmul.product), var::exchange() + half * (tiling_.exchange_bytes / 2)));
+    out_.barrier();
+    for_each_result(
+        matmul, [&](const Expr& column, const Expr& sum) { out_.assign(shared[var::row() * pitch + column], sum); });
+    meet();
+    for_each_element(tiling_.rows, pitch, 4, [&] {
+      const Expr at = var::row() * pitch + var::n();
+      out_.assign(vector_at(slot(matmul.product) + at, 4), vector_at(shared + at, 4));
+    });
+  }
+
+  std::map<std::size_t, Expr> registers_;  ///< Of the weights that have some.
+  std::map<const Stage*, std::map<ValueId, Expr>>
+      ahead_;  ///< The loads that are made early, with a vector for each turn.
 };
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::targets::gpu

@@ -41,20 +41,28 @@ class StagedLoopTiler {
   StagedLoopTiler(const Target& target, const ComputeUnit& unit, const StagedLoop& loop, std::int64_t rows)
       : target_(target), unit_(unit), loop_(&loop), rows_(rows) {}
 
-  /// None if nothing fits, or if launches would be quicker. Those multiply `speed_up` times as fast as plain arithmetic.
+  /// None if nothing fits, or if launches would be quicker. Those multiply `speed_up` times as fast as plain
+  /// arithmetic.
   [[nodiscard]] std::optional<LoopTiling> tiling(double speed_up) const {
     Cheapest<LoopTiling, double> best;
     const auto offer = [&](LoopTiling own) {
       if (complete(own)) best.offer(own, own.cycles);
     };
+    const bool can_relay = loop_->matmuls.size() == 1 && !loop_->can_lack_rows();
+    const std::vector<SlotId> relayed = can_relay ? loop_->live_after(loop_->matmuls[0].level) : std::vector<SlotId>();
     const bool can_spread = loop_->rows == 1 && loop_->matmuls.empty();
-    const std::int64_t most_items = floor_pow2(std::min<std::int64_t>(target_.max_group_size, loop_->matmuls.empty() ? 512 : 256));
+    const std::int64_t most_items =
+        floor_pow2(std::min<std::int64_t>(target_.max_group_size, loop_->matmuls.empty() ? 512 : 256));
     for (std::int64_t items = std::min<std::int64_t>(32, most_items); items <= most_items; items *= 2) {
-      for (std::int64_t cluster = 1; cluster <= std::max<std::int64_t>(target_.resident_groups, 1); cluster *= 2) {
-        if (cluster > 1 && can_spread) offer({.items = items, .cluster = cluster, .is_spread = true});
-        if (cluster > 1 && (loop_->matmuls.empty() || items < most_items)) continue;
+      for (std::int64_t cluster = 1; cluster <= target_.compute_units; cluster *= 2) {
+        const bool can_wait = cluster <= target_.resident_groups;
+        if (cluster > 1 && can_spread && can_wait) offer({.items = items, .cluster = cluster, .is_spread = true});
+        if (cluster > 1 && (loop_->matmuls.empty() || items < most_items || (!can_wait && relayed.empty()))) continue;
         for (std::int64_t rows = 1; rows <= std::min<std::int64_t>(ceil_pow2(rows_), 64); rows *= 2)
-          offer({.rows = rows, .items = items, .cluster = cluster});
+          offer({.rows = rows,
+                 .items = items,
+                 .cluster = cluster,
+                 .relayed = can_wait ? std::vector<SlotId>() : relayed});
       }
     }
     return best.choice && best.cost < cycles_as_launches(*best.choice, speed_up) ? best.choice : std::nullopt;
@@ -79,8 +87,12 @@ class StagedLoopTiler {
   };
 
   static double real(std::int64_t number) { return static_cast<double>(number); }
-  [[nodiscard]] std::int64_t words_of(std::size_t weights) const { return register_bytes(loop_->weights[weights]->element()) / 4; }
-  [[nodiscard]] std::int64_t size_of(std::size_t weights) const { return loop_->weights[weights]->count().factor() * words_of(weights); }
+  [[nodiscard]] std::int64_t words_of(std::size_t weights) const {
+    return register_bytes(loop_->weights[weights]->element()) / 4;
+  }
+  [[nodiscard]] std::int64_t size_of(std::size_t weights) const {
+    return loop_->weights[weights]->count().factor() * words_of(weights);
+  }
 
   [[nodiscard]] Time matmul_time(const LoopTiling& own, const WeightTiling& way, std::int64_t words) const {
     const MatmulShare share(way, own.rows);
@@ -90,13 +102,16 @@ class StagedLoopTiler {
     const double adding_up = real(way.workers.k * ceil_div(own.rows * way.panel, warp));
     const double loads = way.in_registers ? 0 : real(share.depth * share.columns * share.rows / share.rows_together);
     Time time;
-    time.add(std::max({instructions * warps / schedulers, 2 * reads * warps, loads * warps * real(warp * 4 * words) / unit_.memory_bytes}) + adding_up,
+    time.add(std::max({instructions * warps / schedulers, 2 * reads * warps,
+                       loads * warps * real(warp * 4 * words) / unit_.memory_bytes}) +
+                 adding_up,
              (2 * instructions) + real(6 * way.workers.k) + (loads * unit_.memory_latency / 48));
     return time;
   }
 
   /// `registers` is what a work-item can spare for this matrix.
-  [[nodiscard]] std::optional<WeightTiling> tile_weights(const LoopTiling& own, std::size_t number, std::int64_t registers) const {
+  [[nodiscard]] std::optional<WeightTiling> tile_weights(const LoopTiling& own, std::size_t number,
+                                                         std::int64_t registers) const {
     constexpr std::int64_t most_columns = 16;
     const std::int64_t k = loop_->weights[number]->shape()[0].factor();
     const std::int64_t n = ceil_div(loop_->weights[number]->shape()[1].factor(), own.cluster);
@@ -120,7 +135,8 @@ class StagedLoopTiler {
     std::int64_t registers = 64;
     for (std::size_t i = 0; i < loop_->weights.size(); ++i) {
       const std::int64_t spare = std::ssize(loop_->weights) <= 4 ? 8 : 0;  // which lets a small matrix have some
-      const std::optional<WeightTiling> way = tile_weights(own, i, std::max(weight_registers * size_of(i) / weights, spare));
+      const std::optional<WeightTiling> way =
+          tile_weights(own, i, std::max(weight_registers * size_of(i) / weights, spare));
       if (!way) return false;
       const MatmulShare share(own.weights.emplace_back(*way), own.rows);
       registers += way->in_registers ? share.depth * share.columns * words_of(i) : 0;
@@ -132,16 +148,25 @@ class StagedLoopTiler {
     const std::int64_t places = target_.compute_units / own.cluster;
     const std::int64_t tiles = ceil_div(rows_, own.rows);
     const std::int64_t occupancy =
-        own.cluster > 1 ? 1
-                        : std::clamp<std::int64_t>(std::min(unit_.register_bytes / (4 * registers * own.items),
-                                                            target_.local_bytes / std::max<std::int64_t>(own.slot_bytes, 1)), 1, 8);
+        own.cluster > 1
+            ? 1
+            : std::clamp<std::int64_t>(std::min(unit_.register_bytes / (4 * registers * own.items),
+                                                target_.local_bytes / std::max<std::int64_t>(own.slot_bytes, 1)),
+                                       1, 8);
     if (places == 0) return false;
     own.groups = std::min(tiles, places * occupancy) * own.cluster;
     own.cycles = std::max(real(ceil_div(tiles, places * occupancy)) * step.alone,
                           step.alone + (real(ceil_div(tiles, places) - 1) * step.busy));
+    if (!own.relayed.empty()) {
+      for (const SlotId id : own.relayed) own.exchange_bytes += 2 * loop_->relayed_bytes(own, id);
+      const double weights_time = real(4 * weights / own.cluster) / unit_.memory_bytes;  // which each launch loads anew
+      own.cycles = std::max(own.cycles + weights_time + (loop_->levels * unit_.memory_latency), unit_.launch);
+      return true;
+    }
     own.exchange_bytes = own.is_spread ? own.slot_bytes : 0;
     for (const StagedLoop::Matmul& matmul : loop_->matmuls) {  // two buffers take turns
-      if (own.cluster > 1) own.exchange_bytes = std::max(own.exchange_bytes, 2 * loop_->bytes_of_slot(own, matmul.product));
+      if (own.cluster > 1)
+        own.exchange_bytes = std::max(own.exchange_bytes, 2 * loop_->bytes_of_slot(own, matmul.product));
     }
     return true;
   }
@@ -151,13 +176,15 @@ class StagedLoopTiler {
     for (const StagedLoop::Matmul& matmul : loop_->matmuls) {
       const Time product = matmul_time(own, own.weights[matmul.weights], words_of(matmul.weights));
       time.add(product.busy, product.alone);
-      if (own.cluster > 1) time.alone += cluster_barrier + (real(loop_->bytes_of_slot(own, matmul.product)) / unit_.memory_bytes);
+      if (own.cluster > 1)
+        time.alone += cluster_barrier + (real(loop_->bytes_of_slot(own, matmul.product)) / unit_.memory_bytes);
     }
     for (const StagedLoop::Stage& stage : loop_->stages) {
       const StageShape shape(own, stage);
       const double each = instructions_of(own, stage.task) * real(shape.turns * shape.lanes);
       const double warps = real(ceil_div(std::min(shape.positions / shape.lanes, own.items), warp));
-      time.add(std::max(each * warps / schedulers, real(sequence_bytes(stage) * shape.turns * shape.lanes * warp) * warps / unit_.memory_bytes),
+      time.add(std::max(each * warps / schedulers,
+                        real(sequence_bytes(stage) * shape.turns * shape.lanes * warp) * warps / unit_.memory_bytes),
                (shape.lanes > 1 ? 1.5 : 3) * each);
     }
     return time;
@@ -177,10 +204,12 @@ class StagedLoopTiler {
     for (const StagedLoop::Matmul& matmul : loop_->matmuls)
       work += real(rows_ * size_of(matmul.weights)) / (0.6 * speed_up * unit_.multiply_adds);
     for (const StagedLoop::Stage& stage : loop_->stages) {
-      const double each = std::max(instructions_of(own, stage.task) / unit_.multiply_adds, real(sequence_bytes(stage) + 8) / (unit_.memory_bytes / 2));
+      const double each = std::max(instructions_of(own, stage.task) / unit_.multiply_adds,
+                                   real(sequence_bytes(stage) + 8) / (unit_.memory_bytes / 2));
       work += each * real((stage.has_rows ? rows_ : 1) * stage.task.domain.n.factor());
     }
-    return (std::max(loop_->levels * 2 / 3, 1) * unit_.launch) + (work / real(target_.compute_units));
+    return (std::max(loop_->levels * 2 / 3, std::min(loop_->levels, 3)) * unit_.launch) +
+           (work / real(target_.compute_units));
   }
 
   Target target_;
