@@ -24,6 +24,7 @@ class Widener {
   fg::ir::Graph operator()(const fg::ir::Graph& graph, bool is_body) {
     return fg::compiler::rewrite(graph, [&](const fg::ir::Value& old, std::vector<fg::ir::Value> operands) {
       if (fg::compiler::is_given(*old)) return is_body ? argument(old) : fg::ir::cast(old, type_of(old).element);
+      if (old->is<fg::ir::op::Track>()) return operands[0];  // a reference keeps no running statistics
       fg::ir::Operation operation = old->operation;
       if (auto* loop = std::get_if<fg::ir::op::Loop>(&operation)) loop->body = widened(*loop->body);
       if (auto* back = std::get_if<fg::ir::op::ReverseLoop>(&operation)) back->body = widened(*back->body);

@@ -17,7 +17,7 @@ def text(x: float, y: int, words: str, anchor: str = "start") -> str:
 
 def chart(rows: list[tuple[str, ...]]) -> str:
     height = 50 + PITCH * len(rows)
-    parts = [text(LEFT, 20, "times faster than the faster of torch.compile and JAX, on an H100")]
+    parts = [text(LEFT, 20, "times faster than the fastest of torch.compile, cuDNN and JAX")]
     for place, (name, *cells) in enumerate(rows):
         top = 36 + PITCH * place
         times = [int(cell.replace(",", "")) for cell in cells]

@@ -18,12 +18,13 @@ add_test(NAME fuzz.graphs.deep_optimized COMMAND random_graphs 4 1 --deep --targ
 set_tests_properties(fuzz.graphs.gpu fuzz.graphs.deep PROPERTIES ENVIRONMENT ${unoptimized})
 
 # Under a simulator, a process for each seed: it takes the buffers of a second program for uninitialized. These seeds have
-# updates in place after attention and after a row's sum, and weights whose lines are no multiple of 4.
+# updates in place after attention and after a row's sum, weights whose lines are no multiple of 4, and a loop in stages.
 find_program(OCLGRIND oclgrind)
 if(OCLGRIND)
-  foreach(seed IN ITEMS 20048 20072 20089)
+  foreach(seed IN ITEMS 20048 20072 20089 9)
     add_test(NAME fuzz.graphs.simulated_${seed} COMMAND ${OCLGRIND} --data-races --uninitialized --build-options -cl-opt-disable
-      $<TARGET_FILE:random_graphs> ${seed} 1 --target gpu --unfused-every 0 --trials 0)
+      $<TARGET_FILE:random_graphs> ${seed} 1 $<$<EQUAL:${seed},9>:--loops> --target gpu --unfused-every 0 --trials 0
+      COMMAND_EXPAND_LISTS)
     set_tests_properties(fuzz.graphs.simulated_${seed} PROPERTIES ENVIRONMENT_MODIFICATION FUSEGRAD_DEVICE=unset:
       FAIL_REGULAR_EXPRESSION "data race|ninitialized|Invalid (read|write)|divergence")
   endforeach()

@@ -33,8 +33,12 @@ TEST_CASE("three layers train in three launches on a GPU, with no gradient of a 
   for (const fg::Target& target : std::span(all_targets).subspan(1)) {
     const fg::plan::Plan plan = plan_of(training_step(), target);
     CHECK(plan.stages.size() == 3);
-    for (const fg::plan::Scratch& buffer : plan.scratch) {
-      for (const fg::Size bytes : buffer.tensor_bytes) CHECK((!bytes.is_fixed() || bytes.factor() <= 8));  // a scalar
+    for (const auto& kernel : fg::pipeline::trace(training_step(), target, {})) {
+      for (const std::string& formula : kernel.formulas) {
+        if (!formula.starts_with("tmp")) continue;
+        const std::string shape = formula.substr(formula.find('['));
+        CHECK((shape.starts_with("[batch") || shape.starts_with("[]") || shape.starts_with("[1]")));
+      }
     }
     CHECK(plan.source.find("void hidden_matmul_add_relu") != std::string::npos);
     CHECK(plan.source.find("restrict state_hidden_weight") != std::string::npos);
