@@ -31,7 +31,8 @@ State advance(const Policy& policy, const State& state) {
   const Column cosine = fg::cos(angle);
   const Column effort = policy(fg::concat<1>(place, speed / 2, sine, cosine, rate / 5));
   const Column push = (most_force * effort + pole_mass * half_length * fg::square(rate) * sine) / total_mass;
-  const Column turn = (gravity * sine - cosine * push) / (half_length * (4.0F / 3 - pole_mass / total_mass * fg::square(cosine)));
+  const Column turn =
+      (gravity * sine - cosine * push) / (half_length * (4.0F / 3 - pole_mass / total_mass * fg::square(cosine)));
   const Column next_speed = speed + dt * (push - pole_mass * half_length / total_mass * turn * cosine);
   const Column next_rate = rate + dt * turn;
   const Column calm = (1 + fg::exp(-0.1F * fg::square(rate))) / 2;
@@ -44,18 +45,24 @@ State advance(const Policy& policy, const State& state) {
 int main(int argc, char** argv) try {
   std::string output = "policy_search.svg";
   std::int64_t updates = 800;
-  example::parse_command_line(argc, argv, "Learns to swing up a cart-pole by differentiating through its simulator.",
-                              {{"--output", &output, "The SVG file to draw"}, {"--updates", &updates, "Of the policy"}});
+  example::parse_command_line(
+      argc, argv, "Learns to swing up a cart-pole by differentiating through its simulator.",
+      {{"--output", &output, "The SVG file to draw"}, {"--updates", &updates, "Of the policy"}});
   const fg::Device device = example::open_device();
 
   const Policy policy;
   fg::reseed(policy, 1);
   const fg::Generator generator(1);
-  const auto near_zero = [&]() -> Column { return fg::random_normal<fg::Shape<episodes, 1>>(generator, {.deviation = 0.1}); };
-  const State hanging{near_zero(), near_zero(), std::numbers::pi_v<float> + near_zero(), near_zero(), fg::full<fg::Shape<episodes, 1>>(0)};
-  const auto [place, speed, angle, rate, rewards] = fg::scan(hanging, steps, [&](const State& now) { return advance(policy, now); });
+  const auto near_zero = [&]() -> Column {
+    return fg::random_normal<fg::Shape<episodes, 1>>(generator, {.deviation = 0.1});
+  };
+  const State hanging{near_zero(), near_zero(), std::numbers::pi_v<float> + near_zero(), near_zero(),
+                      fg::full<fg::Shape<episodes, 1>>(0)};
+  const auto [place, speed, angle, rate, rewards] =
+      fg::scan(hanging, steps, [&](const State& now) { return advance(policy, now); });
   const auto upright = fg::mean(fg::cast<float>(fg::cos(angle) > 0.95F));
-  const auto step = fg::compile(device, fg::minimize(-fg::mean(rewards), policy, fg::Adam{.lr = 5e-3}, {.clip_norm = 1}), upright);
+  const auto step =
+      fg::compile(device, fg::minimize(-fg::mean(rewards), policy, fg::Adam{.lr = 5e-3}, {.clip_norm = 1}), upright);
 
   fg::Curve returns{"mean return", {}};
   float share = 0;
@@ -63,7 +70,8 @@ int main(int argc, char** argv) try {
     const auto [loss, balanced] = step();
     returns.values.push_back(-loss.item());
     share = balanced.item();
-    if (update % 100 == 0) std::cout << "update " << update << ": return " << returns.values.back() << '\n' << std::flush;
+    if (update % 100 == 0)
+      std::cout << "update " << update << ": return " << returns.values.back() << '\n' << std::flush;
   }
   fg::write_svg(output, {{"return", "update", {returns}}}, {.title = "Swinging up a cart-pole"});
   std::cout << output << " shows the return\n"

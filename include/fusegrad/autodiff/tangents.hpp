@@ -35,8 +35,9 @@ class Tangent {
   Value operator()(const OneOf<op::Loop, op::ReverseLoop, op::Result> auto&) const { return {}; }
 
   /// What is linear in its real operands is its own derivative. Conditions and positions stay as they are.
-  Value operator()(const OneOf<op::Select, op::Cast, op::Reshape, op::Transpose, op::Broadcast, op::Slice, op::Flip,
-                               op::Window, op::Concat, op::Cumsum, op::Gather, op::Scatter, op::SegmentSum> auto& linear) const {
+  Value operator()(
+      const OneOf<op::Select, op::Cast, op::Reshape, op::Transpose, op::Broadcast, op::Slice, op::Flip, op::Window,
+                  op::Concat, op::Cumsum, op::Gather, op::Scatter, op::SegmentSum> auto& linear) const {
     std::vector<Value> operands = result_->operands;
     for (std::size_t i = 0; i < operands.size(); ++i) {
       if (is_real(operands[i]->element()))

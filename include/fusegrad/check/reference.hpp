@@ -69,7 +69,8 @@ class Reference {
         node.is<op::Cast>() && is_short_real(node.operands[0]->element()) && !is_short_real(node.element());
     const auto* reduce = node.as<op::Reduce>();
     const bool picks = reduce != nullptr && ir::needs_an_element(reduce->kind);
-    return node.is<op::Map, op::Cast, op::Reduce, op::Matmul, op::Cumsum, op::Scatter, op::SegmentSum>() && !widens && !picks
+    return node.is<op::Map, op::Cast, op::Reduce, op::Matmul, op::Cumsum, op::Scatter, op::SegmentSum>() && !widens &&
+                   !picks
                ? tolerance_for(node.element())
                : 0;
   }

@@ -221,8 +221,8 @@ struct Track {
 /// Runs its body as often as its first operand says, or not at all if that lies outside [0, length].
 struct Loop {
   std::shared_ptr<const Body> body{};
-  Size length{};           ///< Of its sequences and outputs.
-  bool checkpoint = true;  ///< Whether a ReverseLoop computes most states again.
+  Size length{};                                ///< Of its sequences and outputs.
+  bool checkpoint = true;                       ///< Whether a ReverseLoop computes most states again.
   std::int64_t budget = std::int64_t{1} << 29;  ///< The bytes that it may keep for all its steps, to save time.
   // Only the compiler sets these two.
   bool backwards = false;       ///< It takes its steps from the last to the first.

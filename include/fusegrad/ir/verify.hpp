@@ -35,7 +35,8 @@ inline bool has_right_elements(const Node& node) {
   const bool is_predicate = node.is<Map>() && node.as<Map>()->function->predicate;
   for (std::size_t i = 0; i < node.operands.size(); ++i) {
     const ElementType element = node.operands[i]->element();
-    const bool is_index = (node.is<Gather>() && i == 1) || (node.is<Scatter>() && i == 0) || (node.is<SegmentSum>() && i % 4 != 0);
+    const bool is_index =
+        (node.is<Gather>() && i == 1) || (node.is<Scatter>() && i == 0) || (node.is<SegmentSum>() && i % 4 != 0);
     const ElementType wanted = node.is<Select>() && i == 0 ? ElementType::boolean
                                : is_predicate              ? node.operands[0]->element()
                                                            : node.element();

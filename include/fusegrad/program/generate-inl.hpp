@@ -1,8 +1,8 @@
 #pragma once
 
-#include <fusegrad/compiler/loops/staged_module.hpp>
 #include <fusegrad/compiler/instrumentation.hpp>
 #include <fusegrad/compiler/loops/link.hpp>
+#include <fusegrad/compiler/loops/staged_module.hpp>
 #include <fusegrad/compiler/tile/print.hpp>
 #include <fusegrad/compiler/tile/trace.hpp>
 #include <fusegrad/kernel/verify.hpp>
@@ -45,7 +45,10 @@ struct Compilation {
     std::string text;
     for (std::size_t i = 0; const compiler::Piece& piece : assembly.pieces) {
       if (assembly.pieces.size() > 1)
-        text += fmt::format("module {}{}\n", i++, piece.loop ? ": a loop in a kernel" : piece.staged_loop ? ": a loop in stages" : "");
+        text += fmt::format("module {}{}\n", i++,
+                            piece.loop          ? ": a loop in a kernel"
+                            : piece.staged_loop ? ": a loop in stages"
+                                                : "");
       text += text_of(piece.module);
     }
     return text;
@@ -129,7 +132,7 @@ FUSEGRAD_FUNC std::vector<compiler::KernelTrace> trace(const ir::Graph& graph, c
     for (const compiler::Kernel& kernel : module.kernels) {
       traces.push_back(piece.loop          ? compiler::trace(module, *piece.loop, names)
                        : piece.staged_loop ? compiler::trace(module, *piece.staged_loop, names)
-                                     : compiler::trace(module, kernel, names));
+                                           : compiler::trace(module, kernel, names));
     }
   }
   return traces;

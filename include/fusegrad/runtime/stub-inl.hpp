@@ -15,7 +15,8 @@ inline plan::Plan choose_variant(const Module::Entry& entry, const Target& devic
   const auto runs = [&](const Target& target) {
     return (target.kind == device.kind || target.kind == TargetKind::gpu) &&
            target.max_group_size <= device.max_group_size && target.local_bytes <= device.local_bytes &&
-           target.argument_bytes <= device.argument_bytes && target.generation <= device.generation && target.resident_groups <= device.resident_groups &&
+           target.argument_bytes <= device.argument_bytes && target.generation <= device.generation &&
+           target.resident_groups <= device.resident_groups &&
            (device.barriers_in_branches || !target.barriers_in_branches);
   };
   const auto merit = [&](const Target& target) {

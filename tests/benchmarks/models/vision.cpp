@@ -31,7 +31,7 @@ struct Inverted {
   BOOST_HANA_DEFINE_STRUCT(Inverted, (Normed<in, 6 * in, 1>, expand),
                            (Normed<6 * in, 6 * in, 3, stride, 6 * in>, depthwise), (Normed<6 * in, out, 1>, project));
   auto operator()(const fg::Expression auto& x) const {
-    const auto y = project(fg::relu6(depthwise(fg::relu6(expand(x)))));
+    auto y = project(fg::relu6(depthwise(fg::relu6(expand(x)))));
     if constexpr (stride == 1 && in == out) {
       return x + y;
     } else {

@@ -97,7 +97,8 @@ void add_flow(Model& model, const Value& count, const fg::ScanOptions& options =
     const Value next = states[0] + (number(0.02) * slope(states[0] + (number(0.01) * slope(states[0]))));
     return Scanned{{next, states[1] + number(0.02), states[2] + ir::reshape(sum(next * next, {0, 1}), {})}, {}};
   };
-  Scanned last = fg::detail::scan({model.variable({batch, 6}, 0.3), number(0), number(0)}, {}, count, body, options);
+  const Scanned last =
+      fg::detail::scan({model.variable({batch, 6}, 0.3), number(0), number(0)}, {}, count, body, options);
   model.finish(last);
 }
 
@@ -139,7 +140,7 @@ TEST_CASE("only the recurrent matmul stays in the loop") {
   for (const auto& kernel : fg::pipeline::trace(model.graph, {}, {.batch = 16})) {
     if (!kernel.schedules.at(0).ends_with("staged loop")) continue;
     ++loops;
-    CHECK(kernel.multiply_adds == std::vector{batch * (12 * 32 * 96)});
+    CHECK(kernel.multiply_adds == std::vector{batch * 12 * 32 * 96});
   }
   CHECK(loops == 2);
 }

@@ -13,7 +13,9 @@ class Generator {
 
   Sample make(bool starts_with_loop) && {
     keep([&] {
-      return starts_with_loop ? recurrence(draw_) : draw_.pick({plain_leaf, plain_leaf, plain_leaf, network, network, attention, image})(draw_);
+      return starts_with_loop
+                 ? recurrence(draw_)
+                 : draw_.pick({plain_leaf, plain_leaf, plain_leaf, network, network, attention, image})(draw_);
     });
     const bool has_motif = !draw_.pool.back()->operands.empty();
     for (std::int64_t moves = has_motif ? draw_.between(0, 3) : draw_.between(3, 8); moves > 0; --moves) {

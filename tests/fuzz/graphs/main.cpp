@@ -66,8 +66,8 @@ class Campaign {
       Sample packed{.batch = batch_of(pack)};
       const std::uint64_t first = seed;
       for (; seed < end && seed / pack_size == pack; ++seed) {
-        const Sample sample =
-            request_.deep ? Generator(seed, packed.batch).make_deep() : Generator(seed, packed.batch).make(request_.loops);
+        const Sample sample = request_.deep ? Generator(seed, packed.batch).make_deep()
+                                            : Generator(seed, packed.batch).make(request_.loops);
         if (!suits_device(sample)) continue;
         packed.add(sample);
         ++graphs_;

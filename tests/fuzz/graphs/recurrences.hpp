@@ -49,7 +49,8 @@ inline Value recurrence(Draw& draw) {
     Value x = states[0] + seen.back();
     for (std::int64_t moves = draw.between(1, 3); moves > 0; --moves) x = seen.emplace_back(cell_move(draw, x, seen));
     const Value cost = ir::reshape(ir::reduce(ir::Reduction::sum, x * x, {0, 1}), {});
-    defined::Scanned after{{tanh(x), draw.one_in(2) ? states[0] : tanh(draw.pick(seen)), states[2] * 0.9, states[3] + cost}, {}};
+    defined::Scanned after{
+        {tanh(x), draw.one_in(2) ? states[0] : tanh(draw.pick(seen)), states[2] * 0.9, states[3] + cost}, {}};
     if (has_inputs) after.outputs = {draw.one_in(2) ? x : mixed(draw, x, width)};
     return after;
   };
@@ -57,7 +58,8 @@ inline Value recurrence(Draw& draw) {
   const fg::ScanOptions options{!draw.one_in(4), draw.one_in(3) ? few_steps : fg::ScanOptions().budget_bytes};
   const auto [states, outputs] =
       defined::scan({draw.variable(shape), draw.variable(shape), draw.variable({}), draw.variable({})},
-                    has_inputs ? defined::Values{draw.variable({steps, rows, draw.between(1, 9)})} : defined::Values(), count, body, options);
+                    has_inputs ? defined::Values{draw.variable({steps, rows, draw.between(1, 9)})} : defined::Values(),
+                    count, body, options);
   const Value result = has_inputs && draw.one_in(2) ? outputs[0] : states[0];
   return draw.one_in(4) ? result + (states[3] * 0.001) : result;
 }

@@ -2,7 +2,7 @@
 
 namespace compiler_test {
 
-inline std::ptrdiff_t persistent_buffers(const fc::Module& module) {
+static std::ptrdiff_t persistent_buffers(const fc::Module& module) {
   return std::ranges::count(module.scratch, true, &fg::plan::Scratch::is_persistent);
 }
 

@@ -37,7 +37,7 @@ TEST_CASE("a causal mask limits how far attention looks ahead") {
     const Value masked = ir::select(is_ahead, ir::constant_like(scores, fill), scores);
     return compile({{ir::reduce(ir::Reduction::max, masked, {1})}}).kernels.back().tasks.at(0).band;
   };
-  CHECK(masked_maximum(-support::inf).ahead.value().distance == 0);
+  CHECK(masked_maximum(-support::inf).ahead.value_or(fc::Band::Edge{-1, 0, false}).distance == 0);
   CHECK_FALSE(masked_maximum(-support::inf).behind);
   CHECK_FALSE(masked_maximum(-5).ahead);
 }

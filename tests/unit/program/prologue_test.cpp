@@ -1,6 +1,7 @@
 #include <fusegrad/runtime/state.hpp>
 #include <fusegrad/train/checkpoint.hpp>
 #include <fusegrad/train/weights.hpp>
+#include <numbers>
 #include <support/backends.hpp>
 #include <support/files.hpp>
 
@@ -14,7 +15,7 @@ struct Gain {
 };
 
 /// Whether one more call runs the prologue.
-inline bool runs_prologue(const fg::Executable& program, const fg::Binding& binding) {
+static bool runs_prologue(const fg::Executable& program, const fg::Binding& binding) {
   return std::ranges::any_of(program.profile(std::array{binding}), &fg::LaunchTime::in_prologue);
 }
 
@@ -68,7 +69,7 @@ TEST_CASE("size classes share a prologue, and their temporaries leave its result
   CHECK(first_of(1 << 14) == (1 << 14) - 1);
   CHECK(first_of(4) == 3);
   logarithm.set({1, 1});
-  expect_close({first_of(1 << 14), first_of(4)}, {std::exp(1) * ((1 << 14) - 1), std::exp(1) * 3});
+  expect_close({first_of(1 << 14), first_of(4)}, {std::numbers::e * ((1 << 14) - 1), std::numbers::e * 3});
 }
 
 TEST_CASE("a scatter starts afresh in every call") {

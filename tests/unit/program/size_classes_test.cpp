@@ -12,7 +12,7 @@ struct Network {
   auto operator()(const auto& x) const { return out(fg::relu(hidden(x))); }
 };
 
-inline Floats wave(std::size_t count) {
+static Floats wave(std::size_t count) {
   Floats values(count);
   for (std::size_t i = 0; i < count; ++i) values[i] = std::sin(static_cast<float>(i * i % 1009));
   return values;

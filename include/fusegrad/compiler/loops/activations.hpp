@@ -1,5 +1,5 @@
-// Makes ordinary loops of ReverseLoops. The forward loop puts out the activations that they need, and they read those as
-// sequences, from the last step to the first.
+// Makes ordinary loops of ReverseLoops. The forward loop puts out the activations that they need, and they read those
+// as sequences, from the last step to the first.
 #pragma once
 
 #include <fusegrad/compiler/loops/bodies.hpp>
@@ -12,7 +12,8 @@ class Activations {
   explicit Activations(std::span<const ir::LoopParts> members) {
     const std::vector<ir::Value> forward = ir::topological_order(members[0].results());
     std::vector<ir::Value> results;
-    for (const ir::LoopParts& parts : members.subspan(1)) std::ranges::copy(parts.results(), std::back_inserter(results));
+    for (const ir::LoopParts& parts : members.subspan(1))
+      std::ranges::copy(parts.results(), std::back_inserter(results));
     const std::vector<ir::Value> backward = ir::topological_order(results);
     const NodeSet varying = varying_in(members[0], forward);
     const NodeSet slices = arguments_of(members[0].sequences);
@@ -29,7 +30,8 @@ class Activations {
       }
       for (const ir::Value& operand : node->operands) {
         needed.insert(operand.get());
-        if (node->is<ir::op::Matmul>() || (is_view(*node) && multiplied.contains(node))) multiplied.insert(operand.get());
+        if (node->is<ir::op::Matmul>() || (is_view(*node) && multiplied.contains(node)))
+          multiplied.insert(operand.get());
       }
     }
   }

@@ -21,10 +21,11 @@ inline std::optional<Size> known_count(const ir::Node& count) {
 
 /// The `values`, with some of the nodes behind them replaced.
 inline std::vector<ir::Value> substitute(std::vector<ir::Value> values, const NodeMap<ir::Value>& replacements) {
-  return rewrite({.outputs = std::move(values)}, [&](const ir::Value& old, std::vector<ir::Value> operands) {
-           const ir::Value* const replacement = replacements.get(old.get());
-           return replacement != nullptr ? *replacement : with_operands(old, std::move(operands));
-         })
+  return rewrite({.outputs = std::move(values)},
+                 [&](const ir::Value& old, std::vector<ir::Value> operands) {
+                   const ir::Value* const replacement = replacements.get(old.get());
+                   return replacement != nullptr ? *replacement : with_operands(old, std::move(operands));
+                 })
       .outputs;
 }
 

@@ -1,6 +1,6 @@
-// Takes work out of a loop, and does it for all steps at once. A matmul that needs no state runs before the loop, and one
-// that no state needs runs after it. A state that only adds up matmuls, as a weight's gradient does, becomes one matmul
-// whose K runs over the steps too.
+// Takes work out of a loop, and does it for all steps at once. A matmul that needs no state runs before the loop, and
+// one that no state needs runs after it. A state that only adds up matmuls, as a weight's gradient does, becomes one
+// matmul whose K runs over the steps too.
 #pragma once
 
 #include <fusegrad/compiler/loops/bodies.hpp>
@@ -14,7 +14,8 @@ class CodeMotion {
   CodeMotion(ir::op::Loop how, Value count, ir::LoopParts parts)
       : how_(std::move(how)),
         count_(std::move(count)),
-        taken_(known_count(*count_) == how_.length ? Value() : ir::less(ir::iota(how_.length, ElementType::int32), count_)),
+        taken_(known_count(*count_) == how_.length ? Value()
+                                                   : ir::less(ir::iota(how_.length, ElementType::int32), count_)),
         parts_(std::move(parts)),
         order_(ir::topological_order(parts_.results())),
         varying_(varying_in(parts_, order_)),
@@ -98,7 +99,8 @@ class CodeMotion {
     const NodeSet needed = set_of(ir::topological_order(nexts));
     NodeSet sums;
     for (const Value& value : order_) {
-      if ((value->is<ir::op::Matmul>() || sums_rows(*value)) && carried_.contains(value.get()) && !needed.contains(value.get()))
+      if ((value->is<ir::op::Matmul>() || sums_rows(*value)) && carried_.contains(value.get()) &&
+          !needed.contains(value.get()))
         sums.insert(value.get());
     }
     late_ = dependents(order_, std::move(sums));
@@ -110,14 +112,16 @@ class CodeMotion {
   }
   static bool is_linear(const ir::Node& x) {
     using enum ir::Arithmetic;
-    return is_view(x) || x.is<ir::op::Concat>() || ir::applies(x, add) || ir::applies(x, subtract) || ir::applies(x, negate);
+    return is_view(x) || x.is<ir::op::Concat>() || ir::applies(x, add) || ir::applies(x, subtract) ||
+           ir::applies(x, negate);
   }
   /// Whether the node is its second operand at some steps, and zero at the others.
   static bool is_gate(const ir::Node& x) {
     return x.is<ir::op::Select>() && is_zero(*x.operands[2]) && behind_views(*x.operands[0]).count() == 1;
   }
   [[nodiscard]] bool is_outer_product(const ir::Node& x) const {
-    return x.is<ir::op::Matmul>() && x.rank() == 2 && varying_.contains(x.operands[0].get()) && varying_.contains(x.operands[1].get());
+    return x.is<ir::op::Matmul>() && x.rank() == 2 && varying_.contains(x.operands[0].get()) &&
+           varying_.contains(x.operands[1].get());
   }
 
   [[nodiscard]] bool has_total(const Value& term, int depth) const {
@@ -148,7 +152,8 @@ class CodeMotion {
       std::iota(axes.begin(), axes.end(), 0);
       return ir::reshape(ir::reduce(ir::Reduction::sum, counted(term->operands[0]), axes), term->shape());
     }
-    if (at_hand_.contains(term.get()) || (!is_gate(*term) && !is_linear(*term))) return ir::reshape(ir::reduce(ir::Reduction::sum, counted(term), {0}), term->shape());
+    if (at_hand_.contains(term.get()) || (!is_gate(*term) && !is_linear(*term)))
+      return ir::reshape(ir::reduce(ir::Reduction::sum, counted(term), {0}), term->shape());
     if (is_gate(*term)) {
       Value flag = term->operands[0];
       while (is_view(*flag)) flag = Value(flag->operands[0]);
@@ -176,7 +181,8 @@ class CodeMotion {
     for (const auto& [sequence, slice] : parts_.sequences) {
       if (slice == x) return sequence;
     }
-    if (carried_.contains(x.get()) && !late_.contains(x.get()) && !x->is<ir::op::Reshape, ir::op::Transpose, ir::op::Broadcast>()) {
+    if (carried_.contains(x.get()) && !late_.contains(x.get()) &&
+        !x->is<ir::op::Reshape, ir::op::Transpose, ir::op::Broadcast>()) {
       if (std::ranges::count(stored_, x) == 0) stored_.push_back(x);
       const auto from_end = static_cast<std::size_t>(stored_.end() - std::ranges::find(stored_, x));
       return from_loop_.empty() ? ir::argument(type) : from_loop_[from_loop_.size() - from_end];
@@ -217,7 +223,7 @@ class CodeMotion {
   std::vector<Value> order_;
   NodeSet varying_;
   NodeSet carried_;           ///< What depends on the states.
-  NodeSet after_sums_;  ///< What depends on a sum over the rows.
+  NodeSet after_sums_;        ///< What depends on a sum over the rows.
   NodeSet late_;              ///< What is computed after the loop.
   std::vector<Value> terms_;  ///< For each state that is summed after the loop, what a step adds to it.
   std::vector<Value> stored_;

@@ -41,7 +41,8 @@ inline Module module_of(Kernel kernel, std::vector<ir::Value> roots, const LoopM
   using Role = plan::Argument::Role;
   // The checker finds the count among the arguments.
   for (const ir::Value& count : ir::topological_order(meaning.graph.kept)) {
-    if (is_given(*count) && std::ranges::count(kernel.tensors, count.get()) == 0) kernel.tensors.push_back(roots.emplace_back(count).get());
+    if (is_given(*count) && std::ranges::count(kernel.tensors, count.get()) == 0)
+      kernel.tensors.push_back(roots.emplace_back(count).get());
   }
   const std::vector<ir::Value> nodes = ir::topological_order(roots);
   Module module{.limits = limits_of(nodes, batch), .batch = batch};
@@ -68,7 +69,8 @@ inline Module module_of(const KernelLoop& loop, std::int64_t batch) {
 }
 
 /// Fills in the arguments of a trace, and its graph.
-inline void add_meaning(const Kernel& kernel, const LoopMeaning& meaning, const TensorNames& names, KernelTrace& result) {
+inline void add_meaning(const Kernel& kernel, const LoopMeaning& meaning, const TensorNames& names,
+                        KernelTrace& result) {
   for (const Tensor tensor : kernel.tensors) result.arguments.push_back({names(tensor), tensor->type});
   const auto argument_of = [&](const ir::Node& leaf) {
     const auto same = [&](Tensor tensor) { return ir::Key().add(tensor->operation) == ir::Key().add(leaf.operation); };
@@ -78,10 +80,11 @@ inline void add_meaning(const Kernel& kernel, const LoopMeaning& meaning, const 
   std::vector<ir::Value> inputs;
   inputs.reserve(result.arguments.size());
   for (const auto& [name, type] : result.arguments) inputs.push_back(ir::input(name, type));
-  result.graph = rewrite({.outputs = meaning.graph.outputs}, [&](const ir::Value& old, std::vector<ir::Value> operands) {
-    if (!is_given(*old)) return with_operands(old, std::move(operands));
-    return argument_of(*old) < inputs.size() ? inputs[argument_of(*old)] : ir::constant_like(old, 0);
-  });
+  result.graph =
+      rewrite({.outputs = meaning.graph.outputs}, [&](const ir::Value& old, std::vector<ir::Value> operands) {
+        if (!is_given(*old)) return with_operands(old, std::move(operands));
+        return argument_of(*old) < inputs.size() ? inputs[argument_of(*old)] : ir::constant_like(old, 0);
+      });
 }
 
 inline KernelTrace trace(const Module& module, const KernelLoop& loop, const TensorNames& names) {

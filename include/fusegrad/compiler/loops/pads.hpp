@@ -39,7 +39,8 @@ inline ir::Value joined_pads(const ir::Value& a, const ir::Value& b) {
 
 inline ir::Graph join_pads(const ir::Graph& graph) {
   return rewrite(graph, [](const ir::Value& old, std::vector<ir::Value> operands) {
-    const ir::Value joined = ir::applies(*old, ir::Arithmetic::add) ? joined_pads(operands[0], operands[1]) : ir::Value();
+    const ir::Value joined =
+        ir::applies(*old, ir::Arithmetic::add) ? joined_pads(operands[0], operands[1]) : ir::Value();
     return joined ? joined : with_operands(old, std::move(operands));
   });
 }

@@ -73,7 +73,8 @@ class LoopRestructurer {
     // The reverse loop stores about as much again, for the gradients of weights.
     const std::int64_t longest = steps_within_budget(how, activations.kept()) / 2;
     if (!is_bounded || longest < steps_of(how)) {
-      std::optional<std::int64_t> length = steps == how.length && steps->is_fixed() ? even_segment(steps->factor(), longest) : std::nullopt;
+      std::optional<std::int64_t> length =
+          steps == how.length && steps->is_fixed() ? even_segment(steps->factor(), longest) : std::nullopt;
       if (!length && !has_sequences && longest >= shortest_segment) length = std::min(longest, usual_segment);
       return length ? family.segments.emplace(*loop, *length).forward() : std::vector<Value>();
     }
@@ -91,7 +92,8 @@ class LoopRestructurer {
       for (ir::Passed& passed : *kind) passed.outside = reverse.operands[i++];
     }
     const ir::op::Loop how{.length = family.how.length, .backwards = true};
-    return CodeMotion(how, family.count, family.activations->reverse(std::move(parts), family.members[0], family.kept)).run();
+    return CodeMotion(how, family.count, family.activations->reverse(std::move(parts), family.members[0], family.kept))
+        .run();
   }
 
   [[nodiscard]] std::int64_t steps_of(const ir::op::Loop& how) const { return how.length.at(settings_.batch); }
@@ -102,7 +104,8 @@ class LoopRestructurer {
     return how.budget / bytes;
   }
 
-  /// Registers are usually quicker than any of this. Otherwise it pays if there are matmuls, or if one kernel can hold the loop.
+  /// Registers are usually quicker than any of this. Otherwise it pays if there are matmuls, or if one kernel can hold
+  /// the loop.
   [[nodiscard]] bool pays(const Family& family) const {
     std::vector<OpenLoop> loops;
     bool has_matmul = false;

@@ -50,7 +50,8 @@ struct LoopProgram {
 
   [[nodiscard]] std::int64_t bytes_of_row(std::span<const LoopVariable> variables) const {
     std::int64_t bytes = 0;
-    for (const LoopVariable& variable : variables) bytes += std::max<std::int64_t>(bytes_of(task.values[variable.now].element), 4);
+    for (const LoopVariable& variable : variables)
+      bytes += std::max<std::int64_t>(bytes_of(task.values[variable.now].element), 4);
     return round_up(bytes, 8);
   }
 };

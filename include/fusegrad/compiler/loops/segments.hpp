@@ -1,5 +1,6 @@
-// Cuts a long loop into an outer loop over segments and an inner one over their steps. The outer loop keeps checkpoints.
-// Its reverse runs a segment forward again and then back, and one segment is short enough to keep its activations.
+// Cuts a long loop into an outer loop over segments and an inner one over their steps. The outer loop keeps
+// checkpoints. Its reverse runs a segment forward again and then back, and one segment is short enough to keep its
+// activations.
 #pragma once
 
 #include <cmath>
@@ -40,7 +41,8 @@ class SegmentedLoop {
     parts.nexts.push_back(remaining - number(length));
 
     if (is_even) outer.length = *steps / length;
-    const Value segments = ir::select(ir::less(number(0), count), ((count - number(1)) / number(length)) + number(1), number(0));
+    const Value segments =
+        ir::select(ir::less(number(0), count), ((count - number(1)) / number(length)) + number(1), number(0));
     outer_ = ir::loop(outer, is_even ? ir::size_of(outer.length, ElementType::int32) : segments, parts);
   }
 

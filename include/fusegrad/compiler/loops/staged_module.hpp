@@ -10,7 +10,8 @@ namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 inline ir::Value packed(const ir::Value& matrix, const WeightTiling& way, std::int64_t least_panels) {
   const std::int64_t n = matrix->shape()[1].factor();
   const std::int64_t panels = std::max(ceil_div(n, way.panel), least_panels);
-  const ir::Value padded = ir::pad(ir::pad(matrix, 0, 0, way.depth - matrix->shape()[0].factor()), 1, 0, (panels * way.panel) - n);
+  const ir::Value padded =
+      ir::pad(ir::pad(matrix, 0, 0, way.depth - matrix->shape()[0].factor()), 1, 0, (panels * way.panel) - n);
   return ir::transpose(ir::reshape(padded, {way.depth, panels, way.panel}), {1, 0, 2});
 }
 
@@ -20,7 +21,8 @@ inline ir::Value unpacked(const ir::Value& panels, const Dims& shape) {
 }
 
 /// `matrices` are the loop's weights as they were before they were packed.
-inline LoopMeaning meaning_of(const StagedLoop& loop, const OpenLoop& open, std::span<const ir::Value> matrices, const ir::Value& count) {
+inline LoopMeaning meaning_of(const StagedLoop& loop, const OpenLoop& open, std::span<const ir::Value> matrices,
+                              const ir::Value& count) {
   LoopMeaning meaning{{.kept = {count}}};
   ir::LoopParts parts;
   NodeMap<ir::Value> stand_ins;
@@ -30,7 +32,8 @@ inline LoopMeaning meaning_of(const StagedLoop& loop, const OpenLoop& open, std:
   }
   for (const OpenLoop::State& state : open.states) {
     meaning.written.push_back(loop.last_states[parts.states.size()].get());
-    stand_ins[state.now.get()] = parts.states.emplace_back(ir::Passed{state.now, ir::argument(state.now->type)}).argument;
+    stand_ins[state.now.get()] =
+        parts.states.emplace_back(ir::Passed{state.now, ir::argument(state.now->type)}).argument;
   }
   for (const auto& [whole, slice, index] : open.inputs) parts.sequences.push_back({whole, slice});
   for (const OpenLoop::Sequence& output : open.outputs) meaning.written.push_back(output.whole.get());
@@ -46,7 +49,8 @@ inline Kernel kernel_of(const StagedLoop& loop) {
   Kernel kernel;
   for (const StagedLoop::Matmul& matmul : loop.matmuls) {
     const StagedLoop::Slot& product = loop.slots[matmul.product];
-    const tile::LocalMatmul op{matmul.operand, loop.weights[matmul.weights].get(), loop.slots[matmul.operand].width, false};
+    const tile::LocalMatmul op{matmul.operand, loop.weights[matmul.weights].get(), loop.slots[matmul.operand].width,
+                               false};
     kernel.add({.domain = {.schedule = Schedule::mlp_stage, .m = loop.rows, .n = product.width},
                 .values = {{op, {}, product.element}, {tile::LocalStore{matmul.product}, {0}, product.element}}});
   }
@@ -58,7 +62,8 @@ inline Kernel kernel_of(const StagedLoop& loop) {
 
 inline Module module_of(const StagedLoop& loop, const OpenLoop& open, std::int64_t batch) {
   std::vector<ir::Value> roots = open.results();
-  for (const std::vector<ir::Value>* leaves : {&loop.weights, &loop.last_states}) std::ranges::copy(*leaves, std::back_inserter(roots));
+  for (const std::vector<ir::Value>* leaves : {&loop.weights, &loop.last_states})
+    std::ranges::copy(*leaves, std::back_inserter(roots));
   for (const OpenLoop::State& state : open.states) roots.push_back(state.now);
   for (const OpenLoop::Sequence& input : open.inputs) roots.push_back(input.whole);
   for (const OpenLoop::Sequence& output : open.outputs) roots.push_back(output.whole);
@@ -75,7 +80,8 @@ inline KernelTrace trace(const Module& module, const StagedLoop& loop, const Ten
   for (const Tensor tensor : kernel.tensors) result.bytes.push_back(byte_count(tensor->type));
   const Size steps = loop.length == std::numeric_limits<std::int32_t>::max() ? 1 : loop.length;
   for (const StagedLoop::Matmul& matmul : loop.matmuls)
-    result.multiply_adds.push_back(steps * loop.rows * loop.slots[matmul.operand].width * loop.slots[matmul.product].width);
+    result.multiply_adds.push_back(steps * loop.rows * loop.slots[matmul.operand].width *
+                                   loop.slots[matmul.product].width);
   return result;
 }
 

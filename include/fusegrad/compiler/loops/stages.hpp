@@ -1,10 +1,10 @@
-// Cuts the body of a loop into the stages of one kernel. That works if each row of its tensors needs only the same row of
-// the others, and in any case with a single row.
+// Cuts the body of a loop into the stages of one kernel. That works if each row of its tensors needs only the same row
+// of the others, and in any case with a single row.
 #pragma once
 
-#include <fusegrad/compiler/loops/rows.hpp>
 #include <fusegrad/compiler/loops/bodies.hpp>
 #include <fusegrad/compiler/loops/open_loop.hpp>
+#include <fusegrad/compiler/loops/rows.hpp>
 #include <fusegrad/compiler/passes/fusion_roots.hpp>
 #include <fusegrad/compiler/patterns/fused_mlp/rows.hpp>
 #include <fusegrad/compiler/tile/staged_loop.hpp>
@@ -76,7 +76,8 @@ class LoopStageBuilder {
   void add_state(const OpenLoop::State& state) {
     const SlotId slot = slots_[state.now.get()] = new_slot(*state.now);
     loop_.states.push_back({slot, new_slot(*state.now)});
-    loop_.entering.push_back(loop_.copy(slot, tile::Load{state.now.get(), loop_.place_in(slot)}, tile::LocalStore{slot}));
+    loop_.entering.push_back(
+        loop_.copy(slot, tile::Load{state.now.get(), loop_.place_in(slot)}, tile::LocalStore{slot}));
   }
 
   /// The results of the body, in which each product of rows and weights is a leaf, and any other matmul a reduction.
@@ -85,21 +86,24 @@ class LoopStageBuilder {
     NodeSet sources = wholes_.keys();
     sources.merge(slots_.keys());
     const NodeSet varying = dependents(body.order(), std::move(sources));
-    return rewrite(body, [&](const Value& old, std::vector<Value> operands) {
-             const auto* reduce = old->as<ir::op::Reduce>();
-             if (old->is<ir::op::Cumsum, ir::op::Scatter, ir::op::Result>() || old->body() != nullptr ||
-                 (reduce != nullptr && (reduce->kind == ir::Reduction::median || !domain_of(*old).k.is_fixed())))
-               is_possible_ = false;
-             if (reduce != nullptr) return in_two_rounds(reduce->kind, operands[0], *old);
-             if (!old->is<ir::op::Matmul>()) return with_operands(old, std::move(operands));
-             const auto varies = [&](std::size_t i) { return varying.contains(old->operands[i].get()); };
-             const bool is_plain = old->rank() == 2 && is_real(old->element()) && domain_of(*old).k.is_fixed();
-             if (is_plain && !varies(1) && old->shape()[0] == loop_.rows && old->shape()[1].is_fixed())
-               return product(operands[0], old->operands[1]);
-             if (is_plain && !varies(0) && old->shape()[1] == loop_.rows && old->shape()[0].is_fixed())
-               return ir::transpose(product(ir::transpose(operands[1]), transposed(old->operands[0])));
-             return as_reduction(operands[0], operands[1], *old);
-           })->outputs;
+    return rewrite(
+               body,
+               [&](const Value& old, std::vector<Value> operands) {
+                 const auto* reduce = old->as<ir::op::Reduce>();
+                 if (old->is<ir::op::Cumsum, ir::op::Scatter, ir::op::Result>() || old->body() != nullptr ||
+                     (reduce != nullptr && (reduce->kind == ir::Reduction::median || !domain_of(*old).k.is_fixed())))
+                   is_possible_ = false;
+                 if (reduce != nullptr) return in_two_rounds(reduce->kind, operands[0], *old);
+                 if (!old->is<ir::op::Matmul>()) return with_operands(old, std::move(operands));
+                 const auto varies = [&](std::size_t i) { return varying.contains(old->operands[i].get()); };
+                 const bool is_plain = old->rank() == 2 && is_real(old->element()) && domain_of(*old).k.is_fixed();
+                 if (is_plain && !varies(1) && old->shape()[0] == loop_.rows && old->shape()[1].is_fixed())
+                   return product(operands[0], old->operands[1]);
+                 if (is_plain && !varies(0) && old->shape()[1] == loop_.rows && old->shape()[0].is_fixed())
+                   return ir::transpose(product(ir::transpose(operands[1]), transposed(old->operands[0])));
+                 return as_reduction(operands[0], operands[1], *old);
+               })
+        ->outputs;
   }
 
   Value transposed(const Value& weights) {
@@ -120,12 +124,15 @@ class LoopStageBuilder {
     return leaf;
   }
 
-  [[nodiscard]] bool is_state(const ir::Node& node) const { return slots_.contains(&node) && !products_.contains(&node); }
+  [[nodiscard]] bool is_state(const ir::Node& node) const {
+    return slots_.contains(&node) && !products_.contains(&node);
+  }
 
   Value as_reduction(const Value& a, const Value& b, const ir::Node& matmul) {
     const Domain size = domain_of(matmul);
     is_possible_ = is_possible_ && size.k.is_fixed() && bytes_of(matmul.element()) > 1;
-    const Value terms = ir::reshape(a, {size.batch, size.m, size.k, 1}) * ir::reshape(b, {size.batch, 1, size.k, size.n});
+    const Value terms =
+        ir::reshape(a, {size.batch, size.m, size.k, 1}) * ir::reshape(b, {size.batch, 1, size.k, size.n});
     return ir::reshape(ir::reduce(ir::Reduction::sum, terms, {2}), matmul.shape());
   }
 
@@ -148,8 +155,10 @@ class LoopStageBuilder {
     while (whole->is<ir::op::Reshape>()) whole = Value(whole->operands[0]);
     const auto* concat = whole->as<ir::op::Concat>();
     const bool has_pieces =
-        concat != nullptr && element_count(std::span(whole->shape()).first(concat->axis)) == rows_of(key_of(*value).has_rows) &&
-        std::ranges::all_of(whole->operands, [&](const Value& x) { return key_of(*x).has_rows == key_of(*value).has_rows; });
+        concat != nullptr &&
+        element_count(std::span(whole->shape()).first(concat->axis)) == rows_of(key_of(*value).has_rows) &&
+        std::ranges::all_of(whole->operands,
+                            [&](const Value& x) { return key_of(*x).has_rows == key_of(*value).has_rows; });
     for (const Value& piece : has_pieces ? whole->operands : std::vector{value}) {
       destinations_[sinks_.emplace_back(ir::make(ir::op::Reshape{}, {piece}, piece->type)).get()] = to;
       to.column += key_of(*piece).width;
@@ -200,7 +209,8 @@ class LoopStageBuilder {
         key.level = std::max(key.level, is_state(*tensor) ? 0 : ready_.at(slots_.at(tensor)));
         continue;
       }
-      const bool is_at_hand = *source == Key{source->level, key.has_rows, key.width} && key.reduction == 0 && index == translator.own_place();
+      const bool is_at_hand = *source == Key{source->level, key.has_rows, key.width} && key.reduction == 0 &&
+                              index == translator.own_place();
       key.level = std::max(key.level, source->level + (is_at_hand ? 0 : 1));
     }
     for (const auto& [tensor, index] : loads) {
@@ -232,12 +242,15 @@ class LoopStageBuilder {
     ReductionLoop loop;
     for (const ir::Node* root : members) {
       const ValueId value = translator.define_row(*root);
-      const auto store = [&](tile::Operation to) { stores.push_back(translator.add({std::move(to), {value}, root->element()})); };
+      const auto store = [&](tile::Operation to) {
+        stores.push_back(translator.add({std::move(to), {value}, root->element()}));
+      };
       if (key.reduction != 0) loop.push_back(value);
       if (const SlotId* slot = slots_.get(root)) store(tile::LocalStore{*slot});
       const Destination* const to = destinations_.get(root);
       if (to == nullptr) continue;
-      const Index place = step * to->count + domain[Axis::m] * to->width + domain[Axis::n] + Index{.offset = to->column};
+      const Index place =
+          step * to->count + domain[Axis::m] * to->width + domain[Axis::n] + Index{.offset = to->column};
       to->slot ? store(tile::LocalStore{*to->slot, to->column}) : store(tile::Store{to->sequence, place, to->sequence});
     }
     Task task = translator.task();
@@ -286,14 +299,16 @@ inline std::optional<StagedLoop> into_stages(const OpenLoop& open, Size length, 
   for (const Size rows : candidates) {
     for (const bool shares : {false, true}) {
       std::optional<StagedLoop> loop = LoopStageBuilder(open, rows, length).build(shares, settings);
-      if (loop && target.tile_loop(*loop) && (!best || loop->tiling.cycles < best->tiling.cycles)) best = std::move(loop);
+      if (loop && target.tile_loop(*loop) && (!best || loop->tiling.cycles < best->tiling.cycles))
+        best = std::move(loop);
     }
   }
   return best;
 }
 
 /// Whether a loop that fits the registers has such long rows, and so few, that it should still run in stages.
-inline bool prefers_stages(const LoopProgram& in_registers, const OpenLoop& open, const TargetInfo& target, const Settings& settings) {
+inline bool prefers_stages(const LoopProgram& in_registers, const OpenLoop& open, const TargetInfo& target,
+                           const Settings& settings) {
   constexpr std::size_t short_row = 256;  // values
   if (in_registers.task.values.size() <= short_row) return false;
   const std::optional<StagedLoop> staged = into_stages(open, in_registers.task.domain.k, target, settings);

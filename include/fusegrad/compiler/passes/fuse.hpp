@@ -125,8 +125,6 @@ class Fuser {
   /// Why the consumer and its producers cannot become the group `all`, or nothing if they can.
   [[nodiscard]] std::string_view objection(const Group& consumer, const std::set<std::size_t>& producers,
                                            const Group& all) {
-    constexpr std::string_view rereads = "a matmul reads each element of its operands many times";
-    constexpr std::string_view scatter = "a scatter needs its whole destination ready, and finishes it only at its end";
     if (!settings_.fuse) return "fusion is switched off";
     for (const std::size_t index : producers) {
       if (groups_[index].mlp) return "it needs results from all the work-groups of a fused MLP";
@@ -140,12 +138,18 @@ class Fuser {
     if (consumer.domain.schedule == Schedule::matmul) return rereads;
     if (all.domain.schedule == Schedule::matmul && consumer.members[0]->is<ir::op::Scatter>())
       return "atomics are slow in the order of a matmul's results";
-    if (all.domain.schedule != Schedule::pointwise && std::ranges::any_of(all.members, &ir::Node::is<ir::op::SegmentSum>))
+    if (all.domain.schedule != Schedule::pointwise &&
+        std::ranges::any_of(all.members, &ir::Node::is<ir::op::SegmentSum>))
       return "a sum over segments has a loop of its own";
     if (!is_small_enough(all, settings_) || std::ranges::count_if(all.members, &ir::Node::is<ir::op::Matmul>) > 1)
       return "one kernel would have too many buffers, reductions or operations";
     const auto fits = [&](const ir::Node* member) { return !axes_in(*member, all.domain).empty(); };
     if (!std::ranges::all_of(all.members, fits)) return "the two kernels iterate or reduce over different axes";
+    return objection_to_loads(consumer, all);
+  }
+
+  /// The same for what the consumer reads of the other members.
+  [[nodiscard]] std::string_view objection_to_loads(const Group& consumer, const Group& all) {
     const ir::Node* root = consumer.members[0];
     for (const tile::Load& load : loads_.of(root, all.domain).loads) {
       if (std::ranges::find(all.members, load.tensor) == all.members.end()) continue;
@@ -157,6 +161,10 @@ class Fuser {
     }
     return {};
   }
+
+  static constexpr std::string_view rereads = "a matmul reads each element of its operands many times";
+  static constexpr std::string_view scatter =
+      "a scatter needs its whole destination ready, and finishes it only at its end";
 
   const NodeSet* roots_;
   const NodeSet* scores_;

@@ -60,7 +60,7 @@ struct Moments {
     const Value first = ir::slice(chunks, 1, 0, 1);
     const auto number = [&](double value) { return ir::constant_like(first, value); };
     const Value mean = first + (sum(chunks - first) / number(static_cast<double>(chunks->shape()[1].factor())));
-    const Value pivot = ir::select(ir::equal(mean - mean, number(0)), mean, number(0));
+    const Value pivot = ir::select(ir::equal(mean * number(0), number(0)), mean, number(0));
     const Value rest = chunks - pivot;
     return {pivot, {sum(rest), sum(rest * rest)}};
   }
@@ -110,7 +110,9 @@ class Partials {
   Value apply(ir::Arithmetic function, std::vector<Value> operands) {
     return simplifier_.remake(ir::map(function, std::move(operands)));
   }
-  Value number(double value, const Value& like) const { return ir::constant(value, {shape_, like->element()}); }
+  [[nodiscard]] Value number(double value, const Value& like) const {
+    return ir::constant(value, {shape_, like->element()});
+  }
 
   Polynomial product(const Polynomial& a, const Polynomial& b) {
     Polynomial result(a.size() + b.size() - 1);

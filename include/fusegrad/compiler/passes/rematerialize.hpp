@@ -114,7 +114,8 @@ class Rematerializer {
     const ir::Node* const parent = lineage_.at(source).parent;
     const bool masks_input = source->is<ir::op::Select>() && parent != nullptr && parent->is<ir::op::Input>();
     if (masks_input) source = parent;
-    if ((bytes <= bytes_of(source->element()) && !masks_input) || (!roots_->contains(source) && !is_given(*source))) return;
+    if ((bytes <= bytes_of(source->element()) && !masks_input) || (!roots_->contains(source) && !is_given(*source)))
+      return;
     NodeSet between;
     while (!family.empty()) {
       const ir::Node* const node = family.back();

@@ -10,8 +10,7 @@
 #include <numeric>
 #include <unordered_map>
 
-namespace fusegrad::inline FUSEGRAD_ABI::compiler {
-namespace scalarization {
+namespace fusegrad::inline FUSEGRAD_ABI::compiler::scalarization {
 
 using ir::Value;
 
@@ -92,13 +91,8 @@ class Scalarizer {
       const int number = number_of(value.get());
       if (number < 0) continue;
       Region& region = regions[number];
-      region.shuffles += value->is<ir::op::Concat, ir::op::Matmul>() ? 1 : 0;
-      region.sums += value->is<ir::op::Reduce>() ? 1 : 0;
-      if (!is_view(*value) && !value->is<ir::op::Concat>())
-        region.columns += width_of(*value) * (is_sum(*value) ? domain_of(*value).k.factor() : 1);
-      region.results +=
-          std::ranges::any_of(graph.users(value.get()), [&](const ir::Node* x) { return number_of(x) != number; }) ? 1
-                                                                                                                   : 0;
+      const auto is_outside = [&](const ir::Node* x) { return number_of(x) != number; };
+      count_into(region, *value, std::ranges::any_of(graph.users(value.get()), is_outside));
       for (const Value& operand : value->operands) {
         if (number_of(operand.get()) != number && !operand->is<ir::op::Constant>())
           region.sources.insert(operand.get());
@@ -142,6 +136,14 @@ class Scalarizer {
     int region;
     Row row{};
   };
+
+  static void count_into(Region& region, const ir::Node& node, bool is_result) {
+    region.shuffles += node.is<ir::op::Concat, ir::op::Matmul>() ? 1 : 0;
+    region.sums += node.is<ir::op::Reduce>() ? 1 : 0;
+    region.results += is_result ? 1 : 0;
+    if (!is_view(node) && !node.is<ir::op::Concat>())
+      region.columns += width_of(node) * (is_sum(node) ? domain_of(node).k.factor() : 1);
+  }
 
   Row load(const Value& x, Size rows) {
     const Value matrix = simplifier_.remake(ir::reshape(x, {x->shape()[0], width_of(*x)}));
@@ -217,5 +219,4 @@ class Scalarizer {
   std::vector<Value> kept_;  ///< Keeps the `stacks_` alive, so that no later node has the address of one.
 };
 
-}  // namespace scalarization
-}  // namespace fusegrad::inline FUSEGRAD_ABI::compiler
+}  // namespace fusegrad::inline FUSEGRAD_ABI::compiler::scalarization

@@ -40,9 +40,12 @@ inline Value joined(std::span<const Value> parts) {
     return ir::merge_axes(ir::concat(std::move(pieces), op.axis + 1), op.axis);
   };
   const Value terms = join([](const ir::Node& part) { return part.operands[1]; });
-  const bool by_slices = std::ranges::all_of(parts, [](const Value& x) { return static_cast<bool>(line_of_indices(*x)); });
-  const Value indices = join([&](const ir::Node& part) { return by_slices ? line_of_indices(part) : part.operands[0]; });
-  return ir::scatter(op.kind, ir::broadcast(indices, terms->shape()), terms, op.axis, parts[0]->shape()[op.axis], op.grain);
+  const bool by_slices =
+      std::ranges::all_of(parts, [](const Value& x) { return static_cast<bool>(line_of_indices(*x)); });
+  const Value indices =
+      join([&](const ir::Node& part) { return by_slices ? line_of_indices(part) : part.operands[0]; });
+  return ir::scatter(op.kind, ir::broadcast(indices, terms->shape()), terms, op.axis, parts[0]->shape()[op.axis],
+                     op.grain);
 }
 
 inline bool can_join(const Value& a, const Value& b) {
@@ -58,8 +61,10 @@ struct Summands {
   Value rest{};
 
   void add_to_rest(const Value& x) { rest = rest ? rest + x : x; }
-  void add_scatter(const Value& x) {
-    scatters.empty() || can_join(scatters[0], x) ? scatters.push_back(x) : add_to_rest(x);
+  void add(const Summands& other) {
+    for (const Value& x : other.scatters)
+      scatters.empty() || can_join(scatters[0], x) ? scatters.push_back(x) : add_to_rest(x);
+    if (other.rest) add_to_rest(other.rest);
   }
 };
 
@@ -135,8 +140,7 @@ inline AnalyzedGraph join_scatters(const AnalyzedGraph& graph, std::int64_t batc
       const scatters::Summands parts = !has_scatters(term)         ? scatters::Summands{.rest = operands[i]}
                                        : sums.contains(term.get()) ? sums.at(term.get())
                                                                    : scatters::Summands{{operands[i]}};
-      for (const ir::Value& scatter : parts.scatters) own.add_scatter(scatter);
-      if (parts.rest) own.add_to_rest(parts.rest);
+      own.add(parts);
     }
     // A term of the joined scatter is picked from among all parts, which costs more than small tables do.
     std::int64_t terms = 0;

@@ -1,5 +1,6 @@
-// Turns large scatters of whole rows into sums over sorted segments. Each element of the result then reads its own terms
-// in a fixed order, which takes neither atomics nor tables of integers. Scatters by the same indices share one sort.
+// Turns large scatters of whole rows into sums over sorted segments. Each element of the result then reads its own
+// terms in a fixed order, which takes neither atomics nor tables of integers. Scatters by the same indices share one
+// sort.
 #pragma once
 
 #include <fusegrad/compiler/passes/scatters.hpp>
@@ -32,14 +33,15 @@ struct Sorted {
 inline Sorted sort(const Value& keys, const Value& counts) {
   const std::int64_t size = counts->count().factor();
   constexpr std::int64_t most_bits = 5;
-  const std::int64_t bits = std::max<std::int64_t>(std::bit_width(static_cast<std::uint64_t>(size - 1)), 1);
+  const std::int64_t bits = std::max(std::countr_zero(static_cast<std::uint64_t>(ceil_pow2(size))), 1);
   const std::int64_t radix = std::int64_t{1} << ceil_div(bits, ceil_div(bits, most_bits));
   Sorted sorted{keys, counting(keys->count())};
   for (std::int64_t unit = 1; unit < size; unit *= radix) {
     const Value high = sorted.keys / integer(unit);
     const Value padded = ir::pad(counts, 0, 0, round_up(size, unit * radix) - size);
     const Value by_digit = ir::reshape(padded, {padded->count() / (unit * radix), radix, unit});
-    const Value places = places_of(high - (high / integer(radix) * integer(radix)), as_line(ir::reduce(ir::Reduction::sum, by_digit, {0, 2})));
+    const Value places = places_of(high - (high / integer(radix) * integer(radix)),
+                                   as_line(ir::reduce(ir::Reduction::sum, by_digit, {0, 2})));
     const auto moved = [&](const Value& x) { return ir::scatter(ir::Reduction::sum, places, x, 0, x->count()); };
     sorted = {moved(sorted.keys), moved(sorted.order)};
   }
@@ -113,7 +115,9 @@ inline Value row_indices(const ir::Node& node) {
       element_count(std::span(node.shape()).first(scatter->axis)) != 1)
     return {};
   const Size size = node.shape()[scatter->axis];
-  if (!size.at_most(std::numeric_limits<std::int32_t>::max()) || !node.count().is_fixed() || node.count() == 0 || node.operands[0]->count() == 0) return {};
+  if (!size.at_most(std::numeric_limits<std::int32_t>::max()) || !node.count().is_fixed() || node.count() == 0 ||
+      node.operands[0]->count() == 0)
+    return {};
   Value indices = scatters::line_of_indices(node);
   while (indices && indices->is<ir::op::Reshape>()) indices = Value(indices->operands[0]);
   return indices;
@@ -136,18 +140,20 @@ inline AnalyzedGraph sort_scatters(const AnalyzedGraph& graph, std::int64_t batc
   for (const ir::Value& x : graph.order()) {
     if (segments::row_indices(*x)) savings[sort_of(*x)] += count_of(*x->operands[1]) + (table_cost * count_of(*x));
   }
-  std::erase_if(savings, [&](const auto& own) { return own.second < launches_cost + (key_cost * count_of(*own.first.first)); });
+  std::erase_if(savings,
+                [&](const auto& own) { return own.second < launches_cost + (key_cost * count_of(*own.first.first)); });
   if (savings.empty()) return graph;
 
   std::map<Sort, segments::Segments> sorts;
   return rewrite(graph, [&](const ir::Value& old, std::vector<ir::Value> operands) {
-    const ir::Value node = with_operands(old, std::move(operands));
+    ir::Value node = with_operands(old, std::move(operands));
     if (!segments::row_indices(*old) || !savings.contains(sort_of(*old))) return node;
     const ir::Value indices = segments::row_indices(*node);
     const std::int64_t size = sort_of(*old).second;
     const std::int64_t chunks = ceil_pow2(2 * std::llround(std::sqrt(count_of(*indices) + 1)));
     const segments::Segments& own = sorts.try_emplace(sort_of(*old), indices, size, chunks).first->second;
-    return ir::reshape(own.sum(ir::reshape(node->operands[1], {indices->count(), node->count() / size})), node->shape());
+    return ir::reshape(own.sum(ir::reshape(node->operands[1], {indices->count(), node->count() / size})),
+                       node->shape());
   });
 }
 

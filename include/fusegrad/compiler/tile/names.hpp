@@ -79,9 +79,9 @@ inline std::vector<std::string> main_operations(const Task& task) {
   std::vector<std::string> words;
   for (bool updates = false; const Instruction& value : task.values) {
     updates = updates || value.updates_state();
-    const bool is_notable =
-        value.is<tile::Dot, tile::LocalMatmul, tile::Reduce, tile::Scan, tile::RangeSum, tile::Accumulate, tile::Check>() ||
-        (value.is<tile::Map>() && !updates);
+    const bool is_notable = value.is<tile::Dot, tile::LocalMatmul, tile::Reduce, tile::Scan, tile::RangeSum,
+                                     tile::Accumulate, tile::Check>() ||
+                            (value.is<tile::Map>() && !updates);
     if (!is_notable || words.size() == most_words) continue;
     std::string word = operation_name(value);
     if (!word.empty() && std::ranges::count(words, word) == 0) words.push_back(std::move(word));

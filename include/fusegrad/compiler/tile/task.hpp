@@ -79,7 +79,8 @@ struct Check {
   Size limit;
 };
 
-// The stages of a fused MLP have five more operations, and those of a loop three of them. A reduction along rows may have a `BatchSum` too.
+// The stages of a fused MLP have five more operations, and those of a loop three of them. A reduction along rows may
+// have a `BatchSum` too.
 
 /// Reads a column of the current row from a slot.
 struct LocalLoad {
@@ -110,8 +111,8 @@ struct WeightGradient {
 };
 
 using Operation =
-    std::variant<Constant, SizeOf, Position, Offset, Load, Map, Select, Cast, Bitcast, Reduce, Dot, Scores, Scan, RangeSum, Store,
-                 Accumulate, Check, LocalLoad, LocalStore, LocalMatmul, BatchSum, WeightGradient>;
+    std::variant<Constant, SizeOf, Position, Offset, Load, Map, Select, Cast, Bitcast, Reduce, Dot, Scores, Scan,
+                 RangeSum, Store, Accumulate, Check, LocalLoad, LocalStore, LocalMatmul, BatchSum, WeightGradient>;
 
 }  // namespace tile
 

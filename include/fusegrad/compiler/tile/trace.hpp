@@ -72,7 +72,8 @@ inline void account_for(const Kernel& kernel, std::int64_t batch, KernelTrace& t
   }
   for (const Tensor tensor : kernel.tensors) {
     for (const bool writes : {false, true}) {
-      const Size bytes = bytes_reached(kernel, tensor, batch, [&](const Instruction& x) { return x.writes() == writes; });
+      const Size bytes =
+          bytes_reached(kernel, tensor, batch, [&](const Instruction& x) { return x.writes() == writes; });
       if (bytes != 0) trace.bytes.push_back(bytes);
     }
   }

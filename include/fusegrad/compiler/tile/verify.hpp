@@ -14,6 +14,13 @@ inline bool has_right_arity(const Instruction& value, std::size_t count) {
   return value.is<Map>() ? count > 0 : count == (value.is<Select, RangeSum>() ? 3 : value.is<Dot, Scores>() ? 2 : 1);
 }
 
+inline ElementType operand_element(const Task& task, const Instruction& value, std::size_t operand) {
+  if (value.is<tile::Select>() && operand == 0) return ElementType::boolean;
+  if (value.is<tile::RangeSum>() && operand > 0) return ElementType::int32;
+  const bool is_predicate = value.is<tile::Map>() && value.as<tile::Map>()->function->predicate;
+  return is_predicate ? task.values[value.operands[0]].element : value.element;
+}
+
 inline std::string_view broken_rule(const Task& task, ValueId id) {
   const Instruction& value = task.values[id];
   if (std::ranges::any_of(value.operands, [&](ValueId operand) { return operand >= id; }))
@@ -28,13 +35,9 @@ inline std::string_view broken_rule(const Task& task, ValueId id) {
     if (bound.is_fixed() && tensor->count().is_fixed() && !bound.at_most(tensor->count()))
       return "can reach past the end of its tensor";
   }
-  const bool is_predicate = value.is<tile::Map>() && value.as<tile::Map>()->function->predicate;
   for (std::size_t i = 0; i < operands.size() && !value.is<tile::Cast, tile::Bitcast, tile::Offset>(); ++i) {
-    const ElementType wanted = value.is<tile::Select>() && i == 0 ? ElementType::boolean
-                               : value.is<tile::RangeSum>() && i > 0 ? ElementType::int32
-                               : is_predicate                     ? task.values[operands[0]].element
-                                                                  : value.element;
-    if (task.values[operands[i]].element != wanted) return "has an operand of the wrong element type";
+    if (task.values[operands[i]].element != operand_element(task, value, i))
+      return "has an operand of the wrong element type";
   }
   return {};
 }

@@ -79,7 +79,8 @@ FUSEGRAD_FUNC Scanned scan(const Values& states, const Values& sequences, const 
   parts.states.push_back({ir::constant_like(step, 0), step});
   parts.nexts.push_back(step + ir::constant_like(step, 1));
 
-  const ir::Value loop = ir::loop({.length = length, .checkpoint = options.checkpoint, .budget = options.budget_bytes}, steps, ir::capture(parts));
+  const ir::Value loop = ir::loop({.length = length, .checkpoint = options.checkpoint, .budget = options.budget_bytes},
+                                  steps, ir::capture(parts));
   Scanned last;
   for (std::size_t i = 0; i < states.size(); ++i) last.states.push_back(ir::result(loop, i));
   for (std::size_t i = 0; i < parts.outputs.size(); ++i)

@@ -165,7 +165,7 @@ inline Target choose_target(Context& context, const CompileOptions& options) {
           .compute_units = context.compute_units,
           .barriers_in_branches = (device.type() & CL_DEVICE_TYPE_GPU) != 0,
           .generation = generation,
- .resident_groups = kind == TargetKind::nvidia ? context.compute_units : 1};
+          .resident_groups = kind == TargetKind::nvidia ? context.compute_units : 1};
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::detail

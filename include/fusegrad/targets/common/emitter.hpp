@@ -69,8 +69,7 @@ class Emitter {
 
   [[nodiscard]] std::vector<ValueId> missing(std::span<const ValueId> roots) const {
     std::vector<ValueId> needed = task_.needs(roots, [&](ValueId id) { return known_.contains(id); });
-    if (defers_terms_)
-      std::erase_if(needed, [&](ValueId id) { return task_.values[id].axes.contains(Axis::k); });
+    if (defers_terms_) std::erase_if(needed, [&](ValueId id) { return task_.values[id].axes.contains(Axis::k); });
     return needed;
   }
 
@@ -110,7 +109,8 @@ class Emitter {
   [[nodiscard]] Expr expression_for(ValueId id) const {
     const Instruction& value = task_.values[id];
     if (const auto* load = value.as<tile::Load>()) return memory().load(*load);
-    if (const auto* load = value.as<tile::LocalLoad>()) return context_.load_local ? context_.load_local(*load, vector_) : memory().load(*load, var::row());
+    if (const auto* load = value.as<tile::LocalLoad>())
+      return context_.load_local ? context_.load_local(*load, vector_) : memory().load(*load, var::row());
     if (const auto* position = value.as<tile::Position>()) return cast_to(value.element, positions(position->index));
     if (const auto* size = value.as<tile::SizeOf>())
       return cast_to(value.element, cast(kir::i64, lower(size->size, kir::i64)));

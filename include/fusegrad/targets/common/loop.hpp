@@ -40,7 +40,8 @@ class LoopLowering {
     if (program_.backward) {
       go_back(*program_.backward);
     } else if (program_.has_reverse) {
-      const auto place = out_.loop(variable(i32, "place"), var::begin() / arguments_.stride, segments_until(var::end()));
+      const auto place =
+          out_.loop(variable(i32, "place"), var::begin() / arguments_.stride, segments_until(var::end()));
       const auto [begin, end] = declare_segment(place);
       save(taped_, arguments_.checkpoints, place, segments());
       const auto steps = out_.loop(var::k(), begin, end);
@@ -60,7 +61,9 @@ class LoopLowering {
  private:
   using Variable = compiler::LoopVariable;
 
-  [[nodiscard]] Expr segments_until(const Expr& step) const { return cast(i32, (cast(kir::i64, step) + arguments_.stride - 1) / arguments_.stride); }
+  [[nodiscard]] Expr segments_until(const Expr& step) const {
+    return cast(i32, (cast(kir::i64, step) + arguments_.stride - 1) / arguments_.stride);
+  }
   [[nodiscard]] Expr segments() const { return segments_until(var::count()); }
 
   /// What is the same at every step comes before the first.
@@ -117,7 +120,8 @@ class LoopLowering {
   /// The last state of a segment stays in its variables. Each earlier one is loaded a step before it is needed.
   void go_back(const compiler::LoopBody& backward) {
     const Expr place = variable(i32, "place");
-    const auto each = out_.loop({place, segments_until(var::end()) - 1, place >= var::begin() / arguments_.stride, 1, kir::Op::subtract});
+    const auto each = out_.loop(
+        {place, segments_until(var::end()) - 1, place >= var::begin() / arguments_.stride, 1, kir::Op::subtract});
     const auto [begin, end] = declare_segment(place);
     for (const auto& [own, address] : addresses(taped_, arguments_.checkpoints, place, segments()))
       declare(*own, vload(address, state(*own).lanes()));
@@ -138,7 +142,8 @@ class LoopLowering {
 
   /// Each variable's address at one of the `places` of a tape. A GPU has neighbouring rows side by side, and a CPU all
   /// places of one vector. Every row has its own copy of what they share, since they do not keep in step.
-  [[nodiscard]] std::vector<std::pair<const Variable*, Expr>> addresses(std::span<const Variable> variables, const Expr& tape, const Expr& place,
+  [[nodiscard]] std::vector<std::pair<const Variable*, Expr>> addresses(std::span<const Variable> variables,
+                                                                        const Expr& tape, const Expr& place,
                                                                         const Expr& places) const {
     std::vector<std::pair<const Variable*, Expr>> all;
     const std::int64_t bytes = program_.bytes_of_row(variables);

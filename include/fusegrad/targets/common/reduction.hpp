@@ -72,8 +72,7 @@ class ReductionLowering {
     range.tail = 1;
     range.workers = tiling_.workers.k;
     range.worker = group_.worker;
-    if (range.workers > 1)
-      range.unroll = kir::unroll_by(4);  // keeps several loads in flight
+    if (range.workers > 1) range.unroll = kir::unroll_by(4);  // keeps several loads in flight
     return range;
   }
 

@@ -170,7 +170,7 @@ class AttentionLowering : TaskLowering {
     out_.bind(var::m(), var::m0() + r);
     out_.bind(var::last(Axis::m), var::m0() + rows_ - 1);
     Emitter outside = emitter(vector);
-    if (loop.online) outside.define(loop.online->shift, advance_maximum(loop, outside));
+    if (loop.online) outside.define(loop.online->shift, advance_maximum(loop, *loop.online, outside));
     const auto is_known = [&](ValueId x) { return task_.values[x].is<tile::Scores, tile::Reduce>(); };
     for (const ValueId id : dependencies(
              task_, loop.terms, [&](ValueId x) { return is_known(x) || (loop.online && x == loop.online->shift); })) {
@@ -198,14 +198,14 @@ class AttentionLowering : TaskLowering {
   }
 
   /// Takes the block into the running maximum, and scales the sums so far. Returns what to subtract.
-  Expr advance_maximum(const AttentionLoop& loop, const Emitter& outside) {
-    const ValueId maximum = loop.online->maximum;
+  Expr advance_maximum(const AttentionLoop& loop, const compiler::OnlineSoftmax& online, const Emitter& outside) {
+    const ValueId maximum = online.maximum;
     const Expr peak = out_.var(vector_, "peak", combiner(maximum).identity());
     for_each_step(loop, outside, [&](Emitter& inner, const Expr&) {
       combiner(maximum).accumulate(out_, peak, inner.operand_of(maximum));
     });
     const auto [shift, factor] =
-        Rescaling::advance(context_, task_, *loop.online, in_panel(panels_.at(maximum), 0, lanes_), peak);
+        Rescaling::advance(context_, task_, online, in_panel(panels_.at(maximum), 0, lanes_), peak);
     for (const ValueId id : loop.reductions)
       out_.assign(in_panel(panels_.at(id), 0, lanes_), factor, kir::Op::multiply);
     for (const Matmul& output : loop.outputs) {

@@ -51,7 +51,9 @@ class CpuBackend final : public Backend {
   void lower_matmul(Context& context, const Task& task) const override { MatmulLowering(context, task).lower(); }
   void lower_attention(Context& context, const Task& task) const override { AttentionLowering(context, task).lower(); }
   void lower_fused_mlp(Context& context) const override { MlpLowering(context, CpuEngine()).lower(); }
-  void lower_staged_loop(Context& context, const StagedLoop& loop) const override { CpuStagedLoop(context, loop).lower(); }
+  void lower_staged_loop(Context& context, const StagedLoop& loop) const override {
+    CpuStagedLoop(context, loop).lower();
+  }
 
   /// PoCL compiles each kernel three times over, so a kernel only calls a function that does its work. No kernel's
   /// name has two underscores in a row.

@@ -1,11 +1,11 @@
 // The choices for a CPU: a few large tiles for each core, sized for its caches.
 #pragma once
 
-#include <fusegrad/targets/cpu/staged_loop.hpp>
 #include <fusegrad/targets/cpu/attention.hpp>
 #include <fusegrad/targets/cpu/column_reduction.hpp>
 #include <fusegrad/targets/cpu/fused_mlp/plan.hpp>
 #include <fusegrad/targets/cpu/matmul_tiling.hpp>
+#include <fusegrad/targets/cpu/staged_loop.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::targets::cpu {
 

@@ -1,5 +1,5 @@
-// A loop in stages on a CPU. Each core has an equal share of the rows, and takes a few of them at a time through all the
-// steps, with the slots and the weights in its cache.
+// A loop in stages on a CPU. Each core has an equal share of the rows, and takes a few of them at a time through all
+// the steps, with the slots and the weights in its cache.
 #pragma once
 
 #include <fusegrad/targets/common/staged_loop.hpp>
@@ -44,8 +44,11 @@ inline std::optional<LoopTiling> tile_staged_loop(const Target& target, const St
     own.cycles += instructions_of(own, stage.task) * static_cast<double>(vectors * (stage.has_rows ? share : 1)) / 2;
   }
   for (const StagedLoop::Matmul& matmul : loop.matmuls)
-    own.cycles += static_cast<double>(loop.weights[matmul.weights]->count().factor() * share) / static_cast<double>(2 * target.vector_width);
-  const double as_launches = (own.cycles * static_cast<double>(own.groups) / static_cast<double>(target.compute_units)) + (loop.levels * launch);
+    own.cycles += static_cast<double>(loop.weights[matmul.weights]->count().factor() * share) /
+                  static_cast<double>(2 * target.vector_width);
+  const double as_launches =
+      (own.cycles * static_cast<double>(own.groups) / static_cast<double>(target.compute_units)) +
+      (loop.levels * launch);
   return own.cycles < as_launches ? std::optional(own) : std::nullopt;
 }
 
@@ -89,7 +92,8 @@ class CpuStagedLoop final : public StagedLoopLowering {
     const Expr rows = out_.let("operand", line_of(matmul.operand, r));
     const RegisterBlock block(out_, register_type(product.element, lanes), block_rows(tiling_), way.panel / lanes);
     block.multiply(
-        kir::i64, way.depth, [&](const Expr& i, const Expr& k) { return rows[i * tiling_.slots[matmul.operand].pitch + k]; },
+        kir::i64, way.depth,
+        [&](const Expr& i, const Expr& k) { return rows[i * tiling_.slots[matmul.operand].pitch + k]; },
         [&](const Expr& k, const Expr& j) { return vload(panel + (k * way.panel + j * lanes), lanes); });
     block.for_each([&](const Expr& sum, const Expr& i, const Expr& j) {
       out_.store(line_of(matmul.product, r + i) + (column + j * lanes), sum);

@@ -51,25 +51,29 @@ inline bool is_idle_beyond(const Task& task, const Band::Edge& edge) {
   return true;
 }
 
-inline Band band_of(const Task& task) {
+/// The edge beyond which a comparison `holds`, or does not, if there the position along `low` is the lower one.
+inline std::optional<Band::Edge> edge_of(const Task& task, ValueId comparison, bool holds, Axis low, Axis high) {
+  const Instruction& value = task.values[comparison];
   const auto offset_along = [&](ValueId id, Axis axis) -> std::optional<std::int64_t> {
     const auto* position = task.values[id].as<tile::Position>();
     if (position == nullptr || position->index.terms != task.domain[axis].terms) return std::nullopt;
     return position->index.offset;
   };
+  const std::optional<std::int64_t> first = offset_along(value.operands[holds ? 0 : 1], low);
+  const std::optional<std::int64_t> second = offset_along(value.operands[holds ? 1 : 0], high);
+  if (!first || !second) return std::nullopt;
+  const Band::Edge edge{*first - *second - (applies(value, ir::Arithmetic::less) == holds ? 0 : 1), comparison, holds};
+  return is_idle_beyond(task, edge) ? std::optional(edge) : std::nullopt;
+}
+
+inline Band band_of(const Task& task) {
   Band band;
   for (ValueId id = 0; id < task.values.size(); ++id) {
-    const Instruction& value = task.values[id];
-    const bool is_strict = applies(value, ir::Arithmetic::less);
-    if (!is_strict && !applies(value, ir::Arithmetic::less_equal)) continue;
-    for (const bool holds : {true, false}) {  // beyond the edge, `low` is less than `high`, or at most that
-      for (const auto& [low, high] : {std::pair(Axis::m, Axis::k), {Axis::k, Axis::m}}) {
-        const std::optional<std::int64_t> first = offset_along(value.operands[holds ? 0 : 1], low);
-        const std::optional<std::int64_t> second = offset_along(value.operands[holds ? 1 : 0], high);
-        if (!first || !second) continue;
-        const Band::Edge edge{*first - *second - (is_strict == holds ? 0 : 1), id, holds};
-        if (is_idle_beyond(task, edge)) (low == Axis::m ? band.ahead : band.behind) = edge;
-      }
+    if (!applies(task.values[id], ir::Arithmetic::less) && !applies(task.values[id], ir::Arithmetic::less_equal))
+      continue;
+    for (const bool holds : {true, false}) {
+      if (const auto edge = edge_of(task, id, holds, Axis::m, Axis::k)) band.ahead = edge;
+      if (const auto edge = edge_of(task, id, holds, Axis::k, Axis::m)) band.behind = edge;
     }
   }
   return band;

@@ -43,8 +43,8 @@ class RunAligner {
       if (!is_large || !run.is_fixed() || run.divisible_by(format.vector)) continue;
       const Runs runs{run.factor(), round_up(run.factor(), format.vector)};
       operands[side] = runs.pad_lines(operands[side]);
-      if (side == 1) return runs.resize(ir::matmul(operands[0], operands[1]), runs.padded, runs.length);
-      return ir::matmul(operands[0], ir::transpose(runs.resize(ir::transpose(operands[1]), runs.length, runs.padded)));
+      if (side == 1) return Runs::resize(ir::matmul(operands[0], operands[1]), runs.padded, runs.length);
+      return ir::matmul(operands[0], ir::transpose(Runs::resize(ir::transpose(operands[1]), runs.length, runs.padded)));
     }
     return with_operands(old, std::move(operands));
   }

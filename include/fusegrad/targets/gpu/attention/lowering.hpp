@@ -121,7 +121,7 @@ class AttentionLowering : TaskLowering {
         mma.multiply(out_, operands.size() == 2 ? operands[0] : stationary_.at(matmul.id), operands.back(), scores);
       });
     }
-    const Expr shifts = loop.online ? advance_maximum(loop, statistics, known) : Expr();
+    const Expr shifts = loop.online ? advance_maximum(loop, *loop.online, statistics, known) : Expr();
     std::map<ValueId, Expr> weights;
     for (const Matmul& output : loop.outputs) weights[output.id] = like_scores("weights", output.id);
     for_each_term(statistics, known, [&](Emitter& values, const Term& term) {
@@ -158,8 +158,9 @@ class AttentionLowering : TaskLowering {
   }
 
   /// Takes the block into the running maximum, and scales the sums so far. Returns what to subtract in each row.
-  Expr advance_maximum(const AttentionLoop& loop, const Statistics& statistics, std::map<ValueId, Expr>& known) {
-    const ValueId maximum = loop.online->maximum;
+  Expr advance_maximum(const AttentionLoop& loop, const compiler::OnlineSoftmax& online, const Statistics& statistics,
+                       std::map<ValueId, Expr>& known) {
+    const ValueId maximum = online.maximum;
     const Expr peaks = per_row(maximum, "peak");
     const Expr logits = like_scores("logits", maximum);
     for_each_term(statistics, known, [&](Emitter&, const Term& term) {
@@ -172,7 +173,7 @@ class AttentionLowering : TaskLowering {
     const Expr factors = per_row(maximum, "factor");
     {
       const auto r = out_.unrolled("r", own_.rows);
-      const auto [shift, factor] = Rescaling::advance(context_, task_, *loop.online, sums_.at(maximum)[r], peaks[r]);
+      const auto [shift, factor] = Rescaling::advance(context_, task_, online, sums_.at(maximum)[r], peaks[r]);
       out_.assign(peaks[r], shift);
       out_.assign(factors[r], factor);
       for (const ValueId id : loop.reductions) out_.assign(sums_.at(id)[r], factor, kir::Op::multiply);

@@ -61,6 +61,7 @@ class OperandStream : TaskLowering {
         turn.length > turn.slice ? out_.range("slice", turn.length, turn.slice, Unroll::once) : Builder::Loop(0);
     if (is_new) take_turn(step.turn, start, publish);
     std::vector<StagedOperand> operands;
+    operands.reserve(step.tiles.size());
     for (const auto& [offset, layout] : step.tiles) operands.push_back({in_stage(stage_, offset, layout), layout});
     multiply(operands, start);
   }

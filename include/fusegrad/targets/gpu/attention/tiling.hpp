@@ -18,15 +18,7 @@ struct AttentionTiler {
   [[nodiscard]] std::optional<Tiling> tile(const compiler::AttentionShape& shape) const {
     for (const bool is_plain : {false, true}) {
       for (const std::int64_t room : {is_all_local_memory ? (local_bytes / 2) - 1024 : local_bytes, local_bytes}) {
-        for (const auto& [m, k] : {std::pair{64, 64}, {64, 32}, {32, 32}, {32, 16}, {16, 16}}) {
-          std::optional<Tiling> tiling = is_plain ? on_plain_units({m, shape.n, k}) : on_matrix_units({m, shape.n, k});
-          if (!tiling || tiling->items() > group_size) continue;
-          for (const Staging staging :
-               {is_plain ? Staging::operand : Staging::block, is_plain ? Staging::slice : Staging::operand}) {
-            tiling->staging = staging;
-            if (fits(*tiling, shape, room)) return tiling;
-          }
-        }
+        if (const std::optional<Tiling> tiling = largest_within(room, shape, is_plain)) return tiling;
       }
     }
     return std::nullopt;
@@ -42,6 +34,21 @@ struct AttentionTiler {
   }
 
  private:
+  [[nodiscard]] std::optional<Tiling> largest_within(std::int64_t room, const compiler::AttentionShape& shape,
+                                                     bool is_plain) const {
+    const auto stagings =
+        is_plain ? std::array{Staging::operand, Staging::slice} : std::array{Staging::block, Staging::operand};
+    for (const auto& [m, k] : {std::pair{64, 64}, {64, 32}, {32, 32}, {32, 16}, {16, 16}}) {
+      std::optional<Tiling> tiling = is_plain ? on_plain_units({m, shape.n, k}) : on_matrix_units({m, shape.n, k});
+      if (!tiling || tiling->items() > group_size) continue;
+      for (const Staging staging : stagings) {
+        tiling->staging = staging;
+        if (fits(*tiling, shape, room)) return tiling;
+      }
+    }
+    return std::nullopt;
+  }
+
   [[nodiscard]] static Tiling on_plain_units(Block tile) {
     tile.n = ceil_pow2(std::max<std::int64_t>(tile.n, 16));
     const std::int64_t peers = std::min(tile.k, tile.n) / 4;

@@ -49,7 +49,8 @@ class RelayedLoop final : public GpuStagedLoop {
     for (const SlotId earlier : std::span(tiling_.relayed.begin(), std::ranges::find(tiling_.relayed, id)))
       offset += loop_.relayed_bytes(tiling_, earlier);
     const Expr row = cast(kir::i64, least(var::m0() + var::row(), targets::lower(loop_.rows) - 1));
-    return pointer_to(element_of(id), var::exchange() + ((row * 2 + (launch & 1)) * (tiling_.exchange_bytes / 2) + offset));
+    return pointer_to(element_of(id),
+                      var::exchange() + ((row * 2 + (launch & 1)) * (tiling_.exchange_bytes / 2) + offset));
   }
 
   void for_each_vector(SlotId id, const std::function<void(const Expr& in_slot)>& body) const {
@@ -59,7 +60,9 @@ class RelayedLoop final : public GpuStagedLoop {
 
   void restore(SlotId id, const Expr& resumes) const {
     const auto inside = out_.when(resumes);
-    for_each_vector(id, [&](const Expr& in_slot) { out_.assign(in_slot, vector_at(relayed_row(id, var::begin() - 1) + var::n(), 4)); });
+    for_each_vector(id, [&](const Expr& in_slot) {
+      out_.assign(in_slot, vector_at(relayed_row(id, var::begin() - 1) + var::n(), 4));
+    });
   }
 
   void save(SlotId id) const {

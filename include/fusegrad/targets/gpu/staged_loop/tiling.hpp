@@ -45,9 +45,15 @@ class StagedLoopTiler {
   /// arithmetic.
   [[nodiscard]] std::optional<LoopTiling> tiling(double speed_up) const {
     Cheapest<LoopTiling, double> best;
-    const auto offer = [&](LoopTiling own) {
+    for (LoopTiling& own : candidates()) {
       if (complete(own)) best.offer(own, own.cycles);
-    };
+    }
+    return best.choice && best.cost < cycles_as_launches(*best.choice, speed_up) ? best.choice : std::nullopt;
+  }
+
+ private:
+  [[nodiscard]] std::vector<LoopTiling> candidates() const {
+    std::vector<LoopTiling> all;
     const bool can_relay = loop_->matmuls.size() == 1 && !loop_->can_lack_rows();
     const std::vector<SlotId> relayed = can_relay ? loop_->live_after(loop_->matmuls[0].level) : std::vector<SlotId>();
     const bool can_spread = loop_->rows == 1 && loop_->matmuls.empty();
@@ -56,19 +62,19 @@ class StagedLoopTiler {
     for (std::int64_t items = std::min<std::int64_t>(32, most_items); items <= most_items; items *= 2) {
       for (std::int64_t cluster = 1; cluster <= target_.compute_units; cluster *= 2) {
         const bool can_wait = cluster <= target_.resident_groups;
-        if (cluster > 1 && can_spread && can_wait) offer({.items = items, .cluster = cluster, .is_spread = true});
+        if (cluster > 1 && can_spread && can_wait)
+          all.push_back({.items = items, .cluster = cluster, .is_spread = true});
         if (cluster > 1 && (loop_->matmuls.empty() || items < most_items || (!can_wait && relayed.empty()))) continue;
         for (std::int64_t rows = 1; rows <= std::min<std::int64_t>(ceil_pow2(rows_), 64); rows *= 2)
-          offer({.rows = rows,
-                 .items = items,
-                 .cluster = cluster,
-                 .relayed = can_wait ? std::vector<SlotId>() : relayed});
+          all.push_back({.rows = rows,
+                         .items = items,
+                         .cluster = cluster,
+                         .relayed = can_wait ? std::vector<SlotId>() : relayed});
       }
     }
-    return best.choice && best.cost < cycles_as_launches(*best.choice, speed_up) ? best.choice : std::nullopt;
+    return all;
   }
 
- private:
   static constexpr std::int64_t weight_registers = 128;  ///< Of a work-item.
   static constexpr std::int64_t warp = 32;
   static constexpr double schedulers = 4;
