@@ -99,14 +99,12 @@ std::vector<Function> common_functions() {
 Function entry_function(const Module::Entry& entry, const std::string& member, Scope& functions) {
   const plan::Plan& plan = entry.variants.front().plan;
   Function function{.name = functions.snake_case(entry.name), .parameters = "", .call = "", .comment = "\n"};
-  const auto is_fixed = [](const plan::Port& port) { return std::ranges::all_of(port.type.shape, &Size::is_fixed); };
-  const bool takes_batch = !std::ranges::all_of(plan.inputs, is_fixed);
-  if (takes_batch) {
-    function.parameters = ", int64_t batch";
-    function.comment += fmt::format("// batch: at most {}\n", entry.max_batch());
+  Scope scope{"model", "int32_t", "int64_t", "uint8_t", "uint16_t", "uint32_t"};
+  std::vector<std::string> sizes;
+  for (const Size name : plan::names_in(plan.inputs)) {
+    function.parameters += ", int64_t " + sizes.emplace_back(scope.snake_case(to_string(name)));
+    if (name == Size::batch()) function.comment += fmt::format("// batch: at most {}\n", entry.max_batch());
   }
-
-  Scope scope{"model", "batch", "int32_t", "int64_t", "uint8_t", "uint16_t", "uint32_t"};
   const auto declare = [&](std::string_view wanted, const TensorType& type, bool is_input) {
     std::string name = scope.snake_case(wanted);
     function.parameters += fmt::format(", {}{}* {}", is_input ? "const " : "", c_type(type.element), name);
@@ -118,8 +116,8 @@ Function entry_function(const Module::Entry& entry, const std::string& member, S
   for (const plan::Port& input : inputs_in_order(plan)) inputs.push_back(declare(input.name, input.type, true));
   results.reserve(entry.outputs().size());
   for (const plan::Port& output : entry.outputs()) results.push_back(declare("result", output.type, false));
-  function.call = fmt::format("run(CInterface::stub_of(model).{}, {}, {{{}}}, {{{}}})", member,
-                              takes_batch ? "batch" : "0", fmt::join(inputs, ", "), fmt::join(results, ", "));
+  function.call = fmt::format("run(CInterface::stub_of(model).{}, {{{}}}, {{{}}}, {{{}}})", member,
+                              fmt::join(sizes, ", "), fmt::join(inputs, ", "), fmt::join(results, ", "));
   return function;
 }
 

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cmath>
 #include <fusegrad/core/format.hpp>
+#include <fusegrad/ir/sizes.hpp>
 #include <fusegrad/program/generate.hpp>
 #include <fusegrad/program/phases.hpp>
 #include <future>
@@ -68,7 +69,12 @@ class EntryCompiler {
       : graph_(&step.graph),
         options_(&options),
         cells_(&cells),
-        entry_{.name = name, .states = {}, .variants = {}, .traits = step.traits} {}
+        entry_{.name = name, .states = {}, .variants = {}, .traits = step.traits} {
+    const std::vector<Size> names = ir::names_in(ir::topological_order(step.graph));
+    for (const NamedSize& size : options.sizes.all()) {  // the others are for other entry points
+      if (std::ranges::count(names, Size::named(size.name)) != 0) sizes_.add(size);
+    }
+  }
 
   Module::Entry run() && {
     const std::int64_t usual = std::min(options_->batch, options_->max_batch.value_or(options_->batch));
@@ -91,14 +97,16 @@ class EntryCompiler {
 
  private:
   [[nodiscard]] bool takes_batch() const {
-    return std::ranges::any_of(entry_.variants.front().plan.inputs, [](const plan::Port& input) {
-      return !std::ranges::all_of(input.type.shape, &Size::is_fixed);
-    });
+    return std::ranges::count(plan::names_in(entry_.variants.front().plan.inputs), Size::batch()) != 0;
   }
 
   void add_size_class(std::int64_t batch) {
-    const CompileOptions options{
-        .precision = options_->precision, .batch = batch, .fuse = options_->fuse, .tuning = options_->tuning};
+    const CompileOptions options{.precision = options_->precision,
+                                 .batch = batch,
+                                 .fuse = options_->fuse,
+                                 .tuning = options_->tuning,
+                                 .size_classes = false,
+                                 .sizes = sizes_};
     std::int64_t max_batch = std::numeric_limits<std::int64_t>::max();
     const std::vector<Target> targets = pipeline::typical_targets();
     for (auto target = targets.begin(); auto& [plan, cells] : generate_all(*graph_, targets, options)) {
@@ -131,6 +139,7 @@ class EntryCompiler {
   const KernelOptions* options_;
   Cells* cells_;
   Module::Entry entry_;
+  Sizes sizes_;
   std::map<std::string, std::size_t> known_;  // the variants, by their plans as text
 };
 
@@ -150,7 +159,7 @@ Module::Entry compile_with_phases(const Kernels::Entry& source, bool data_parall
 Module::State state_of(const detail::NamedCell& state) {
   const detail::Cell& cell = *state.cell;
   return {state.name, cell.type,
-          cell.storage ? detail::Fill{.kind = detail::Fill::Kind::bytes, .bytes = read(cell)} : cell.fill};
+          cell.storage ? detail::Fill{.kind = detail::Fill::Kind::bytes, .bytes = read(cell)} : cell.fill, cell.role};
 }
 
 }  // namespace

@@ -23,6 +23,8 @@ struct KernelOptions {
   Tuning tuning{};
   /// Off, the stub holds only the kernels for `batch`, and every call gets those.
   bool size_classes = true;
+  /// What to tune other run-time sizes for, as in `{dyn_dim<"edges"> = 96000}`. The kernels serve all their values.
+  Sizes sizes{};
 };
 
 /// The entry points of one stub. Those that use the same parameters or state share them.

@@ -11,34 +11,39 @@
 namespace {
 
 namespace nn = fg::nn;
-using Column = fg::Tensor<fg::Shape<fg::dyn, 1>>;
+template <auto points>
+using Column = fg::Tensor<fg::Shape<points, 1>>;
+
+constexpr auto interior = fg::dyn_dim<"interior">;
+constexpr auto boundary = fg::dyn_dim<"boundary">;
 
 template <int inputs>
 using Layer = nn::Sequential<nn::Linear<inputs, 32>, nn::Tanh>;
 using Network = nn::Sequential<Layer<2>, Layer<32>, Layer<32>, Layer<32>, nn::Linear<32, 1>>;
 
-/// It has the right values at the start and at both ends whatever the network gives, so the loss needs no term for
-/// them.
-Column solution(const Network& net, const Column& x, const Column& t) {
-  return (t * (1 - (x * x)) * net(fg::concat<1>(4 * x, (2 * t) - 1))) - fg::sin(burgers::pi * x);
+auto solution(const Network& net, const fg::Expression auto& x, const fg::Expression auto& t) {
+  return net(fg::concat<1>(4 * x, (2 * t) - 1));
 }
 
 fg::Dataset points_at(const fg::Device& device, const std::vector<float>& x, const std::vector<float>& t) {
   return fg::Dataset(device).add("x", fg::Array(device, x)).add("t", fg::Array(device, t));
 }
 
-/// They crowd around the shock.
-fg::Dataset random_points(const fg::Device& device, std::int64_t count) {
-  std::mt19937 random;
-  const auto unit = [&] { return static_cast<float>(random()) * 0x1p-32F; };
-  std::vector<float> x(static_cast<std::size_t>(count));
-  std::vector<float> t(x.size());
-  std::ranges::generate(x, [&] {
-    const float even = (2 * unit()) - 1;
-    return even * (1 + (even * even)) / 2;
-  });
-  std::ranges::generate(t, unit);
-  return points_at(device, x, t);
+/// How far the equation is from holding. `even` is uniform in [-1, 1], and the points crowd around the shock.
+Column<interior> residual(const Network& net, const Column<interior>& even, const Column<interior>& t) {
+  const Column<interior> x = even * (1 + (even * even)) / 2;
+  const Column<interior> u = solution(net, x, t);
+  const Column<interior> u_x = fg::jvp(u, x, 1);
+  // Steep places count for less. Otherwise the few points in the shock would drown out all others.
+  return (fg::jvp(u, t, 1) + (u * u_x) - (burgers::viscosity * fg::jvp(u_x, x, 1))) /
+         (1 + (0.1 * fg::abs(fg::stop_gradient(u_x))));
+}
+
+/// How far the values are from the given ones. From -2 to 2, `way` runs down one end, along the start, and up the
+/// other.
+Column<boundary> mismatch(const Network& net, const Column<boundary>& way) {
+  const Column<boundary> x = fg::clamp(way, -1.0F, 1.0F);
+  return solution(net, x, fg::abs(way - x)) + fg::sin(burgers::pi * x);
 }
 
 /// Blue for -1, white for 0 and red for 1.
@@ -85,28 +90,38 @@ double compare(const fg::Executable& program, const std::string& path) {
 
 int main(int argc, char** argv) try {
   std::string output = "pinn.png";
-  std::int64_t count = 1 << 18;
-  example::Training training{.epochs = 6, .batch = 256, .lr = 6e-3, .checkpoint = "pinn.checkpoint.safetensors"};
+  std::int64_t steps = 8000;
+  std::int64_t inside = 256;
+  std::int64_t around = 64;
   example::parse_command_line(argc, argv, "Solves Burgers' equation with a physics-informed network.",
-                              training.options_after({{"--output", &output, "The PNG file to draw"},
-                                                      {"--points", &count, "At which the equation should hold"}}));
+                              {{"--output", &output, "The PNG file to draw"},
+                               {"--steps", &steps, "Of the optimizer"},
+                               {"--interior", &inside, "Points in a step at which the equation should hold"},
+                               {"--boundary", &around, "Points in a step at the start and the two ends"}});
   const fg::Device device = example::open_device();
-  const fg::Dataset points = random_points(device, count);
+
+  const fg::Input<"even", fg::Shape<interior, 1>> even;
+  const fg::Input<"time", fg::Shape<interior, 1>> time;
+  const fg::Input<"way", fg::Shape<boundary, 1>> way;
+  const Network net;
+  fg::initialize(net, fg::init::glorot_normal(), fg::init::weights);
+  const auto loss = fg::mean(fg::square(residual(net, even, time))) + (10 * fg::mean(fg::square(mismatch(net, way))));
+  const auto train = fg::compile(device, fg::minimize(loss, net, fg::Adam{.lr = 6e-3, .beta2 = 0.99},
+                                                      {.clip_norm = 1, .schedule = fg::schedule::cosine(steps)}));
+  std::mt19937 random;
+  const auto uniform = [&](std::int64_t count, float low, float high) {
+    std::vector<float> values(static_cast<std::size_t>(count));
+    std::ranges::generate(values, [&] { return std::lerp(low, high, static_cast<float>(random()) * 0x1p-32F); });
+    return values;
+  };
+  for (std::int64_t step = 0; step < steps; ++step) {
+    const std::array points{uniform(inside, -1, 1), uniform(inside, 0, 1), uniform(around, -2, 2)};
+    train(even.bind(points[0]), time.bind(points[1]), way.bind(points[2]));
+  }
 
   const fg::Input<"x", fg::Shape<fg::dyn, 1>> x;
   const fg::Input<"t", fg::Shape<fg::dyn, 1>> t;
-  const Network net;
-  fg::initialize(net, fg::init::glorot_normal(), fg::init::weights);
-  const Column u = solution(net, x, t);
-  const Column u_x = fg::jvp(u, x, 1);
-  const Column residual = fg::jvp(u, t, 1) + (u * u_x) - (burgers::viscosity * fg::jvp(u_x, x, 1));
-  // Steep places count for less. Otherwise the few points in the shock would drown out all others.
-  const auto loss = fg::mean(fg::square(residual / (1 + (0.1 * fg::abs(fg::stop_gradient(u_x))))));
-  const auto step = fg::minimize(loss, net, fg::Adam{.lr = training.lr, .beta2 = 0.99},
-                                 {.clip_norm = 1, .schedule = fg::schedule::cosine(training.steps(points))});
-  if (!training.fit(fg::compile(device, training.compile_options(), step), points)) return example::interrupted;
-
-  const double error = compare(fg::compile(device, u), output);
+  const double error = compare(fg::compile(device, solution(net, x, t)), output);
   std::cout << output << " shows the learned solution, the exact one, and ten times their difference\n"
             << "relative L2 error: " << std::fixed << std::setprecision(2) << 100 * error << "%\n";
 } catch (const std::exception& error) {

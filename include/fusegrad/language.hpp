@@ -8,6 +8,7 @@
 #include <fusegrad/dsl/models/model.hpp>
 #include <fusegrad/dsl/operations/indexing.hpp>
 #include <fusegrad/dsl/operations/integers.hpp>
+#include <fusegrad/dsl/operations/kernel.hpp>
 #include <fusegrad/dsl/operations/linear_algebra.hpp>
 #include <fusegrad/dsl/operations/math.hpp>
 #include <fusegrad/dsl/operations/operators.hpp>
@@ -15,6 +16,8 @@
 #include <fusegrad/dsl/operations/reductions.hpp>
 #include <fusegrad/dsl/operations/scan.hpp>
 #include <fusegrad/dsl/operations/views.hpp>
+#include <fusegrad/dsl/operations/vmap.hpp>
+#include <fusegrad/dsl/operations/while_loop.hpp>
 #include <fusegrad/dsl/types/input.hpp>
 #include <fusegrad/dsl/types/state.hpp>
 #include <fusegrad/nn/activations.hpp>

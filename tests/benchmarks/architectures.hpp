@@ -38,7 +38,7 @@ class Architecture {
  private:
   using Value = fg::ir::Value;
   using Int = std::int64_t;
-  static constexpr fg::Size batch = fg::Size::batch();
+  static inline const fg::Size batch = fg::Size::batch();
 
   Int pick(std::initializer_list<Int> choices) { return std::data(choices)[random_() % choices.size()]; }
   bool chance(unsigned one_in) { return random_() % one_in == 0; }

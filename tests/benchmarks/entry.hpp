@@ -18,6 +18,13 @@ struct Workload {
   std::int64_t classes = 0;     ///< Integer inputs are drawn below this.
   std::string in_unit_cube{};   ///< The name of an input that is uniform in [0, 1). Other reals are normal.
   bool is_interactive = false;  ///< Whether someone waits for each single result.
+  fg::Sizes named{};            ///< The other run-time sizes.
+
+  [[nodiscard]] fg::SizeValues sizes() const {
+    fg::SizeValues all = batch;
+    for (const auto& [name, value] : named.all()) all.set(fg::Size::named(name), value);
+    return all;
+  }
 };
 
 struct Entry {

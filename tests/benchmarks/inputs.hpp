@@ -25,7 +25,7 @@ inline std::vector<fg::Binding> random_inputs(const fg::Executable& step, const 
   std::mt19937 random(1);  // NOLINT(cert-*): repeatable on purpose
   std::vector<fg::Binding> bindings;
   for (const fg::plan::Port& port : step.inputs()) {
-    const fg::Dims shape = fg::at_batch(port.type.shape, workload.batch);
+    const fg::Dims shape = fg::shape_at(port.type.shape, workload.sizes());
     const auto bind = [&](auto distribution) {
       const auto count = static_cast<std::size_t>(fg::element_count(shape).factor());
       bindings.emplace_back(port.name, fg::Array(step.device(), draw(count, distribution, random), shape));

@@ -60,6 +60,7 @@ void measure(const fg::Device& device, const Entry& entry, const Request& reques
   if (request.form == "fusegrad-gpu" && !on_gpu && !request.print) return;  // it is not made for speed on a CPU
   if (request.print) {
     options.batch = workload.batch;
+    options.sizes = workload.named;
     fmt::print("{}", fg::pipeline::print(*request.print, workload.step, device.target(options), options));
     return;
   }

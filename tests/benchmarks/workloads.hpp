@@ -138,14 +138,18 @@ struct Transformer {
                            (fg::nn::Linear<width, tokens, float, fg::nn::LinearOptions{.bias = false}>, head));
 };
 
-template <int length, int width, int heads, int tokens>
+/// `used` is the `length`, or a run-time size that will have that value.
+template <int length, int width, int heads, int tokens, auto used = length>
 Workload gpt(std::int64_t batch) {
-  const fg::Input<"text", fg::Shape<fg::dyn, length>, int> text;
-  const fg::Input<"next", fg::Shape<fg::dyn, length>, int> next;
+  const fg::Input<"text", fg::Shape<fg::dyn, used>, int> text;
+  const fg::Input<"next", fg::Shape<fg::dyn, used>, int> next;
   const Transformer<length, width, heads, tokens> net;
-  fg::Tensor<fg::Shape<fg::dyn, length, width>> x = net.words(text) + net.places.weight;
+  fg::Tensor<fg::Shape<fg::dyn, used, width>> x = net.words(text) + fg::slice<0, 0, used>(net.places.weight);
   for (const auto& block : net.blocks) x = block(x);
-  return with_adam(fg::cross_entropy<fg::LossReduction::mean, -1>(net.head(net.norm(x)), next), net, batch, tokens);
+  Workload workload =
+      with_adam(fg::cross_entropy<fg::LossReduction::mean, -1>(net.head(net.norm(x)), next), net, batch, tokens);
+  if constexpr (fg::SymbolicSize<decltype(used)>) workload.named = (used = length);
+  return workload;
 }
 
 /// Causal attention in six heads of 64, and its three gradients.
@@ -215,6 +219,7 @@ inline std::vector<Entry> workloads() {
        [](bool) { return cnn<1, 28, 64, Conv<1, 32>, fg::nn::Sequential<Conv<32, 32, 3, 32>, Conv<32, 64, 1>>>(128); },
        true},
       {"gpt", [](bool on_gpu) { return gpt<256, 384, 6, 256>(rows(on_gpu, 32)); }},
+      {"gpt-sized", [](bool on_gpu) { return gpt<256, 384, 6, 256, fg::dyn_dim<"length">>(rows(on_gpu, 32)); }, true},
       {"gpt-odd", [](bool on_gpu) { return gpt<250, 336, 7, 251>(on_gpu ? 33 : 2); }, true},
       {"gpt-1024", [](bool on_gpu) { return gpt<1024, 384, 3, 256>(on_gpu ? 8 : 1); }, true},
       {"attention-256", [](bool) { return attention<256>(); }, true},

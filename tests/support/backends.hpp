@@ -94,8 +94,8 @@ inline void expect(const std::vector<Expected>& cases, const Bindings& bindings 
 /// The gradient of the sum of `y`.
 auto grad_of_sum(const fg::Expression auto& y, const fg::Expression auto& x) { return fg::grad(fg::sum(y), x); }
 
-template <fg::ShapeType S, fg::Element T>
-Reals values_of(const fg::State<S, T>& state) {
+template <fg::ShapeType S, fg::Element T, fg::Name label>
+Reals values_of(const fg::State<S, T, label>& state) {
   const std::vector<T> values = state.to_vector();
   return {values.begin(), values.end()};
 }

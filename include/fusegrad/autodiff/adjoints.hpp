@@ -27,7 +27,7 @@ class Adjoint {
   void operator()(const op::Bitcast&) const {}
   void operator()(const op::SegmentSum&) const { detail::internal_error("only the compiler makes a segment sum"); }
   // A loop needs the seeds of all its results at once: see loops.hpp.
-  void operator()(const OneOf<op::Loop, op::ReverseLoop, op::Result> auto&) const {}
+  void operator()(const OneOf<op::Loop, op::ReverseLoop, op::Kernel, op::Result> auto&) const {}
 
   void operator()(const op::Map& map) const {
     for (std::size_t i = 0; i < result_->operands.size(); ++i) {
@@ -58,7 +58,7 @@ class Adjoint {
     give(0, [&] { return ir::reduce(ir::Reduction::sum, seed_, stretched); });
   }
   void operator()(const op::Slice& slice) const {
-    const std::int64_t after = length(operand(0), slice.axis) - slice.start - length(result_, slice.axis);
+    const Size after = length(operand(0), slice.axis) - slice.start - length(result_, slice.axis);
     give(0, [&] { return ir::pad(seed_, slice.axis, slice.start, after); });
   }
   void operator()(const op::Flip& flip) const {
@@ -68,11 +68,11 @@ class Adjoint {
     give(0, [&] { return overlap_and_add(window); });
   }
   void operator()(const op::Concat& concat) const {
-    std::int64_t start = 0;
+    Size start = 0;
     for (std::size_t i = 0; i < result_->operands.size(); ++i) {
-      const std::int64_t count = length(operand(i), concat.axis);
+      const Size count = length(operand(i), concat.axis);
       give(i, [&] { return ir::slice(seed_, concat.axis, start, count); });
-      start += count;
+      start = start + count;
     }
   }
 
@@ -111,13 +111,18 @@ class Adjoint {
   /// Puts each window of the seed back where it came from. It reads and never scatters.
   [[nodiscard]] Value overlap_and_add(const op::Window& window) const {
     const auto [axis, stride, dilation] = window;
-    const std::int64_t taps = length(result_, axis + 1);
-    const std::int64_t left_over = length(operand(0), axis) - (length(result_, axis) * stride);
-    if (dilation == 1 && taps <= stride) {
-      return ir::pad(ir::merge_axes(ir::pad(seed_, axis + 1, 0, stride - taps), axis), axis, 0, left_over);
-    }
+    const std::int64_t taps = length(result_, axis + 1).number();
+    const std::int64_t reach = (taps - 1) * dilation;
+    // What the windows leave over at the end may be negative, and is at most their reach.
+    const auto padded = [&, along = axis, over = length(operand(0), axis) - (length(result_, axis) * stride)](
+                            const Value& x, std::int64_t before) {
+      if (over.is_fixed()) return ir::pad(x, along, before, over);
+      return ir::slice(ir::pad(x, along, before, reach), along, 0, length(x, along) + over + before);
+    };
+    if (dilation == 1 && taps <= stride)
+      return padded(ir::merge_axes(ir::pad(seed_, axis + 1, 0, stride - taps), axis), 0);
     // With a row for each place where a window might start, the taps that met one element lie on a diagonal.
-    const Value rows = ir::pad(ir::spread(seed_, axis, stride), axis, (taps - 1) * dilation, left_over);
+    const Value rows = padded(ir::spread(seed_, axis, stride), reach);
     const Value flat = ir::merge_axes(ir::flip(rows, axis + 1), axis);
     const Value diagonals = ir::window(flat, {axis, taps, (dilation * taps) + 1}, taps);
     return ir::reshape(ir::reduce(ir::Reduction::sum, diagonals, {axis + 1}), operand(0)->shape());
@@ -131,7 +136,7 @@ class Adjoint {
 
   [[nodiscard]] const Value& operand(std::size_t i) const { return result_->operands[i]; }
   [[nodiscard]] Value number(double value) const { return ir::constant(value, {{}, result_->element()}); }
-  static std::int64_t length(const Value& x, std::size_t axis) { return x->shape()[axis].factor(); }
+  static Size length(const Value& x, std::size_t axis) { return x->shape()[axis]; }
 
   Value result_;
   Value seed_;

@@ -63,8 +63,11 @@ class Dependence {
 
   void walk(std::span<const ir::Value> roots) {
     for (const ir::Value& value : ir::topological_order(roots)) {
-      if (value.get() == source_ || value->operands.empty()) continue;
-      if (value->body() != nullptr) {
+      if (value.get() == source_ || (value->operands.empty() && !value->has_results())) continue;
+      if (value->is<ir::op::Kernel>()) {
+        runs_[value.get()].results.assign(ir::result_count(*value),
+                                          any(all_of(value->operands)) ? Rules::worst() : Fact());
+      } else if (value->body() != nullptr) {
         runs_[value.get()] = run(*value);
       } else if (const auto* result = value->as<ir::op::Result>()) {
         facts_[value.get()] = runs_.at(value->operands[0].get()).results[result->index];

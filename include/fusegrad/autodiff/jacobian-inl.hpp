@@ -23,7 +23,7 @@ FUSEGRAD_FUNC ir::Value jacobian(const ir::Value& y, const ir::Value& x, bool by
   Dims shape = y->shape();
   shape.insert(shape.end(), x_axes.begin(), x_axes.end());
 
-  const bool forward = std::pair(inputs.power(), inputs.factor()) <= std::pair(outputs.power(), outputs.factor());
+  const bool forward = std::pair(inputs.degree(), inputs.factor()) <= std::pair(outputs.degree(), outputs.factor());
   const ir::Value& start = forward ? x : y;
   const Seed seed{start, ir::constant_like(start, 0)};
   const ir::Value one_lane =

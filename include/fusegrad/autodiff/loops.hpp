@@ -8,6 +8,7 @@
 #include <fusegrad/autodiff/derivative_loop.hpp>
 #include <fusegrad/autodiff/modes.hpp>
 #include <fusegrad/autodiff/rules.hpp>
+#include <fusegrad/autodiff/user_kernels.hpp>
 #include <fusegrad/ir/loop.hpp>
 #include <map>
 #include <optional>
@@ -217,7 +218,7 @@ inline std::vector<Seed> through_reverse(const ir::Node& node, const Bundle& cot
   return found;
 }
 
-/// Reverse mode meets the results of a loop one at a time, and the loop after them all.
+/// Reverse mode meets the results of a loop or a user's kernel one at a time, and that node after them all.
 class LoopSeeds {
  public:
   explicit LoopSeeds(Wanted wanted) : wanted_(std::move(wanted)) {}
@@ -226,27 +227,44 @@ class LoopSeeds {
     const auto* result = node.as<op::Result>();
     if (result == nullptr) return;
     const ir::Node* loop = node.operands[0].get();
-    Value& total = seeds_.try_emplace(loop, loop->body()->results.size()).first->second[result->index];
+    Value& total = seeds_.try_emplace(loop, ir::result_count(*loop)).first->second[result->index];
     total = plus(total, seed);
   }
 
-  /// What the node, if it is a loop, adds to the gradients of earlier ones.
+  /// What the node, if it has results, adds to the gradients of earlier ones.
   [[nodiscard]] std::vector<Seed> release(const Value& node) const {
     const auto seeds = seeds_.find(node.get());
     if (seeds == seeds_.end()) return {};
     return at_node(node, [&] {
+      if (node->is<op::Kernel>()) return through_kernel(node, seeds->second);
       return node->is<op::Loop>() ? gradients_in(*node, node, seeds->second, wanted_)
                                   : through_reverse(*node, seeds->second, wanted_);
     });
   }
 
  private:
+  [[nodiscard]] std::vector<Seed> through_kernel(const Value& kernel, const Bundle& seeds) const {
+    std::vector<Seed> found;
+    for (std::size_t i = 0; const Value& gradient : kernel_gradients(kernel, seeds)) {
+      const Value& operand = kernel->operands[i++];
+      if (!gradient || !wanted_(operand)) continue;
+      require_fit("gradient", gradient, operand);
+      found.push_back({operand, gradient});
+    }
+    return found;
+  }
+
   Wanted wanted_;
   std::unordered_map<const ir::Node*, Bundle> seeds_;
 };
 
 /// Forward mode: the tangents of a loop's results, from those of earlier nodes.
 inline Bundle loop_tangents(const Value& loop, const std::function<Value(const Value&)>& tangent_of) {
+  if (loop->is<op::Kernel>()) {
+    Bundle tangents(loop->operands.size());
+    std::ranges::transform(loop->operands, tangents.begin(), tangent_of);
+    return kernel_tangents(loop, std::move(tangents));
+  }
   Bundle found(loop->body()->results.size());
   if (loop->is<op::Loop>()) {
     Bundle tangents(loop->body()->arguments.size());

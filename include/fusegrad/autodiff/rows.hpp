@@ -6,15 +6,17 @@
 #include <fusegrad/autodiff/dependence.hpp>
 #include <fusegrad/autodiff/row_map.hpp>
 #include <fusegrad/autodiff/rules.hpp>
+#include <fusegrad/ir/sizes.hpp>
 #include <numeric>
+#include <optional>
 #include <span>
 #include <variant>
 
 namespace fusegrad::inline FUSEGRAD_ABI::autodiff::rules {
 
-inline RowMap::Place extents_at(const Dims& shape, std::int64_t batch) {
+inline RowMap::Place extents_at(const Dims& shape, const SizeValues& sizes) {
   RowMap::Place extents(shape.size());
-  std::ranges::transform(shape, extents.begin(), [&](Size size) { return size.at(batch); });
+  std::ranges::transform(shape, extents.begin(), [&](Size size) { return size.at(sizes); });
   return extents;
 }
 
@@ -23,11 +25,11 @@ class RowTransfer {
  public:
   using Place = RowMap::Place;
 
-  RowTransfer(const ir::Node& node, std::span<const RowMap> operands, std::int64_t batch)
-      : node_(&node), operands_(operands), batch_(batch), shape_(extents_at(node.shape(), batch)) {}
+  RowTransfer(const ir::Node& node, std::span<const RowMap> operands, const SizeValues& sizes)
+      : node_(&node), operands_(operands), sizes_(&sizes), shape_(extents_at(node.shape(), sizes)) {}
 
   RowMap operator()(const OneOf<op::Input, op::State, op::Constant, op::Iota, op::SizeOf, op::Loop, op::ReverseLoop,
-                                op::Result, op::SegmentSum> auto&) const {
+                                op::Kernel, op::Result, op::SegmentSum> auto&) const {
     detail::internal_error("this node has no operand to take its rows from");
   }
   RowMap operator()(const OneOf<op::Cast, op::Bitcast, op::Broadcast, op::Check, op::Custom, op::Track> auto&) const {
@@ -49,7 +51,8 @@ class RowTransfer {
   }
   RowMap operator()(const op::Slice& slice) const {
     if (!varies_along(slice.axis)) return operands_[0];
-    return view(with_whole(slice.axis, extents_of(0)), [&](Place& place) { place[slice.axis] += slice.start; });
+    return view(with_whole(slice.axis, extents_of(0)),
+                [&](Place& place) { place[slice.axis] += slice.start.at(*sizes_); });
   }
   RowMap operator()(const op::Flip& flip) const {
     return view(extents_of(0), [&](Place& place) { place[flip.axis] = shape_[flip.axis] - 1 - place[flip.axis]; });
@@ -67,7 +70,7 @@ class RowTransfer {
   RowMap operator()(const op::Concat& concat) const {
     Place extents(rank(), 1);
     for (const RowMap& piece : operands_) extents = RowMap::cover(extents, piece.extents(rank()));
-    const auto length_of = [&](std::size_t piece) { return node_->operands[piece]->shape()[concat.axis].factor(); };
+    const auto length_of = [&](std::size_t piece) { return node_->operands[piece]->shape()[concat.axis].at(*sizes_); };
     return {with_whole(concat.axis, extents), [&](Place& place) {
               std::size_t piece = 0;
               while (place[concat.axis] >= length_of(piece)) place[concat.axis] -= length_of(piece++);
@@ -95,7 +98,7 @@ class RowTransfer {
 
  private:
   [[nodiscard]] std::size_t rank() const { return shape_.size(); }
-  [[nodiscard]] Place shape_of(std::size_t i) const { return extents_at(node_->operands[i]->shape(), batch_); }
+  [[nodiscard]] Place shape_of(std::size_t i) const { return extents_at(node_->operands[i]->shape(), *sizes_); }
   [[nodiscard]] Place extents_of(std::size_t i) const { return operands_[i].extents(node_->operands[i]->rank()); }
   [[nodiscard]] bool varies_along(std::size_t axis) const { return extents_of(0)[axis] != 1; }
   [[nodiscard]] Place with_whole(std::size_t axis, Place extents) const {
@@ -114,7 +117,7 @@ class RowTransfer {
 
   const ir::Node* node_;
   std::span<const RowMap> operands_;
-  std::int64_t batch_;
+  const SizeValues* sizes_;
   Place shape_;
 };
 
@@ -125,7 +128,7 @@ struct RowTracking {
   static RowMap join(const RowMap& a, const RowMap& b) { return a.joined(b); }
 
   [[nodiscard]] RowMap transfer(const ir::Node& node, std::span<const RowMap> operands) const {
-    return node.count() == 0 ? RowMap() : std::visit(RowTransfer(node, operands, batch), node.operation);
+    return node.count() == 0 ? RowMap() : std::visit(RowTransfer(node, operands, sizes), node.operation);
   }
 
   static std::int64_t steps(const ir::Node& slice, const RowMap& sequence) {
@@ -146,28 +149,43 @@ struct RowTracking {
     return {extents, [&](const RowMap::Place& place) { return steps[static_cast<std::size_t>(place[0])].at(place); }};
   }
 
-  std::int64_t batch;
+  SizeValues sizes;
 };
 
-/// Whether no fixed size in the graph shares a factor with `batch`, so that no reshape lines up with rows by chance.
-inline bool is_generic_batch(std::int64_t batch, std::span<const Value> roots) {
-  return std::ranges::all_of(ir::topological_order(roots), [&](const Value& x) {
-    if (x->body() != nullptr) return is_generic_batch(batch, x->body()->results);
-    return x->count() == 0 || std::gcd(x->count().factor(), batch) == 1;
-  });
+/// Small values of the run-time sizes that the graph allows. They share no factor with each other or with a fixed size,
+/// so that no reshape lines up with rows by chance.
+inline std::optional<SizeValues> generic_sizes(std::span<const Value> order) {
+  constexpr std::int64_t largest = 256;
+  std::vector<std::int64_t> factors;
+  ir::for_each_node(order,
+                    [&](const ir::Node& x) { factors.push_back(std::max<std::int64_t>(x.count().factor(), 1)); });
+  const std::vector<Requirement> requirements = ir::requirements_of(order);
+  for (std::int64_t first = 3; first < largest; ++first) {
+    SizeValues sizes;
+    std::vector<std::int64_t> taken = factors;
+    for (std::int64_t value = first; const Size name : ir::names_in(order)) {
+      while (std::ranges::any_of(taken, [&](std::int64_t other) { return std::gcd(value, other) != 1; })) ++value;
+      sizes.set(name, taken.emplace_back(value));
+    }
+    if (std::ranges::all_of(requirements, [&](const Requirement& rule) { return rule.holds(sizes); })) return sizes;
+  }
+  return std::nullopt;
 }
 
 /// Whether each of the `outputs`, if cut into so many `rows` of equal length, depends only on its own row of `x`.
 inline bool keeps_rows_apart(std::span<const Value> outputs, const Value& x, Size rows) {
   if (rows.at_most(1) || x->count() == 0) return true;
-  std::int64_t batch = 3;
-  while (!is_generic_batch(batch, outputs)) ++batch;
+  std::vector<Value> order = ir::topological_order(outputs);
+  order.push_back(x);
+  const std::optional<SizeValues> generic = generic_sizes(order);
+  if (!generic) return false;
+  const SizeValues& sizes = *generic;
 
-  const RowMap numbered({rows.at(batch), 1}, [](const RowMap::Place& place) { return place[0]; });
+  const RowMap numbered({rows.at(sizes), 1}, [](const RowMap::Place& place) { return place[0]; });
   const auto own_rows = [&](const Value& of) {
-    return numbered.reshaped(extents_at({rows, of->count() / rows}, batch), extents_at(of->shape(), batch));
+    return numbered.reshaped(extents_at({rows, of->count() / rows}, sizes), extents_at(of->shape(), sizes));
   };
-  const Dependence<RowTracking> dependence({batch}, x, own_rows(x), outputs);
+  const Dependence<RowTracking> dependence({sizes}, x, own_rows(x), outputs);
   return std::ranges::all_of(outputs, [&](const Value& y) {
     return y->count() == 0 || (y->count().divisible_by(rows) && !dependence.of(y).joined(own_rows(y)).mixes_rows());
   });

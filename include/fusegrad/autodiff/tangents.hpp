@@ -32,7 +32,7 @@ class Tangent {
   }
 
   /// A loop gives the tangents of all its results at once: see loops.hpp.
-  Value operator()(const OneOf<op::Loop, op::ReverseLoop, op::Result> auto&) const { return {}; }
+  Value operator()(const OneOf<op::Loop, op::ReverseLoop, op::Kernel, op::Result> auto&) const { return {}; }
 
   /// What is linear in its real operands is its own derivative. Conditions and positions stay as they are.
   Value operator()(

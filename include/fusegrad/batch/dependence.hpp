@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <fusegrad/ir/graph.hpp>
 #include <fusegrad/ir/loop.hpp>
+#include <fusegrad/ir/sizes.hpp>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -24,9 +25,12 @@ inline constexpr std::string_view row_sum = "row_sum";
 inline bool is_row_sum(const ir::Node& node) { return node.is<op::Custom>() && node.as<op::Custom>()->name == row_sum; }
 
 inline std::optional<std::size_t> batch_axis(const ir::Node& node) {
-  const auto axis = std::ranges::find_if_not(node.shape(), &Size::is_fixed);
+  const auto axis = std::ranges::find_if(node.shape(), &Size::has_batch);
   return axis == node.shape().end() ? std::nullopt : std::optional<std::size_t>(axis - node.shape().begin());
 }
+
+/// Whether the size is the batch times sizes that do not depend on it.
+inline bool is_by_rows(Size size) { return size.divisible_by(Size::batch()) && !(size / Size::batch()).has_batch(); }
 
 inline bool has_rows(const Value& value) { return batch_axis(*value).has_value(); }
 
@@ -54,7 +58,7 @@ class Dependence {
   struct Facts {
     Kind kind = Kind::plain;
     /// How many neighbours along the batch axis belong to one row. It is 0 if all positions on that axis are equal.
-    std::int64_t run = 0;
+    Size run = 0;
     // These hold for a node if they do for anything that it is computed from.
     bool varies = false;      ///< It depends on the batch.
     bool pooled = false;      ///< It depends on a reduction of the batch, or on its size.
@@ -96,7 +100,7 @@ class Dependence {
   void visit(const ir::Node& node) {
     if (facts_.contains(&node)) return;
     Facts facts = inherited(node);
-    const std::optional<std::int64_t> run = node.body() != nullptr ? visit_body(node) : run_of(node);
+    const std::optional<Size> run = node.body() != nullptr ? visit_body(node) : run_of(node);
     const bool rows = batch_axis(node).has_value();
     const bool reads_rows =
         node.is<op::Result>() ? takes_rows(*node.operands[0]) : std::ranges::any_of(value_operands(node), has_rows);
@@ -107,7 +111,7 @@ class Dependence {
 
     const auto* size = node.as<op::SizeOf>();
     const auto* state = node.as<op::State>();
-    const bool pools = facts.kind != Kind::plain || (size != nullptr && !size->size.is_fixed());
+    const bool pools = facts.kind != Kind::plain || (size != nullptr && size->size.has_batch());
     facts.varies = facts.varies || rows || pools;
     facts.pooled = facts.pooled || (pools && !local_.contains(&node));
     facts.mixed = facts.mixed || facts.kind == Kind::mixing;
@@ -123,7 +127,7 @@ class Dependence {
     const ir::Body* body = node.body();
     if (body == nullptr || operand <= body->states + body->sequences) return false;
     const auto* size = node.operands[operand]->as<op::SizeOf>();
-    return size != nullptr && !size->size.is_fixed() &&
+    return size != nullptr && size->size.has_batch() &&
            std::ranges::count(ir::topological_order(body->results), body->arguments[operand - 1]) == 0;
   }
 
@@ -154,71 +158,84 @@ class Dependence {
     if (!node.is<op::Result>()) return node.is<op::Matmul, op::Scatter>();
     // A ReverseLoop is linear in its seeds. If only rows have any, its other results are sums over the rows.
     const ir::Node& loop = *node.operands[0];
+    if (!loop.is<op::ReverseLoop>()) return false;
     const auto seeds = std::span(loop.operands).subspan(1, loop.body()->states + loop.body()->sequences);
-    return loop.is<op::ReverseLoop>() && std::ranges::all_of(seeds, [](const Value& seed) {
-             const auto* constant = seed->as<op::Constant>();
-             return has_rows(seed) || (constant != nullptr && constant->value == ir::Scalar(0.0));
-           });
+    return std::ranges::all_of(seeds, [](const Value& seed) {
+      const auto* constant = seed->as<op::Constant>();
+      return has_rows(seed) || (constant != nullptr && constant->value == ir::Scalar(0.0));
+    });
   }
 
   /// The run that all of the `values` that have rows agree on, if they do.
-  [[nodiscard]] std::optional<std::int64_t> common_run(std::span<const Value> values) const {
-    std::int64_t run = 0;
+  [[nodiscard]] std::optional<Size> common_run(std::span<const Value> values) const {
+    Size run = 0;
     for (const Value& value : values) {
-      const std::int64_t own = has_rows(value) ? (*this)[value].run : 0;
+      const Size own = has_rows(value) ? (*this)[value].run : 0;
       if (own != 0 && run != 0 && own != run) return std::nullopt;
-      run = std::max(run, own);
+      if (own != 0) run = own;
     }
     return run;
   }
 
   /// None if the node mixes rows.
-  [[nodiscard]] std::optional<std::int64_t> run_of(const ir::Node& node) const {
+  [[nodiscard]] std::optional<Size> run_of(const ir::Node& node) const {
     const std::optional<std::size_t> axis = batch_axis(node);
-    if (node.count().power() > 1) return std::nullopt;
+    if (axis && !is_by_rows(node.count())) return std::nullopt;
+    const auto* kernel = node.as<op::Kernel>();
+    if (kernel != nullptr && (std::ranges::any_of(ir::sizes_of(node), &Size::has_batch) ||
+                              std::ranges::any_of(kernel->definition->sizes, &Size::has_batch)))
+      return std::nullopt;
     if (!axis) return node.is<op::Result>() ? 0 : common_run(value_operands(node));
-    if (node.is<op::Input>() || counts_positions(node)) return node.shape()[*axis].factor();
+    if (node.is<op::Input>() || counts_positions(node)) return node.shape()[*axis] / Size::batch();
     if (node.is<op::Reshape>()) return reshaped_run(node, *axis);
+    if (node.is<op::Result>() && node.operands[0]->is<op::Kernel>()) return std::nullopt;
     if (const auto* result = node.as<op::Result>())
       return (*this)[node.operands[0]->body()->results[result->index]].run;
     return moves_rows(node, *axis) ? std::nullopt : common_run(value_operands(node));
   }
 
   static bool moves_rows(const ir::Node& node, std::size_t axis) {
+    if (const auto* slice = node.as<op::Slice>())
+      return slice->start.has_batch() || node.operands[0]->shape()[slice->axis].has_batch() || slice->axis == axis;
+    if (const auto* concat = node.as<op::Concat>()) return concat->axis == axis;
+    if (const auto* window = node.as<op::Window>()) return node.operands[0]->shape()[window->axis].has_batch();
     if (const auto* flip = node.as<op::Flip>()) return flip->axis == axis;
     if (const auto* cumsum = node.as<op::Cumsum>()) return cumsum->axis == axis;
     if (const auto* scatter = node.as<op::Scatter>()) return scatter->axis == axis;
     if (const auto* gather = node.as<op::Gather>()) return batch_axis(*node.operands[0]) == gather->axis;
-    return node.is<op::Check>() && !node.as<op::Check>()->limit.is_fixed();
+    return node.is<op::Check>() && node.as<op::Check>()->limit.has_batch();
   }
 
-  [[nodiscard]] std::optional<std::int64_t> reshaped_run(const ir::Node& node, std::size_t axis) const {
+  [[nodiscard]] std::optional<Size> reshaped_run(const ir::Node& node, std::size_t axis) const {
     const Value& x = node.operands[0];
     const std::optional<std::size_t> old_axis = batch_axis(*x);
     if (!old_axis || node.count() == 0) return 0;
+    if (!is_by_rows(x->count())) return std::nullopt;
     const auto after = [](const ir::Node& tensor, std::size_t at) {
-      return element_count(std::span(tensor.shape()).subspan(at + 1)).factor();
+      return element_count(std::span(tensor.shape()).subspan(at + 1));
     };
-    const std::int64_t old_length = x->shape()[*old_axis].factor();
-    const std::int64_t length = node.shape()[axis].factor();
-    const std::int64_t old_step = after(*x, *old_axis);
-    const std::int64_t step = after(node, axis);
-    const std::int64_t run = (*this)[x].run;
-    if (run == 0 && step % old_step == 0 && (old_length * old_step) % (length * step) == 0) return 0;
-    const std::int64_t elements = (run == 0 ? old_length : run) * old_step;  // that lie together in one row
-    return elements % step == 0 && length % (elements / step) == 0 ? std::optional(elements / step) : std::nullopt;
+    const Size old_length = x->shape()[*old_axis] / Size::batch();
+    const Size length = node.shape()[axis] / Size::batch();
+    const Size old_step = after(*x, *old_axis);
+    const Size step = after(node, axis);
+    const Size run = (*this)[x].run;
+    if (run == 0 && step.divisible_by(old_step) && (old_length * old_step).divisible_by(length * step)) return 0;
+    const Size elements = (run == 0 ? old_length : run) * old_step;  // that lie together in one row
+    return elements.divisible_by(step) && length.divisible_by(elements / step) ? std::optional(elements / step)
+                                                                               : std::nullopt;
   }
 
   /// None unless each row goes through the loop alone.
-  std::optional<std::int64_t> visit_body(const ir::Node& loop) {
+  std::optional<Size> visit_body(const ir::Node& loop) {
     const ir::Body& body = *loop.body();
     for (std::size_t i = 0; i < body.arguments.size(); ++i) {
       const Value& argument = body.arguments[i];
       const std::optional<std::size_t> axis = batch_axis(*argument);
-      const std::int64_t run = (*this)[loop.operands[i + 1]].run;
-      facts_[argument.get()] = {.run = axis && run == 0 && i < body.states ? argument->shape()[*axis].factor() : run};
+      const Size run = (*this)[loop.operands[i + 1]].run;
+      facts_[argument.get()] = {.run = axis && run == 0 && i < body.states ? argument->shape()[*axis] / Size::batch()
+                                                                           : run};
     }
-    bool is_apart = ir::forward_of(loop).as<op::Loop>()->length.is_fixed();
+    bool is_apart = !ir::forward_of(loop).as<op::Loop>()->length.has_batch();
     for (const Value& value : ir::topological_order(body.results)) {
       visit(*value);
       const Facts& facts = (*this)[value];
@@ -227,7 +244,7 @@ class Dependence {
     }
     for (std::size_t i = 0; i < body.states; ++i)
       is_apart = is_apart && common_run(std::array{body.arguments[i], body.results[i]});
-    return is_apart ? std::optional<std::int64_t>(0) : std::nullopt;
+    return is_apart ? std::optional<Size>(0) : std::nullopt;
   }
 
   std::unordered_map<const ir::Node*, Facts> facts_;

@@ -72,7 +72,7 @@ class SplitLoss {
       const Form& form = totals[value];
       if (form.kind == Form::Kind::constant || !seen.insert(value.get()).second) continue;
       if (form.kind == Form::Kind::other) {
-        if (has_rows(value) || value->body() != nullptr) return false;
+        if (has_rows(value) || value->has_results()) return false;
         above_.insert(value.get());
         pending.insert(pending.end(), value->operands.rbegin(), value->operands.rend());
       } else if (!add_leaf(value, form)) {

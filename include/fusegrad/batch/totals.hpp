@@ -83,7 +83,7 @@ class Totals {
     if (has_batch_ ? !facts.varies : !node.is<op::Input>() && std::ranges::all_of(x, constant_operand))
       return {constant};
     if (has_rows(value) || !dependence_.is_separable(value) || dependence_.is_local(value)) return {};
-    if (const auto* size = node.as<op::SizeOf>()) return {size->size.power() == 1 ? sum : other};
+    if (const auto* size = node.as<op::SizeOf>()) return {is_by_rows(size->size) ? sum : other};
 
     const auto* reduce = node.as<op::Reduce>();
     const auto* scatter = node.as<op::Scatter>();
@@ -162,8 +162,8 @@ class Totals {
     if ((*this)[numerator].kind != sum || (*this)[divisor].kind != sum || divisor->count() != 1) return {};
     const auto* size = divisor->as<op::SizeOf>();
     if (size == nullptr) return {mean, numerator, divisor->rank() == 0 ? divisor : ir::reshape(divisor, {})};
-    const std::int64_t each = size->size.factor();
-    return {mean, each == 1 ? numerator : numerator / ir::constant_like(numerator, static_cast<double>(each)),
+    const Size each = size->size / Size::batch();
+    return {mean, each == 1 ? numerator : numerator / ir::size_of(each, numerator->element()),
             ir::size_of(Size::batch(), divisor->element())};
   }
 

@@ -20,13 +20,12 @@ class Trial {
   Trial(const ir::Graph& graph, const HostInputs& inputs, const CompareOptions& options)
       : graph_(detail::finish_graph(graph)),
         options_(options),
-        batch_(batch_of(graph_, inputs)),
+        sizes_(sizes_of(graph_, inputs)),
         reference_(graph_, inputs, options.compile.precision, result_names(graph_)) {
-    options_.compile.batch = plan::size_class_of(batch_, options.compile);
-    options_.compile.size_classes = false;
+    options_.compile = plan::tuned_for(plan::size_class_of(sizes_, options.compile), options.compile);
     for (const auto& [name, type] : detail::recipe_of(graph_, {}).inputs) {
       const auto bytes = std::make_shared<const std::vector<std::byte>>(encode(inputs.at(name), type.element));
-      bindings_.emplace_back(name, HostData{type.element, *bytes, bytes});
+      bindings_.emplace_back(name, HostData{type.element, *bytes, bytes, shape_at(type.shape, sizes_)});
     }
     // What is wrong with the request throws here, where it cannot be taken for a device's failure.
     reference_.compare_with(reference_.results(), options.tolerance);
@@ -40,7 +39,7 @@ class Trial {
       if (result.mismatches == 0) return result;
       restore_state(program);
       const auto traces = pipeline::trace(graph_, program.plan().target, options_.compile);
-      result.kernel = blame(program, traces, bindings_, batch_, options_);
+      result.kernel = blame(program, traces, bindings_, sizes_, options_);
     } catch (const Error& error) {
       result.failure = error;
       if (std::exchange(result.suspect, true)) return result;
@@ -69,11 +68,14 @@ class Trial {
 
   Executable build(const Device& device) {
     detail::Recipe recipe = detail::recipe_of(graph_, options_.compile);
+    recipe.size_class_of = [tuned = plan::usual_sizes(plan::names_in(recipe.inputs), options_.compile)](
+                               const SizeValues&) { return tuned; };
     recipe.falls_back = false;  // that would hide the very fault that is looked for
-    recipe.make_plan = [make = recipe.make_plan, edit = options_.edit_plan](const Target& target, std::int64_t batch) {
-      plan::Plan plan = make(target, batch);
+    recipe.make_plan = [make = recipe.make_plan, edit = options_.edit_plan](const Target& target,
+                                                                            const SizeValues& sizes) {
+      plan::Plan plan = make(target, sizes);
       for (plan::Loop& loop : plan.loops) {  // a kernel is held against all the steps of its loop
-        if (loop.pace) loop.pace = plan::Pace{std::numeric_limits<std::int32_t>::max(), batch};
+        if (loop.pace) loop.pace = plan::Pace{std::numeric_limits<std::int32_t>::max()};
       }
       if (edit) edit(plan);
       return plan;
@@ -102,7 +104,7 @@ class Trial {
 
   ir::Graph graph_;
   CompareOptions options_;
-  std::int64_t batch_;
+  SizeValues sizes_;
   Reference reference_;
   std::vector<Binding> bindings_;
   std::vector<std::shared_ptr<detail::Cell>> originals_;  // the user's, in the order of a program's copies

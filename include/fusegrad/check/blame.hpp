@@ -14,22 +14,25 @@ namespace fusegrad::inline FUSEGRAD_ABI::check::host {
 
 /// None if the launch wrote nothing.
 inline std::optional<Divergence> check_launch(const compiler::KernelTrace& trace, const LaunchRecord& record,
-                                              std::int64_t batch, const CompareOptions& options) {
+                                              const SizeValues& sizes, const CompareOptions& options) {
   const auto elements_of = [&](const std::vector<std::byte>& buffer, const TensorType& type) {
-    const auto bytes = static_cast<std::size_t>(byte_count(type).at(batch));
+    const auto bytes = static_cast<std::size_t>(byte_count(type).at(sizes));
     return decode(std::span(buffer).first(std::min(bytes, buffer.size())), type.element);
   };
 
-  // A kernel may use the batch size and yet read nothing that has it, so one more input tells it.
+  // A kernel may use a size and yet read nothing that has it, so more inputs tell them.
   ir::Graph graph = trace.graph;
-  HostInputs inputs{{"batch", Integers(static_cast<std::size_t>(batch))}};
+  HostInputs inputs;
   for (const ir::Value& value : ir::topological_order(graph)) {
     const auto* input = value->as<ir::op::Input>();
     if (input == nullptr) continue;
     const auto argument = std::ranges::find(trace.arguments, input->name, &plan::Port::name) - trace.arguments.begin();
     inputs[input->name] = elements_of(record.before.at(static_cast<std::size_t>(argument)), value->type);
   }
-  graph.kept.push_back(ir::input("batch", {{Size::batch()}, ElementType::boolean}));
+  for (const auto& [name, value] : sizes.entries()) {
+    inputs["size " + to_string(name)] = Integers(static_cast<std::size_t>(value));
+    graph.kept.push_back(ir::input("size " + to_string(name), {{name}, ElementType::boolean}));
+  }
 
   std::vector<std::string> names;
   std::vector<HostTensor> written;
@@ -37,7 +40,7 @@ inline std::optional<Divergence> check_launch(const compiler::KernelTrace& trace
     const TensorType& type = graph.outputs[i]->type;
     names.push_back(trace.arguments[trace.written[i]].name);
     written.push_back(
-        {{at_batch(type.shape, batch), type.element}, elements_of(record.after.at(trace.written[i]), type)});
+        {{shape_at(type.shape, sizes), type.element}, elements_of(record.after.at(trace.written[i]), type)});
   }
   if (std::ranges::all_of(written, [](const HostTensor& x) { return element_count(x.type.shape) == 0; })) return {};
   return Reference(std::move(graph), std::move(inputs), options.compile.precision, std::move(names))
@@ -46,7 +49,7 @@ inline std::optional<Divergence> check_launch(const compiler::KernelTrace& trace
 
 /// Runs one step of `program`, whose launches the `traces` describe.
 inline std::optional<KernelDivergence> blame(const Executable& program, std::span<const compiler::KernelTrace> traces,
-                                             std::span<const Binding> bindings, std::int64_t batch,
+                                             std::span<const Binding> bindings, const SizeValues& sizes,
                                              const CompareOptions& options) {
   std::optional<KernelDivergence> first;
   if (traces.size() != program.plan().stages.size()) return first;  // an edit has made another plan of it
@@ -54,7 +57,7 @@ inline std::optional<KernelDivergence> blame(const Executable& program, std::spa
   program.single_step(bindings, [&](const LaunchRecord& record) {
     if (first) return;
     const compiler::KernelTrace& trace = traces[record.stage];
-    const std::optional<Divergence> found = check_launch(trace, record, batch, options);
+    const std::optional<Divergence> found = check_launch(trace, record, sizes, options);
     if (!found || found->mismatches == 0) return;
     const std::string& name = std::get<plan::Launch>(program.plan().stages[record.stage]).kernel;
     first = KernelDivergence{*found, name, record.stage, trace.operations, trace.formulas};

@@ -6,6 +6,8 @@
 #include <fusegrad/check/walk.hpp>
 #include <fusegrad/core/error.hpp>
 #include <fusegrad/core/format.hpp>
+#include <fusegrad/core/size_solver.hpp>
+#include <fusegrad/ir/sizes.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::check {
 namespace host {
@@ -16,50 +18,47 @@ inline std::int64_t count_of(const Elements& elements) {
 
 }  // namespace host
 
-FUSEGRAD_FUNC std::int64_t batch_of(const ir::Graph& graph, const HostInputs& inputs) {
+FUSEGRAD_FUNC SizeValues sizes_of(const ir::Graph& graph, const HostInputs& inputs) {
   std::map<std::string, TensorType> types;
   for (const ir::Value& value : ir::topological_order(graph)) {
     if (const auto* input = value->as<ir::op::Input>()) types.emplace(input->name, value->type);
   }
-  std::int64_t batch = 0;
   for (const auto& [name, elements] : inputs) {
     if (!types.contains(name)) {
       throw Error(ErrorCode::bad_binding, fmt::format("interpret: there is no input \"{}\"", name));
     }
-    const Size count = element_count(types.at(name).shape);
-    while (!count.is_fixed() && count.at(batch + 1) <= host::count_of(elements)) ++batch;
   }
+  std::vector<detail::GivenShape> given;
   for (const auto& [name, type] : types) {
     if (!inputs.contains(name)) {
       throw Error(ErrorCode::bad_binding, fmt::format("interpret: input \"{}\" is not bound", name));
     }
-    if (const std::int64_t given = host::count_of(inputs.at(name)); given != element_count(type.shape).at(batch)) {
-      throw Error(ErrorCode::shape_mismatch,
-                  fmt::format("interpret: input \"{}\" has {} elements, which do not fill {}", name, given,
-                              to_string(at_batch(type.shape, batch))));
-    }
+    const auto shape = inputs.shapes.find(name);
+    given.push_back(
+        {name, &type, shape != inputs.shapes.end() ? &shape->second : nullptr, host::count_of(inputs.at(name))});
   }
-  return batch;
+  return detail::SizeSolver().solve(given);
 }
 
 FUSEGRAD_FUNC Evaluation interpret(const ir::Graph& graph, const HostInputs& inputs, const Amend& amend) {
   ir::validate(graph);
   std::vector<ir::Value> order = ir::topological_order(graph);
-  const std::int64_t batch = batch_of(graph, inputs);
+  const SizeValues sizes = sizes_of(graph, inputs);
+  require(ir::requirements_of(order), sizes);
   host::Known known;
   for (const ir::Value& value : order) {
     const auto* input = value->as<ir::op::Input>();
     if (input == nullptr) continue;
     Elements elements = convert(inputs.at(input->name), value->element());
-    if (amend) amend({value.get(), {}, batch}, elements);
+    if (amend) amend({value.get(), {}, &sizes}, elements);
     known[value.get()] = host::share(std::move(elements));
   }
   std::vector<ir::Value> results = graph.outputs;
   for (const ir::Update& update : graph.updates) results.push_back(update.next);
-  known = host::Walk(std::move(order), results, batch, amend)(std::move(known));
+  known = host::Walk(std::move(order), results, sizes, amend)(std::move(known));
 
   const auto result = [&](const ir::Value& value) {
-    return HostTensor{{at_batch(value->shape(), batch), value->element()}, *known.at(value.get())};
+    return HostTensor{{shape_at(value->shape(), sizes), value->element()}, *known.at(value.get())};
   };
   Evaluation step;
   for (const ir::Value& output : graph.outputs) step.outputs.push_back(result(output));

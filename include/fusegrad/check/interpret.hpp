@@ -14,8 +14,12 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::check {
 
-/// The elements of each input, by its name. Their counts decide the batch size.
-using HostInputs = std::map<std::string, Elements>;
+/// The elements of each input, by its name. Their counts decide the run-time sizes.
+struct HostInputs : std::map<std::string, Elements> {
+  using map::map;
+
+  std::map<std::string, Dims> shapes;  ///< For those whose counts alone do not.
+};
 
 struct Evaluation {
   std::vector<HostTensor> outputs;
@@ -26,7 +30,7 @@ struct Evaluation {
 struct Visit {
   const ir::Node* node;
   std::span<const Elements* const> operands;
-  std::int64_t batch;
+  const SizeValues* sizes;
 };
 /// May change a node's elements before anything reads them.
 using Amend = std::function<void(const Visit&, Elements&)>;
@@ -35,8 +39,8 @@ using Amend = std::function<void(const Visit&, Elements&)>;
 /// they live, and none is changed. Throws for a wrong binding and for a failed check.
 FUSEGRAD_FUNC Evaluation interpret(const ir::Graph& graph, const HostInputs& inputs = {}, const Amend& amend = {});
 
-/// The one batch size at which every input holds as many elements as were bound to it. Throws for a wrong binding.
-FUSEGRAD_FUNC std::int64_t batch_of(const ir::Graph& graph, const HostInputs& inputs);
+/// The run-time sizes at which every input holds as many elements as were bound to it. Throws for a wrong binding.
+FUSEGRAD_FUNC SizeValues sizes_of(const ir::Graph& graph, const HostInputs& inputs);
 
 /// Gives the graph's cells the values that `interpret` found for them. If a weight or a statistic would not be
 /// finite, it throws and changes none.

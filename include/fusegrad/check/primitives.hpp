@@ -47,18 +47,19 @@ class Evaluator {
  public:
   using Vector = std::vector<T>;
 
-  Evaluator(const ir::Node& node, std::span<const Elements* const> operands, std::int64_t batch)
-      : node_(&node), operands_(operands), batch_(batch) {}
+  Evaluator(const ir::Node& node, std::span<const Elements* const> operands, const SizeValues& sizes)
+      : node_(&node), operands_(operands), sizes_(&sizes) {}
 
   Vector operator()(const ir::op::Input&) const { detail::internal_error("an input is bound, not computed"); }
   Vector operator()(const ir::op::Loop&) const { detail::internal_error("a loop has no elements"); }
   Vector operator()(const ir::op::ReverseLoop&) const { detail::internal_error("a loop has no elements"); }
+  Vector operator()(const ir::op::Kernel&) const { detail::internal_error("a kernel has no elements"); }
   Vector operator()(const ir::op::Result&) const { detail::internal_error("a result is taken from its loop"); }
   Vector operator()(const ir::op::State& state) const {
     return std::get<Vector>(decode(detail::read(*state.cell), node_->element()));
   }
   Vector operator()(const ir::op::Constant& constant) const { return Vector(count(), std::get<T>(constant.value)); }
-  Vector operator()(const ir::op::SizeOf& size) const { return {static_cast<T>(size.size.at(batch_))}; }
+  Vector operator()(const ir::op::SizeOf& size) const { return {static_cast<T>(size.size.at(*sizes_))}; }
   Vector operator()(const ir::op::Iota&) const {
     Vector result(count());
     std::iota(result.begin(), result.end(), T{0});
@@ -109,12 +110,12 @@ class Evaluator {
   }
   Vector operator()(const ir::op::Slice& slice) const {
     const Integers strides = operand_strides();
-    return strided(slice.start * strides[slice.axis], strides);
+    return strided(slice.start.at(*sizes_) * strides[slice.axis], strides);
   }
   Vector operator()(const ir::op::Flip& flip) const {
     Integers strides = operand_strides();
     const std::int64_t stride = std::exchange(strides[flip.axis], -strides[flip.axis]);
-    return strided((node_->shape()[flip.axis].at(batch_) - 1) * stride, strides);
+    return strided((node_->shape()[flip.axis].at(*sizes_) - 1) * stride, strides);
   }
   Vector operator()(const ir::op::Window& window) const {
     Integers strides = operand_strides();
@@ -139,10 +140,6 @@ class Evaluator {
   Vector operator()(const ir::op::Reduce& reduce) const {
     const std::size_t length = extent(operand_shape(0), reduce.first, reduce.last);
     const std::size_t inner = extent(operand_shape(0), reduce.last, operand_shape(0).size());
-    if (length == 0 && ir::needs_an_element(reduce.kind)) {
-      throw Error(ErrorCode::reduction_failed,
-                  "a maximum, minimum or median over the batch needs a batch of at least 1");
-    }
     Vector result(count());
     const std::size_t each = result.size() / static_cast<std::size_t>(reduce.splits);
     for (std::size_t i = 0; i < result.size(); ++i) {
@@ -219,12 +216,13 @@ class Evaluator {
   }
 
   Vector operator()(const ir::op::Check& check) const {
-    const std::int64_t limit = check.limit.at(batch_);
+    const std::int64_t limit = check.limit.at(*sizes_);
     for (const T value : operand(0)) {
       if constexpr (std::floating_point<T>) {
         if (std::isfinite(value)) continue;
         throw Error(ErrorCode::not_finite, fmt::format("{} is {}", check.what, std::isnan(value) ? "NaN" : "infinite"));
       } else if (value < 0 || value >= limit) {
+        if (node_->element() == ElementType::boolean) throw Error(ErrorCode::out_of_range, check.what);
         throw Error(ErrorCode::out_of_range,
                     fmt::format("{} {} is outside the range [0, {})", check.what, value, limit));
       }
@@ -239,7 +237,7 @@ class Evaluator {
 
   /// The positions in the axes [first, last).
   [[nodiscard]] std::size_t extent(const Dims& shape, std::size_t first, std::size_t last) const {
-    return static_cast<std::size_t>(element_count(std::span(shape).subspan(first, last - first)).at(batch_));
+    return static_cast<std::size_t>(element_count(std::span(shape).subspan(first, last - first)).at(*sizes_));
   }
 
   [[nodiscard]] Integers operand_strides() const {
@@ -253,7 +251,7 @@ class Evaluator {
   /// The operand as seen from `offset` on, with a stride for each axis of the result.
   [[nodiscard]] Vector strided(std::int64_t offset, const Integers& strides) const {
     const Vector& source = operand(0);
-    const Dims shape = at_batch(node_->shape(), batch_);
+    const Dims shape = shape_at(node_->shape(), *sizes_);
     Integers position(shape.size());
     Vector result(count());
     for (T& element : result) {
@@ -313,15 +311,15 @@ class Evaluator {
 
   const ir::Node* node_;
   std::span<const Elements* const> operands_;
-  std::int64_t batch_;
+  const SizeValues* sizes_;
 };
 
 /// The node's elements, given those of its operands.
-inline Elements evaluate(const ir::Node& node, std::span<const Elements* const> operands, std::int64_t batch) {
+inline Elements evaluate(const ir::Node& node, std::span<const Elements* const> operands, const SizeValues& sizes) {
   const ElementType source = node.is<ir::op::Map, ir::op::Cast>() ? node.operands[0]->element() : node.element();
   Elements result = is_real(source)
-                        ? Elements(std::visit(Evaluator<double>(node, operands, batch), node.operation))
-                        : Elements(std::visit(Evaluator<std::int64_t>(node, operands, batch), node.operation));
+                        ? Elements(std::visit(Evaluator<double>(node, operands, sizes), node.operation))
+                        : Elements(std::visit(Evaluator<std::int64_t>(node, operands, sizes), node.operation));
   // Integers wrap at every step. Reals keep all their digits until a cast asks for fewer.
   if (is_real(source) && source == node.element()) return result;
   return convert(result, node.element());

@@ -105,7 +105,7 @@ class Reference {
       const Elements operand = std::move(nudged);
       std::vector<const Elements*> operands(visit.operands.begin(), visit.operands.end());
       operands[0] = &operand;
-      take_changes(decided, host::evaluate(*visit.node, operands, visit.batch), result);
+      take_changes(decided, host::evaluate(*visit.node, operands, *visit.sizes), result);
     }
   }
 

@@ -21,6 +21,9 @@ FUSEGRAD_FUNC HostInputs to_host(std::span<const Binding> bindings) {
     if (!inputs.emplace(binding.name, std::visit(elements_of, binding.value)).second) {
       throw Error(ErrorCode::bad_binding, "interpret: input \"" + binding.name + "\" is bound twice");
     }
+    const auto* host = std::get_if<HostData>(&binding.value);
+    const Dims shape = host != nullptr ? host->shape : AnyArray(std::get<1>(binding.value)).shape();
+    if (!shape.empty()) inputs.shapes[binding.name] = shape;
   }
   return inputs;
 }

@@ -9,9 +9,10 @@
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
 struct Settings {
-  std::int64_t batch = 1;         ///< The batch size to tune for.
+  SizeValues sizes = 1;           ///< To tune for. Each kernel takes the values of these names.
   std::int64_t most_buffers = 0;  ///< How many buffers one kernel can take as arguments.
   bool fuse = true;
+  bool sizes_are_bounds = false;                ///< No call will have larger ones.
   std::span<const ir::Update> later_updates{};  ///< Those that a later module of the step makes.
 };
 
@@ -31,7 +32,10 @@ struct Group {
 inline plan::Check failure_of(const ir::Node& check) {
   using enum plan::Check::Kind;
   const ir::op::Check& op = *check.as<ir::op::Check>();
-  return {op.what, op.limit, is_real(check.element()) ? finite : range};
+  return {op.what, op.limit,
+          is_real(check.element())                  ? finite
+          : check.element() == ElementType::boolean ? flag
+                                                    : range};
 }
 
 using BufferAssignment = NodeMap<plan::Argument>;
@@ -48,7 +52,7 @@ struct Module {
   NodeMap<Size> offsets{};  ///< In bytes, of the tensors that lie in an arena.
   std::vector<plan::Scratch> scratch{};
   Limits limits{};
-  std::int64_t batch = 1;             ///< The size that it is tuned for.
+  SizeValues sizes = 1;               ///< Those that it is tuned for.
   std::vector<plan::Check> checks{};  ///< The distinct ways in which it can fail, once it is part of an assembly.
 
   /// The leading kernels that touch hoisted tensors, and no others.

@@ -65,11 +65,11 @@ namespace pass {
 
 inline void simplify(Compilation& c) { c.graph = compiler::simplify(c.graph); }
 inline void assign_layouts(Compilation& c) { c.graph = compiler::assign_layouts(c.graph); }
-inline void align_windows(Compilation& c) { c.graph = compiler::align_windows(c.graph, *c.target, c.settings.batch); }
+inline void align_windows(Compilation& c) { c.graph = compiler::align_windows(c.graph, *c.target, c.settings.sizes); }
 inline void defer_softmax_totals(Compilation& c) { c.graph = compiler::defer_softmax_totals(c.graph); }
-inline void join_scatters(Compilation& c) { c.graph = compiler::join_scatters(c.graph, c.settings.batch); }
-inline void make_updates_sparse(Compilation& c) { c.graph = compiler::make_updates_sparse(c.graph, c.settings.batch); }
-inline void chunk_moments(Compilation& c) { c.graph = compiler::chunk_moments(c.graph, *c.target, c.settings.batch); }
+inline void join_scatters(Compilation& c) { c.graph = compiler::join_scatters(c.graph, c.settings.sizes); }
+inline void make_updates_sparse(Compilation& c) { c.graph = compiler::make_updates_sparse(c.graph, c.settings.sizes); }
+inline void chunk_moments(Compilation& c) { c.graph = compiler::chunk_moments(c.graph, *c.target, c.settings.sizes); }
 inline void init_scatters(Compilation& c) { c.graph = compiler::init_scatters(c.graph); }
 inline void find_mlps(Compilation& c) { c.mlp_planner.emplace(c.graph, *c.target, c.settings); }
 inline void find_attention(Compilation& c) { c.scores = find_scores(c.graph, *c.target, c.mlps.members.keys()); }
@@ -78,12 +78,10 @@ inline void move_loss_checks(Compilation& c) { c.graph = compiler::move_loss_che
 inline void fuse_pools(Compilation& c) { compiler::fuse_pools(c.module.kernels, c.settings.most_buffers); }
 inline void find_equal_kernels(Compilation& c) { compiler::find_equal_kernels(c.module.kernels); }
 
-/// It runs before `expand`, which hides some of the reductions that need an element.
-inline void find_min_batch(Compilation& c) { c.module.limits = limits_of(c.graph.order(), c.settings.batch); }
 inline void expand(Compilation& c) { c.graph = compiler::expand(c.graph, *c.target); }
 
 inline void sort_scatters(Compilation& c) {
-  if (!c.target->scatters_in_order()) c.graph = compiler::sort_scatters(c.graph, c.settings.batch);
+  if (!c.target->scatters_in_order()) c.graph = compiler::sort_scatters(c.graph, c.settings, c.module.limits);
 }
 
 inline void narrow_activations(Compilation& c) {
@@ -91,7 +89,7 @@ inline void narrow_activations(Compilation& c) {
   if (!c.target->narrows_activations() || std::ranges::none_of(c.graph.order(), is_window)) return;
   const RootConstraints constraints{.stored = results_of(*c.graph), .never = find_implicit_pads(c.graph, *c.target)};
   const NodeSet roots = compiler::choose_roots(c.graph.order(), constraints, c.settings);
-  c.graph = compiler::narrow_activations(c.graph, roots, c.settings.batch);
+  c.graph = compiler::narrow_activations(c.graph, roots, c.settings.sizes);
 }
 
 inline void partition_mlps(Compilation& c) {
@@ -99,7 +97,7 @@ inline void partition_mlps(Compilation& c) {
 }
 
 inline void prepare_operands(Compilation& c) {
-  OperandPreparer preparer(c.graph, *c.target, c.mlps.members.keys(), c.scores, c.settings.batch);
+  OperandPreparer preparer(c.graph, *c.target, c.mlps.members.keys(), c.scores, c.settings.sizes);
   c.graph = rewrite(c.graph, c.mlps, std::ref(preparer));
   for (const auto& [original, copy] : preparer.copies()) c.mlps.adopt_copy(*original, *copy);
 }
@@ -113,7 +111,7 @@ inline void chunk_long_rows(Compilation& c) {
 
 inline void expand_thin_matmuls(Compilation& c) {
   c.graph = rewrite(c.graph, c.mlps, [&](const ir::Value& old, std::vector<ir::Value> operands) {
-    return is_thin_matmul(*old, c.settings.batch) && !c.is_claimed(*old) ? expand_thin_matmul(operands[0], operands[1])
+    return is_thin_matmul(*old, c.settings.sizes) && !c.is_claimed(*old) ? expand_thin_matmul(operands[0], operands[1])
                                                                          : with_operands(old, std::move(operands));
   });
 }
@@ -183,7 +181,7 @@ inline void fuse_siblings(Compilation& c) {
   c.module.groups = SiblingFuser(std::move(c.module.groups), c.roots, *c.target, c.settings).run();
 }
 
-inline void order(Compilation& c) { order_with_prologue(c.module, c.roots, c.settings.batch); }
+inline void order(Compilation& c) { order_with_prologue(c.module, c.roots, c.settings.sizes); }
 inline void schedule(Compilation& c) { c.tasks = schedule_groups(c.module, c.roots, *c.target); }
 
 inline void pack(Compilation& c) {
@@ -192,12 +190,10 @@ inline void pack(Compilation& c) {
 
 inline void assign_buffers(Compilation& c) {
   assign_ports(c.module, c.source, c.graph);
-  if (c.settings.fuse) assign_arenas(c.module, c.settings.batch);
-  assign_scratch(c.module, c.settings.batch);
-  const std::int64_t min_batch = c.module.limits.min_batch;
-  c.module.limits = limits_of(c.graph.order(), c.settings.batch);
-  c.module.limits.min_batch = min_batch;
-  c.module.batch = c.settings.batch;
+  if (c.settings.fuse) assign_arenas(c.module, c.settings.sizes);
+  assign_scratch(c.module, c.settings.sizes);
+  c.module.limits.add(limits_of(c.graph.order(), c.settings.sizes));
+  c.module.sizes = c.settings.sizes;
 }
 
 }  // namespace pass
@@ -214,7 +210,6 @@ struct Pass {
 
 inline constexpr std::array pipeline{
     Pass{"simplify", pass::simplify},
-    Pass{"find_min_batch", pass::find_min_batch},
     Pass{"assign_layouts", pass::assign_layouts, Form::graph, true},
     Pass{"align_windows", pass::align_windows, Form::graph, true},
     Pass{"defer_softmax_totals", pass::defer_softmax_totals, Form::graph, true},

@@ -6,6 +6,7 @@
 #include <fusegrad/core/config.hpp>
 #include <fusegrad/core/convert.hpp>
 #include <fusegrad/core/element.hpp>
+#include <fusegrad/core/size.hpp>
 #include <initializer_list>
 #include <memory>
 #include <ranges>
@@ -41,6 +42,7 @@ struct HostData {
   ElementType element = ElementType::float32;
   std::span<const std::byte> bytes{};
   std::shared_ptr<const void> owner{};  ///< Unset if the bytes are the caller's.
+  Dims shape{};                         ///< Empty for a flat list.
 
   /// A view of `values` if they are `T`s in one piece and no temporary; otherwise a converted copy. Throws
   /// `out_of_range` if a value would change by more than rounding.

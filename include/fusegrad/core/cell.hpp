@@ -37,8 +37,8 @@ class DeviceStorage : Pinned {
 };
 
 struct Cell {
-  /// Marks the optimizer's state that `fit` has to find.
-  enum class Role : std::uint8_t { other, learning_rate, accumulated_calls };
+  /// Marks the optimizer's state that `fit` has to find, and the constants of a program, which no file holds.
+  enum class Role : std::uint8_t { other, learning_rate, accumulated_calls, constant };
 
   std::string name;  ///< Need not be unique. A parameter learns its member path when its model is first walked.
   TensorType type;   ///< Never depends on the batch.
@@ -49,6 +49,8 @@ struct Cell {
   std::uint64_t serial = ++made;  ///< The order in which cells were made.
   std::uint64_t assignments = 0;  ///< How often the host has replaced the value.
   Role role = Role::other;
+
+  [[nodiscard]] bool is_constant() const { return role == Role::constant; }
 
   static inline std::atomic<std::uint64_t> made = 0;
 };

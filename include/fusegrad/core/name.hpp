@@ -21,4 +21,12 @@ struct Name {
   // NOLINTEND(*-c-arrays, *-explicit-*)
 };
 
+namespace detail {
+
+constexpr bool is_identifier(std::string_view text) {
+  constexpr std::string_view allowed = "0123456789_ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
+  return !text.empty() && text.front() > '9' && text.find_first_not_of(allowed) == std::string_view::npos;
+}
+
+}  // namespace detail
 }  // namespace fusegrad::inline FUSEGRAD_ABI

@@ -27,7 +27,7 @@ FUSEGRAD_FUNC void Sizes::add(NamedSize size) {
 
 FUSEGRAD_FUNC void Sizes::learn(const detail::Extents& extents, const Dims& shape) {
   for (std::size_t axis = 0; axis < extents.rank; ++axis) {
-    if (!extents[axis].name.empty()) add({extents[axis].name, shape.at(axis).factor()});
+    if (extents[axis].kind == detail::Extent::Kind::dim) add({extents[axis].name, shape.at(axis).number()});
   }
 }
 
@@ -35,14 +35,30 @@ FUSEGRAD_FUNC Dims Sizes::resolve(const detail::Extents& extents) const {
   if (!extents.known) throw Error(ErrorCode::shape_mismatch, "a new tensor needs a Shape, and cannot have AnyShape");
   Dims shape;
   for (const detail::Extent& extent : extents) {
-    const auto named = std::ranges::find(sizes_, extent.name, &NamedSize::name);
-    if (!extent.name.empty() && named == sizes_.end()) {
-      throw Error(ErrorCode::invalid_option, "a named size has no value: pass " + detail::spell_dim(extent.name) +
-                                                 " = ... where the tensor or the layer is made");
-    }
-    shape.push_back(extent.name.empty() ? extent.size : named->value);
+    if (shape.emplace_back(detail::resolve(extent, *this)).factor() < 0)
+      throw Error(ErrorCode::shape_mismatch, "a size is negative: " + to_string(shape.back()));
   }
   return shape;
+}
+
+FUSEGRAD_FUNC Size detail::resolve(const Extent& extent, const Sizes& sizes) {
+  using enum Extent::Kind;
+  if (extent.kind == number || extent.kind == batch) return extent.size * (extent.kind == batch ? Size::batch() : 1);
+  if (extent.kind == dyn_dim) return Size::named(extent.name);
+  if (extent.formula != nullptr) return extent.formula(sizes);
+  if (extent.kind == any)
+    throw Error(ErrorCode::shape_mismatch,
+                "any_dim tells no size: spell the size out, or make the tensor like another");
+  const auto named = std::ranges::find(sizes.all(), extent.name, &NamedSize::name);
+  if (named != sizes.all().end()) return named->value;
+  throw Error(ErrorCode::invalid_option, "a named size has no value: pass " + spell_dim(extent.name) +
+                                             " = ... where the tensor or the layer is made");
+}
+
+FUSEGRAD_FUNC Size detail::apply_to_sizes(char operation, Size left, Size right) {
+  if (operation != '/') return operation == '+' ? left + right : operation == '-' ? left - right : left * right;
+  if (right.number() < 1) throw Error(ErrorCode::shape_mismatch, "a size cannot be divided by " + to_string(right));
+  return floor_div(left, right.number());
 }
 
 FUSEGRAD_FUNC void detail::require_type(const TensorType& type, const Extents& extents, ElementType element) {
@@ -50,12 +66,15 @@ FUSEGRAD_FUNC void detail::require_type(const TensorType& type, const Extents& e
     throw Error(ErrorCode::type_mismatch, to_string(type) + " is not a tensor of " + std::string(name_of(element)));
   }
   const auto fits = [](Size size, const Extent& axis) {
-    return axis.name.empty() ? size == axis.size : size.is_fixed();
+    return axis.kind == Extent::Kind::any ||
+           (axis.kind == Extent::Kind::dim ? size.is_fixed() : size == resolve(axis, {}));
   };
   if (!extents.known || std::ranges::equal(type.shape, extents, fits)) return;
   std::string wanted;
   for (const Extent& axis : extents) {
-    wanted += (wanted.empty() ? "" : ", ") + (axis.name.empty() ? to_string(axis.size) : std::string(axis.name));
+    wanted += (wanted.empty() ? "" : ", ") + (axis.kind == Extent::Kind::any ? "any"
+                                              : axis.name.empty()            ? to_string(resolve(axis, {}))
+                                                                             : std::string(axis.name));
   }
   throw Error(ErrorCode::shape_mismatch, to_string(type) + " is not a tensor of the shape [" + wanted + "]");
 }

@@ -7,7 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <fusegrad/core/config.hpp>
-#include <fusegrad/core/name.hpp>
+#include <fusegrad/core/dimensions.hpp>
 #include <fusegrad/core/size.hpp>
 #include <initializer_list>
 #include <limits>
@@ -18,50 +18,65 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI {
 
-struct Dyn {};
-/// The batch: one size for each call of a program. It never broadcasts, even when it is 1.
-inline constexpr Dyn dyn{};
-
-/// `dyn * 4`: the batch folded together with other axes.
-struct DynTimes {
-  std::int64_t factor;
-};
-constexpr DynTimes operator*(Dyn, std::int64_t factor) { return {factor}; }
-constexpr DynTimes operator*(std::int64_t factor, Dyn) { return {factor}; }
-
-struct NamedSize {
-  std::string_view name;
-  std::int64_t value;
-};
-
-template <Name name>
-struct Dim {
-  // NOLINTNEXTLINE(misc-unconventional-assign-operator): a keyword argument
-  constexpr NamedSize operator=(std::integral auto value) const {
-    return {name.view(), static_cast<std::int64_t>(value)};
-  }
-};
-/// A size that types know by name. Its value goes to the constructor of a leaf or a layer: `dim<"features"> = 13`.
-template <Name name>
-inline constexpr Dim<name> dim{};
+class Sizes;
 
 namespace detail {
 
 /// What a type says about one axis.
 struct Extent {
-  Size size{};
-  std::string_view name{};  ///< If set, it stands in place of the size.
+  enum class Kind : std::uint8_t { number, batch, dim, dyn_dim, any };
 
-  [[nodiscard]] constexpr bool is_number() const { return name.empty() && size.is_fixed(); }
-  friend constexpr bool operator==(const Extent&, const Extent&) = default;
+  std::int64_t size = 0;  ///< The number, or the factor before the batch.
+  Kind kind = Kind::number;
+  std::string_view name{};
+  Size (*formula)(const Sizes&) = nullptr;  ///< For `any`, if a user has spelled the size out.
+
+  [[nodiscard]] constexpr bool is_number() const { return kind == Kind::number; }
+  [[nodiscard]] constexpr bool is(std::int64_t number) const { return is_number() && size == number; }
+
+  /// Whether they can be equal. `any` can be every size.
+  friend constexpr bool operator==(const Extent& a, const Extent& b) {
+    return a.kind == Kind::any || b.kind == Kind::any || (a.kind == b.kind && a.size == b.size && a.name == b.name);
+  }
 };
 
+inline constexpr Extent any_extent{.kind = Extent::Kind::any};
+
 constexpr Extent extent_of(std::integral auto size) { return {static_cast<std::int64_t>(size)}; }
-constexpr Extent extent_of(Dyn) { return {Size::batch()}; }
-constexpr Extent extent_of(DynTimes size) { return {Size(size.factor, 1)}; }
+constexpr Extent extent_of(Dyn) { return {1, Extent::Kind::batch}; }
+constexpr Extent extent_of(DynTimes size) {
+  return size.factor == 0 ? Extent{} : Extent{size.factor, Extent::Kind::batch};
+}
+constexpr Extent extent_of(AnyDim) { return any_extent; }
 template <Name name>
 constexpr Extent extent_of(Dim<name>) {
-  return {.name = name.view()};
+  return {1, Extent::Kind::dim, name.view()};
+}
+template <Name name>
+constexpr Extent extent_of(DynDim<name>) {
+  return name.view() == "batch" ? extent_of(dyn) : Extent{1, Extent::Kind::dyn_dim, name.view()};
+}
+template <char operation, class Left, class Right>
+constexpr Extent extent_of(SizeFormula<operation, Left, Right>) {
+  return any_extent;
+}
+
+/// Throws if a name has no value.
+FUSEGRAD_FUNC Size resolve(const Extent& extent, const Sizes& sizes);
+FUSEGRAD_FUNC Size apply_to_sizes(char operation, Size left, Size right);
+
+Size size_of(const SizeArgument auto& size, const Sizes& sizes) { return resolve(extent_of(size), sizes); }
+template <char operation, class Left, class Right>
+Size size_of(const SizeFormula<operation, Left, Right>& formula, const Sizes& sizes) {
+  return apply_to_sizes(operation, size_of(formula.left, sizes), size_of(formula.right, sizes));
+}
+
+template <auto size>
+constexpr Extent extent_with_formula() {
+  Extent extent = extent_of(size);
+  if constexpr (is_formula<std::remove_cv_t<decltype(size)>>)
+    extent.formula = [](const Sizes& sizes) { return size_of(size, sizes); };
+  return extent;
 }
 
 /// What a type says about a shape.
@@ -78,8 +93,8 @@ struct Extents {
   constexpr const Extent& operator[](std::size_t axis) const { return axes.at(axis); }
   [[nodiscard]] constexpr const Extent* begin() const { return axes.data(); }
   [[nodiscard]] constexpr const Extent* end() const { return axes.data() + rank; }
-  [[nodiscard]] constexpr bool has_batch() const {
-    return std::ranges::any_of(axes, [](const Extent& axis) { return !axis.size.is_fixed(); });
+  [[nodiscard]] constexpr bool has(Extent::Kind kind) const {
+    return std::ranges::count(*this, kind, &Extent::kind) != 0;
   }
   friend constexpr bool operator==(const Extents&, const Extents&) = default;
 
@@ -96,13 +111,13 @@ inline constexpr Extents unknown_extents = [] {
 
 }  // namespace detail
 
-/// Each size is a number, `dyn`, a multiple of `dyn` or a `dim`.
+/// Each size is a number, `dyn`, a `dim`, a `dyn_dim`, or arithmetic on those.
 template <auto... sizes>
 struct Shape {
   static_assert(sizeof...(sizes) <= detail::Extents::max_rank, "Shape: there are more than 10 axes");
-  static_assert(((detail::extent_of(sizes).size.factor() >= 0) && ...), "Shape: a size is negative");
+  static_assert(((detail::extent_of(sizes).size >= 0) && ...), "Shape: a size is negative");
 
-  static constexpr detail::Extents value{detail::extent_of(sizes)...};
+  static constexpr detail::Extents value{detail::extent_with_formula<sizes>()...};
 };
 
 /// A shape that is checked at run time only. A wrong expression has it too, so that one mistake gives one error.
@@ -130,6 +145,8 @@ class Sizes {
   /// Throws if a name has no value.
   [[nodiscard]] FUSEGRAD_FUNC Dims resolve(const detail::Extents& extents) const;
 
+  [[nodiscard]] const std::vector<NamedSize>& all() const { return sizes_; }
+
  private:
   std::vector<NamedSize> sizes_;
 };
@@ -142,16 +159,20 @@ FUSEGRAD_FUNC void require_type(const TensorType& type, const Extents& extents, 
 template <const Extents& extents, std::size_t axis>
 constexpr auto size_argument() {
   constexpr Extent extent = extents[axis];
-  if constexpr (!extent.name.empty()) {
+  if constexpr (extent.kind == Extent::Kind::dim) {
     return Dim<Name<extent.name.size() + 1>(extent.name)>{};
-  } else if constexpr (extent.size == Size::batch()) {
+  } else if constexpr (extent.kind == Extent::Kind::dyn_dim) {
+    return DynDim<Name<extent.name.size() + 1>(extent.name)>{};
+  } else if constexpr (extent.kind == Extent::Kind::any) {
+    return AnyDim{};
+  } else if constexpr (extent.kind == Extent::Kind::batch && extent.size == 1) {
     return Dyn{};
-  } else if constexpr (!extent.size.is_fixed()) {
-    return DynTimes{extent.size.factor()};
-  } else if constexpr (extent.size.factor() <= std::numeric_limits<int>::max()) {
-    return static_cast<int>(extent.size.factor());
+  } else if constexpr (extent.kind == Extent::Kind::batch) {
+    return DynTimes{extent.size};
+  } else if constexpr (extent.size <= std::numeric_limits<int>::max()) {
+    return static_cast<int>(extent.size);
   } else {
-    return extent.size.factor();
+    return extent.size;
   }
 }
 

@@ -1,4 +1,4 @@
-// Shapes as values. Every size is a constant times a power of the batch, the one number left open until a call.
+// Shapes as values. Every size is a number times a product of symbols, whose values each call of a program gives.
 #pragma once
 
 #include <compare>
@@ -7,50 +7,132 @@
 #include <fusegrad/core/element.hpp>
 #include <span>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 namespace fusegrad::inline FUSEGRAD_ABI {
 
-/// `factor * batch^power`. The ordering only serves containers: `at_most` compares magnitudes.
+class SizeValues;
+struct Symbol;
+
+/// Arithmetic keeps sizes in a normal form, so `h + 2 - 2` is `h`. Equal sizes have equal values, but not the other way
+/// round. The ordering only serves containers: `at_most` compares magnitudes.
 class Size {
  public:
   constexpr Size() = default;
-  constexpr Size(std::int64_t factor, int power = 0)  // NOLINT(*-explicit-*): a number is a size
-      : factor_(factor), power_(factor == 0 ? 0 : power) {}
+  constexpr Size(std::int64_t number) : factor_(number) {}  // NOLINT(*-explicit-*): a number is a size
+  constexpr Size(std::int64_t factor, const Symbol* symbol)
+      : factor_(factor), symbol_(factor == 0 ? nullptr : symbol) {}
 
-  static constexpr Size batch() { return {1, 1}; }
+  FUSEGRAD_FUNC static Size batch();
+  /// Throws unless the name is an identifier.
+  FUSEGRAD_FUNC static Size named(std::string_view name);
 
+  /// A number that always divides it.
   [[nodiscard]] constexpr std::int64_t factor() const { return factor_; }
-  [[nodiscard]] constexpr int power() const { return power_; }
-  [[nodiscard]] constexpr bool is_fixed() const { return power_ == 0; }
+  /// What the factor multiplies. Null if the size is fixed.
+  [[nodiscard]] constexpr const Symbol* symbol() const { return symbol_; }
+  [[nodiscard]] constexpr Size unit() const { return {1, symbol_}; }
+  [[nodiscard]] constexpr bool is_fixed() const { return symbol_ == nullptr; }
+  /// For a size that must be fixed.
+  [[nodiscard]] FUSEGRAD_FUNC std::int64_t number() const;
 
-  /// The number that this is for one batch size. Throws if 64 bits cannot hold it.
-  [[nodiscard]] FUSEGRAD_FUNC std::int64_t at(std::int64_t batch) const;
+  /// The symbols in its product, with repeats.
+  [[nodiscard]] FUSEGRAD_FUNC std::span<const Size> factors() const;
+  [[nodiscard]] std::int64_t degree() const { return std::ssize(factors()); }
+  /// The named sizes that it depends on.
+  [[nodiscard]] FUSEGRAD_FUNC std::span<const Size> names() const;
+  [[nodiscard]] FUSEGRAD_FUNC bool has_batch() const;
 
-  /// Whether these hold for every batch size from 1 on.
-  [[nodiscard]] constexpr bool at_most(Size other) const { return power_ <= other.power_ && factor_ <= other.factor_; }
-  [[nodiscard]] constexpr bool divisible_by(Size other) const {
-    return other.factor_ != 0 && factor_ % other.factor_ == 0 && (factor_ == 0 || power_ >= other.power_);
+  /// The number that this is in one call. Throws if a name has no value, or if 64 bits cannot hold the number.
+  [[nodiscard]] FUSEGRAD_FUNC std::int64_t at(const SizeValues& values) const;
+
+  /// Whether this is known to hold wherever `other` is not 0. Only a fixed size is at most a fixed one.
+  [[nodiscard]] bool at_most(Size other) const {
+    return symbol_ == other.symbol_ || is_fixed() ? at_most_by_factor(other)
+                                                  : !other.is_fixed() && is_dominated_by(other);
+  }
+  /// Whether this is known to hold for all values.
+  [[nodiscard]] FUSEGRAD_FUNC bool never_exceeds(Size other) const;
+  [[nodiscard]] bool divisible_by(Size other) const {
+    return other.factor_ != 0 && factor_ % other.factor_ == 0 &&
+           (factor_ == 0 || other.is_fixed() || has_factors_of(other));
   }
 
-  friend constexpr auto operator<=>(Size, Size) = default;
+  friend bool operator==(Size a, Size b) {
+    return a.factor_ == b.factor_ && (a.symbol_ == b.symbol_ || a.compare_symbols(b) == std::strong_ordering::equal);
+  }
+  friend std::strong_ordering operator<=>(Size a, Size b) {
+    return a.factor_ != b.factor_ || a.symbol_ == b.symbol_ ? a.factor_ <=> b.factor_ : a.compare_symbols(b);
+  }
 
  private:
+  [[nodiscard]] bool at_most_by_factor(Size other) const {
+    return factor_ <= other.factor_ || (symbol_ != other.symbol_ && never_exceeds(other));
+  }
+  [[nodiscard]] FUSEGRAD_FUNC bool is_dominated_by(Size other) const;
+  [[nodiscard]] FUSEGRAD_FUNC bool has_factors_of(Size other) const;
+  [[nodiscard]] FUSEGRAD_FUNC std::strong_ordering compare_symbols(Size other) const;
+
   std::int64_t factor_ = 0;
-  int power_ = 0;
+  const Symbol* symbol_ = nullptr;
 };
 
-/// Throws if 64 bits cannot hold the product.
+/// A name, a product of symbols, or a sum that is divided and rounded down. Its text identifies it, since each shared
+/// library may have an object of its own for that. None is ever freed, so that a size stays two plain words.
+struct Symbol {
+  std::string text;
+  std::vector<Size> factors{};  ///< In order. Unless it is a product, only itself.
+  std::vector<Size> names{};
+  std::vector<Size> terms{};  ///< Of a sum. If it is divided, none is negative.
+  std::int64_t divisor = 1;
+  std::size_t hash = 0;  ///< Of the text.
+};
+
+/// These throw if 64 bits cannot hold a factor.
 FUSEGRAD_FUNC Size operator*(Size a, Size b);
+FUSEGRAD_FUNC Size operator+(Size a, Size b);
+FUSEGRAD_FUNC Size operator-(Size a, Size b);
 /// `a` must be divisible by `b`.
-constexpr Size operator/(Size a, Size b) { return {a.factor() / b.factor(), a.power() - b.power()}; }
+FUSEGRAD_FUNC Size operator/(Size a, Size b);
+/// Rounds down. `divisor` must be positive.
+FUSEGRAD_FUNC Size floor_div(Size a, std::int64_t divisor);
+/// The product of the symbols that both have.
+FUSEGRAD_FUNC Size common_symbols(Size a, Size b);
+
+/// The run-time sizes of one call, or those that kernels are tuned for.
+class SizeValues {
+ public:
+  using Entry = std::pair<Size, std::int64_t>;
+
+  SizeValues() = default;
+  SizeValues(std::int64_t batch) { set(Size::batch(), batch); }  // NOLINT(*-explicit-*): most steps have no other
+
+  FUSEGRAD_FUNC void set(Size name, std::int64_t value);
+  /// Null if the name has no value.
+  [[nodiscard]] FUSEGRAD_FUNC const std::int64_t* find(Size name) const;
+  /// 1 if there is none.
+  [[nodiscard]] FUSEGRAD_FUNC std::int64_t batch() const;
+
+  /// In the order of the names.
+  [[nodiscard]] const std::vector<Entry>& entries() const { return entries_; }
+  void clear() { entries_.clear(); }
+
+  friend auto operator<=>(const SizeValues&, const SizeValues&) = default;
+
+ private:
+  std::vector<Entry> entries_;
+};
 
 /// A size for each axis, outermost first. Elements lie in row-major order.
 using Dims = std::vector<Size>;
 
 FUSEGRAD_FUNC Size element_count(std::span<const Size> dims);
-/// The fixed shape that `dims` has for one batch size.
-FUSEGRAD_FUNC Dims at_batch(const Dims& dims, std::int64_t batch);
+/// The fixed shape that `dims` has in one call.
+FUSEGRAD_FUNC Dims shape_at(const Dims& dims, const SizeValues& values);
+/// Adds the names of a size to a sorted list, unless they are in it.
+FUSEGRAD_FUNC void add_names(Size size, std::vector<Size>& names);
 
 struct TensorType {
   Dims shape;
@@ -61,9 +143,10 @@ struct TensorType {
 
 FUSEGRAD_FUNC Size byte_count(const TensorType& type);
 
-FUSEGRAD_FUNC std::string to_string(Size size);               ///< "784", "batch", "4*batch"
-FUSEGRAD_FUNC std::string to_string(const Dims& dims);        ///< "[batch, 784]"
-FUSEGRAD_FUNC std::string to_string(const TensorType& type);  ///< "float32[batch, 784]"
+FUSEGRAD_FUNC std::string to_string(Size size);                 ///< "784", "4*batch", "(h + 1)/2"
+FUSEGRAD_FUNC std::string to_string(const Dims& dims);          ///< "[batch, 784]"
+FUSEGRAD_FUNC std::string to_string(const TensorType& type);    ///< "float32[batch, 784]"
+FUSEGRAD_FUNC std::string to_string(const SizeValues& values);  ///< "a batch of 32 and edges = 100"
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI
 

@@ -105,7 +105,7 @@ class CollectiveInserter {
   /// The node on other operands, on one shard.
   [[nodiscard]] ir::Value applied(const ir::Value& value, std::vector<ir::Value> operands) const {
     if (value->is<ir::op::Custom, ir::op::Track, ir::op::Check>()) return operands[0];
-    if (batch::counts_positions(*value) && value->count().power() == 1) return positions(value);
+    if (batch::counts_positions(*value) && value->count().degree() == 1) return positions(value);
     return operands == value->operands ? value : compiler::with_operands(value, std::move(operands));
   }
 
@@ -178,7 +178,7 @@ class CollectiveInserter {
 
   [[nodiscard]] ir::Value all_rows(Size size, ElementType element) const {
     ir::Value count = integer(size.factor());
-    for (int power = 0; power < size.power(); ++power) count = count * shard_fact(2);
+    for (std::int64_t power = 0; power < size.degree(); ++power) count = count * shard_fact(2);
     return ir::cast(count, element);
   }
 

@@ -51,11 +51,8 @@ inline Size axis_size(std::string_view name, const Value& x, std::size_t axis) {
   return x->shape()[axis];
 }
 
-inline std::int64_t fixed_axis_size(std::string_view name, const Value& x, std::size_t axis) {
-  const Size size = axis_size(name, x, axis);
-  if (!size.is_fixed()) wrong_shape(fmt::format("{}: axis {} of {} is the batch", name, axis, to_string(x->shape())));
-  return size.factor();
-}
+/// Whether that is so for all values of the run-time sizes.
+inline bool exceeds(Size a, Size b) { return (b + 1).never_exceeds(a); }
 
 inline std::vector<std::size_t> axes_of(const Value& x) {
   std::vector<std::size_t> axes(x->rank());
@@ -208,11 +205,11 @@ FUSEGRAD_FUNC Value broadcast(const Value& x, const Dims& shape) {
   return make(op::Broadcast{}, {x->rank() == shape.size() ? x : reshape(x, padded)}, {shape, x->element()});
 }
 
-FUSEGRAD_FUNC Value slice(const Value& x, std::size_t axis, std::int64_t start, std::int64_t count) {
-  const std::int64_t size = rules::fixed_axis_size("slice", x, axis);
-  if (start < 0 || count < 0 || count > size - start) {
-    rules::wrong_shape(fmt::format("slice: {} elements from {} do not lie in axis {} of {}", count, start, axis,
-                                   to_string(x->shape())));
+FUSEGRAD_FUNC Value slice(const Value& x, std::size_t axis, Size start, Size count) {
+  const Size size = rules::axis_size("slice", x, axis);
+  if (rules::exceeds(0, start) || rules::exceeds(0, count) || rules::exceeds(count, size - start)) {
+    rules::wrong_shape(fmt::format("slice: {} elements from {} do not lie in axis {} of {}", to_string(count),
+                                   to_string(start), axis, to_string(x->shape())));
   }
   TensorType type = x->type;
   type.shape[axis] = count;
@@ -227,10 +224,10 @@ FUSEGRAD_FUNC Value flip(const Value& x, std::size_t axis) {
 FUSEGRAD_FUNC Value concat(std::vector<Value> pieces, std::size_t axis) {
   if (pieces.empty()) rules::wrong_shape("concat: there is nothing to join");
   TensorType type = pieces[0]->type;
-  std::int64_t total = 0;
+  Size total = 0;
   for (const Value& piece : pieces) {
     rules::same_element("concat", pieces[0], piece);
-    total += rules::fixed_axis_size("concat", piece, axis);
+    total = total + rules::axis_size("concat", piece, axis);
     type.shape[axis] = piece->shape()[axis];
     if (piece->shape() != type.shape) {
       rules::wrong_shape(fmt::format("concat: {} and {} differ off axis {}", to_string(pieces[0]->shape()),
@@ -242,31 +239,33 @@ FUSEGRAD_FUNC Value concat(std::vector<Value> pieces, std::size_t axis) {
 }
 
 FUSEGRAD_FUNC Value window(const Value& x, op::Window how, std::int64_t taps) {
-  const std::int64_t size = rules::fixed_axis_size("window", x, how.axis);
-  if (std::min({taps, how.stride, how.dilation, size}) < 1 || taps - 1 > (size - 1) / how.dilation) {
+  const Size size = rules::axis_size("window", x, how.axis);
+  if (std::min({taps, how.stride, how.dilation}) < 1 || rules::exceeds(taps - 1, floor_div(size - 1, how.dilation))) {
     rules::wrong_shape(fmt::format("window: {} taps, {} apart and with stride {}, do not fit axis {} of {}", taps,
                                    how.dilation, how.stride, how.axis, to_string(x->shape())));
   }
   TensorType type = x->type;
-  type.shape[how.axis] = ((size - 1 - ((taps - 1) * how.dilation)) / how.stride) + 1;
+  type.shape[how.axis] = floor_div(size - 1 - ((taps - 1) * how.dilation), how.stride) + 1;
   type.shape.insert(type.shape.begin() + static_cast<std::ptrdiff_t>(how.axis) + 1, taps);
   return make(how, {x}, std::move(type));
 }
 
-FUSEGRAD_FUNC Value pad(const Value& x, std::size_t axis, std::int64_t before, std::int64_t after, double value) {
-  const std::int64_t size = rules::fixed_axis_size("pad", x, axis);
-  const auto margin = [&](std::int64_t count) {
+FUSEGRAD_FUNC Value pad(const Value& x, std::size_t axis, Size before, Size after, double value) {
+  const Size size = rules::axis_size("pad", x, axis);
+  const auto margin = [&](Size count) {
     TensorType type = x->type;
     type.shape[axis] = count;
     return constant(value, std::move(type));
   };
-  const std::int64_t start = std::max<std::int64_t>(-before, 0);
-  const std::int64_t kept = size - start + std::min<std::int64_t>(after, 0);
-  if (kept <= 0) return margin(before + size + after);
-  std::vector<Value> pieces{kept == size ? x : slice(x, axis, start, kept)};
-  if (before > 0) pieces.insert(pieces.begin(), margin(before));
-  if (after > 0) pieces.push_back(margin(after));
-  return pieces.size() == 1 ? pieces[0] : concat(std::move(pieces), axis);
+  const auto cut = [](Size width) { return width.at_most(0) ? 0 - width : 0; };
+  const Size kept = size - cut(before) - cut(after);
+  if (kept.at_most(0)) return margin(before + size + after);
+  // A run-time size may be less than what is cut off, so it is padded first.
+  std::vector<Value> pieces{kept == size || !size.is_fixed() ? x : slice(x, axis, cut(before), kept)};
+  if (!before.at_most(0)) pieces.insert(pieces.begin(), margin(before));
+  if (!after.at_most(0)) pieces.push_back(margin(after));
+  const Value padded = pieces.size() == 1 ? pieces[0] : concat(std::move(pieces), axis);
+  return kept == size || size.is_fixed() ? padded : slice(padded, axis, cut(before), before + size + after);
 }
 
 FUSEGRAD_FUNC Value spread(const Value& x, std::size_t axis, std::int64_t step) {

@@ -17,7 +17,7 @@ FUSEGRAD_FUNC Value constant_like(const Value& model, double value);
 FUSEGRAD_FUNC Value iota(Size count, ElementType element);
 FUSEGRAD_FUNC Value size_of(Size size, ElementType element);
 
-/// These broadcast their operands as NumPy does. The batch never stretches.
+/// These broadcast their operands as NumPy does. A run-time size never stretches.
 FUSEGRAD_FUNC Value map(std::shared_ptr<const Elementwise> function, std::vector<Value> operands);
 FUSEGRAD_FUNC Value select(const Value& condition, const Value& yes, const Value& no);
 FUSEGRAD_FUNC Value cast(const Value& x, ElementType element);
@@ -31,13 +31,13 @@ FUSEGRAD_FUNC Value transpose(const Value& x);
 /// Adds leading axes as needed. Returns `x` itself if it has the shape.
 FUSEGRAD_FUNC Value broadcast(const Value& x, const Dims& shape);
 FUSEGRAD_FUNC Value flip(const Value& x, std::size_t axis);
-/// The axis of these must not depend on the batch.
-FUSEGRAD_FUNC Value slice(const Value& x, std::size_t axis, std::int64_t start, std::int64_t count);
+/// Where these need run-time sizes to be large enough, each call checks that: see ir/sizes.hpp.
+FUSEGRAD_FUNC Value slice(const Value& x, std::size_t axis, Size start, Size count);
 FUSEGRAD_FUNC Value concat(std::vector<Value> pieces, std::size_t axis);
 /// As many windows as fit, each of `taps` elements. There must be room for one.
 FUSEGRAD_FUNC Value window(const Value& x, op::Window how, std::int64_t taps);
-/// Made of slices and a concatenation. A negative width cuts positions off.
-FUSEGRAD_FUNC Value pad(const Value& x, std::size_t axis, std::int64_t before, std::int64_t after, double value = 0);
+/// Made of slices and a concatenation. A negative number cuts positions off, and no other width may be negative.
+FUSEGRAD_FUNC Value pad(const Value& x, std::size_t axis, Size before, Size after, double value = 0);
 /// Each element along the axis, followed by `step - 1` zeros.
 FUSEGRAD_FUNC Value spread(const Value& x, std::size_t axis, std::int64_t step);
 /// Makes one axis of this one and the next.

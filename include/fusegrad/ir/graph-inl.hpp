@@ -6,6 +6,7 @@
 #include <fusegrad/core/format.hpp>
 #include <fusegrad/core/visit.hpp>
 #include <fusegrad/ir/graph.hpp>
+#include <fusegrad/ir/sizes.hpp>
 #include <unordered_set>
 
 namespace fusegrad::inline FUSEGRAD_ABI::ir {
@@ -49,24 +50,18 @@ FUSEGRAD_FUNC std::vector<Value> topological_order(std::span<const Value> roots)
 
 FUSEGRAD_FUNC std::vector<Value> topological_order(const Graph& graph) { return topological_order(roots_of(graph)); }
 
-FUSEGRAD_FUNC void validate(const Graph& graph) { validate(graph, topological_order(graph)); }
+FUSEGRAD_FUNC void validate(const Graph& graph) {
+  const std::vector<Value> order = topological_order(graph);
+  validate(graph, order);
+  require_given_sizes(order);
+}
 
 FUSEGRAD_FUNC void validate(const Graph& graph, std::span<const Value> order) {
   std::unordered_set<std::string_view> names;
-  bool needs_batch = false;
-  bool has_batch = false;
   for (const Value& value : order) {
-    const bool varies = !std::ranges::all_of(value->shape(), &Size::is_fixed);
-    needs_batch = needs_batch || varies || (value->is<op::SizeOf>() && !value->as<op::SizeOf>()->size.is_fixed());
-    if (const auto* input = value->as<op::Input>()) {
-      has_batch = has_batch || varies;
-      if (!names.insert(input->name).second) {
-        throw Error(ErrorCode::bad_binding, fmt::format("compile: two different inputs are named \"{}\"", input->name));
-      }
-    }
-  }
-  if (needs_batch && !has_batch) {
-    throw Error(ErrorCode::bad_binding, "compile: the step depends on the batch size, but no input has a batch axis");
+    const auto* input = value->as<op::Input>();
+    if (input != nullptr && !names.insert(input->name).second)
+      throw Error(ErrorCode::bad_binding, fmt::format("compile: two different inputs are named \"{}\"", input->name));
   }
 
   std::unordered_set<const detail::Cell*> updated;
@@ -111,7 +106,9 @@ FUSEGRAD_FUNC std::string to_string(const Operation& operation) {
           [](const op::Reshape&) { return Text("reshape"); },
           [](const op::Transpose& transpose) { return fmt::format("transpose<{}>", fmt::join(transpose.order, ", ")); },
           [](const op::Broadcast&) { return Text("broadcast"); },
-          [](const op::Slice& slice) { return fmt::format("slice<axis {} from {}>", slice.axis, slice.start); },
+          [](const op::Slice& slice) {
+            return fmt::format("slice<axis {} from {}>", slice.axis, to_string(slice.start));
+          },
           [](const op::Flip& flip) { return fmt::format("flip<axis {}>", flip.axis); },
           [](const op::Window& window) {
             return fmt::format("window<axis {} stride {} dilation {}>", window.axis, window.stride, window.dilation);
@@ -136,7 +133,10 @@ FUSEGRAD_FUNC std::string to_string(const Operation& operation) {
           },
           [](const op::Custom& custom) { return fmt::format("custom<{}>", custom.name); },
           [](const op::Track& track) { return fmt::format("track<{}>", to_string(track.state->operation)); },
-          [](const op::Loop& loop) { return Text(loop.checkpoint ? "scan<checkpoints>" : "scan"); },
+          [](const op::Loop& loop) {
+            return Text(loop.condition ? "while_loop" : "scan") + (loop.checkpoint ? "<checkpoints>" : "");
+          },
+          [](const op::Kernel& kernel) { return fmt::format("kernel<{}>", kernel.definition->name); },
           [](const op::ReverseLoop&) { return Text("reverse_scan"); },
           [](const op::Result& result) { return fmt::format("result<{}>", result.index); },
       },

@@ -48,10 +48,10 @@ FUSEGRAD_FUNC std::vector<Value> topological_order(const Graph& graph);
 FUSEGRAD_FUNC std::vector<Value> topological_order(std::span<const Value> roots, const NodeSet& boundary,
                                                    NodeSet& visited);
 
-/// Throws unless inputs have distinct names, each cell has at most one update, of its own type, and an input gives
-/// the batch size if the step needs it.
+/// Throws unless inputs have distinct names, each cell has at most one update, of its own type, and inputs give
+/// all the run-time sizes that the step needs.
 FUSEGRAD_FUNC void validate(const Graph& graph);
-/// For a caller that already has the graph's topological `order`.
+/// All but the last, for a part of a step whose topological `order` is known.
 FUSEGRAD_FUNC void validate(const Graph& graph, std::span<const Value> order);
 
 FUSEGRAD_FUNC std::string_view name_of(Reduction kind);

@@ -41,7 +41,7 @@ class Key {
     push(static_cast<std::uint64_t>(number));
   }
   void append(const void* address) { push(reinterpret_cast<std::uintptr_t>(address)); }
-  void append(Size size) { add(size.factor(), size.power()); }
+  void append(Size size) { add(size.factor(), size.is_fixed() ? 0 : size.symbol()->hash); }
   void append(const std::string& text) {
     add(text.size());
     for (const char c : text) add(static_cast<unsigned char>(c));
@@ -82,6 +82,7 @@ class Key {
                    [&](const op::Track& op) { add(op.state->as<op::State>()->cell->name); },
                    [&](const op::Loop& op) { add(op.body.get()); },
                    [&](const op::ReverseLoop& op) { add(op.body.get()); },
+                   [&](const op::Kernel& op) { add(op.definition.get()); },
                    [&](const op::Result& op) { add(op.index); },
                    []<class Op>(const Op&) { static_assert(std::is_empty_v<Op>, "add its attributes to the key"); },
                },

@@ -57,7 +57,7 @@ class Capture {
         throw Error(ErrorCode::unsupported,
                     "scan: the body cannot keep running statistics, as batch norm does in training");
       }
-      has_batch = has_batch || !value->count().is_fixed();
+      has_batch = has_batch || value->count().has_batch();
       varying_[value.get()] = rebuilt(value);
     }
     for (Value& next : parts_.nexts) next = inside(next);
@@ -109,9 +109,17 @@ FUSEGRAD_FUNC Value reverse_loop(op::ReverseLoop how, const Value& loop, const L
 }
 
 FUSEGRAD_FUNC Value result(const Value& loop, std::size_t index) {
+  if (const auto* kernel = loop->as<op::Kernel>())
+    return make(op::Result{index}, {loop}, kernel->definition->results.at(index));
   TensorType type = loop->body()->results.at(index)->type;
   if (index >= loop->body()->states) type.shape.insert(type.shape.begin(), forward_of(*loop).as<op::Loop>()->length);
   return make(op::Result{index}, {loop}, std::move(type));
+}
+
+FUSEGRAD_FUNC std::vector<Value> all_results(const Value& loop) {
+  std::vector<Value> results(result_count(*loop));
+  for (std::size_t i = 0; i < results.size(); ++i) results[i] = result(loop, i);
+  return results;
 }
 
 FUSEGRAD_FUNC LoopParts parts_of(const Node& loop) {

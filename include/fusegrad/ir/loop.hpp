@@ -1,7 +1,7 @@
 // Makes loops. A loop is a node that holds a graph, its body, and that has no value of its own: Result nodes do.
 #pragma once
 
-#include <fusegrad/ir/node.hpp>
+#include <fusegrad/ir/user_kernel.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::ir {
 
@@ -38,7 +38,9 @@ FUSEGRAD_FUNC LoopParts capture(LoopParts parts);
 /// `count` is an int32 scalar. `how` gets its body from the `parts`.
 FUSEGRAD_FUNC Value loop(op::Loop how, const Value& count, const LoopParts& parts);
 FUSEGRAD_FUNC Value reverse_loop(op::ReverseLoop how, const Value& loop, const LoopParts& parts);
+/// These two serve a user's kernel too.
 FUSEGRAD_FUNC Value result(const Value& loop, std::size_t index);
+FUSEGRAD_FUNC std::vector<Value> all_results(const Value& loop);
 
 FUSEGRAD_FUNC LoopParts parts_of(const Node& loop);
 

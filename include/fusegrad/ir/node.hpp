@@ -12,6 +12,7 @@
 #include <fusegrad/core/size.hpp>
 #include <fusegrad/ir/origin.hpp>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -21,6 +22,7 @@
 namespace fusegrad::inline FUSEGRAD_ABI::ir {
 
 struct Node;
+struct UserKernel;
 
 /// A handle that keeps a node, and so all that it is computed from, alive. Equal handles name the same node.
 class Value {
@@ -139,7 +141,7 @@ struct Transpose {
 struct Broadcast {};
 struct Slice {
   std::size_t axis;
-  std::int64_t start;
+  Size start;
 };
 struct Flip {
   std::size_t axis;
@@ -193,7 +195,8 @@ struct Scatter {
 /// segment begins and ends. Row i of the result sums segment i of all of them. No segment reaches outside its order.
 struct SegmentSum {};
 
-/// Its operand, or the step fails: integers must lie in [0, limit), and reals must be finite. Never simplified away.
+/// Its operand, or the step fails: integers must lie in [0, limit), booleans be false, and reals be finite. Never
+/// simplified away.
 struct Check {
   std::string what;
   Size limit{};
@@ -224,6 +227,8 @@ struct Loop {
   Size length{};                                ///< Of its sequences and outputs.
   bool checkpoint = true;                       ///< Whether a ReverseLoop computes most states again.
   std::int64_t budget = std::int64_t{1} << 29;  ///< The bytes that it may keep for all its steps, to save time.
+  std::optional<std::size_t>
+      condition{};  ///< A boolean scalar among its states. A step that makes it false is the last.
   // Only the compiler sets these two.
   bool backwards = false;       ///< It takes its steps from the last to the first.
   std::int64_t steps_each = 1;  ///< Its body is a segment of so many steps, and so needs fewer checkpoints.
@@ -235,18 +240,23 @@ struct ReverseLoop {
   std::vector<std::size_t> gradients{};  ///< For each result, the Loop's argument in which it is the gradient.
   std::vector<std::size_t> seeded{};     ///< For each sequence, the Loop's result for which it is the seed.
 };
-/// The last value of a state of a Loop or a ReverseLoop, or one output of all its steps, with zeros for those not
-/// taken.
+/// See ir/user_kernel.hpp.
+struct Kernel {
+  std::shared_ptr<const UserKernel> definition;
+};
+/// A result of a Kernel. Or the last value of a state of a Loop or a ReverseLoop, or one output of all its steps, with
+/// zeros for those not taken.
 struct Result {
   std::size_t index;
 };
 
 }  // namespace op
 
-using Operation = std::variant<op::Input, op::State, op::Constant, op::Iota, op::SizeOf, op::Map, op::Select, op::Cast,
-                               op::Bitcast, op::Reshape, op::Transpose, op::Broadcast, op::Slice, op::Flip, op::Window,
-                               op::Concat, op::Reduce, op::Matmul, op::Cumsum, op::Gather, op::Scatter, op::Check,
-                               op::Custom, op::Track, op::Loop, op::ReverseLoop, op::Result, op::SegmentSum>;
+using Operation =
+    std::variant<op::Input, op::State, op::Constant, op::Iota, op::SizeOf, op::Map, op::Select, op::Cast, op::Bitcast,
+                 op::Reshape, op::Transpose, op::Broadcast, op::Slice, op::Flip, op::Window, op::Concat, op::Reduce,
+                 op::Matmul, op::Cumsum, op::Gather, op::Scatter, op::Check, op::Custom, op::Track, op::Loop,
+                 op::ReverseLoop, op::Result, op::SegmentSum, op::Kernel>;
 
 struct Node : detail::Pinned {
   FUSEGRAD_FUNC Node(Operation what, std::vector<Value> from, TensorType result);
@@ -271,6 +281,9 @@ struct Node : detail::Pinned {
     if (const auto* loop = as<op::Loop>()) return loop->body.get();
     return is<op::ReverseLoop>() ? as<op::ReverseLoop>()->body.get() : nullptr;
   }
+
+  /// Whether Result nodes give its values.
+  [[nodiscard]] bool has_results() const { return is<op::Loop, op::ReverseLoop, op::Kernel>(); }
 
   Operation operation;
   mutable std::vector<Value> operands;  // mutable for the destructor alone

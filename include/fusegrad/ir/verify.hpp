@@ -23,6 +23,7 @@ inline bool has_right_arity(const Node& node) {
   const std::size_t count = node.operands.size();
   if (node.is<Input, State, Constant, Iota, SizeOf>()) return count == 0;
   if (node.is<Map, Concat, Custom, Loop, ReverseLoop>()) return count > 0;
+  if (node.is<Kernel>()) return true;
   if (node.is<SegmentSum>()) return count > 0 && count % 4 == 0;
   if (node.is<Scatter>()) return count == 2 || count == 3;
   if (const auto* cumsum = node.as<Cumsum>()) return count == (cumsum->splits > 1 ? 2 : 1);
@@ -31,7 +32,7 @@ inline bool has_right_arity(const Node& node) {
 
 inline bool has_right_elements(const Node& node) {
   using namespace op;  // NOLINT(*-using-namespace)
-  if (node.is<Cast, Bitcast, Custom, Track, Loop, ReverseLoop, Result>()) return true;
+  if (node.is<Cast, Bitcast, Custom, Track, Loop, ReverseLoop, Kernel, Result>()) return true;
   const bool is_predicate = node.is<Map>() && node.as<Map>()->function->predicate;
   for (std::size_t i = 0; i < node.operands.size(); ++i) {
     const ElementType element = node.operands[i]->element();
@@ -54,17 +55,16 @@ inline std::span<const Size> shape_of_split(const Node& node, std::int64_t split
 inline bool has_right_view_shape(const Node& node, const Dims& from) {
   const Dims& shape = node.shape();
   if (const auto* slice = node.as<op::Slice>()) {
-    return agree_off(shape, from, slice->axis, slice->axis + 1) && slice->start >= 0 &&
-           slice->start + shape[slice->axis].factor() <= from[slice->axis].factor();
+    return agree_off(shape, from, slice->axis, slice->axis + 1) && !slice->start.at_most(-1) &&
+           !(from[slice->axis] - shape[slice->axis] - slice->start).at_most(-1);
   }
   if (const auto* window = node.as<op::Window>()) {
     const std::size_t axis = window->axis;
     if (shape.size() != from.size() + 1 || axis >= from.size()) return false;
-    const std::int64_t last =
-        ((shape[axis].factor() - 1) * window->stride) + ((shape[axis + 1].factor() - 1) * window->dilation);
+    const Size last = ((shape[axis] - 1) * window->stride) + ((shape[axis + 1] - 1) * window->dilation);
     Dims merged = shape;
     merged.erase(merged.begin() + static_cast<std::ptrdiff_t>(axis));
-    return agree_off(merged, from, axis, axis + 1) && (node.count() == 0 || last < from[axis].factor());
+    return agree_off(merged, from, axis, axis + 1) && (node.count() == 0 || !(from[axis] - last).at_most(0));
   }
   if (node.is<op::Reshape>()) return node.count() == element_count(from);
   const auto* transpose = node.as<op::Transpose>();
@@ -79,7 +79,7 @@ inline bool has_right_view_shape(const Node& node, const Dims& from) {
 
 inline bool has_right_shape(const Node& node) {
   using namespace op;  // NOLINT(*-using-namespace)
-  if (node.operands.empty() || node.is<Loop, ReverseLoop, Result>()) return true;
+  if (node.operands.empty() || node.is<Loop, ReverseLoop, Kernel, Result>()) return true;
   const Dims& shape = node.shape();
   const Dims& first = node.operands[0]->shape();
   if (node.is<Reshape, Transpose, Broadcast, Slice, Window>()) return has_right_view_shape(node, first);
@@ -101,10 +101,10 @@ inline bool has_right_shape(const Node& node) {
     return first == node.operands[1]->shape() && agree_off(shape, first, scatter->axis, scatter->axis + 1);
   if (node.is<SegmentSum>()) return agree_off(shape, first, 0, 1) && node.operands[2]->count() == shape[0];
   if (const auto* concat = node.as<Concat>()) {
-    std::int64_t total = 0;
+    Size total = 0;
     for (const Value& piece : node.operands) {
       if (!agree_off(shape, piece->shape(), concat->axis, concat->axis + 1)) return false;
-      total += piece->shape()[concat->axis].factor();
+      total = total + piece->shape()[concat->axis];
     }
     return shape[concat->axis] == total;
   }

@@ -100,13 +100,11 @@ FUSEGRAD_FUNC Value step(const Value& x, double threshold) {
 FUSEGRAD_FUNC Value glu(const Value& x, std::int64_t axis) {
   const std::size_t index = index_of("glu", x, axis);
   const Size size = x->shape()[index];
-  if (!size.is_fixed() || !size.divisible_by(2)) {
+  if (!size.divisible_by(2)) {
     throw Error(ErrorCode::shape_mismatch,
                 fmt::format("glu: axis {} of {} has no halves", axis, to_string(x->shape())));
   }
-  const auto half = [&](std::int64_t i) {
-    return widened(ir::slice(x, index, i * size.factor() / 2, size.factor() / 2));
-  };
+  const auto half = [&](std::int64_t i) { return widened(ir::slice(x, index, size / 2 * i, size / 2)); };
   return converted(half(0) * sigmoid(half(1)), x->element());
 }
 

@@ -18,9 +18,11 @@ inline Value boolean_mask(const std::string& name, const AttentionMask& mask, co
 
 inline Value masked_scores(const Value& query, const Value& key, const AttentionOptions& options) {
   const Value products = ir::matmul(query, ir::transpose(key));
-  const double scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(query->shape().back().factor())));
+  const Size width = query->shape().back();
+  const double scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(width.factor())));
   require_option(std::isfinite(scale), "attention: scale", scale, "finite");
   Value scores = products * scale;
+  if (!options.scale && !width.is_fixed()) scores = scores / sqrt(ir::size_of(width.unit(), scores->element()));
   if (options.mask.value) {
     const Value mask = stretched("attention: the mask", options.mask.value, scores->shape());
     if (mask->element() != ElementType::boolean && !is_real(mask->element())) {

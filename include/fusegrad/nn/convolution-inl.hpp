@@ -14,7 +14,7 @@ namespace fusegrad::inline FUSEGRAD_ABI::detail::untyped {
 /// w [outputs, taps..., inputs / groups] and y [batch, windows..., outputs].
 struct Convolution {
   std::vector<Slide> slides;
-  std::vector<std::int64_t> lengths;  ///< Of the positions of x.
+  Dims lengths;  ///< Of the positions of x.
   std::int64_t groups;
 
   [[nodiscard]] Value output(const Value& x, const Value& w) const {
@@ -109,7 +109,7 @@ struct Convolution {
     const Value rows = patches(x, how);
     const Value filters = ir::reshape(w, {groups, w->shape()[0] / groups, rows->shape()[2]});
     Dims shape{x->shape()[0]};
-    for (std::size_t i = 0; i < axes(); ++i) shape.emplace_back(how[i].count(length_of(x, 1 + i)));
+    for (std::size_t i = 0; i < axes(); ++i) shape.emplace_back(how[i].count(x->shape()[1 + i]));
     shape.push_back(w->shape()[0]);
     return ir::reshape(move_axis(ir::matmul(rows, ir::transpose(filters)), 0, 1), std::move(shape));
   }
@@ -178,9 +178,9 @@ FUSEGRAD_FUNC Value convolve(const ConvKind& kind, const Value& x, const Value& 
   }
   for (std::size_t i = 0; i < kind.axes; ++i) {
     const Slide& slide = convolution.slides.emplace_back(kind.slide(i, length_of(weight, 2 + i)));
-    const std::int64_t given = length_of(x, 2 + i);
-    const std::int64_t length = convolution.lengths.emplace_back(kind.transposed ? slide.length(given) : given);
-    if (length < 1 || slide.count(length) < 1) throw refuse("there is no room for the kernel");
+    const Size given = x->shape()[2 + i];
+    const Size length = convolution.lengths.emplace_back(kind.transposed ? slide.length(given) : given);
+    if (length.at_most(0) || slide.count(length) == 0) throw refuse("there is no room for the kernel");
   }
 
   const std::size_t last = x->rank() - 1;

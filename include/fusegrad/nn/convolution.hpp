@@ -56,14 +56,15 @@ struct Convolve {
     if (!kind.is_valid() || x.rank != 2 + kind.axes || weight.rank != x.rank) return unknown_extents;
     Extent grouped = weight[1];
     if (kind.options.groups != 1) {
-      if (!grouped.is_number() || !weight[0].size.divisible_by(kind.options.groups)) return unknown_extents;
-      grouped.size = grouped.size.factor() * kind.options.groups;
+      if (!grouped.is_number() || !weight[0].is_number() || weight[0].size % kind.options.groups != 0)
+        return unknown_extents;
+      grouped.size = grouped.size * kind.options.groups;
     }
     if (x[1] != (kind.transposed ? weight[0] : grouped)) return unknown_extents;
     x[1] = kind.transposed ? grouped : weight[0];
     for (std::size_t i = 0; i < kind.axes; ++i) {
       const Extent& taps = weight[2 + i];
-      if (!taps.is_number() || !slide(x[2 + i], kind.slide(i, taps.size.factor()), kind.transposed)) {
+      if (!taps.is_number() || !slide(x[2 + i], kind.slide(i, taps.size), kind.transposed)) {
         return unknown_extents;
       }
     }
@@ -101,9 +102,7 @@ template <ConvKind kind, auto inputs, auto outputs, PerAxis kernel, Real T>
 struct ConvLayer {
  private:
   static constexpr std::int64_t groups = kind.options.groups;
-  static constexpr bool divides(Extent size) {
-    return groups <= 1 || (size.is_number() && size.size.divisible_by(groups));
-  }
+  static constexpr bool divides(Extent size) { return groups <= 1 || (size.is_number() && size.size % groups == 0); }
   static_assert(divides(extent_of(inputs)) && divides(extent_of(outputs)),
                 "Conv: the groups must divide both channel counts");
   static_assert(kernel.suits(kind.axes, 1), "Conv: the kernel needs a size of at least 1 for each axis");

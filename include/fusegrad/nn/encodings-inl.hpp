@@ -60,12 +60,12 @@ FUSEGRAD_FUNC Value hash_grid(const Value& x, const Value& table, const HashGrid
   const Size features = table->shape()[2];
   const auto entries = static_cast<double>(length_of(table, 1));
   const Value points = ir::reshape(widened(x), {1, x->count() / axes, 1, axes});
-  const Value resolutions = grid_resolutions(levels.factor(), points->element(), options);
-  const Value corners = laid_along(ir::iota(std::int64_t{1} << axes.factor(), word), 0, 2);
+  const Value resolutions = grid_resolutions(levels.number(), points->element(), options);
+  const Value corners = laid_along(ir::iota(std::int64_t{1} << axes.number(), word), 0, 2);
 
   Value hash;
   Value share;
-  for (std::int64_t axis = 0; axis < axes.factor(); ++axis) {
+  for (std::int64_t axis = 0; axis < axes.number(); ++axis) {
     const Value position = ir::slice(points, 3, axis, 1) * resolutions;
     const Value cell = untyped::apply<Floor>(position);
     const Value within = position - cell;

@@ -36,9 +36,9 @@ struct HashGrid {
   static constexpr Extents of(Extents x, const Extents& table) {
     if (x.rank == 0 || table.rank != 3 || !std::ranges::all_of(table, &Extent::is_number)) return unknown_extents;
     Extent& last = x[x.rank - 1];
-    if (!last.is_number() || last.size.factor() < 1 || last.size.factor() > most_grid_axes) return unknown_extents;
-    last.size = table[0].size.factor() * table[2].size.factor();
-    return std::has_single_bit(static_cast<std::uint64_t>(table[1].size.factor())) ? x : unknown_extents;
+    if (!last.is_number() || last.size < 1 || last.size > most_grid_axes) return unknown_extents;
+    last.size = table[0].size * table[2].size;
+    return std::has_single_bit(static_cast<std::uint64_t>(table[1].size)) ? x : unknown_extents;
   }
 };
 

@@ -94,8 +94,7 @@ class Ensemble {
   template <int count>
   [[nodiscard]] auto joined() const {
     using Times = detail::At<-1, count, 1>;
-    static_assert(detail::fits<detail::rule::Scale, S, Times>,
-                  "joined: the last axis must have a size that is a number");
+    static_assert(detail::fits<detail::rule::Scale, S, Times>, "joined: the outputs need an axis");
     return Tensor<detail::ShapeBy<detail::rule::Scale, S, Times>, T>(members_.joined(count));
   }
 

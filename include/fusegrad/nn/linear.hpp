@@ -23,7 +23,7 @@ struct Linear {
 
   Linear() : Linear(Sizes()) {}
   Linear(const Sizes& sizes)  // NOLINT(*-explicit-*): so that a model can be written `Net net{{dim<"n"> = 3}, ...}`
-      : weight(sizes), bias(init::fan_in(weight.shape().back().factor()), sizes) {}
+      : weight(sizes), bias(init::fan_in(weight.shape().back().number()), sizes) {}
   Linear(Weight weights, Bias biases) : weight(std::move(weights)), bias(std::move(biases)) {}
 
   template <Expression X>

@@ -88,9 +88,10 @@ auto rms_norm(const X& x, const Weight& weight = {},
 
 /// Over all axes but axis 1. In training it goes by the batch, and each step that computes it moves the running
 /// statistics once. In evaluation it goes by those.
-template <Expression X, ShapeType S, Real T, OptionalExpression Weight = Absent, OptionalExpression Bias = Absent>
-auto batch_norm(const X& x, const State<S, T>& running_mean, const State<S, T>& running_var, const Weight& weight = {},
-                const Bias& bias = {}, const BatchNormOptions& options = {}) {
+template <Expression X, ShapeType S, Real T, Name mean, Name var, OptionalExpression Weight = Absent,
+          OptionalExpression Bias = Absent>
+auto batch_norm(const X& x, const State<S, T, mean>& running_mean, const State<S, T, var>& running_var,
+                const Weight& weight = {}, const Bias& bias = {}, const BatchNormOptions& options = {}) {
   return detail::batch_norm<X, State<S, T>, Weight, Bias>(x, {running_mean.value(), running_var.value()},
                                                           {weight.value(), bias.value()}, options);
 }

@@ -37,7 +37,7 @@ class OverlappingPool {
  public:
   OverlappingPool(std::vector<Slide> slides, const Value& x) : slides_(std::move(slides)) {
     for (std::size_t i = 0; i < slides_.size(); ++i)
-      back_.push_back(phases_.emplace_back(slides_[i], lengths_.emplace_back(length_of(x, 2 + i))).back);
+      back_.push_back(phases_.emplace_back(slides_[i], lengths_.emplace_back(x->shape()[2 + i])).back);
   }
 
   /// `seed` and `winners` have an element for each window. Without `winners`, every tap gets its window's seed.
@@ -89,7 +89,7 @@ class OverlappingPool {
   }
 
   std::vector<Slide> slides_;
-  std::vector<std::int64_t> lengths_;
+  Dims lengths_;
   std::vector<Phases> phases_;
   std::vector<Slide> back_;
 };
@@ -120,8 +120,7 @@ FUSEGRAD_FUNC Value pool(const PoolKind& kind, const Value& x) {
   std::vector<Slide> slides;
   double taps = 1;
   for (std::size_t i = 0; i < kind.axes; ++i) {
-    require_layout(slides.emplace_back(kind.slide(i)).count(length_of(x, 2 + i)) > 0, name, x,
-                   "as large as the kernel");
+    require_layout(slides.emplace_back(kind.slide(i)).count(x->shape()[2 + i]) != 0, name, x, "as large as the kernel");
     taps *= static_cast<double>(slides.back().taps);
   }
   Value inside;  // whether a tap is no padding

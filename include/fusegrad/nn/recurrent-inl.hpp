@@ -22,7 +22,7 @@ FUSEGRAD_FUNC Variable recurrent_weight(Recurrence kind, const nn::RecurrentOpti
   Dims shape{hidden * (kind == Recurrence::lstm ? 4 : 3)};
   if (own == 0) shape.push_back(is_first_layer ? sizes[0] : hidden * options.directions());
   if (own == 1) shape.push_back(hidden);
-  return make_variable({std::move(shape), element}, init::fan_in(hidden.factor()));
+  return make_variable({std::move(shape), element}, init::fan_in(hidden.number()));
 }
 
 /// One layer in one direction.

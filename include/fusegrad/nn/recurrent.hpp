@@ -65,8 +65,8 @@ namespace rule {
 /// `sizes` are those of an input and of the hidden state. A size with a name cannot be doubled in a type.
 struct RecurrentOutput {
   static constexpr Extents of(const Extents& x, const Extents& sizes, Numbers directions) {
-    if (x.rank != 3 || x[2] != sizes[0] || (directions[0] > 1 && !sizes[1].is_number())) return unknown_extents;
-    return {x[0], x[1], sizes[1].is_number() ? Extent{sizes[1].size.factor() * directions[0]} : sizes[1]};
+    if (x.rank != 3 || x[2] != sizes[0]) return unknown_extents;
+    return {x[0], x[1], times(sizes[1], {directions[0]})};
   }
 };
 struct RecurrentState {

@@ -6,8 +6,8 @@
 namespace fusegrad::inline FUSEGRAD_ABI::detail::untyped {
 
 FUSEGRAD_FUNC void require_positions(std::string_view operation, const Value& x, std::size_t axes) {
-  require_layout(x->rank() == 2 + axes && std::ranges::all_of(std::span(x->shape()).subspan(1), &Size::is_fixed),
-                 operation, x, axes == 1 ? "[batch, channels, length]" : "[batch, channels, height, width]");
+  require_layout(x->rank() == 2 + axes && x->shape()[1].is_fixed(), operation, x,
+                 axes == 1 ? "[batch, channels, length]" : "[batch, channels, height, width]");
 }
 
 FUSEGRAD_FUNC Value windows(Value x, std::size_t first, std::span<const Slide> slides, double padding) {
@@ -21,7 +21,7 @@ FUSEGRAD_FUNC Value windows(Value x, std::size_t first, std::span<const Slide> s
 }
 
 FUSEGRAD_FUNC Value interleave(Value x, std::size_t first, std::span<const Phases> phases,
-                               std::span<const std::int64_t> lengths) {
+                               std::span<const Size> lengths) {
   for (std::size_t i = 0; i < phases.size(); ++i) x = ir::merge_axes(x, first + i);
   for (std::size_t i = 0; i < phases.size(); ++i) x = ir::slice(x, first + i, phases[i].skipped, lengths[i]);
   return x;

@@ -45,6 +45,10 @@ struct Slide {
   [[nodiscard]] constexpr std::int64_t length(std::int64_t count) const {
     return ((count - 1) * stride) + span() - before - after;
   }
+  [[nodiscard]] Size count(Size length) const {
+    return length.is_fixed() ? count(length.number()) : floor_div(length + (before + after - span()), stride) + 1;
+  }
+  [[nodiscard]] Size length(Size count) const { return (count * stride) + length(0); }
 };
 
 /// The adjoint of a slide, as a slide with stride 1 over its windows. The positions that lie a stride apart, a phase,
@@ -52,7 +56,7 @@ struct Slide {
 /// at
 /// `(back.taps - 1 - j) * stride + p - lead` of the span.
 struct Phases {
-  constexpr Phases(const Slide& slide, std::int64_t length) : back{.taps = slide.taps, .dilation = slide.dilation} {
+  Phases(const Slide& slide, Size length) : back{.taps = slide.taps, .dilation = slide.dilation} {
     const std::int64_t stride = slide.stride;
     if (stride > 1) {
       back = {.taps = (slide.span() + stride - 1) / stride};
@@ -63,7 +67,12 @@ struct Phases {
     const std::int64_t before = slide.before + lead;
     skipped = before % stride;
     back.before = back.span() - 1 - (before / stride);
-    back.after = ((before + length - 1) / stride) + 1 - slide.count(length);
+    const auto after = [&](std::int64_t own) { return ((before + own - 1) / stride) + 1 - slide.count(own); };
+    // A run-time length gets the padding that the least favourable one needs.
+    const std::int64_t first = length.is_fixed() ? length.number() : std::max<std::int64_t>(slide.length(1), 1);
+    back.after = after(first);
+    for (std::int64_t own = first; !length.is_fixed() && own < first + stride; ++own)
+      back.after = std::max(back.after, after(own));
   }
 
   Slide back;
@@ -73,11 +82,14 @@ struct Phases {
 
 namespace rule {
 
-/// Turns an axis of positions into one of windows, or back. A named size must stay what it is.
+/// Turns an axis of positions into one of windows, or back.
 constexpr bool slide(Extent& axis, const Slide& how, bool back = false) {
-  if (!axis.is_number()) return !axis.name.empty() && how.stride == 1 && how.length(1) == 1;
-  axis.size = back ? how.length(axis.size.factor()) : how.count(axis.size.factor());
-  return axis.size.factor() > 0;
+  if (!axis.is_number()) {
+    if (how.stride != 1 || how.length(1) != 1) axis = any_extent;
+    return true;
+  }
+  axis.size = back ? how.length(axis.size) : how.count(axis.size);
+  return axis.size > 0;
 }
 
 }  // namespace rule
@@ -92,7 +104,7 @@ FUSEGRAD_FUNC ir::Value windows(ir::Value x, std::size_t first, std::span<const 
 
 /// Merges the pairs of axes from `first` on, which count windows and their phases, into axes of these `lengths`.
 FUSEGRAD_FUNC ir::Value interleave(ir::Value x, std::size_t first, std::span<const Phases> phases,
-                                   std::span<const std::int64_t> lengths);
+                                   std::span<const Size> lengths);
 
 }  // namespace untyped
 }  // namespace detail

@@ -13,7 +13,7 @@ inline Value upsample_axis(const Value& x, std::size_t axis, std::int64_t factor
   if (interpolation == Interpolation::nearest || factor == 1) return ir::merge_axes(ir::broadcast(own, shape), axis);
 
   const Value framed = pad(own, static_cast<std::int64_t>(axis), 1, 1, {.mode = PadMode::edge});
-  const auto neighbour = [&](std::int64_t start) { return ir::slice(framed, axis, start, length_of(x, axis)); };
+  const auto neighbour = [&](std::int64_t start) { return ir::slice(framed, axis, start, x->shape()[axis]); };
   // How far each new centre lies from the old one, in old elements.
   const Value phase = laid_along(ir::iota(factor, x->element()), axis + 1, shape.size());
   const Value offset = ((phase + 0.5) / static_cast<double>(factor)) - 0.5;

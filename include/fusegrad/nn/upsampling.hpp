@@ -26,10 +26,7 @@ template <PerAxis factor>
 struct Upsample {
   static constexpr Extents of(Extents x) {
     if ((x.rank != 3 && x.rank != 4) || !factor.suits(x.rank - 2, 1)) return unknown_extents;
-    for (std::size_t axis = 2; axis < x.rank; ++axis) {
-      if (!x[axis].is_number()) return unknown_extents;
-      x[axis].size = x[axis].size.factor() * factor[axis - 2];
-    }
+    for (std::size_t axis = 2; axis < x.rank; ++axis) x[axis] = times(x[axis], {factor[axis - 2]});
     return x;
   }
 };

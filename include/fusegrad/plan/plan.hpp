@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <fusegrad/core/config.hpp>
+#include <fusegrad/core/requirement.hpp>
 #include <fusegrad/core/size.hpp>
 #include <fusegrad/plan/target.hpp>
 #include <limits>
@@ -16,12 +17,21 @@
 namespace fusegrad::inline FUSEGRAD_ABI::plan {
 
 /// Changes whenever a stub written for the previous value would be misread.
-inline constexpr int format_version = 6;
+inline constexpr int format_version = 7;
 
 struct Port {
   std::string name;
   TensorType type;
 };
+
+/// The names of the run-time sizes, in order.
+inline std::vector<Size> names_in(std::span<const Port> inputs) {
+  std::vector<Size> names;
+  for (const Port& input : inputs) {
+    for (const Size size : input.type.shape) add_names(size, names);
+  }
+  return names;
+}
 
 /// A buffer for intermediate tensors. Tensors whose live ranges do not overlap share it, so it must hold the largest.
 /// If no tensor is assigned to it, it is an alias that a loop points at one buffer after another.
@@ -30,9 +40,9 @@ struct Scratch {
   std::string largest{};       ///< For messages, such as "relu, float32[batch, 256]".
   bool is_persistent = false;  ///< It holds one result of the prologue, of a fixed size, from call to call.
 
-  [[nodiscard]] std::int64_t bytes(std::int64_t batch) const {
+  [[nodiscard]] std::int64_t bytes(const SizeValues& sizes) const {
     std::int64_t most = 0;
-    for (const Size tensor : tensor_bytes) most = std::max(most, tensor.at(batch));
+    for (const Size tensor : tensor_bytes) most = std::max(most, tensor.at(sizes));
     return most;
   }
 };
@@ -43,6 +53,7 @@ struct Check {
     range,   ///< An integer lies outside [0, limit).
     finite,  ///< A real is NaN, for which the value is 1, or infinite.
     update,  ///< An update would have stored such a real.
+    flag,    ///< A boolean is true. `what` is the whole message.
     stall,   ///< A work-group has waited in vain for the others of its cluster.
   };
 
@@ -67,11 +78,11 @@ struct Status {
 };
 
 struct Argument {
-  enum class Role : std::uint8_t { input, output, state, scratch, status, stamp, batch, count, begin, end, stride };
+  enum class Role : std::uint8_t { input, output, state, scratch, status, stamp, size, count, begin, end, stride };
 
   Role role = Role::input;
-  /// Into the plan's list for the role. `status`, `stamp` and `batch` have none, and the others that of
-  /// a loop. All from `stamp` on are cl_longs.
+  /// Into the plan's list for the role. `status` and `stamp` have none, `size` counts through the names of the inputs'
+  /// run-time sizes, and the others have that of a loop. All from `stamp` on are cl_longs.
   std::size_t index = 0;
 
   friend auto operator<=>(const Argument&, const Argument&) = default;
@@ -91,10 +102,19 @@ struct View {
   Size step_bytes{};  ///< For the slice of a sequence. The launch's last argument is the step.
 };
 
+/// How to build and launch a kernel that a user has written.
+struct UserLaunch {
+  std::string source;
+  Dims global{};
+  Dims local{};
+  Dims sizes{};    ///< They follow the launch's arguments.
+  Dims cleared{};  ///< How many bytes must be zeros, in each of the last so many arguments.
+};
+
 /// A one-dimensional launch. Its tiles are those of all its grids; with none, it is skipped.
 struct Launch {
   std::string kernel;
-  std::vector<Argument> arguments;  ///< Never a tensor whose fixed size is zero. One may be empty at batch 0.
+  std::vector<Argument> arguments;  ///< Never a tensor whose fixed size is zero. One may be empty in a call.
   std::vector<Grid> grids;
   std::int64_t group_size = 1;
   /// Set, the kernel loops over the tiles and any number of work-groups will do. Otherwise each tile needs one.
@@ -106,11 +126,12 @@ struct Launch {
   std::int64_t cluster = 1;
   /// For each of the kernel's tensors, unless those simply are its first arguments.
   std::vector<View> views{};
+  std::optional<UserLaunch> user{};  ///< It then takes only the kernel and the arguments from here.
 };
 
-inline std::int64_t tile_count(const Grid& grid, std::int64_t batch) {
+inline std::int64_t tile_count(const Grid& grid, const SizeValues& sizes) {
   std::int64_t tiles = 1;
-  for (const Cut& cut : grid) tiles *= (cut.extent.at(batch) + cut.tile - 1) / cut.tile;
+  for (const Cut& cut : grid) tiles *= (cut.extent.at(sizes) + cut.tile - 1) / cut.tile;
   return tiles;
 }
 
@@ -139,16 +160,17 @@ struct Sequence {
 /// How many steps a launch may take, so that it ends long before a display's watchdog would end it.
 struct Pace {
   std::int64_t steps = 1;
-  std::int64_t batch = 1;  ///< A larger one gets fewer steps.
+  Size rows = 1;
+  std::int64_t usual_rows = 1;  ///< More get fewer steps.
 
-  [[nodiscard]] std::int64_t steps_at(std::int64_t size) const {
-    return std::max<std::int64_t>(steps / std::max<std::int64_t>((size + batch - 1) / batch, 1), 1);
+  [[nodiscard]] std::int64_t steps_at(const SizeValues& sizes) const {
+    return std::max<std::int64_t>(steps / std::max<std::int64_t>((rows.at(sizes) + usual_rows - 1) / usual_rows, 1), 1);
   }
 };
 
-/// A tenth of a second on a slow device, if a step takes these cycles.
-inline Pace pace_of(double cycles, std::int64_t batch) {
-  return {static_cast<std::int64_t>(1e8 / std::max(cycles, 1.0)), batch};
+/// A tenth of a second on a slow device, if a step takes these cycles at these sizes.
+inline Pace pace_of(double cycles, Size rows, const SizeValues& sizes) {
+  return {static_cast<std::int64_t>(1e8 / std::max(cycles, 1.0)), rows, std::max<std::int64_t>(rows.at(sizes), 1)};
 }
 
 /// The counters of two clusters lie this far apart.
@@ -182,14 +204,15 @@ struct Loop {
   /// Set if one kernel takes the steps from `begin` up to `end`.
   std::optional<Pace> pace{};
   bool is_relayed = false;  ///< That kernel is instead launched with each `begin` up to and including the count.
-  std::optional<std::size_t> counters{};  ///< A scratch buffer for that kernel's clusters, which must start at zero.
+  std::optional<std::size_t> counters{};   ///< A scratch buffer for that kernel's clusters, which must start at zero.
+  std::optional<std::size_t> condition{};  ///< A carry of one boolean. A step that makes it false is the last.
 };
 
 struct Plan {
   Target target;
-  std::string source;  ///< OpenCL C 1.2, to be built without options. Empty if there is no launch.
+  std::string source;  ///< OpenCL C 1.2, to be built without options. Empty if no launch needs it.
   bool needs_double = false;
-  std::int64_t min_batch = 0;  ///< 1 if the step takes a maximum or minimum over the batch.
+  std::vector<Requirement> requirements{};
   std::int64_t max_batch = std::numeric_limits<std::int64_t>::max();  ///< Beyond it, indices would overflow.
   std::vector<Port> inputs;
   std::vector<Port> outputs;

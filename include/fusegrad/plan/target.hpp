@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <fusegrad/core/config.hpp>
+#include <fusegrad/core/shape.hpp>
 #include <fusegrad/plan/tuning.hpp>
 #include <optional>
 #include <string_view>
@@ -71,8 +72,10 @@ struct CompileOptions {
   /// Off, every operation is a launch of its own: a second opinion on any result.
   bool fuse = true;
   Tuning tuning{};
-  /// Off, every call gets the kernels for `batch`, instead of those for its own size class.
+  /// Off, every call gets the kernels for `batch` and `sizes`, instead of those for its own size class.
   bool size_classes = true;
+  /// The same as `batch` for other run-time sizes: `{dyn_dim<"edges"> = 96000}`.
+  Sizes sizes{};
 };
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI

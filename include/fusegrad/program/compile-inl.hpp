@@ -13,9 +13,9 @@ struct AnyProgram::Source {
 
   /// The target and the options that gave the program's `plan()`, or that will give it.
   [[nodiscard]] std::pair<Target, CompileOptions> settings_of(const Executable& program) const {
-    CompileOptions tuned = options;
-    tuned.batch = program.size_class();
-    return {tuned.batch ? program.plan().target : program.device().target(options), tuned};
+    const std::optional<SizeValues> sizes = program.tuned_sizes();
+    if (!sizes) return {program.device().target(options), options};
+    return {program.plan().target, plan::tuned_for(*sizes, options)};
   }
 };
 

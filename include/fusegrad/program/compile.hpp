@@ -24,7 +24,7 @@ namespace fusegrad::inline FUSEGRAD_ABI {
 
 /// An `Executable` that was made from a graph, and can show how. Its outputs are known at run time.
 ///
-/// Kernels are built at once if `options.batch` is set or no size depends on the batch. Those of any other size class
+/// Kernels are built at once if the options give all run-time sizes, or there are none. Those of any other size class
 /// are built on its first call.
 class AnyProgram : public Executable {
  public:

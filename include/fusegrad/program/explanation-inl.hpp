@@ -41,7 +41,7 @@ FUSEGRAD_FUNC Explanation explain(const Executable& step, std::span<const Launch
   Explanation result{step.last_batch().value_or(0), measure_rates(step.device(), step.plan().target, precision), {}};
   const auto total = [&](std::span<const Size> counts) {
     double sum = 0;
-    for (const Size count : counts) sum += static_cast<double>(count.at(result.batch));
+    for (const Size count : counts) sum += static_cast<double>(count.at(step.completed({})));
     return sum;
   };
   for (std::size_t launch = 0; launch < traces.size(); ++launch) {

@@ -5,6 +5,7 @@
 #include <fusegrad/compiler/loops/staged_module.hpp>
 #include <fusegrad/compiler/tile/print.hpp>
 #include <fusegrad/compiler/tile/trace.hpp>
+#include <fusegrad/ir/sizes.hpp>
 #include <fusegrad/kernel/verify.hpp>
 #include <fusegrad/plan/print.hpp>
 #include <fusegrad/plan/size_classes.hpp>
@@ -19,8 +20,8 @@ namespace fusegrad::inline FUSEGRAD_ABI::pipeline {
 /// A graph that has been through the compiler's passes, with the target that answered their questions.
 struct Compilation {
   Compilation(const ir::Graph& graph, const Target& target, const CompileOptions& options)
-      : settings(settings_for(target, options)),
-        backend(targets::make_backend({target, options, settings.batch})),
+      : settings(settings_for(graph, target, options)),
+        backend(targets::make_backend({target, options, settings.sizes})),
         assembly(compiler::link(graph, backend->cost_model(), settings)) {}
 
   [[nodiscard]] targets::Lowered lower() const {
@@ -49,18 +50,22 @@ struct Compilation {
                             piece.loop          ? ": a loop in a kernel"
                             : piece.staged_loop ? ": a loop in stages"
                                                 : "");
-      text += text_of(piece.module);
+      text += piece.user ? ir::to_string(piece.user->node->operation) + "\n" : text_of(piece.module);
     }
     return text;
   }
 
-  static compiler::Settings settings_for(const Target& target, const CompileOptions& options) {
+  static compiler::Settings settings_for(const ir::Graph& graph, const Target& target, const CompileOptions& options) {
     constexpr std::int64_t portable_bytes = 1024;
     const std::int64_t batch = options.batch.value_or(plan::usual_batch);
     if (batch < 0) throw Error(ErrorCode::invalid_option, fmt::format("compile: the batch cannot be {}", batch));
-    return {.batch = std::max<std::int64_t>(batch, 1),
-            .most_buffers = (std::min(target.argument_bytes, portable_bytes) / 8) - 3,  // the status, stamp and batch
-            .fuse = options.fuse};
+    const std::vector<Size> names = ir::names_in(ir::topological_order(graph));
+    const std::int64_t others =
+        2 + std::max<std::int64_t>(std::ssize(names), 1);  // the status, the stamp and the sizes
+    return {.sizes = plan::usual_sizes(names, options),
+            .most_buffers = (std::min(target.argument_bytes, portable_bytes) / 8) - others,
+            .fuse = options.fuse,
+            .sizes_are_bounds = options.size_classes};
   }
 
   compiler::Settings settings;
@@ -76,9 +81,10 @@ FUSEGRAD_FUNC Generated generate(const ir::Graph& graph, const Target& target, c
   Generated result;
   plan::Plan& plan = result.plan;
   plan.target = target;
-  plan.source = launches.empty() ? "" : to_source(module);
+  plan.source =
+      std::ranges::all_of(launches, [](const plan::Launch& x) { return x.user.has_value(); }) ? "" : to_source(module);
   plan.needs_double = module.needs_double;
-  plan.min_batch = assembly.limits.min_batch;
+  plan.requirements = assembly.limits.requirements;
   plan.max_batch = assembly.limits.max_batch;
   plan.scratch = assembly.scratch;
   plan.loops = assembly.loops;
@@ -87,7 +93,7 @@ FUSEGRAD_FUNC Generated generate(const ir::Graph& graph, const Target& target, c
   for (std::size_t first = 0; const compiler::Piece& piece : assembly.pieces) {
     for (plan::Launch& launch : std::span(launches).subspan(first, piece.module.prologue().size()))
       launch.in_prologue = true;
-    first += piece.module.kernels.size();
+    first += piece.launches();
   }
   for (plan::Launch& launch : launches) plan.stages.emplace_back(std::move(launch));
   for (const ir::Value& input : assembly.inputs) plan.inputs.push_back({input->as<ir::op::Input>()->name, input->type});
@@ -113,7 +119,7 @@ FUSEGRAD_FUNC std::string print(Stage stage, const ir::Graph& graph, const Targe
     case Stage::tiles: return compiled().print_modules(compiler::print_tiles);
     case Stage::source: return generate(graph, target, options).plan.source;
     case Stage::plan:
-      return to_string(generate(graph, target, options).plan, Compilation::settings_for(target, options).batch);
+      return to_string(generate(graph, target, options).plan, Compilation::settings_for(graph, target, options).sizes);
   }
   detail::internal_error("unknown stage");
 }
@@ -127,6 +133,7 @@ FUSEGRAD_FUNC std::vector<compiler::KernelTrace> trace(const ir::Graph& graph, c
   const Compilation compilation(graph, target, options);
   std::vector<compiler::KernelTrace> traces;
   for (const compiler::Piece& piece : compilation.assembly.pieces) {
+    if (piece.user) traces.push_back(compiler::trace(*piece.user));
     const compiler::Module& module = piece.module;
     const compiler::TensorNames names(module);
     for (const compiler::Kernel& kernel : module.kernels) {

@@ -28,8 +28,9 @@ struct Generated {
   std::vector<std::shared_ptr<detail::Cell>> cells;  ///< One for each of the plan's states.
 };
 
-/// Reads `precision`, `batch` (128 if unset), `fuse` and `tuning` of the options; the others have gone into `target`.
-/// The plan's inputs and states are the graph's, in topological order, whatever the target and the options.
+/// Reads `precision`, `batch` and `sizes` (128 if unset), `size_classes`, `fuse` and `tuning` of the options; the
+/// others have gone into `target`. The plan's inputs and states are the graph's, in topological order, whatever the
+/// target and the options.
 FUSEGRAD_FUNC Generated generate(const ir::Graph& graph, const Target& target, const CompileOptions& options);
 
 // The next four describe what `generate` makes of the same arguments.

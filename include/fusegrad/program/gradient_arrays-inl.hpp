@@ -5,6 +5,7 @@
 #include <cmath>
 #include <fusegrad/core/error.hpp>
 #include <fusegrad/core/format.hpp>
+#include <fusegrad/core/size_solver.hpp>
 #include <fusegrad/ir/arithmetic.hpp>
 #include <fusegrad/program/gradient_arrays.hpp>
 #include <fusegrad/program/recipe.hpp>
@@ -12,9 +13,14 @@
 namespace fusegrad::inline FUSEGRAD_ABI::detail {
 
 FUSEGRAD_FUNC AnyArray Arrays::fit(const ir::Value& variable, const AnyArray& gradient) {
-  const Size count = variable->count();
-  const double rows = count.is_fixed() ? 1 : static_cast<double>(gradient.size()) / static_cast<double>(count.factor());
-  const Dims shape = at_batch(variable->shape(), std::llround(std::pow(rows, 1.0 / std::max(count.power(), 1))));
+  Dims shape = variable->shape();
+  try {
+    const GivenShape given{"", &variable->type, &gradient.shape(), gradient.size()};
+    shape = shape_at(shape, SizeSolver().solve(std::span(&given, 1)));
+  } catch (const Error& error) {
+    // Sizes such as a sum of two cannot be told from one array.
+    if (error.code() == ErrorCode::bad_binding && gradient.shape().size() == shape.size()) shape = gradient.shape();
+  }
   const bool same_element = gradient.type().element == variable->element();
   if (same_element && gradient.shape() == shape) return gradient;
   if (same_element && gradient.shape() == Dims{element_count(shape)}) return gradient.reshape(shape);

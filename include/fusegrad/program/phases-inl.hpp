@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <fusegrad/distributed/collectives.hpp>
+#include <fusegrad/ir/sizes.hpp>
 #include <fusegrad/program/phases.hpp>
 #include <map>
 #include <ranges>
@@ -44,7 +45,7 @@ class PhaseCutter {
   [[nodiscard]] bool is_passed_on(const ir::Value& value) const {
     const Place& place = places_.at(value.get());
     return is_collective(value) || (place.is_costly && place.needed.size() > 1 && !value->operands.empty() &&
-                                    !compiler::is_view(*value) && value->body() == nullptr);
+                                    !compiler::is_view(*value) && !value->has_results());
   }
   [[nodiscard]] std::size_t phase_of(const ir::Value& value) const {
     const Place& place = places_.at(value.get());
@@ -143,6 +144,13 @@ class PhaseCutter {
 FUSEGRAD_FUNC std::vector<Described> phases_of(Described step) {
   auto& [graph, traits] = step;
   std::erase_if(graph.outputs, [](const ir::Value& output) { return !plan::is_score(output->type); });
+  const auto is_by_batch_alone = [](Size size) {
+    return std::ranges::count(size.factors(), Size::batch()) == size.degree();
+  };
+  bool can_shard = std::ranges::all_of(ir::names_in(ir::topological_order(graph)), is_by_batch_alone);
+  ir::for_each_node(ir::topological_order(graph),
+                    [&](const ir::Node& x) { can_shard = can_shard && is_by_batch_alone(x.count()); });
+  if (!can_shard) return {};
   std::optional<ShardedStep> sharded = CollectiveInserter(with_sums_first(graph)).run();
   return sharded ? PhaseCutter(std::move(*sharded)).run(std::move(traits.scores)) : std::vector<Described>();
 }

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <fusegrad/core/config.hpp>
 #include <fusegrad/ir/graph.hpp>
+#include <fusegrad/plan/size_classes.hpp>
 #include <fusegrad/program/generate.hpp>
 #include <fusegrad/program/phases.hpp>
 #include <fusegrad/runtime/executable.hpp>
@@ -16,9 +17,7 @@ namespace fusegrad::inline FUSEGRAD_ABI::detail {
 inline Recipe recipe_of(const ir::Graph& graph, const CompileOptions& options) {
   Recipe recipe;
   std::unordered_set<const Cell*> listed;
-  bool has_batch = false;
   for (const ir::Value& value : ir::topological_order(graph)) {
-    has_batch = has_batch || !std::ranges::all_of(value->shape(), &Size::is_fixed);
     if (const auto* input = value->as<ir::op::Input>()) recipe.inputs.push_back({input->name, value->type});
     const auto* state = value->as<ir::op::State>();
     if (state != nullptr && listed.insert(state->cell.get()).second) recipe.cells.push_back(state->cell);
@@ -27,13 +26,8 @@ inline Recipe recipe_of(const ir::Graph& graph, const CompileOptions& options) {
     recipe.outputs.push_back({"output" + std::to_string(recipe.outputs.size()), output->type});
   }
   recipe.options = options;
-  if (!has_batch) {
-    recipe.options.batch = options.batch.value_or(1);
-    recipe.options.size_classes = false;
-  }
-  recipe.make_plan = [graph, tuned = options](const Target& target, std::int64_t batch) mutable {
-    tuned.batch = batch;
-    return pipeline::generate(graph, target, tuned).plan;
+  recipe.make_plan = [graph, options](const Target& target, const SizeValues& sizes) {
+    return pipeline::generate(graph, target, plan::tuned_for(sizes, options)).plan;
   };
   return recipe;
 }

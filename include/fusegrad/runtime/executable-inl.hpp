@@ -15,26 +15,29 @@ struct Executable::Body {
       : recipe(std::move(how)),
         runner(device.context(), recipe.inputs, recipe.outputs),
         outputs(recipe.outputs.begin(),
-                recipe.outputs.end() - static_cast<std::ptrdiff_t>(recipe.traits.hidden_outputs())) {}
+                recipe.outputs.end() - static_cast<std::ptrdiff_t>(recipe.traits.hidden_outputs())),
+        usual(plan::usual_sizes(plan::names_in(recipe.inputs), recipe.options)) {}
 
-  [[nodiscard]] std::int64_t size_class_of(std::int64_t batch) const {
-    return recipe.size_class_of ? recipe.size_class_of(batch) : plan::size_class_of(batch, recipe.options);
+  [[nodiscard]] SizeValues size_class_of(const SizeValues& sizes) const {
+    return recipe.size_class_of ? recipe.size_class_of(sizes) : plan::size_class_of(sizes, recipe.options);
   }
 
   /// Makes a class the selected one. If it is new, this plans and builds, for smaller and smaller targets until the
-  /// kernels fit. It builds nothing for a `batch` that the plan must refuse.
-  void select(std::int64_t size_class, std::int64_t batch = 1) {
+  /// kernels fit. It builds nothing for `sizes` that the plan must refuse.
+  void select(const SizeValues& size_class, const SizeValues* sizes = nullptr) {
     constexpr std::int64_t warp = 32;
     constexpr std::int64_t least_local_bytes = 1024;  // OpenCL's embedded profile
     if (runner.select(size_class)) return;
     Target target = Device(runner.context()).target(recipe.options);
     while (!runner.select(size_class)) {
       try {
-        runner.load(size_class, recipe.make_plan(target, size_class), recipe.cells, batch);
+        runner.load(size_class, recipe.make_plan(target, size_class), recipe.cells, sizes);
       } catch (const detail::ResourceLimit& limit) {
         const Target tried = std::exchange(target, limit.smaller);
         if (target == tried || target.max_group_size < 1 || target.local_bytes < least_local_bytes) throw;
         if (target.kind == TargetKind::nvidia && target.max_group_size < warp) target.kind = TargetKind::gpu;
+      } catch (const detail::UserKernelError&) {
+        throw;
       } catch (const Error& error) {
         const bool forced = recipe.options.target || detail::target_from_environment();
         if (error.code() != ErrorCode::compilation_failed || !recipe.falls_back) throw;
@@ -45,17 +48,17 @@ struct Executable::Body {
     }
   }
 
-  void prepare(std::int64_t batch) {
-    if (runner.batch() == batch) return;
-    select(size_class_of(batch), batch);
-    runner.resize(batch);
+  void prepare(const SizeValues& sizes) {
+    if (runner.sizes() == sizes) return;
+    select(size_class_of(sizes), &sizes);
+    runner.resize(sizes);
   }
 
   /// Does all of a step but its launches.
   std::vector<std::shared_ptr<detail::DeviceTensor>> set_up(std::span<const Binding> bindings) {
-    const std::int64_t batch = runner.bind(bindings);
-    prepare(batch);
-    auto results = runner.borrow_results(batch, 0, outputs.size());
+    const SizeValues& sizes = runner.bind(bindings);
+    prepare(sizes);
+    auto results = runner.borrow_results(sizes, 0, outputs.size());
     set_arguments(results);
     results.resize(outputs.size());
     return results;
@@ -68,9 +71,9 @@ struct Executable::Body {
     }
     std::vector<std::shared_ptr<detail::DeviceTensor>> tensors(results.size());
     std::ranges::transform(results, tensors.begin(), &AnyArray::tensor);
-    const std::int64_t batch = runner.bind(bindings);
-    runner.require_usable(tensors, batch);
-    prepare(batch);
+    const SizeValues& sizes = runner.bind(bindings);
+    runner.require_usable(tensors, sizes);
+    prepare(sizes);
     set_arguments(tensors);
   }
 
@@ -86,6 +89,7 @@ struct Executable::Body {
   detail::Recipe recipe;
   detail::Runner runner;
   std::vector<plan::Port> outputs;  ///< Without the hidden ones.
+  SizeValues usual;                 ///< Those of the options.
   std::vector<std::shared_ptr<detail::DeviceTensor>> dropped;
   std::optional<std::vector<Executable>> phases;
 };
@@ -94,15 +98,19 @@ FUSEGRAD_FUNC Executable::Executable(const Device& device, plan::Plan plan,
                                      std::vector<std::shared_ptr<detail::Cell>> cells)
     : body_(detail::make_owner<Body>(
           device, detail::Recipe{plan.inputs, plan.outputs, std::move(cells), {.size_classes = false}})) {
-  body_->runner.load(plan::usual_batch, std::move(plan), body_->recipe.cells, 1);
-  body_->select(plan::usual_batch);
+  body_->runner.load(body_->usual, std::move(plan), body_->recipe.cells, nullptr);
+  body_->select(body_->usual);
 }
 
 FUSEGRAD_FUNC Executable::Executable(const Device& device, detail::Recipe recipe)
     : body_(detail::make_owner<Body>(device, std::move(recipe))) {
   const CompileOptions& options = body_->recipe.options;
   static_cast<void>(device.target(options));  // a bad option is reported here, not at the first call
-  if (options.batch) body_->select(*options.batch);
+  const auto is_given = [&](const SizeValues::Entry& size) {
+    return plan::option_for(size.first, options).has_value();
+  };
+  if (!body_->recipe.size_class_of && std::ranges::all_of(body_->usual.entries(), is_given))
+    body_->select(body_->usual);
 }
 
 FUSEGRAD_FUNC Device Executable::device() const { return Device(body_->runner.context()); }
@@ -115,10 +123,19 @@ FUSEGRAD_FUNC const std::vector<std::shared_ptr<detail::Cell>>& Executable::cell
 FUSEGRAD_FUNC std::vector<std::shared_ptr<detail::Cell>> Executable::ordered_cells() const {
   std::vector<std::shared_ptr<detail::Cell>> ordered = cells();  // a bare plan has no other order
   std::ranges::transform(traits().order, ordered.begin(), [&](std::size_t state) { return cells().at(state); });
+  std::erase_if(ordered, std::mem_fn(&detail::Cell::is_constant));
   return ordered;
 }
 
-FUSEGRAD_FUNC void Executable::prepare(std::int64_t batch) const { body_->prepare(batch); }
+FUSEGRAD_FUNC void Executable::prepare(const SizeValues& sizes) const { body_->prepare(completed(sizes)); }
+
+FUSEGRAD_FUNC SizeValues Executable::completed(const SizeValues& sizes) const {
+  SizeValues all = body_->runner.sizes().value_or(body_->usual);
+  for (const auto& [name, value] : sizes.entries()) {
+    if (all.find(name) != nullptr) all.set(name, value);
+  }
+  return all;
+}
 
 FUSEGRAD_FUNC std::vector<AnyArray> Executable::run(std::span<const Binding> bindings) const {
   auto results = body_->set_up(bindings);
@@ -187,11 +204,16 @@ FUSEGRAD_FUNC void Executable::single_step(std::span<const Binding> bindings,
 }
 
 FUSEGRAD_FUNC const plan::Plan& Executable::plan() const {
-  if (body_->runner.selected() == nullptr) body_->select(body_->size_class_of(plan::usual_batch));
+  if (body_->runner.selected() == nullptr) body_->select(body_->size_class_of(body_->usual));
   return body_->runner.selected()->plan();
 }
 
 FUSEGRAD_FUNC std::optional<std::int64_t> Executable::size_class() const {
+  const std::optional<SizeValues> sizes = tuned_sizes();
+  return sizes ? std::optional(sizes->batch()) : std::nullopt;
+}
+
+FUSEGRAD_FUNC std::optional<SizeValues> Executable::tuned_sizes() const {
   const detail::LoadedPlan* const selected = body_->runner.selected();
   return selected != nullptr ? std::optional(selected->size_class) : std::nullopt;
 }
@@ -200,7 +222,10 @@ FUSEGRAD_FUNC std::int64_t Executable::launches() const {
   return std::ranges::count(plan().stages, false, plan::in_prologue);
 }
 
-FUSEGRAD_FUNC std::optional<std::int64_t> Executable::last_batch() const { return body_->runner.batch(); }
+FUSEGRAD_FUNC std::optional<std::int64_t> Executable::last_batch() const {
+  const std::optional<SizeValues>& sizes = body_->runner.sizes();
+  return sizes ? std::optional(sizes->batch()) : std::nullopt;
+}
 FUSEGRAD_FUNC std::int64_t Executable::device_bytes() const { return body_->runner.device_bytes(); }
 
 FUSEGRAD_FUNC const plan::Traits& Executable::traits() const { return body_->recipe.traits; }

@@ -32,16 +32,16 @@ struct Recipe {
   std::vector<plan::Port> inputs;  ///< Those of every plan that `make_plan` gives, as are the outputs.
   std::vector<plan::Port> outputs;
   std::vector<std::shared_ptr<Cell>> cells;  ///< One for each of the plan's states.
-  /// With `batch` set, the kernels for that are built at once.
+  /// If they give all run-time sizes, the kernels for those are built at once.
   CompileOptions options{};
   /// Called with the device's target, then with smaller ones for as long as the built kernels do not fit the device.
-  std::function<plan::Plan(const Target& target, std::int64_t batch)> make_plan{};
+  std::function<plan::Plan(const Target& target, const SizeValues& size_class)> make_plan{};
   /// If the driver refuses the kernels of a tuned target that was not forced, say so and try those for `gpu`.
   bool falls_back = false;
   std::function<std::vector<Executable>(const Device&)> make_phases{};
   plan::Traits traits{};
-  /// The batch size that `make_plan` gets for a call with this one. Left out, the options decide.
-  std::function<std::int64_t(std::int64_t batch)> size_class_of{};
+  /// The sizes that `make_plan` gets for a call with these. Left out, the options decide.
+  std::function<SizeValues(const SizeValues&)> size_class_of{};
 };
 
 }  // namespace detail
@@ -81,11 +81,14 @@ class Executable {
   [[nodiscard]] FUSEGRAD_FUNC const std::vector<plan::Port>& inputs() const;
   [[nodiscard]] FUSEGRAD_FUNC const std::vector<plan::Port>& outputs() const;
   [[nodiscard]] FUSEGRAD_FUNC const std::vector<std::shared_ptr<detail::Cell>>& cells() const;
-  /// The same in the order that tells those of one name apart in a checkpoint.
+  /// The same in the order that tells those of one name apart in a checkpoint, which has no constants.
   [[nodiscard]] FUSEGRAD_FUNC std::vector<std::shared_ptr<detail::Cell>> ordered_cells() const;
 
-  /// Does now what a call with this batch size would have to do first: build for its size class, and make room.
-  FUSEGRAD_FUNC void prepare(std::int64_t batch) const;
+  /// Does now what a call with this batch size would have to do first: build for its size class, and make room. Other
+  /// run-time sizes are those of the latest call, or else of the options.
+  FUSEGRAD_FUNC void prepare(const SizeValues& sizes) const;
+  /// The run-time sizes that `prepare` would use.
+  [[nodiscard]] FUSEGRAD_FUNC SizeValues completed(const SizeValues& sizes) const;
 
   /// Starts a step. Every input is bound once, in any order. The results are never overwritten while they are held.
   FUSEGRAD_FUNC std::vector<AnyArray> run(std::span<const Binding> bindings) const;  // NOLINT(*-nodiscard)
@@ -119,6 +122,8 @@ class Executable {
   [[nodiscard]] FUSEGRAD_FUNC std::int64_t launches() const;
   /// The batch size that `plan()` is tuned for, once anything has been built.
   [[nodiscard]] FUSEGRAD_FUNC std::optional<std::int64_t> size_class() const;
+  /// The same for all run-time sizes.
+  [[nodiscard]] FUSEGRAD_FUNC std::optional<SizeValues> tuned_sizes() const;
   /// That of the latest call, or of `prepare`.
   [[nodiscard]] FUSEGRAD_FUNC std::optional<std::int64_t> last_batch() const;
   /// Of state, scratch space, results and copies of host inputs, for all size classes together.

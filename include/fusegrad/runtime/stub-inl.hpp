@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <fusegrad/core/format.hpp>
+#include <fusegrad/plan/size_classes.hpp>
 #include <fusegrad/runtime/detail/module.hpp>
 #include <fusegrad/runtime/stub.hpp>
 #include <tuple>
@@ -66,16 +67,25 @@ struct StubParts {
   [[nodiscard]] Recipe recipe_of(const Module::Entry& entry) const {
     const plan::Plan& any = entry.variants.front().plan;
     const std::shared_ptr<const Module::Entry> held(module, &entry);
-    Recipe recipe{
-        .inputs = any.inputs,
-        .outputs = any.outputs,
-        .cells = {},
-        .options = {.target = options.target, .max_group_size = options.max_group_size},
-        .make_plan = [held](const Target& target, std::int64_t batch) { return choose_variant(*held, target, batch); },
-        .falls_back = true,
-        .make_phases = [parts = *this, held](const Device& device) { return parts.phases_of(*held, device); },
-        .traits = entry.traits,
-        .size_class_of = [held](std::int64_t batch) { return held->size_class_of(batch); }};
+    Recipe recipe{.inputs = any.inputs,
+                  .outputs = any.outputs,
+                  .cells = {},
+                  .options = {.target = options.target, .max_group_size = options.max_group_size},
+                  .make_plan =
+                      [held](const Target& target, const SizeValues& sizes) {
+                        return choose_variant(
+                            *held, target,
+                            sizes.find(Size::batch()) != nullptr ? sizes.batch() : held->size_classes.front().batch);
+                      },
+                  .falls_back = true,
+                  .make_phases = [parts = *this, held](const Device& device) { return parts.phases_of(*held, device); },
+                  .traits = entry.traits,
+                  .size_class_of =
+                      [held](SizeValues sizes) {
+                        for (const auto& [name, value] : sizes.entries())
+                          sizes.set(name, name == Size::batch() ? held->size_class_of(value) : plan::usual_batch);
+                        return sizes;
+                      }};
     for (const std::size_t state : entry.states) recipe.cells.push_back(cells.at(state));
     return recipe;
   }
@@ -100,8 +110,9 @@ FUSEGRAD_FUNC Stub::Stub(Device device, const StubOptions& options, std::span<co
   std::string whole;
   for (const std::string_view piece : text) whole += piece;
   auto module = std::make_shared<detail::Module>(detail::Archive::read<detail::Module>(whole));
-  for (auto& [name, type, fill] : module->states) {
-    cells_.push_back(std::make_shared<detail::Cell>(detail::Cell{name, type, std::move(fill)}));
+  for (auto& [name, type, fill, role] : module->states) {
+    cells_.push_back(std::make_shared<detail::Cell>(
+        detail::Cell{.name = name, .type = type, .fill = std::move(fill), .role = role}));
   }
   module_ = {std::move(module)};
 }
@@ -116,6 +127,7 @@ FUSEGRAD_FUNC std::vector<std::shared_ptr<detail::Cell>> Stub::ordered_cells() c
     for (const std::size_t state : entry.traits.order) ordered.push_back(cells_.at(entry.states.at(state)));
   }
   ordered.insert(ordered.end(), cells_.begin(), cells_.end());  // a model may have members that no step uses
+  std::erase_if(ordered, std::mem_fn(&detail::Cell::is_constant));
   return ordered;
 }
 

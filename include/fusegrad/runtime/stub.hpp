@@ -43,6 +43,11 @@ class Values {
     requires std::floating_point<T> || std::integral<std::ranges::range_value_t<Range>>
   Values(Range&& values) : unnamed_("", HostData::of<T>(std::forward<Range>(values))) {}
   // NOLINTEND(*-explicit-*)
+  /// With a `shape`, for an input whose number of elements alone does not tell its run-time sizes.
+  template <RangeOf<T> Range>
+  Values(Range&& values, Dims shape) : Values(std::forward<Range>(values)) {
+    std::get<HostData>(unnamed_.value).shape = std::move(shape);
+  }
 
   [[nodiscard]] Binding named(std::string_view name) const {
     Binding binding = unnamed_;

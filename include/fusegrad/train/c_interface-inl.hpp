@@ -46,17 +46,25 @@ FUSEGRAD_FUNC void require(const void* pointer, std::string_view what) {
   if (pointer == nullptr) throw Error(ErrorCode::invalid_option, fmt::format("{} is null", what));
 }
 
-FUSEGRAD_FUNC void run(const Executable& step, std::int64_t batch, std::initializer_list<const void*> inputs,
-                       std::initializer_list<void*> results) {
-  if (batch < 0) throw Error(ErrorCode::invalid_option, fmt::format("the batch is {}, and must be at least 0", batch));
-  const auto bytes_in = [&](const TensorType& type) { return static_cast<std::size_t>(byte_count(type).at(batch)); };
+FUSEGRAD_FUNC void run(const Executable& step, std::initializer_list<std::int64_t> values,
+                       std::initializer_list<const void*> inputs, std::initializer_list<void*> results) {
+  SizeValues sizes;
+  for (const auto* value = values.begin(); const Size name : plan::names_in(step.inputs())) {
+    if (*value < 0)
+      throw Error(ErrorCode::invalid_option,
+                  fmt::format("the {} is {}, and must be at least 0",
+                              name == Size::batch() ? "batch" : "size " + to_string(name), *value));
+    sizes.set(name, *value++);
+  }
+  step.prepare(sizes);  // which refuses sizes that would make a shape negative
+  const auto bytes_in = [&](const TensorType& type) { return static_cast<std::size_t>(byte_count(type).at(sizes)); };
   std::vector<plan::Port> ports = step.inputs();
   std::ranges::sort(ports, {}, &plan::Port::name);
   std::vector<Binding> bindings;
   for (const auto* input = inputs.begin(); const auto& [name, type] : ports) {
     const std::span bytes(static_cast<const std::byte*>(*input++), bytes_in(type));
     if (!bytes.empty()) require(bytes.data(), fmt::format("input \"{}\"", name));
-    bindings.emplace_back(name, HostData{type.element, bytes});
+    bindings.emplace_back(name, HostData{type.element, bytes, {}, shape_at(type.shape, sizes)});
   }
   for (const auto* result = results.begin(); const AnyArray& array : step.run(bindings)) {
     if (void* to = *result++) array.read({static_cast<std::byte*>(to), bytes_in(array.type())});

@@ -37,9 +37,9 @@ const auto& stub_of(const M* model) {
   return model->stub;
 }
 
-/// The inputs are in the order of their names. A result that is null is not read.
-FUSEGRAD_FUNC void run(const Executable& step, std::int64_t batch, std::initializer_list<const void*> inputs,
-                       std::initializer_list<void*> results);
+/// The run-time sizes and the inputs are in the order of their names. A result that is null is not read.
+FUSEGRAD_FUNC void run(const Executable& step, std::initializer_list<std::int64_t> values,
+                       std::initializer_list<const void*> inputs, std::initializer_list<void*> results);
 
 FUSEGRAD_FUNC void get_state(const Stub& stub, const char* name, void* values, std::size_t bytes);
 FUSEGRAD_FUNC void set_state(const Stub& stub, const char* name, const void* values, std::size_t bytes);

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <fusegrad/core/error.hpp>
 #include <fusegrad/core/format.hpp>
+#include <fusegrad/core/size_solver.hpp>
 #include <fusegrad/train/dataset.hpp>
 #include <fusegrad/train/detail/batches.hpp>
 
@@ -161,8 +162,32 @@ FUSEGRAD_FUNC std::pair<Dataset, Dataset> Dataset::split(double share, const Spl
   return {subset(kept), subset(held_out)};
 }
 
-FUSEGRAD_FUNC std::shared_ptr<detail::Batches> Dataset::batches(std::span<const plan::Port> inputs, std::int64_t batch,
+FUSEGRAD_FUNC SizeValues Dataset::sizes_for(std::span<const plan::Port> inputs, std::int64_t batch) const {
+  std::vector<detail::GivenShape> given;
+  for (const plan::Port& input : inputs) {
+    const auto column = std::ranges::find(columns_, input.name, &Column::name);
+    if (column == columns_.end() ||
+        std::ranges::count(plan::names_in({&input, 1}), Size::batch()) == std::ssize(plan::names_in({&input, 1})))
+      continue;
+    given.push_back({input.name, &input.type, &column->type().shape, element_count(column->type().shape).number()});
+  }
+  SizeValues sizes = detail::SizeSolver().solve(given);
+  sizes.set(Size::batch(), batch);
+  return sizes;
+}
+
+FUSEGRAD_FUNC std::shared_ptr<detail::Batches> Dataset::batches(std::span<const plan::Port> open, std::int64_t batch,
                                                                 detail::Shard shard) const {
+  // The columns fix all sizes but the batch.
+  const SizeValues sizes = sizes_for(open, batch);
+  std::vector inputs(open.begin(), open.end());
+  for (plan::Port& input : inputs) {
+    for (Size& size : input.type.shape) {
+      if (!size.has_batch() &&
+          std::ranges::all_of(size.names(), [&](Size name) { return sizes.find(name) != nullptr; }))
+        size = size.at(sizes);
+    }
+  }
   if (!batches_ || !batches_->serves(inputs, batch, shard)) {
     std::vector<detail::Feed> feeds;
     for (const plan::Port& input : inputs) feeds.push_back({input, detail::column_for(input, columns_)});

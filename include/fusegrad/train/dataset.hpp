@@ -84,6 +84,8 @@ class Dataset {
   /// Copies of the rows to train on, and of the `share` that is held out. The same on every device.
   [[nodiscard]] FUSEGRAD_FUNC std::pair<Dataset, Dataset> split(double share, const SplitOptions& options = {}) const;
 
+  /// The run-time sizes of a step with these inputs, for one batch of the rows.
+  [[nodiscard]] FUSEGRAD_FUNC SizeValues sizes_for(std::span<const plan::Port> inputs, std::int64_t batch) const;
   /// Kept from call to call, so that a second pass with these inputs builds and allocates nothing.
   [[nodiscard]] FUSEGRAD_FUNC std::shared_ptr<detail::Batches> batches(std::span<const plan::Port> inputs,
                                                                        std::int64_t batch,

@@ -10,15 +10,15 @@ namespace detail {
 
 inline bool has_rows(const plan::Port& output) {
   const Dims& shape = output.type.shape;
-  return !shape.empty() && shape.front() == Size::batch() && row_size(shape).is_fixed();
+  return !shape.empty() && shape.front() == Size::batch() && !row_size(shape).has_batch();
 }
 
-inline std::vector<HostArray> collect_rows(const Executable& step, Batches& batches, std::int64_t rows) {
+inline std::vector<HostArray> collect_rows(const Executable& step, Batches& batches, const SizeValues& all) {
   std::vector<HostArray> collected;
   for (const plan::Port& output : step.outputs()) {
     if (!has_rows(output)) continue;
-    collected.push_back({{at_batch(output.type.shape, rows), output.type.element}, {}});
-    collected.back().bytes.reserve(static_cast<std::size_t>(byte_count(output.type).at(rows)));
+    collected.push_back({{shape_at(output.type.shape, all), output.type.element}, {}});
+    collected.back().bytes.reserve(static_cast<std::size_t>(byte_count(output.type).at(all)));
   }
   std::deque<std::vector<Download>> under_way;
   const auto collect_until = [&](std::size_t left) {
@@ -63,7 +63,7 @@ FUSEGRAD_FUNC std::vector<HostArray> predict(const Executable& step, const Datas
                         [&] {
                           const auto batches = detail::with_exact_batch(step.traits().rows_interact, data.rows(),
                                                                         options.batch, prepare);
-                          return detail::collect_rows(step, *batches, data.rows());
+                          return detail::collect_rows(step, *batches, data.sizes_for(step.inputs(), data.rows()));
                         });
 }
 

@@ -37,9 +37,9 @@ Workload siren(std::int64_t batch) {
   return with_adam(fg::mse(net.out(h), y), net, batch);
 }
 
-/// Message passing on a graph with six edges for each of its `count` nodes.
-template <int count>
-Workload gnn() {
+/// Message passing on a graph with six edges for each node. `count` is their number, or a run-time size.
+template <auto count>
+Workload gnn(std::int64_t node_count) {
   const fg::Input<"nodes", Shape<count, 8>> nodes;
   const fg::Input<"y", Shape<count, 3>> y;
   const fg::Input<"edges", Shape<dyn, 4>> edges;
@@ -52,7 +52,9 @@ Workload gnn() {
     e = e + round.edge(fg::concat<1>(e, fg::gather<0>(v, from), fg::gather<0>(v, to)));
     v = v + round.node(fg::concat<1>(v, fg::scatter_add<0>(fg::full<Shape<count, 128>>(0), to, e)));
   }
-  return with_adam(fg::mse(net.out(v), y), net, std::int64_t{6} * count, count);
+  Workload workload = with_adam(fg::mse(net.out(v), y), net, 6 * node_count, node_count);
+  if constexpr (fg::SymbolicSize<decltype(count)>) workload.named = (count = node_count);
+  return workload;
 }
 
 Workload neural_ode(std::int64_t batch) {
@@ -131,7 +133,8 @@ Workload arm(std::int64_t batch) {
 std::vector<Entry> science_models() {
   return {
       {"siren", [](bool on_gpu) { return siren(rows(on_gpu, 1 << 17)); }},
-      {"gnn", [](bool on_gpu) { return on_gpu ? gnn<16000>() : gnn<1000>(); }},
+      {"gnn", [](bool on_gpu) { return on_gpu ? gnn<16000>(16000) : gnn<1000>(1000); }},
+      {"gnn-sized", [](bool on_gpu) { return gnn<fg::dyn_dim<"nodes">>(rows(on_gpu, 16000)); }, true},
       {"neural_ode", [](bool on_gpu) { return neural_ode(rows(on_gpu, 1024)); }},
       {"ppo", [](bool) { return ppo(); }},
       {"arm", [](bool on_gpu) { return arm(rows(on_gpu, 1 << 16)); }},

@@ -31,7 +31,7 @@ TEST_CASE("work-items go their own ways at a branch that comes straight after a 
   using Role = fg::plan::Argument::Role;
   plan.inputs = {{"turns", {{batch}}}};
   plan.outputs = {{"out", {{128}}}};
-  plan.stages = {fg::plan::Launch{"branch", {{Role::output, 0}, {Role::batch}}, {{}}, 64}};
+  plan.stages = {fg::plan::Launch{"branch", {{Role::output, 0}, {Role::size}}, {{}}, 64}};
 
   const std::vector<fg::Binding> one_turn{{"turns", {0.0F}}};
   const std::vector<float> out = std::get<0>(fg::Executable(device(), plan).run_as<float>(one_turn)).to_vector();

@@ -73,7 +73,7 @@ TEST_CASE("views compose with each other and with the batch") {
     Case test;
     const Value x = test.input({batch, 6, 8});
     const Value transposed = ir::transpose(x, {2, 0, 1});
-    test.output(ir::reshape(transposed, {4, fg::Size(2, 1), 3, 2}));
+    test.output(ir::reshape(transposed, {4, batch * 2, 3, 2}));
     test.output(ir::transpose(ir::reshape(ir::slice(transposed, 0, 3, 4), {batch, 3, 8}), {1, 2, 0}));
     test.output(ir::flip(x, 1) + ir::iota(8, ElementType::float32) * ir::size_of(batch, ElementType::float32));
     const Value zeros = ir::constant(0.0, {{batch, 1, 8}});

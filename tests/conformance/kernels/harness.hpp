@@ -19,7 +19,7 @@ namespace ir = fg::ir;
 using fg::ElementType;
 using ir::Value;
 
-inline constexpr fg::Size batch = fg::Size::batch();
+inline const fg::Size batch = fg::Size::batch();
 
 inline const fg::Device& device() {
   static const fg::Device best = fg::Device::best();

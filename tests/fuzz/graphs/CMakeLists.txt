@@ -8,7 +8,8 @@ add_test(NAME fuzz.graphs.gpu COMMAND random_graphs 0 16 --target gpu --unfused-
 add_test(NAME fuzz.graphs.deep COMMAND random_graphs 0 4 --deep --target cpu --unfused-every 0 --trials 0)
 foreach(target IN ITEMS cpu gpu)
   add_test(NAME fuzz.graphs.loops_${target} COMMAND random_graphs 0 4 --loops --target ${target} --unfused-every 0 --trials 0)
-  set_tests_properties(fuzz.graphs.loops_${target} PROPERTIES ENVIRONMENT ${unoptimized})
+  add_test(NAME fuzz.graphs.programs_${target} COMMAND random_graphs 0 12 --programs --target ${target} --unfused-every 0 --trials 0)
+  set_tests_properties(fuzz.graphs.loops_${target} fuzz.graphs.programs_${target} PROPERTIES ENVIRONMENT ${unoptimized})
 endforeach()
 # Seeds that have failed: PoCL's optimizer at a barrier, and a comparison that rounding decides.
 add_test(NAME fuzz.graphs.barrier COMMAND random_graphs 8 4 --target gpu --unfused-every 0 --trials 0)

@@ -44,14 +44,18 @@ struct DeadEnd {};
 
 class Draw : public Dice {
  public:
-  Draw(std::uint64_t seed, std::int64_t batch) : Dice(seed), sample{.batch = batch}, prefix_(std::to_string(seed)) {}
+  Draw(std::uint64_t seed, fg::SizeValues sizes)
+      : Dice(seed), sample{.sizes = std::move(sizes)}, prefix_(std::to_string(seed)) {}
 
   static void require(bool holds) {
     if (!holds) throw DeadEnd();
   }
-  [[nodiscard]] std::int64_t length(Size size) const { return size.at(sample.batch); }
+  [[nodiscard]] std::int64_t length(Size size) const { return size.at(sample.sizes); }
+  [[nodiscard]] bool has_named_sizes() const { return sample.sizes.entries().size() > 1; }
   void afford(Size count) const {
-    require(count.power() <= 2 && count.at(std::max<std::int64_t>(sample.batch, 1)) <= 40000);
+    fg::SizeValues filled;
+    for (const auto& [name, size] : sample.sizes.entries()) filled.set(name, std::max<std::int64_t>(size, 1));
+    require(count.degree() <= (has_named_sizes() ? 3 : 2) && count.at(filled) <= 40000);
   }
 
   /// Mostly small, and else around the widths of vectors and tiles.
@@ -59,7 +63,10 @@ class Draw : public Dice {
     if (one_in(40)) return 0;
     return one_in(2) ? pick({1, 1, 2, 3, 4, 5, 7, 8}) : pick({13, 15, 16, 17, 31, 32, 33, 48, 63, 64, 65, 127, 129});
   }
-  Size size() { return one_in(4) ? Size::batch() : fixed_size(); }
+  Size size() {
+    if (has_named_sizes() && one_in(2)) return pick(sample.sizes.entries()).first;
+    return one_in(4) ? Size::batch() : fixed_size();
+  }
 
   /// An input or a state, within `scale` of 0. Some hold few distinct values, so that there are ties and zeros.
   Value variable(const Dims& shape, double scale = 1.5) {

@@ -3,13 +3,14 @@
 
 #include <fusegrad/autodiff/forward.hpp>
 
+#include "programs.hpp"
 #include "recurrences.hpp"
 
 namespace random_graphs {
 
 class Generator {
  public:
-  Generator(std::uint64_t seed, std::int64_t batch) : draw_(seed, batch) {}
+  Generator(std::uint64_t seed, fg::SizeValues sizes) : draw_(seed, std::move(sizes)) {}
 
   Sample make(bool starts_with_loop) && {
     keep([&] {
@@ -23,8 +24,10 @@ class Generator {
       const Value x = draw_.pool[draw_.pool.size() - 1 - back];
       keep([&] {
         const Value y =
-            draw_.pick({unary, unary, combined, combined, combined, converted, reduced, reduced, normalized, rearranged,
-                        rearranged, cut, cut, multiplied, multiplied, indexed, looped})(draw_, x);
+            draw_.has_named_sizes() && draw_.one_in(2)
+                ? draw_.pick({resized, resized, resized, repeated, mapped, mapped, own_kernel})(draw_, x)
+                : draw_.pick({unary, unary, combined, combined, combined, converted, reduced, reduced, normalized,
+                              rearranged, rearranged, cut, cut, multiplied, multiplied, indexed, looped})(draw_, x);
         return back > 0 && y->shape() == draw_.pool.back()->shape() ? y + draw_.pool.back() : y;
       });
     }
@@ -57,6 +60,8 @@ class Generator {
         const Value next = move();
         Draw::require(next->rank() <= 5);
         draw_.afford(next->count());
+        if (draw_.has_named_sizes())
+          fg::require(ir::requirements_of(ir::topological_order(std::array{next})), draw_.sample.sizes);
         draw_.pool.push_back(next);
         return;
       } catch (const DeadEnd&) {

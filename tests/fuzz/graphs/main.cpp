@@ -20,6 +20,7 @@ struct Request {
   std::optional<fg::TargetKind> target;
   bool deep = false;
   bool loops = false;
+  bool programs = false;
   int trials = 150;
   Fault fault = Fault::none;
   bool census = false;
@@ -28,6 +29,15 @@ struct Request {
 
 std::int64_t batch_of(std::uint64_t pack) {
   return Dice(pack).pick({0, 1, 2, 3, 5, 7, 15, 16, 17, 31, 33, 37, 63, 64, 65, 127, 129, 257});
+}
+
+fg::SizeValues sizes_of(std::uint64_t pack, const Request& request) {
+  fg::SizeValues sizes = batch_of(pack);
+  if (!request.programs) return sizes;
+  Dice dice(pack + 1);
+  for (const char* name : {"p", "q"})
+    sizes.set(Size::named(name), dice.pick({0, 1, 2, 3, 4, 5, 6, 9, 16, 17, 31, 40, 65, 130}));
+  return sizes;
 }
 
 std::vector<Form> forms_of(std::uint64_t pack, const fg::Device& device, const Request& request) {
@@ -45,6 +55,9 @@ std::vector<Form> forms_of(std::uint64_t pack, const fg::Device& device, const R
                 : kind == gpu.options.target ? gpu
                                              : Form{{.batch = tuned, .target = kind}};
     form.fault = request.fault;
+    if (request.programs)
+      form.options.sizes = {fg::dyn_dim<"p"> = dice.pick({1, 20, 128, 700}),
+                            fg::dyn_dim<"q"> = dice.pick({3, 64, 300})};
     if (request.deep && pack % 2 == 0) form.argument_bytes = 256;
     if (request.target.value_or(kind) != kind) continue;
     for (const fg::Precision precision : {fp32, tf32, bf16}) {
@@ -63,16 +76,16 @@ class Campaign {
     const std::uint64_t end = request_.first + request_.count;
     for (std::uint64_t seed = request_.first; seed < end && (failures_ == 0 || request_.fault == Fault::none);) {
       const std::uint64_t pack = seed / pack_size;
-      Sample packed{.batch = batch_of(pack)};
+      Sample packed{.sizes = sizes_of(pack, request_)};
       const std::uint64_t first = seed;
       for (; seed < end && seed / pack_size == pack; ++seed) {
-        const Sample sample = request_.deep ? Generator(seed, packed.batch).make_deep()
-                                            : Generator(seed, packed.batch).make(request_.loops);
+        const Sample sample = request_.deep ? Generator(seed, packed.sizes).make_deep()
+                                            : Generator(seed, packed.sizes).make(request_.loops);
         if (!suits_device(sample)) continue;
         packed.add(sample);
         ++graphs_;
       }
-      const std::string name = fmt::format("seeds {} to {}, batch {}", first, seed - 1, packed.batch);
+      const std::string name = fmt::format("seeds {} to {}, {}", first, seed - 1, to_string(packed.sizes));
       fmt::print(stderr, "{}\n", name);
       if (packed.results().empty()) continue;
       request_.census ? count(packed.finished(), pack) : test(packed.finished(), pack, name);
@@ -167,6 +180,7 @@ int run(int argc, char** argv) {
   app.add_option("--unfused-every", request.unfused_every, "Also run every Nth program without fusion; 0 for none");
   app.add_option("--target", request.target, "Test only this target")->transform(CLI::CheckedTransformer(targets));
   app.add_flag("--loops", request.loops, "Start each graph with a recurrent cell or a stencil");
+  app.add_flag("--programs", request.programs, "Add named run-time sizes, while_loop, vmap and users' kernels");
   app.add_flag("--deep", request.deep, "Generate only networks that need several fused MLP kernels");
   app.add_option("--trials", request.trials, "The maximum number of programs to build while shrinking a failure");
   app.add_option("--plant", request.fault, "Inject this fault, to check that it is detected")

@@ -171,7 +171,7 @@ inline Value cut(Draw& draw, const Value& x) {
   using enum fg::PadMode;
   const std::size_t axis = any_axis(draw, x);
   const auto place = static_cast<std::int64_t>(axis);
-  const std::int64_t size = formula::length_of(x, axis);
+  const std::int64_t size = x->shape()[axis].number();
   const std::int64_t start = draw.between(0, size);
   const std::int64_t few = draw.between(1, 3);
   switch (draw.below(7)) {

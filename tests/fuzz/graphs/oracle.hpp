@@ -21,10 +21,7 @@ class Jitter {
   void operator()(const fg::check::Visit& visit, fg::check::Elements& elements) {
     auto* const values = std::get_if<Reals>(&elements);
     if (gaps_ != nullptr && gain_ != 1) spoil_close_calls(visit, values);
-    if (values == nullptr || !visit.node->is<ir::op::Map, ir::op::Reduce, ir::op::Matmul, ir::op::Cumsum,
-                                             ir::op::Scatter, ir::op::Iota, ir::op::SizeOf>()) {
-      return;
-    }
+    if (values == nullptr || !rounds(*visit.node)) return;
     const bool is_float = visit.node->element() == ElementType::float32;
     const Reals bounds = gain_ == 0 ? Reals() : bounds_of(visit, *values, ulp_of(visit.node->element()));
     for (std::size_t i = 0; i < values->size(); ++i) {
@@ -35,6 +32,12 @@ class Jitter {
   }
 
  private:
+  static bool rounds(const ir::Node& node) {
+    namespace op = ir::op;
+    return node.is<op::Map, op::Reduce, op::Matmul, op::Cumsum, op::Scatter, op::Iota, op::SizeOf>() ||
+           (node.is<op::Result>() && node.operands[0]->is<op::Kernel>());
+  }
+
   static const Reals& operand(const fg::check::Visit& visit, std::size_t k) {
     return std::get<Reals>(*visit.operands[k]);
   }
@@ -76,7 +79,7 @@ class Jitter {
         for (double& x : *reals) x = power == 1 ? std::abs(x) : x * x;
       }
     }
-    return std::get<Reals>(fg::check::host::evaluate(*visit.node, operands, visit.batch));
+    return std::get<Reals>(fg::check::host::evaluate(*visit.node, operands, *visit.sizes));
   }
 
   /// A function that passes an operand on, or whose result has few digits, is exact. That keeps ties what they are.
@@ -93,7 +96,7 @@ class Jitter {
   /// Empty for a node that is exact.
   [[nodiscard]] Reals bounds_of(const fg::check::Visit& visit, const Reals& values, double ulp) const {
     const ir::Node& node = *visit.node;
-    if (node.is<ir::op::Map>()) return bounds_of_map(visit, values, ulp);
+    if (node.is<ir::op::Map, ir::op::Result>()) return bounds_of_map(visit, values, ulp);
     const auto* reduce = node.as<ir::op::Reduce>();
     if (values.empty() || node.operands.empty() || (reduce != nullptr && ir::needs_an_element(reduce->kind))) return {};
     const Dims& first = node.operands[0]->shape();
@@ -103,7 +106,7 @@ class Jitter {
                        : reduce != nullptr       ? element_count(first) / node.count()
                                                  : 16;
     if (terms == 1 && reduce != nullptr) return {};
-    const double growth = 1 + (std::sqrt(static_cast<double>(terms.at(visit.batch))) / 2);
+    const double growth = 1 + (std::sqrt(static_cast<double>(terms.at(*visit.sizes))) / 2);
     Reals bounds = of_magnitudes(visit, 1);
     const auto* scatter = node.as<ir::op::Scatter>();
     const double lost = scatter != nullptr && scatter->grain == ir::Grain::coarse ? std::ranges::max(bounds) / 1e11 : 0;

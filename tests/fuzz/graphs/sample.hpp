@@ -18,7 +18,7 @@ using ir::Value;
 struct Sample {
   ir::Graph graph{};
   fg::check::HostInputs inputs{};  ///< It may hold more than the graph reads.
-  std::int64_t batch = 1;
+  fg::SizeValues sizes = 1;
 
   /// The outputs, then the next states.
   [[nodiscard]] std::vector<Value> results() const {
@@ -29,14 +29,16 @@ struct Sample {
 
   /// Makes it ready to run, with just the inputs that it needs.
   [[nodiscard]] Sample finished() const {
-    Sample whole{graph, {}, batch};
-    whole.graph.kept = {ir::input("batch", {{Size::batch()}})};
+    Sample whole{graph, {}, sizes};
+    whole.graph.kept.clear();
+    for (const auto& [name, size] : sizes.entries()) {
+      whole.graph.kept.push_back(ir::input(to_string(name), {{name}}));
+      whole.inputs[to_string(name)] = Reals(static_cast<std::size_t>(size));
+    }
     whole.graph = fg::detail::finish_graph(whole.graph);
     for (const Value& value : ir::topological_order(whole.graph)) {
-      if (const auto* input = value->as<ir::op::Input>()) {
-        whole.inputs[input->name] =
-            input->name == "batch" ? Reals(static_cast<std::size_t>(batch)) : inputs.at(input->name);
-      }
+      const auto* const input = value->as<ir::op::Input>();
+      if (input != nullptr && !whole.inputs.contains(input->name)) whole.inputs[input->name] = inputs.at(input->name);
     }
     return whole;
   }

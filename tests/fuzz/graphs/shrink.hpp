@@ -56,7 +56,7 @@ class Shrinker {
     const std::vector<Value> order = ir::topological_order(best_.results());
     for (std::size_t back = order.size() / 2; back > 0; back /= 2) {
       const Value& earlier = order[order.size() - 1 - back];
-      if (earlier->body() == nullptr && accept({{.outputs = {earlier}}, best_.inputs, best_.batch})) return true;
+      if (!earlier->has_results() && accept({{.outputs = {earlier}}, best_.inputs, best_.sizes})) return true;
     }
     return false;
   }
@@ -66,7 +66,7 @@ class Shrinker {
     std::vector<Value> order = ir::topological_order(best_.results());
     std::ranges::reverse(order);
     return std::ranges::any_of(order, [&](const Value& node) {
-      if (node->operands.empty() || node->body() != nullptr || trials_ <= 0) return false;
+      if (node->operands.empty() || node->has_results() || trials_ <= 0) return false;
       return needed_.insert(identity_of(node)).second && accept(with_input_for(node));
     });
   }
@@ -77,7 +77,7 @@ class Shrinker {
   }
 
   Sample with_input_for(const Value& node) {
-    const Sample probe = Sample{{.outputs = {node}}, best_.inputs, best_.batch}.finished();
+    const Sample probe = Sample{{.outputs = {node}}, best_.inputs, best_.sizes}.finished();
     const std::string name = fmt::format("cut{}", trials_);
     Sample rest = best_;
     rest.inputs[name] = fg::check::interpret(probe.graph, probe.inputs, Jitter({}, 0, 0)).outputs[0].elements;

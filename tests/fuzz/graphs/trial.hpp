@@ -52,10 +52,12 @@ class Rewind {
 };
 
 inline std::vector<Reals> results_on(const fg::Device& device, const Sample& sample, const Form& form) {
-  fg::detail::Recipe recipe = fg::detail::recipe_of(planted(form.fault, sample.graph), form.options);
-  recipe.options.size_classes = false;  // the kernels for any batch must be right for every other
-  recipe.make_plan = [&form, make = std::move(recipe.make_plan)](const fg::Target& target, std::int64_t batch) {
-    fg::plan::Plan plan = make(form.narrowed(target), batch);
+  fg::CompileOptions options = form.options;
+  options.size_classes = false;  // the kernels for any sizes must be right for all others
+  fg::detail::Recipe recipe = fg::detail::recipe_of(planted(form.fault, sample.graph), options);
+  recipe.make_plan = [&form, make = std::move(recipe.make_plan)](const fg::Target& target,
+                                                                 const fg::SizeValues& sizes) {
+    fg::plan::Plan plan = make(form.narrowed(target), sizes);
     plant(form.fault, plan);
     return plan;
   };
@@ -64,7 +66,7 @@ inline std::vector<Reals> results_on(const fg::Device& device, const Sample& sam
   std::vector<fg::Binding> bindings;
   for (const auto& [name, type] : step.inputs()) {
     const std::vector<std::byte> bytes = fg::check::encode(sample.inputs.at(name), type.element);
-    bindings.emplace_back(name, fg::AnyArray(device, {type.element, bytes}, at_batch(type.shape, sample.batch)));
+    bindings.emplace_back(name, fg::AnyArray(device, {type.element, bytes}, shape_at(type.shape, sample.sizes)));
   }
   std::vector<Reals> results;
   for (const fg::AnyArray& output : step.run(bindings)) {

@@ -87,3 +87,12 @@ TEST_CASE("C callers get a status and a message, and the model stays usable") {
   REQUIRE(sample_kernels_scale(model.get(), 1, x.data(), x.data(), nullptr) == 0);
   CHECK(x[0] == 14);
 }
+
+TEST_CASE("C functions take each run-time size, by the alphabet") {
+  const CModel model = c_model();
+  const std::array grid{1.0F, 3.0F, 4.0F};
+  std::array<float, 4> result{};
+  REQUIRE(sample_kernels_shrink(model.get(), 3, 1, grid.data(), result.data()) == 0);
+  CHECK(result == std::array{12.0F, 11.5F, 10.5F, 10.0F});
+  expect_failure(sample_kernels_shrink(model.get(), -1, 1, grid.data(), result.data()), "columns");
+}

@@ -33,6 +33,22 @@ void define_kernels(fg::Kernels& kernels) {
   kernels.add("centre",
               fg::minimize(fg::mean(fg::square(wide - centre)), centre, fg::SGD{.lr = 0.25, .momentum = 0.5}));
 
+  // Two run-time sizes, a constant, a user's kernel, and a loop that ends under vmap.
+  constexpr auto columns = fg::dyn_dim<"columns">;
+  using Grid = fg::Tensor<fg::Shape<fg::dyn_dim<"rows">, columns>>;
+  const fg::Input<"grid", fg::ShapeOf<Grid>> grid;
+  const fg::Kernel<Grid(Grid)> mirror{.name = "mirror",
+                                      .source = R"(kernel void mirror(global const float* x, global float* y, long n) {
+                                        long row = get_global_id(1) * n, i = get_global_id(0); // "??/ \t
+                                        y[row + i] = x[row + n - 1 - i];
+                                      })",
+                                      .global = {columns, fg::dyn_dim<"rows">},
+                                      .sizes = {columns}};
+  const auto halved = fg::vmap([](const auto& row) {
+    return fg::while_loop(row, 10, [](const auto& y) { return fg::sum(y) > 4; }, [](const auto& y) { return y / 2; });
+  });
+  kernels.add("shrink", fg::pad<1, 0, 1>(halved(mirror(grid))) + fg::constant<fg::Shape<1>>({10}));
+
   // Names that are keywords, that collide once they are identifiers, or that try to leave their literal.
   const fg::NamedInput<fg::Shape<>> keyword("class");
   const fg::NamedInput<fg::Shape<>> spaced("a b");

@@ -150,3 +150,13 @@ TEST_CASE("odd names stay text") {
   CHECK(std::get<0>(model.state_2({.a_b = {2.0F}, .a_b_2 = {3.0F}, .class_ = {1.0F}})).item() == 1321);
   CHECK(model.state("\"*/\n#error \xc3\xa9\\").to_vector() == std::vector{1000.0F});
 }
+
+TEST_CASE("a stub takes several run-time sizes, a user's kernel and a loop that ends") {
+  const SampleKernels model(fg::Device::best());
+  const std::vector<float> grid{1, 3, 4, 12};
+  CHECK(std::get<0>(model.shrink({.grid = {grid, {2, 2}}})).to_vector() == std::vector<float>{13, 11, 10, 13, 11, 10});
+  CHECK(std::get<0>(model.shrink({.grid = {grid, {4, 1}}})).to_vector() ==
+        std::vector<float>{11, 10, 13, 10, 14, 10, 13, 10});
+  expect_error(fg::ErrorCode::out_of_range, {"max_count"},
+               [&] { (void)std::get<0>(model.shrink({.grid = {std::vector{1e9F}, {1, 1}}})).to_vector(); });
+}

@@ -50,7 +50,8 @@ function(learns example pattern)
 endfunction()
 
 learns(cnn "test accuracy: [4-9][0-9]\\.[0-9]%" --rows 128 --epochs 2 --batch 8)
-learns(pinn "relative L2 error: [12]?[0-9]\\.[0-9][0-9]%" --points 16384 --epochs 3 --batch 32)
+learns(pinn "relative L2 error: [12]?[0-9]\\.[0-9][0-9]%" --steps 2000 --interior 32 --boundary 16)
+learns(mesh "took 0 more builds\nrelative L2 error on 10,000 nodes: 1?[0-9]\\.[0-9][0-9]%" --steps 100)
 learns(simulation "relative L2 error: [0-9]\\.[0-9][0-9]%" --iterations 20)
 
 string(REPEAT "fusegrad " 115 text)
@@ -60,3 +61,4 @@ learns(gpt "\nfusegrad fusegrad" words.txt --blocks 1 --epochs 1 --batch 1 --pro
 string(REPEAT "!!~~!!a0A" 100 pixels)
 file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/stripes.ppm "P6 20 15 255\n${pixels}")
 learns(image_fit "PSNR: ([3-9][0-9]\\.[0-9]|inf) dB" stripes.ppm --epochs 30 --batch 50)
+learns(splats "PSNR: (2[5-9]|[3-9][0-9])\\.[0-9] dB" stripes.ppm --splats 150 --steps 200)

@@ -13,7 +13,7 @@ namespace tile = fg::compiler::tile;
 using fg::ElementType;
 using ir::Value;
 
-inline constexpr fg::Size batch = fg::Size::batch();
+inline const fg::Size batch = fg::Size::batch();
 
 struct FakeTarget final : fc::TargetInfo {
   std::int64_t split_factor = 1;  ///< For a K of at least 1,024.
@@ -47,7 +47,7 @@ struct FakeTarget final : fc::TargetInfo {
 };
 
 inline const FakeTarget plain_target;
-inline constexpr fc::Settings settings{.batch = 64, .most_buffers = 64};
+inline const fc::Settings settings{.sizes = 64, .most_buffers = 64};
 
 inline Value input(std::string name, fg::Dims shape, ElementType element = ElementType::float32) {
   return ir::input(std::move(name), {std::move(shape), element});

@@ -1,5 +1,6 @@
 // Each general pass, on the IR that it leaves.
 #include <fusegrad/autodiff/reverse.hpp>
+#include <fusegrad/ir/sizes.hpp>
 #include <random>
 #include <unit/compiler/fixture.hpp>
 
@@ -60,7 +61,7 @@ TEST_CASE("a median needs a row, although expand leaves no median") {
   const fc::Compilation result = run_through("assign_buffers", graph);
   for (const Value& node : all_of<op::Reduce>(result.graph))
     CHECK(node->as<op::Reduce>()->kind != ir::Reduction::median);
-  CHECK(result.module.limits.min_batch == 1);
+  CHECK_THROWS_AS(fg::require(ir::requirements_of(ir::topological_order(graph)), 0), fg::Error);
 }
 
 TEST_CASE("prepare_operands stores an activation between two bf16 matmuls in bf16") {

@@ -73,7 +73,7 @@ TEST_CASE("equal nodes merge, constants by their bits, and a view and its invers
   const std::string simplified = fg::pipeline::print(fg::Stage::simplified, test.graph, {}, {});
   CHECK(std::ranges::count(simplified, '=') == 1 + 3 + 3 + 4);  // the input, constants, products and sums
 
-  const Value transposed = ir::reshape(ir::transpose(x, {2, 0, 1}), {2, fg::Size(2, 1), 6});
+  const Value transposed = ir::reshape(ir::transpose(x, {2, 0, 1}), {2, batch * 2, 6});
   test.graph.outputs = {-ir::transpose(-ir::reshape(transposed, {4, batch, 6}), {1, 2, 0})};
   CHECK(fg::pipeline::print(fg::Stage::tiles, test.graph, {}, {}).find("load<in_x0[n]>") != std::string::npos);
 }
@@ -92,7 +92,7 @@ TEST_CASE("indices are as wide as the batch to tune for needs, and a plan knows 
   Case test;
   test.output(max(test.input({batch, 1024}), {0}));
   const fg::plan::Plan narrow = plan_of(test.graph);
-  CHECK(narrow.min_batch == 1);
+  CHECK_THROWS_AS(fg::require(narrow.requirements, 0), fg::Error);
   CHECK(narrow.max_batch > 1 << 20);
   CHECK(narrow.max_batch < 1 << 21);
   CHECK(plan_of(test.graph, {}, {.batch = 1 << 22}).max_batch >= 1 << 22);

@@ -10,7 +10,7 @@ using support::expect_error;
 
 namespace {
 
-constexpr fg::Size batch = fg::Size::batch();
+const fg::Size batch = fg::Size::batch();
 
 ir::Value leaf(fg::Dims shape, ElementType element = ElementType::float32) {
   return ir::input("x", {std::move(shape), element});

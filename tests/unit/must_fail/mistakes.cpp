@@ -102,6 +102,12 @@ int main() {
   fg::relu(fg::nn::MultiheadAttention<8, 2>()(w));
 #elif defined(SCAN_STATE)                 // must return the next state | 784>
   fg::scan(x, 3, [&](const auto& state) { return fg::sum(state); });
+#elif defined(WHILE_CONDITION)            // must return one bool | 784>
+  fg::while_loop(x, 3, [](const auto& y) { return y > 0; }, [](const auto& y) { return y - 1; });
+#elif defined(VMAP_OF_SCALAR)             // no axis to map over
+  fg::vmap([](const auto& y) { return y; })(fg::sum(x));
+#elif defined(RUN_TIME_SIZES)             // do not broadcast | DynDim<
+  fg::iota<fg::dyn_dim<"nodes">>() + fg::iota<fg::dyn_dim<"edges">>();
 #elif defined(LSTM_INPUT)                 // [batch, steps, inputs] | Shape<256, 10>
   fg::relu(fg::nn::LSTM<8, 2>()(w).output);
 #endif

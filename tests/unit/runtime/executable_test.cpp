@@ -28,7 +28,7 @@ TEST_CASE("a step takes any batch from host data or arrays") {
 TEST_CASE("bad bindings are named, and the step stays usable") {
   const fg::Device device = fg::Device::best();
   fg::plan::Plan plan = scaled_sums();
-  plan.min_batch = 1;
+  plan.requirements = {{"max", 1, fg::Size::batch()}};
   plan.max_batch = 2;
   const fg::Executable step(device, plan);
   const fg::Binding scale("scale", {1.0F});
@@ -124,8 +124,8 @@ TEST_CASE("a recipe is planned once for each size class, and again until its ker
   const fg::Device device = fg::Device::best();
   const std::int64_t limit = device.target().max_group_size;
   std::vector<std::pair<std::int64_t, std::int64_t>> requests;
-  const auto make_plan = [&](const fg::Target& target, std::int64_t rows) {
-    requests.emplace_back(target.max_group_size, rows);
+  const auto make_plan = [&](const fg::Target& target, const fg::SizeValues& sizes) {
+    requests.emplace_back(target.max_group_size, sizes.batch());
     fg::plan::Plan plan = scaled_sums();
     plan.target = target;
     if (requests.size() == 1) std::get<fg::plan::Launch>(plan.stages[2]).group_size = 2 * limit;

@@ -16,7 +16,7 @@ using Bindings = std::vector<fg::Binding>;
 using Floats = std::vector<float>;
 using Cells = std::vector<std::shared_ptr<fg::detail::Cell>>;
 
-inline constexpr fg::Size batch = fg::Size::batch();
+inline const fg::Size batch = fg::Size::batch();
 
 inline std::shared_ptr<fg::detail::Cell> scalar_cell(std::string name, double value) {
   return std::make_shared<fg::detail::Cell>(fg::detail::Cell{std::move(name), {}, {.first = value}});
@@ -40,7 +40,7 @@ inline fg::plan::Plan scaled_sums() {
           .scratch = {{{4 * batch, 8 * batch}}},
           .checks = {},
           .stages = {fg::plan::Launch{"scale",
-                                      {{Role::input, 0}, {Role::input, 1}, {Role::scratch, 0}, {Role::batch}},
+                                      {{Role::input, 0}, {Role::input, 1}, {Role::scratch, 0}, {Role::size}},
                                       {{{2 * batch}}},
                                       1,
                                       true},
@@ -97,7 +97,7 @@ inline fg::plan::Plan tally() {
                                        {Role::output, 1},
                                        {Role::status},
                                        {Role::stamp},
-                                       {Role::batch}},
+                                       {Role::size}},
                                       {{}}}},
           .updated = {0}};
 }

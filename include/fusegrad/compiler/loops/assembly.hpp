@@ -3,6 +3,7 @@
 #pragma once
 
 #include <fusegrad/compiler/loops/rows.hpp>
+#include <fusegrad/compiler/loops/user_launch.hpp>
 #include <fusegrad/compiler/module.hpp>
 #include <fusegrad/compiler/tile/staged_loop.hpp>
 #include <unordered_map>
@@ -21,10 +22,13 @@ struct Piece {
   std::map<plan::Argument, plan::Argument> wiring{};  ///< From the module's buffers to the plan's.
   std::optional<KernelLoop> loop{};
   std::optional<StagedLoop> staged_loop{};
+  std::optional<UserPiece> user{};               ///< Its module is then empty.
   std::vector<plan::Argument> loop_arguments{};  ///< They follow all others, and are the plan's own.
   /// In the body of a loop: the module's buffers that are slices of what they are wired to, and the number of the step.
   std::map<plan::Argument, TensorType> slices{};
   plan::Argument step{};
+
+  [[nodiscard]] std::size_t launches() const { return user ? 1 : module.kernels.size(); }
 
   /// Lets the kernels find a slice in its sequence, instead of in a buffer of its own.
   void index_directly(plan::Argument slice, plan::Argument whole, const TensorType& type) {
@@ -94,7 +98,7 @@ class Assembly {
   /// Gives a new leaf its memory.
   plan::Argument allocate(const ir::Node& leaf) {
     const plan::Argument place = place_of(leaf);
-    scratch[place.index] = {{byte_count(leaf.type)}, "of a scan, " + to_string(leaf.type)};
+    scratch[place.index] = {{byte_count(leaf.type)}, "of a scan or a kernel, " + to_string(leaf.type)};
     return place;
   }
 
@@ -118,13 +122,17 @@ class Assembly {
       if (taken == shared_.size()) shared_.push_back(new_scratch());
       place = shared_[taken++];
       plan::Scratch& shared = scratch[place.index];
-      if (own.scratch[i].bytes(1) > shared.bytes(1)) shared.largest = own.scratch[i].largest;
+      if (own.scratch[i].bytes(own.sizes) > shared.bytes(own.sizes)) shared.largest = own.scratch[i].largest;
       std::ranges::copy(own.scratch[i].tensor_bytes, std::back_inserter(shared.tensor_bytes));
     }
     launches += own.kernels.size();
-    limits = {limits.wide_indices || own.limits.wide_indices, std::max(limits.min_batch, own.limits.min_batch),
-              std::min(limits.max_batch, own.limits.max_batch)};
+    limits.add(own.limits);
     return piece;
+  }
+
+  void add(UserPiece kernel) {
+    pieces.emplace_back().user = std::move(kernel);
+    ++launches;
   }
 
   [[nodiscard]] const std::vector<plan::Check>& checks() const { return pieces.back().module.checks; }
@@ -136,9 +144,6 @@ class Assembly {
       if (piece.staged_loop) piece.module.checks = checks();
     }
   }
-
-  /// A leaf that gives a module the batch size, in case none of its other leaves does.
-  ir::Value batch_witness() { return witness_ ? witness_ : witness_ = new_leaf("batch", {{Size::batch()}}); }
 
   // NOLINTBEGIN(*-non-private-member-variables-in-classes): what the plan is made of
   std::vector<ir::Value> inputs;  ///< Inputs and states are those of the source graph, so some may be unused.
@@ -155,7 +160,6 @@ class Assembly {
   std::unordered_map<const detail::Cell*, std::size_t> cells_;
   std::vector<plan::Argument> shared_;
   std::size_t leaves_ = 0;
-  ir::Value witness_;
 };
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::compiler

@@ -7,8 +7,9 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
+/// Or users' kernels, at which a step is cut too.
 inline bool has_loops(std::span<const ir::Value> nodes) {
-  return std::ranges::any_of(nodes, [](const ir::Value& x) { return x->body() != nullptr; });
+  return std::ranges::any_of(nodes, [](const ir::Value& x) { return x->has_results(); });
 }
 
 /// The number of steps, if the host knows it from the shapes.
@@ -92,12 +93,6 @@ inline std::vector<ir::Value> with_invariants(std::vector<ir::Value> values, con
   NodeMap<ir::Value> outsides;
   for (const auto& [outside, argument] : parts.invariants) outsides[argument.get()] = outside;
   return substitute(std::move(values), outsides);
-}
-
-inline std::vector<ir::Value> all_results(const ir::Value& loop) {
-  std::vector<ir::Value> results(loop->body()->results.size());
-  for (std::size_t i = 0; i < results.size(); ++i) results[i] = ir::result(loop, i);
-  return results;
 }
 
 /// The results of a new loop. Whatever is the same at each is computed before it.

@@ -38,7 +38,7 @@ inline ir::Value watch_checks(const ir::Value& loop, std::vector<ir::Value>& lif
 inline ir::Graph lift_checks(const ir::Graph& graph) {
   std::vector<ir::Value> lifted;
   ir::Graph result = rewrite(graph, [&](const ir::Value& old, std::vector<ir::Value> operands) {
-    if (const auto* taken = old->as<ir::op::Result>()) {
+    if (const auto* taken = old->as<ir::op::Result>(); taken != nullptr && old->operands[0]->body() != nullptr) {
       const std::size_t states = old->operands[0]->body()->states;
       const std::size_t added = operands[0]->body()->states - states;
       return ir::result(operands[0], taken->index + (taken->index < states ? 0 : added));

@@ -47,7 +47,7 @@ class Demand {
  private:
   OfLoop& entry(const ir::Node& loop) {
     OfLoop& demand = loops_[&loop];
-    demand.results.resize(loop.body()->results.size());
+    demand.results.resize(ir::result_count(loop));
     return demand;
   }
 
@@ -60,6 +60,8 @@ class Demand {
     for (std::size_t i = 0; i < body.results.size(); ++i) {
       if (own.results[i]) pending.push_back((i < body.states ? body.arguments : body.results)[i].get());
     }
+    if (const auto* how = loop.as<ir::op::Loop>(); how != nullptr && how->condition)
+      pending.push_back(body.arguments[*how->condition].get());
     for (NodeSet seen; !pending.empty();) {
       const ir::Node& node = *pending.back();
       pending.pop_back();

@@ -37,7 +37,8 @@ inline void explain_kernel(KernelLoop& kernel, const KernelLoops& family, std::s
 }
 
 /// The outputs of its graph are the leaves that the kernel writes. All its tensors lie behind the `roots`.
-inline Module module_of(Kernel kernel, std::vector<ir::Value> roots, const LoopMeaning& meaning, std::int64_t batch) {
+inline Module module_of(Kernel kernel, std::vector<ir::Value> roots, const LoopMeaning& meaning,
+                        const SizeValues& sizes) {
   using Role = plan::Argument::Role;
   // The checker finds the count among the arguments.
   for (const ir::Value& count : ir::topological_order(meaning.graph.kept)) {
@@ -45,7 +46,7 @@ inline Module module_of(Kernel kernel, std::vector<ir::Value> roots, const LoopM
       kernel.tensors.push_back(roots.emplace_back(count).get());
   }
   const std::vector<ir::Value> nodes = ir::topological_order(roots);
-  Module module{.limits = limits_of(nodes, batch), .batch = batch};
+  Module module{.limits = limits_of(nodes, sizes), .sizes = sizes};
   for (const Tensor tensor : kernel.tensors) {
     const Role role = kernel.writes(tensor) ? Role::output : tensor->is<ir::op::Input>() ? Role::input : Role::state;
     std::vector<ir::Value>& list = role == Role::output  ? module.graph.outputs
@@ -58,13 +59,15 @@ inline Module module_of(Kernel kernel, std::vector<ir::Value> roots, const LoopM
   return module;
 }
 
-inline Module module_of(const KernelLoop& loop, std::int64_t batch) {
+inline Module module_of(const KernelLoop& loop, const SizeValues& sizes) {
   Kernel kernel;
   kernel.add(loop.program.task);
-  Module module = module_of(kernel, loop.owned, loop.meaning, batch);
+  Module module = module_of(kernel, loop.owned, loop.meaning, sizes);
   // A tensor without rows is stored by the worker of the first row, so there must be one.
   const auto has_no_rows = [](const Instruction& x) { return x.writes() && !axes_of(*x.index()).contains(Axis::n); };
-  if (!loop.program.task.domain.n.is_fixed() && kernel.any_value(has_no_rows)) module.limits.min_batch = 1;
+  if (!loop.program.task.domain.n.is_fixed() && kernel.any_value(has_no_rows))
+    module.limits.add(
+        {"a scan with a state for all rows", 1, loop.program.task.domain.n, 1, ErrorCode::reduction_failed});
   return module;
 }
 
@@ -91,7 +94,7 @@ inline KernelTrace trace(const Module& module, const KernelLoop& loop, const Ten
   const Kernel& kernel = module.kernels[0];
   KernelTrace result;
   result.operations = operations_of(kernel);
-  account_for(kernel, module.batch, result);
+  account_for(kernel, module.sizes, result);
   result.schedules = {loop.program.backward ? "reverse loop" : "loop"};
   result.formulas = describe(kernel.tasks[0], names);
   add_meaning(kernel, loop.meaning, names, result);

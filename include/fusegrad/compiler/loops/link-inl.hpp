@@ -6,6 +6,7 @@
 #include <fusegrad/compiler/loops/restructure.hpp>
 #include <fusegrad/compiler/loops/staged_module.hpp>
 #include <fusegrad/compiler/pipeline.hpp>
+#include <fusegrad/ir/sizes.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
@@ -23,6 +24,7 @@ class Linker {
   void link(std::vector<plan::Argument> destinations) {
     for (const ir::Value& value : demand_.order()) {
       if (value->body() != nullptr) add_loop(value);
+      if (value->is<ir::op::Kernel>()) add_user_kernel(value);
     }
     add_module({cutter_.rest(graph_), std::move(destinations)});
   }
@@ -39,8 +41,25 @@ class Linker {
   };
 
   void add_module(Cutting cutting) {
-    cutting.graph.kept.push_back(assembly_->batch_witness());
     assembly_->add(compile(AnalyzedGraph(std::move(cutting.graph)), *target_, settings_), cutting.destinations);
+  }
+
+  void add_user_kernel(const ir::Value& node) {
+    if (Cutting cutting = cutter_.before_loop(node->operands, {}); !cutting.destinations.empty())
+      add_module(std::move(cutting));
+    const ir::UserKernel& kernel = *node->as<ir::op::Kernel>()->definition;
+    std::vector<plan::Argument> buffers;
+    const auto add_unread = [&](const TensorType& type) {
+      buffers.push_back(assembly_->allocate(*assembly_->new_leaf("unread", type)));
+    };
+    for (const ir::Value& operand : node->operands) buffers.push_back(assembly_->place_of(*cutter_.storage(operand)));
+    for (std::size_t i = 0; i < kernel.results.size(); ++i) {
+      const ir::Value& result = demand_.of(*node).results[i];
+      result ? buffers.push_back(assembly_->allocate(*cutter_.storage(result))) : add_unread(kernel.results[i]);
+      if (result) cutter_.settle(result);
+    }
+    for (const Size bytes : kernel.scratch) add_unread({{bytes}, ElementType::uint8});
+    assembly_->add(UserPiece{node, launch_of(kernel, std::move(buffers))});
   }
 
   void add_loop(const ir::Value& node) {
@@ -52,7 +71,7 @@ class Linker {
     if (member == 0) family.forward = index;
 
     const ir::op::Loop& how = *forward.as<ir::op::Loop>();
-    std::optional<StagedLoop> staged = in_stages(family, how.length);
+    std::optional<StagedLoop> staged = how.condition ? std::nullopt : in_stages(family, how.length);
     plan::Loop loop{.first_stage = assembly_->launches,
                     .length = how.length,
                     .count = known_count(*forward.operands[0]).value_or(0),
@@ -61,6 +80,8 @@ class Linker {
                     .steps_each = how.steps_each,
                     .backwards = how.backwards};
     if (member > 0) loop.reverses = family.forward;
+    if (const auto& states = family.loops[0].states; member == 0 && how.condition)
+      loop.condition = std::ranges::find(states, *how.condition, &OpenLoop::State::index) - states.begin();
     if (member == 0 && !known_count(*node->operands[0]))
       loop.given = assembly_->place_of(*cutter_.storage(node->operands[0]));
     assembly_->loops.emplace_back();  // reserves its place before the loops inside it
@@ -111,7 +132,7 @@ class Linker {
     for (const OpenLoop& open : family.loops)
       family.has_inner_loops |= has_loops(ir::topological_order(open.results()));
     const auto new_leaf = [&](const TensorType& type) { return assembly_->new_leaf("shares", type); };
-    if (settings_.fuse && !family.loops[0].backwards)
+    if (settings_.fuse && !family.loops[0].backwards && !loop->as<ir::op::Loop>()->condition)
       family.kernels = into_kernels(family.loops, loop->as<ir::op::Loop>()->length, new_leaf);
     const auto fits = [&](const LoopProgram& program) { return count_buffers(program) <= settings_.most_buffers; };
     if (family.kernels && !std::ranges::all_of(family.kernels->programs, fits)) family.kernels.reset();
@@ -186,9 +207,9 @@ class Linker {
       add_carry(open.states[i], assembly_->place_of(*staged.last_states[i]), loop);
     for (const OpenLoop::Sequence& output : open.outputs)
       loop.outputs.push_back({byte_count(output.slice->type), assembly_->allocate(*output.whole)});
-    loop.pace = plan::pace_of(staged.tiling.cycles, settings_.batch);
+    loop.pace = plan::pace_of(staged.tiling.cycles, staged.rows, settings_.sizes);
 
-    Module module = module_of(staged, open, settings_.batch);
+    Module module = module_of(staged, open, settings_.sizes);
     std::vector<plan::Argument> destinations;
     destinations.reserve(module.graph.outputs.size());
     for (const ir::Value& output : module.graph.outputs) destinations.push_back(assembly_->place_of(*output));
@@ -211,7 +232,7 @@ class Linker {
   /// aligned in the first slice must be so in all.
   static bool is_in_place(const Family& family, const ir::Node& slice) {
     const Size count = slice.count();
-    return !family.has_inner_loops && (!count.is_fixed() || count == 1 || count.divisible_by(8));
+    return !family.has_inner_loops && (count.unit() == Size::batch() || count == 1 || count.divisible_by(8));
   }
 
   void add_body(const Family& family, std::size_t member, plan::Loop& loop) {
@@ -260,7 +281,7 @@ class Linker {
     if (member > 0) arguments.push_back({Role::scratch, assembly_->loops[family.forward].tape.value_or(0)});
     if (kernel.program.has_reverse) arguments.push_back(tape);
     loop.tape = tape.index;
-    loop.pace = plan::pace_of(kernel.program.cycles(*target_), settings_.batch);
+    loop.pace = plan::pace_of(kernel.program.cycles(*target_), kernel.program.task.domain.n, settings_.sizes);
     loop.pause_bytes = kernel.program.task.domain.n * kernel.program.bytes_of_row(kernel.program.own().variables);
     loop.state_bytes = kernel.program.task.domain.n * kernel.program.bytes_of_row(kernel.program.taped());
     for (const auto& [whole, slice, result] : kernels.loops[member].outputs) {
@@ -270,7 +291,7 @@ class Linker {
     std::vector<ir::Value> operands = operands_of(*node);
     if (member > 0) operands[0] = family.meaning;
     explain_kernel(kernel, kernels, member, with_operands(node, std::move(operands)));
-    Module module = module_of(kernel, settings_.batch);
+    Module module = module_of(kernel, settings_.sizes);
     std::vector<plan::Argument> destinations;
     destinations.reserve(module.graph.outputs.size());
     for (const ir::Value& output : module.graph.outputs) destinations.push_back(assembly_->allocate(*output));
@@ -309,7 +330,9 @@ class Linker {
 
 FUSEGRAD_FUNC Assembly link(const ir::Graph& source, const TargetInfo& target, const Settings& settings) {
   const AnalyzedGraph graph(source);
+  ir::require_given_sizes(graph.order());
   Assembly assembly(graph);
+  assembly.limits.requirements = ir::requirements_of(graph.order());
   std::vector<plan::Argument> outputs(source.outputs.size());
   for (std::size_t i = 0; i < outputs.size(); ++i) outputs[i] = {plan::Argument::Role::output, i};
   if (!has_loops(graph.order())) {

@@ -13,7 +13,10 @@ namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 inline ir::Value joined_pads(const ir::Value& a, const ir::Value& b) {
   if (!a->is<ir::op::Concat>() || !b->is<ir::op::Concat>()) return {};
   const std::size_t axis = a->as<ir::op::Concat>()->axis;
-  if (b->as<ir::op::Concat>()->axis != axis) return {};
+  const auto is_fixed = [&](const ir::Value& piece) { return piece->shape()[axis].is_fixed(); };
+  if (b->as<ir::op::Concat>()->axis != axis || !std::ranges::all_of(a->operands, is_fixed) ||
+      !std::ranges::all_of(b->operands, is_fixed))
+    return {};
   std::multimap<std::int64_t, ir::Value> by_start;
   for (const ir::Value& padded : {a, b}) {
     for (std::int64_t start = 0; const ir::Value& piece : padded->operands) {

@@ -59,7 +59,7 @@ class LoopRestructurer {
     std::vector<Value> nodes = family.nodes;
     nodes[0] = loop;
     const bool is_bounded = has_sequences || how.length != std::numeric_limits<std::int32_t>::max();
-    if (how.length == 0 || (nodes.size() == 1 && !is_bounded)) return {};
+    if (how.length == 0 || how.condition || (nodes.size() == 1 && !is_bounded)) return {};
     family.members = take_apart(nodes);
     if (!pays(family)) return {};
 
@@ -96,11 +96,11 @@ class LoopRestructurer {
         .run();
   }
 
-  [[nodiscard]] std::int64_t steps_of(const ir::op::Loop& how) const { return how.length.at(settings_.batch); }
+  [[nodiscard]] std::int64_t steps_of(const ir::op::Loop& how) const { return how.length.at(settings_.sizes); }
 
   [[nodiscard]] std::int64_t steps_within_budget(const ir::op::Loop& how, std::span<const Value> slices) const {
     std::int64_t bytes = 1;
-    for (const Value& slice : slices) bytes += byte_count(slice->type).at(settings_.batch);
+    for (const Value& slice : slices) bytes += byte_count(slice->type).at(settings_.sizes);
     return how.budget / bytes;
   }
 

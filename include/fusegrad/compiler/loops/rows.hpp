@@ -246,19 +246,19 @@ inline std::optional<KernelLoops> with_rows(std::span<const OpenLoop> loops, Siz
 
 /// Tries each range of consecutive axes of a state as the rows, starting with the largest, and finally a single row.
 inline std::optional<KernelLoops> into_kernels(std::span<const OpenLoop> loops, Size length, const NewLeaf& new_leaf) {
-  std::set<std::pair<int, std::int64_t>, std::greater<>> candidates{{0, 1}};
+  std::set<std::pair<std::int64_t, Size>, std::greater<>> candidates{{0, 1}};
   for (const OpenLoop& loop : loops) {
     for (const OpenLoop::State& state : loop.states) {
       for (std::span shape(state.now->shape()); !shape.empty(); shape = shape.subspan(1)) {
         for (std::size_t axes = 1; axes <= shape.size(); ++axes) {
           const Size rows = element_count(shape.first(axes));
-          candidates.emplace(rows.power(), rows.factor());
+          candidates.emplace(rows.degree(), rows);
         }
       }
     }
   }
-  for (const auto& [power, factor] : candidates) {
-    if (std::optional<KernelLoops> family = with_rows(loops, {factor, power}, length, new_leaf)) return family;
+  for (const auto& [degree, rows] : candidates) {
+    if (std::optional<KernelLoops> family = with_rows(loops, rows, length, new_leaf)) return family;
   }
   return std::nullopt;
 }

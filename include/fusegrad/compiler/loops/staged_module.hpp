@@ -60,14 +60,14 @@ inline Kernel kernel_of(const StagedLoop& loop) {
   return kernel;
 }
 
-inline Module module_of(const StagedLoop& loop, const OpenLoop& open, std::int64_t batch) {
+inline Module module_of(const StagedLoop& loop, const OpenLoop& open, const SizeValues& sizes) {
   std::vector<ir::Value> roots = open.results();
   for (const std::vector<ir::Value>* leaves : {&loop.weights, &loop.last_states})
     std::ranges::copy(*leaves, std::back_inserter(roots));
   for (const OpenLoop::State& state : open.states) roots.push_back(state.now);
   for (const OpenLoop::Sequence& input : open.inputs) roots.push_back(input.whole);
   for (const OpenLoop::Sequence& output : open.outputs) roots.push_back(output.whole);
-  return module_of(kernel_of(loop), std::move(roots), loop.meaning, batch);
+  return module_of(kernel_of(loop), std::move(roots), loop.meaning, sizes);
 }
 
 inline KernelTrace trace(const Module& module, const StagedLoop& loop, const TensorNames& names) {

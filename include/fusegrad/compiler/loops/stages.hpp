@@ -90,7 +90,7 @@ class LoopStageBuilder {
                body,
                [&](const Value& old, std::vector<Value> operands) {
                  const auto* reduce = old->as<ir::op::Reduce>();
-                 if (old->is<ir::op::Cumsum, ir::op::Scatter, ir::op::Result>() || old->body() != nullptr ||
+                 if (old->is<ir::op::Cumsum, ir::op::Scatter, ir::op::Result>() || old->has_results() ||
                      (reduce != nullptr && (reduce->kind == ir::Reduction::median || !domain_of(*old).k.is_fixed())))
                    is_possible_ = false;
                  if (reduce != nullptr) return in_two_rounds(reduce->kind, operands[0], *old);
@@ -202,7 +202,7 @@ class LoopStageBuilder {
     translator.define_row(root);
     std::vector<tile::Load> loads = translator.loads();
     std::erase_if(loads, [&](const tile::Load& x) { return !slots_.contains(x.tensor) && !keys_.contains(x.tensor); });
-    for (const auto& [tensor, index] : loads) {
+    for (const auto& [tensor, index, unless_empty] : loads) {
       if (!column_of(*tensor, index, key.has_rows)) return false;
       const Key* const source = keys_.get(tensor);
       if (source == nullptr) {
@@ -213,7 +213,7 @@ class LoopStageBuilder {
                               index == translator.own_place();
       key.level = std::max(key.level, source->level + (is_at_hand ? 0 : 1));
     }
-    for (const auto& [tensor, index] : loads) {
+    for (const auto& [tensor, index, unless_empty] : loads) {
       const Key* const source = keys_.get(tensor);
       if (source != nullptr && *source == key) continue;
       if (source != nullptr && !slots_.contains(tensor)) write(slots_[tensor] = new_slot(*tensor), source->level);

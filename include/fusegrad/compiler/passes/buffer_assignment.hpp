@@ -77,13 +77,13 @@ class BufferCalendar {
 
 /// Assigns a scratch buffer to each tensor that has no buffer yet. The largest tensors go first, so no buffer has to
 /// grow, and no small tensor keeps a large one out.
-inline void assign_scratch(Module& module, std::int64_t batch) {
+inline void assign_scratch(Module& module, const SizeValues& sizes) {
   NodeMap<LiveRange> ranges = live_ranges(module.kernels, module.buffers.keys());
   const NodeSet persistent = persistent_tensors(ranges, module.prologue().size());
   for (const Tensor tensor : persistent) ranges.at(tensor) = {0, module.kernels.size() - 1};
   std::vector<std::pair<std::int64_t, std::size_t>> largest_first;
   for (const auto& [tensor, range] : ranges)
-    largest_first.emplace_back(-byte_count(tensor->type).at(batch), largest_first.size());
+    largest_first.emplace_back(-byte_count(tensor->type).at(sizes), largest_first.size());
   std::ranges::sort(largest_first);
 
   const std::size_t arenas = module.scratch.size();

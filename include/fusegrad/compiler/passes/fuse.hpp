@@ -32,7 +32,7 @@ class Fuser {
         settings_(settings),
         loads_(roots),
         scatters_in_order_(target.scatters_in_order()) {
-    for (const ir::Value& value : graph.order()) largest_ = std::max(largest_, value->count().at(settings.batch));
+    for (const ir::Value& value : graph.order()) largest_ = std::max(largest_, value->count().at(settings.sizes));
   }
 
   /// Every root that this one reads must have been added. Hoisted roots lie so many levels before the others that the
@@ -83,7 +83,7 @@ class Fuser {
   /// example, could put the backward pass over a row into a later level than its forward pass.
   [[nodiscard]] bool is_negligible(const Domain& domain) const {
     constexpr double ratio = 64;
-    return ratio * domain.positions(settings_.batch) <= static_cast<double>(largest_);
+    return ratio * domain.positions(settings_.sizes) <= static_cast<double>(largest_);
   }
 
   /// Sets the group's level, and returns the groups that it reads from in the level just before.

@@ -54,14 +54,14 @@ inline NodeMap<int> find_cheap(std::span<const ir::Value> order) {
 
 /// A transposed tensor that is broadcast to many positions, as a depthwise filter is, gets a copy that loads as
 /// vectors.
-inline void add_strided_broadcasts(const ir::Node& node, std::int64_t batch, NodeSet& roots) {
+inline void add_strided_broadcasts(const ir::Node& node, const SizeValues& sizes, NodeSet& roots) {
   constexpr std::int64_t least_reuse = 64;
   for (const ir::Value& operand : node.is<ir::op::Map>() ? std::span(node.operands) : std::span<ir::Value>()) {
     const ir::Node& broadcast = without_reshapes(*operand);
     if (!broadcast.is<ir::op::Broadcast>()) continue;
     const ir::Node& source = *broadcast.operands[0];
     const bool is_stored = !behind_views(source).is<ir::op::Iota>() && source.count().is_fixed();
-    if (is_stored && is_strided_view(source) && source.count().factor() * least_reuse <= node.count().at(batch))
+    if (is_stored && is_strided_view(source) && source.count().factor() * least_reuse <= node.count().at(sizes))
       roots.insert(&source);
   }
 }
@@ -182,7 +182,7 @@ inline NodeSet choose_roots(std::span<const ir::Value> order, const RootConstrai
     if (value->element() == ElementType::bfloat16 && value->is<ir::op::Cast>() &&
         roots.contains(value->operands[0].get()) && is_sum(*value->operands[0]))
       roots.insert(value.get());
-    root_choice::add_strided_broadcasts(*value, settings.batch, roots);
+    root_choice::add_strided_broadcasts(*value, settings.sizes, roots);
   }
   NodeSet pinned = constraints.pinned;
   pinned.merge(roots);

@@ -84,7 +84,7 @@ NodeSet find_hoisted(const AnalyzedGraph& graph, const NodeSet& roots, const Set
 
 /// Orders the call's groups as if the prologue's results were given, and puts the prologue's before them. Those get
 /// negative levels, so no kernel has tasks of both.
-inline void order_with_prologue(Module& module, NodeSet& roots, std::int64_t batch) {
+inline void order_with_prologue(Module& module, NodeSet& roots, const SizeValues& sizes) {
   std::multimap<int, Group> by_level;
   for (Group& group : std::exchange(module.groups, {})) {
     if (module.hoisted.contains(group.members[0])) {
@@ -93,7 +93,7 @@ inline void order_with_prologue(Module& module, NodeSet& roots, std::int64_t bat
       module.groups.push_back(std::move(group));
     }
   }
-  order_groups(module, roots, batch);
+  order_groups(module, roots, sizes);
 
   std::vector<Group> groups;
   for (auto& [level, group] : by_level)

@@ -12,7 +12,7 @@ namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 /// weights, waits a little for a level in which other short ones need a launch anyway. One that only fills a large
 /// tensor waits for its first reader.
 inline void assign_levels(std::span<Group> groups, std::span<const std::set<std::size_t>> successors,
-                          std::span<const std::size_t> order, std::int64_t batch) {
+                          std::span<const std::size_t> order, const SizeValues& sizes) {
   constexpr double long_task = 1 << 22;
   constexpr double large_tensor = 1 << 20;
   constexpr int longest_wait = 8;
@@ -20,10 +20,10 @@ inline void assign_levels(std::span<Group> groups, std::span<const std::set<std:
   const auto is_short = [&](const Group& group) {
     const Schedule schedule = group.domain.schedule;
     return (schedule == Schedule::pointwise || schedule == Schedule::reduction) &&
-           group.domain.positions(batch) < long_task;
+           group.domain.positions(sizes) < long_task;
   };
   const auto is_fill = [&](const Group& group) {
-    return group.reads.empty() && group.domain.positions(batch) >= large_tensor;
+    return group.reads.empty() && group.domain.positions(sizes) >= large_tensor;
   };
 
   std::vector<int> latest(groups.size(), groups[order.back()].level);

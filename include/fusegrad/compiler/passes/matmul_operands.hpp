@@ -35,11 +35,11 @@ class OperandPreparer {
 
   /// `claimed` nodes belong to fused MLPs, which prepare their own operands.
   OperandPreparer(const AnalyzedGraph& graph, const TargetInfo& target, const NodeSet& claimed, const NodeSet& scores,
-                  std::int64_t batch)
+                  const SizeValues& sizes)
       : target_(&target),
         claimed_(&claimed),
         scores_(&scores),
-        batch_(batch),
+        sizes_(sizes),
         pads_(find_implicit_pads(graph, target)) {
     if (std::ranges::all_of(graph.order(), [&](const Value& x) { return precision_of(*x) == Precision::fp32; })) return;
     for (const Value& value : std::views::reverse(graph.order())) survey(*value, graph.users(value.get()));
@@ -137,7 +137,7 @@ class OperandPreparer {
     const ir::Node& matrix = *matmul.operands[operand];
     Side side{.source = &behind_views(matrix),
               .own = operand == 0 ? Axis::m : Axis::n,
-              .reuse = (operand == 0 ? domain.n : domain.m).at(batch_)};
+              .reuse = (operand == 0 ? domain.n : domain.m).at(sizes_)};
     if (!matrix.count().at_most(side.source->count())) return side;
     const NodeSet sources{side.source, &behind_views(*matmul.operands[1 - operand])};
     Translator translator(sources, domain);
@@ -153,7 +153,7 @@ class OperandPreparer {
     const std::array sides{side_of(matmul, 0), side_of(matmul, 1)};
     const OperandFormat format = target_->operand_format(precision);
     const std::int64_t vector = format.vector;
-    const bool is_large = domain.positions(batch_) >= format.least_work;
+    const bool is_large = domain.positions(sizes_) >= format.least_work;
     const auto is_contiguous = [&](const Side& side, Axis axis, std::int64_t width) {
       return side.index && is_vectorizable(*side.index, {axis, width}, domain.extent(axis));
     };
@@ -235,7 +235,7 @@ class OperandPreparer {
   const TargetInfo* target_;
   const NodeSet* claimed_;
   const NodeSet* scores_;
-  std::int64_t batch_;
+  SizeValues sizes_;
   NodeSet pads_;  ///< The implicit ones, of both graphs. They count as views.
   NodeMap<Readers> readers_;
   NodeMap<Precision> rounded_;

@@ -183,15 +183,15 @@ class Partials {
 
 class Chunker {
  public:
-  Chunker(const AnalyzedGraph& graph, const TargetInfo& target, std::int64_t batch) {
+  Chunker(const AnalyzedGraph& graph, const TargetInfo& target, const SizeValues& sizes) {
     constexpr std::int64_t least_elements = 1 << 16;
     for (const Value& value : graph.order()) {
       const ir::Node* const x = variance_of(*value);
-      if (x == nullptr || x->count().at(batch) < least_elements) continue;
+      if (x == nullptr || x->count().at(sizes) < least_elements) continue;
       const Domain domain = domain_of(*value);
       // A kernel that has a whole row to itself reads it once in any case.
       if (domain.n == 1 && target.splits(domain, x->element()) == 1) continue;
-      const std::optional<std::int64_t> length = chunk_length(domain.k.factor(), x->count().at(batch));
+      const std::optional<std::int64_t> length = chunk_length(domain.k.factor(), x->count().at(sizes));
       if (!length || variables_.contains(x)) continue;
       chunkings_.try_emplace({x->count(), domain.n}, *length);
       variables_[x] = domain.n;
@@ -253,8 +253,8 @@ class Chunker {
 
 }  // namespace moments
 
-inline AnalyzedGraph chunk_moments(const AnalyzedGraph& graph, const TargetInfo& target, std::int64_t batch) {
-  moments::Chunker chunker(graph, target, batch);
+inline AnalyzedGraph chunk_moments(const AnalyzedGraph& graph, const TargetInfo& target, const SizeValues& sizes) {
+  moments::Chunker chunker(graph, target, sizes);
   return chunker.has_work() ? rewrite(graph, std::ref(chunker)) : graph;
 }
 

@@ -65,9 +65,9 @@ class Ordering {
   }
 
   /// The groups, sorted by level.
-  [[nodiscard]] std::vector<Group> groups(std::int64_t batch) && {
+  [[nodiscard]] std::vector<Group> groups(const SizeValues& sizes) && {
     const std::vector<std::size_t> order = topological_order();
-    assign_levels(groups_, successors_, order, batch);
+    assign_levels(groups_, successors_, order, sizes);
     std::vector<Group> ordered;
     ordered.reserve(order.size());
     for (const std::size_t group : order) ordered.push_back(std::move(groups_[group]));
@@ -161,10 +161,10 @@ class Ordering {
 };
 
 /// Sorts the module's groups by level. The copies that this adds become fusion roots.
-inline void order_groups(Module& module, NodeSet& roots, std::int64_t batch) {
+inline void order_groups(Module& module, NodeSet& roots, const SizeValues& sizes) {
   Ordering ordering(std::move(module.groups), roots);
   for (const ir::Update& update : module.graph.updates) ordering.place(update);
-  module.groups = std::move(ordering).groups(batch);
+  module.groups = std::move(ordering).groups(sizes);
   for (const Group& group : module.groups) {
     for (const ir::Update& update : group.updates) {
       roots.insert(update.next.get());

@@ -8,9 +8,9 @@
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
 /// A rough measure of time, in elements moved through memory.
-inline double cost_of(const Task& task, std::int64_t batch) {
+inline double cost_of(const Task& task, const SizeValues& sizes) {
   constexpr double multiply_adds_per_element = 32;
-  return task.domain.positions(batch) / (task.domain.schedule == Schedule::matmul ? multiply_adds_per_element : 1);
+  return task.domain.positions(sizes) / (task.domain.schedule == Schedule::matmul ? multiply_adds_per_element : 1);
 }
 
 /// Adds the tasks of a level to a fused MLP's kernel, if all are so small that their launch would be their main cost.
@@ -20,7 +20,7 @@ inline bool add_tiny_tasks(Kernel& mlp, std::span<const Task> tasks, const Targe
   constexpr std::size_t most_tasks = 4;
   const auto can_join = [&](const Task& task) {
     return mlp.mlp && target.can_host(*mlp.mlp) && target.can_share(task.domain, task.tiling) &&
-           task.domain.schedule != Schedule::attention && cost_of(task, settings.batch) <= tiny_task;
+           task.domain.schedule != Schedule::attention && cost_of(task, settings.sizes) <= tiny_task;
   };
   if (tasks.empty() || tasks.size() > most_tasks || !std::ranges::all_of(tasks, can_join)) return false;
   Kernel joined = mlp;
@@ -41,7 +41,7 @@ inline void pack_level(std::vector<Task> tasks, std::vector<Kernel> mlps, const 
   constexpr double long_task = 1 << 22;
   constexpr std::size_t most_tasks = 16;
   std::multimap<double, Task, std::greater<>> longest_first;
-  for (Task& task : tasks) longest_first.emplace(cost_of(task, settings.batch), std::move(task));
+  for (Task& task : tasks) longest_first.emplace(cost_of(task, settings.sizes), std::move(task));
 
   Kernel shared;
   for (auto& [cost, task] : longest_first) {

@@ -30,9 +30,10 @@ inline bool is_rowwise(const ir::Node& node) {
   if (width_of(node) == 0 || !std::ranges::all_of(node.operands, has_same_rows)) return false;
   if (const auto* reduce = node.as<Reduce>()) return reduce->first > 0 && reduce->splits == 1;
   if (const auto* transpose = node.as<Transpose>()) return transpose->order[0] == 0;
+  if (const auto* slice = node.as<Slice>()) return slice->start.is_fixed();
   if (const auto* flip = node.as<Flip>()) return flip->axis > 0;
   if (const auto* matmul = node.as<Matmul>()) return node.rank() > 2 && matmul->splits == 1;
-  return node.is<Map, Select, Cast, Bitcast, Reshape, Broadcast, Slice, Concat>();
+  return node.is<Map, Select, Cast, Bitcast, Reshape, Broadcast, Concat>();
 }
 
 /// Connected rowwise nodes, none of which waits for work outside that in turn waits for another.
@@ -84,7 +85,7 @@ class Scalarizer {
              const Settings& settings) {
     constexpr std::int64_t least_rows = 16;
     const std::vector<int> numbers = find_regions(
-        graph, [&](const ir::Node& x) { return x.shape()[0].at(settings.batch) >= least_rows && is_free(x); });
+        graph, [&](const ir::Node& x) { return x.shape()[0].at(settings.sizes) >= least_rows && is_free(x); });
     const auto number_of = [&](const ir::Node* x) { return x == nullptr ? -1 : numbers[graph.position(x)]; };
     std::unordered_map<int, Region> regions;
     for (const Value& value : graph.order()) {
@@ -175,7 +176,7 @@ class Scalarizer {
       for (std::size_t axis = 0; const std::int64_t coordinate : std::vector(at))
         at[transpose->order[axis++]] = coordinate;
     } else if (const auto* slice = node.as<ir::op::Slice>()) {
-      at[slice->axis] += slice->start;
+      at[slice->axis] += slice->start.number();
     } else if (const auto* flip = node.as<ir::op::Flip>()) {
       at[flip->axis] = extent(flip->axis) - 1 - at[flip->axis];
     }

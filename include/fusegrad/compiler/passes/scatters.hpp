@@ -33,7 +33,7 @@ inline Value joined(std::span<const Value> parts) {
     for (const Value& part : parts) {
       const Value operand = operand_of(*part);
       Dims shape = operand->shape();
-      const Size length = std::exchange(shape[op.axis], {1, shape[op.axis].power()});
+      const Size length = std::exchange(shape[op.axis], shape[op.axis].unit());
       shape.insert(std::next(shape.begin(), static_cast<std::ptrdiff_t>(op.axis + 1)), length.factor());
       pieces.push_back(ir::reshape(operand, std::move(shape)));
     }
@@ -52,7 +52,7 @@ inline bool can_join(const Value& a, const Value& b) {
   const ir::op::Scatter& x = *a->as<ir::op::Scatter>();
   const ir::op::Scatter& y = *b->as<ir::op::Scatter>();
   return x.axis == y.axis && x.grain == y.grain && a->operands[0]->element() == b->operands[0]->element() &&
-         a->operands[0]->shape()[x.axis].power() == b->operands[0]->shape()[x.axis].power();
+         a->operands[0]->shape()[x.axis].unit() == b->operands[0]->shape()[x.axis].unit();
 }
 
 /// The terms of a tree of additions that nothing else reads: the scatters that can be joined, and the sum of the rest.
@@ -87,7 +87,7 @@ inline Value first_of_equals(const Value& indices, std::size_t axis) {
 
 /// If the update adds a multiple of a scatter with few terms to its state, a scatter that assigns just the elements
 /// that change. Otherwise no value.
-inline Value sparse_update(const ir::Update& update, const AnalyzedGraph& graph, std::int64_t batch) {
+inline Value sparse_update(const ir::Update& update, const AnalyzedGraph& graph, const SizeValues& sizes) {
   using enum ir::Arithmetic;
   const Value& next = update.next;
   const bool adds = ir::applies(*next, add) || ir::applies(*next, subtract);
@@ -110,10 +110,10 @@ inline Value sparse_update(const ir::Update& update, const AnalyzedGraph& graph,
   const Size count = indices->shape()[axis];
   const bool is_by_slices = indices->is<ir::op::Broadcast>() && indices->operands[0]->shape()[axis] == count;
   const Value& distinct = is_by_slices ? indices->operands[0] : indices;
-  const auto elements = static_cast<double>(next->count().at(batch));
-  const double comparisons = static_cast<double>(distinct->count().at(batch)) * static_cast<double>(count.at(batch));
+  const auto elements = static_cast<double>(next->count().at(sizes));
+  const double comparisons = static_cast<double>(distinct->count().at(sizes)) * static_cast<double>(count.at(sizes));
   if (elements < 1 << 18 || comparisons > 4 * elements ||
-      8 * static_cast<double>(indices->count().at(batch)) > elements)
+      8 * static_cast<double>(indices->count().at(sizes)) > elements)
     return {};
   const Value slots = ir::broadcast(first_of_equals(distinct, axis), indices->shape());
   const Value totals = ir::gather(ir::scatter(ir::Reduction::sum, slots, sums->operands[1], axis, count), slots, axis);
@@ -126,7 +126,7 @@ inline Value sparse_update(const ir::Update& update, const AnalyzedGraph& graph,
 }  // namespace scatters
 
 /// The gradients of several gathers from one table become one scatter, and need one table's memory.
-inline AnalyzedGraph join_scatters(const AnalyzedGraph& graph, std::int64_t batch) {
+inline AnalyzedGraph join_scatters(const AnalyzedGraph& graph, const SizeValues& sizes) {
   NodeMap<scatters::Summands> sums;
   return rewrite(graph, [&](const ir::Value& old, std::vector<ir::Value> operands) {
     const auto has_scatters = [&](const ir::Value& x) {
@@ -144,18 +144,18 @@ inline AnalyzedGraph join_scatters(const AnalyzedGraph& graph, std::int64_t batc
     }
     // A term of the joined scatter is picked from among all parts, which costs more than small tables do.
     std::int64_t terms = 0;
-    for (const ir::Value& scatter : own.scatters) terms += scatter->operands[0]->count().at(batch);
-    if (terms > 8 * old->count().at(batch)) return with_operands(old, std::move(operands));
+    for (const ir::Value& scatter : own.scatters) terms += scatter->operands[0]->count().at(sizes);
+    if (terms > 8 * old->count().at(sizes)) return with_operands(old, std::move(operands));
     sums[old.get()] = own;
     if (own.scatters.size() == 1) return with_operands(old, std::move(operands));
     return own.rest ? own.rest + scatters::joined(own.scatters) : scatters::joined(own.scatters);
   });
 }
 
-inline AnalyzedGraph make_updates_sparse(const AnalyzedGraph& source, std::int64_t batch) {
+inline AnalyzedGraph make_updates_sparse(const AnalyzedGraph& source, const SizeValues& sizes) {
   ir::Graph graph = *source;
   for (ir::Update& update : graph.updates) {
-    if (const ir::Value sparse = scatters::sparse_update(update, source, batch)) update.next = sparse;
+    if (const ir::Value sparse = scatters::sparse_update(update, source, sizes)) update.next = sparse;
   }
   return ir::roots_of(graph) == ir::roots_of(*source) ? source : AnalyzedGraph(std::move(graph));
 }

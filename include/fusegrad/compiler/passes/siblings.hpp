@@ -60,7 +60,7 @@ class SiblingFuser {
   [[nodiscard]] std::vector<Tensor> large_reads(const Group& group) const {
     constexpr double least_positions = 1 << 16;  // smaller groups share a launch anyway
     const Domain& domain = group.domain;
-    const double positions = domain.positions(settings_.batch);
+    const double positions = domain.positions(settings_.sizes);
     // Negligible work and the prologue have negative levels.
     if (group.is_closed || group.level < 0 || positions < least_positions) return {};
     if (domain.schedule != Schedule::reduction && !is_attention(domain)) return {};

@@ -3,6 +3,7 @@
 // sort.
 #pragma once
 
+#include <fusegrad/compiler/module.hpp>
 #include <fusegrad/compiler/passes/scatters.hpp>
 #include <fusegrad/compiler/tile/domain.hpp>
 #include <map>
@@ -29,16 +30,16 @@ struct Sorted {
   Value order;  ///< Where each key has come from.
 };
 
-/// A radix sort of keys, of which there are `counts` with each value.
-inline Sorted sort(const Value& keys, const Value& counts) {
-  const std::int64_t size = counts->count().factor();
+/// A radix sort of keys, of which there are `counts` with each value. All are below `size`.
+inline Sorted sort(const Value& keys, const Value& counts, std::int64_t size) {
   constexpr std::int64_t most_bits = 5;
   const std::int64_t bits = std::max(std::countr_zero(static_cast<std::uint64_t>(ceil_pow2(size))), 1);
   const std::int64_t radix = std::int64_t{1} << ceil_div(bits, ceil_div(bits, most_bits));
   Sorted sorted{keys, counting(keys->count())};
   for (std::int64_t unit = 1; unit < size; unit *= radix) {
     const Value high = sorted.keys / integer(unit);
-    const Value padded = ir::pad(counts, 0, 0, round_up(size, unit * radix) - size);
+    const Size whole = floor_div(counts->count() + ((unit * radix) - 1), unit * radix) * (unit * radix);
+    const Value padded = ir::pad(counts, 0, 0, whole - counts->count());
     const Value by_digit = ir::reshape(padded, {padded->count() / (unit * radix), radix, unit});
     const Value places = places_of(high - (high / integer(radix) * integer(radix)),
                                    as_line(ir::reduce(ir::Reduction::sum, by_digit, {0, 2})));
@@ -58,15 +59,15 @@ inline Value segment_sum(std::vector<Value> operands) {
 /// fixed number of chunks, and those that lie within one segment are summed beforehand.
 class Segments {
  public:
-  Segments(const Value& indices, std::int64_t size, std::int64_t chunks) {
-    const auto limit = [&](std::int64_t value) {
-      return ir::constant(static_cast<double>(value), {{}, indices->element()});
-    };
+  /// The table has `size` rows, and never more than `most`.
+  Segments(const Value& indices, Size size, std::int64_t most, std::int64_t chunks) {
+    const Value wide = ir::cast(indices, ElementType::int64);
     const Value held =
-        ir::map(ir::Arithmetic::minimum, {ir::map(ir::Arithmetic::maximum, {indices, limit(0)}), limit(size - 1)});
+        ir::map(ir::Arithmetic::minimum, {ir::map(ir::Arithmetic::maximum, {wide, ir::constant_like(wide, 0)}),
+                                          ir::size_of(size - 1, ElementType::int64)});
     const Value keys = as_line(ir::cast(held, ElementType::int32));
     const Value sizes = ir::scatter(ir::Reduction::sum, keys, ir::constant_like(keys, 1), 0, size);
-    const Sorted sorted = sort(keys, sizes);
+    const Sorted sorted = sort(keys, sizes, most);
     order_ = sorted.order;
 
     const Value count = ir::size_of(keys->count(), ElementType::int32);
@@ -108,16 +109,14 @@ class Segments {
   Ranges tail_;
 };
 
-/// The indices of a scatter that adds whole rows of reals to a table of a fixed size, or no value.
+/// The indices of a scatter that adds whole rows of reals, of a fixed width, to a table, or no value.
 inline Value row_indices(const ir::Node& node) {
   const auto* scatter = node.as<ir::op::Scatter>();
   if (scatter == nullptr || scatter->assigns || scatter->kind != ir::Reduction::sum || !is_real(node.element()) ||
       element_count(std::span(node.shape()).first(scatter->axis)) != 1)
     return {};
   const Size size = node.shape()[scatter->axis];
-  if (!size.at_most(std::numeric_limits<std::int32_t>::max()) || !node.count().is_fixed() || node.count() == 0 ||
-      node.operands[0]->count() == 0)
-    return {};
+  if (node.count() == 0 || node.operands[0]->count() == 0 || !(node.count() / size).is_fixed()) return {};
   Value indices = scatters::line_of_indices(node);
   while (indices && indices->is<ir::op::Reshape>()) indices = Value(indices->operands[0]);
   return indices;
@@ -125,20 +124,23 @@ inline Value row_indices(const ir::Node& node) {
 
 }  // namespace segments
 
-inline AnalyzedGraph sort_scatters(const AnalyzedGraph& graph, std::int64_t batch) {
+inline AnalyzedGraph sort_scatters(const AnalyzedGraph& graph, const Settings& settings, Limits& limits) {
+  constexpr std::int64_t most_rows = 1 << 30;
+  const SizeValues& sizes = settings.sizes;
   // In the time that atomics take for one term.
   constexpr double launches_cost = 1 << 23;
   constexpr double key_cost = 48;
   constexpr double table_cost = 0.5;
 
-  using Sort = std::pair<const ir::Node*, std::int64_t>;  // the indices, and the rows of the table
+  using Sort = std::pair<const ir::Node*, Size>;  // the indices, and the rows of the table
   const auto sort_of = [](const ir::Node& x) {
-    return Sort{segments::row_indices(x).get(), x.shape()[x.as<ir::op::Scatter>()->axis].factor()};
+    return Sort{segments::row_indices(x).get(), x.shape()[x.as<ir::op::Scatter>()->axis]};
   };
-  const auto count_of = [&](const ir::Node& x) { return static_cast<double>(x.count().at(batch)); };
+  const auto count_of = [&](const ir::Node& x) { return static_cast<double>(x.count().at(sizes)); };
   std::map<Sort, double> savings;
   for (const ir::Value& x : graph.order()) {
-    if (segments::row_indices(*x)) savings[sort_of(*x)] += count_of(*x->operands[1]) + (table_cost * count_of(*x));
+    if (segments::row_indices(*x) && sort_of(*x).second.at(sizes) <= most_rows)
+      savings[sort_of(*x)] += count_of(*x->operands[1]) + (table_cost * count_of(*x));
   }
   std::erase_if(savings,
                 [&](const auto& own) { return own.second < launches_cost + (key_cost * count_of(*own.first.first)); });
@@ -149,9 +151,13 @@ inline AnalyzedGraph sort_scatters(const AnalyzedGraph& graph, std::int64_t batc
     ir::Value node = with_operands(old, std::move(operands));
     if (!segments::row_indices(*old) || !savings.contains(sort_of(*old))) return node;
     const ir::Value indices = segments::row_indices(*node);
-    const std::int64_t size = sort_of(*old).second;
+    const Size size = sort_of(*old).second;
+    const bool is_bounded =
+        size.is_fixed() || (settings.sizes_are_bounds && std::ranges::equal(size.factors(), size.names()));
+    const std::int64_t most = is_bounded ? size.at(sizes) : most_rows;
+    if (!size.is_fixed()) limits.add({"a sorted scatter", size, most, 1, ErrorCode::unsupported});
     const std::int64_t chunks = ceil_pow2(2 * std::llround(std::sqrt(count_of(*indices) + 1)));
-    const segments::Segments& own = sorts.try_emplace(sort_of(*old), indices, size, chunks).first->second;
+    const segments::Segments& own = sorts.try_emplace(sort_of(*old), indices, size, most, chunks).first->second;
     return ir::reshape(own.sum(ir::reshape(node->operands[1], {indices->count(), node->count() / size})),
                        node->shape());
   });

@@ -48,7 +48,7 @@ inline Value by_columns(const Value& a, const Value& b) {
 }  // namespace thin
 
 /// The operands must show no element twice, as windows and broadcasts do.
-inline bool is_thin_matmul(const ir::Node& node, std::int64_t batch) {
+inline bool is_thin_matmul(const ir::Node& node, const SizeValues& sizes) {
   constexpr double least_work = 1 << 22;
   if (!node.is<ir::op::Matmul>() || !is_real(node.element())) return false;
   const auto is_dense = [](const ir::Value& x) {
@@ -56,7 +56,7 @@ inline bool is_thin_matmul(const ir::Node& node, std::int64_t batch) {
   };
   const Domain domain = domain_of(node);
   return (domain.k.at_most(thin::most) || domain.n.at_most(thin::most) || domain.m.at_most(thin::most)) &&
-         domain.positions(batch) >= least_work && std::ranges::all_of(node.operands, is_dense);
+         domain.positions(sizes) >= least_work && std::ranges::all_of(node.operands, is_dense);
 }
 
 inline ir::Value expand_thin_matmul(const ir::Value& a, const ir::Value& b) {

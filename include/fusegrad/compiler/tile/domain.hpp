@@ -48,8 +48,8 @@ struct Domain {
   [[nodiscard]] Size results() const { return batch * m * n * splits; }
 
   /// How many positions there are at one batch size.
-  [[nodiscard]] double positions(std::int64_t batch_size) const {
-    return static_cast<double>((batch * m * n).at(batch_size)) * static_cast<double>(k.at(batch_size));
+  [[nodiscard]] double positions(const SizeValues& sizes) const {
+    return static_cast<double>((batch * m * n).at(sizes)) * static_cast<double>(k.at(sizes));
   }
 
   /// The row-major position in a tensor that has these axes.

@@ -60,7 +60,7 @@ struct Index {
 struct Atom {
   enum class Kind : std::uint8_t {
     axis,
-    one,        ///< Carries an offset that grows with the batch.
+    one,        ///< Carries an offset that is a run-time size.
     quotient,   ///< operand / size
     remainder,  ///< operand % size
     mirror,     ///< size - 1 - operand
@@ -72,7 +72,7 @@ struct Atom {
   Axis axis = Axis::m;
   Index operand{};
   Size size{};
-  std::int64_t start = 0;
+  Size start{};
   Size extent{};
   std::vector<Index> sources{};  ///< The indices that `data` depends on.
 };
@@ -103,17 +103,20 @@ inline std::string to_string(const Atom& atom) {
     case Atom::Kind::quotient: return fmt::format("({} / {})", bracketed(operand), size);
     case Atom::Kind::remainder: return fmt::format("({} % {})", bracketed(operand), size);
     case Atom::Kind::mirror: return fmt::format("({} - 1 - {})", size, bracketed(operand));
-    case Atom::Kind::data: return fmt::format("at{}", atom.start);
+    case Atom::Kind::data: return fmt::format("at{}", atom.start.number());
     case Atom::Kind::clamp: break;
   }
-  return fmt::format("within({} - {}, {})", operand, atom.start, size);
+  return fmt::format("within({} - {}, {})", operand, bracketed(to_string(atom.start)), size);
 }
 
 inline std::string to_string(const Index& index) {
   std::vector<std::string> summands;
   summands.reserve(index.terms.size() + 1);
   for (const auto& [atom, scale] : index.terms)
-    summands.push_back(to_string(*atom) + (scale == 1 ? "" : " * " + to_string(scale)));
+    summands.push_back(to_string(*atom) + (scale == 1 ? ""
+                                                      : " * " + (scale.is_fixed() || scale.symbol()->terms.empty()
+                                                                     ? to_string(scale)
+                                                                     : "(" + to_string(scale) + ")")));
   if (index.offset != 0 || summands.empty()) summands.push_back(std::to_string(index.offset));
   return fmt::format("{}", fmt::join(summands, " + "));
 }
@@ -132,8 +135,8 @@ inline bool operator==(const Index& a, const Index& b) { return a.offset == b.of
 inline std::strong_ordering compare(const Term& a, const Term& b) {
   const auto rank = [](const Term& term) {
     const Atom& atom = *term.atom;
-    return std::tuple(-term.scale.power(), -term.scale.factor(), atom.kind, atom.axis, atom.size.power(),
-                      atom.size.factor(), atom.start, atom.operand.offset);
+    return std::tuple(-term.scale.degree(), -term.scale.factor(), term.scale, atom.kind, atom.axis, atom.size.degree(),
+                      atom.size, atom.start, atom.operand.offset);
   };
   const std::vector<Term>& x = a.atom->operand.terms;
   const std::vector<Term>& y = b.atom->operand.terms;
@@ -164,13 +167,8 @@ inline Size bound_of(const Index& index) {
   Size bound = index.offset + 1;
   for (const Term& term : std::views::reverse(index.terms)) {
     const Size reach = term.scale * term.atom->extent;
-    if (bound.is_fixed() && reach.is_fixed()) {
-      bound = bound.factor() + reach.factor() - term.scale.factor();
-    } else if (bound.at_most(term.scale)) {
-      bound = reach;  // the next digit of a mixed-radix number
-    } else {
-      bound = {bound.factor() + reach.factor(), std::max(bound.power(), reach.power())};
-    }
+    const bool is_next_digit = !reach.is_fixed() && term.atom->kind != Atom::Kind::one && bound.at_most(term.scale);
+    bound = is_next_digit ? reach : bound + (reach - term.scale);
   }
   return bound;
 }
@@ -183,6 +181,11 @@ inline Index make_index(Atom atom) {
 
 inline Index along(Axis axis, Size extent) { return make_index({.axis = axis, .extent = extent}); }
 
+inline Index constant_index(Size size) {
+  if (size.is_fixed()) return {.offset = size.number()};
+  return {.terms = {{std::make_shared<const Atom>(Atom{.kind = Atom::Kind::one, .extent = 2}), size}}};
+}
+
 inline Index operator+(Index a, const Index& b);
 inline Index operator/(const Index& index, Size divisor);
 inline Index operator%(const Index& index, Size divisor);
@@ -192,8 +195,7 @@ inline Index operator*(Index index, Size scale) {
   if (scale == 1) return index;
   for (Term& term : index.terms) term.scale = term.scale * scale;
   const Size offset = scale * std::exchange(index.offset, 0);
-  if (offset.is_fixed()) return std::move(index) + Index{.offset = offset.factor()};
-  return std::move(index) + make_index({.kind = Atom::Kind::one, .extent = 2}) * offset;
+  return std::move(index) + constant_index(offset);
 }
 
 namespace digits {
@@ -216,7 +218,9 @@ inline std::pair<Index, Index> split(const Index& index, Size radix) {
 inline std::optional<Size> clean_cut(const Index& index, Size divisor) {
   for (const Term& term : index.terms) {
     const Size cut = term.scale;
-    if (cut != 1 && divisor.divisible_by(cut) && bound_of(split(index, cut).second).at_most(cut)) return cut;
+    if (cut != 1 && term.atom->kind != Atom::Kind::one && divisor.divisible_by(cut) &&
+        bound_of(split(index, cut).second).at_most(cut))
+      return cut;
   }
   return std::nullopt;
 }
@@ -251,12 +255,12 @@ inline Index operator+(Index a, const Index& b) {
   a.offset += b.offset;
   for (const Term& term : b.terms) {
     const auto twin = std::ranges::find_if(a.terms, [&](const Term& other) {
-      return *other.atom == *term.atom && other.scale.power() == term.scale.power();
+      return *other.atom == *term.atom && other.scale.unit() == term.scale.unit();
     });
     if (twin == a.terms.end()) {
       a.terms.push_back(term);
     } else {
-      twin->scale = {twin->scale.factor() + term.scale.factor(), term.scale.power()};
+      twin->scale = twin->scale + term.scale;
     }
   }
   std::ranges::sort(a.terms, [](const Term& x, const Term& y) { return compare(x, y) < 0; });
@@ -275,8 +279,8 @@ inline Index operator/(const Index& index, Size divisor) {
       inner != nullptr && inner->size.divisible_by(divisor)) {
     return high + inner->operand / divisor % (inner->size / divisor);
   }
-  const Size extent{(bound.factor() + divisor.factor() - 1) / divisor.factor(),
-                    std::max(bound.power() - divisor.power(), 0)};
+  const Size extent =
+      bound.unit() / common_symbols(bound, divisor) * ((bound.factor() + divisor.factor() - 1) / divisor.factor());
   return high + make_index({.kind = Atom::Kind::quotient, .operand = low, .size = divisor, .extent = extent});
 }
 
@@ -300,8 +304,9 @@ inline Index mirrored(const Index& index, Size size) {
 }
 
 /// The position in a window of `size` from `start`, or the nearest one inside it.
-inline Index clamped(const Index& index, std::int64_t start, std::int64_t size) {
-  if (index.offset >= start && bound_of(index).at_most(start + size)) return {index.terms, index.offset - start};
+inline Index clamped(const Index& index, Size start, Size size) {
+  if (start.at_most(index.offset) && bound_of(index).never_exceeds(start + size))
+    return {index.terms, index.offset - start.number()};
   return make_index({.kind = Atom::Kind::clamp, .operand = index, .size = size, .start = start, .extent = size});
 }
 

@@ -43,6 +43,7 @@ struct Offset {
 struct Load {
   Tensor tensor;
   Index index;
+  Size unless_empty = 1;  ///< If this is 0 in a call, nothing uses the value, and there may be no memory to read.
 };
 /// Reduces its operand along K.
 struct Reduce {
@@ -283,6 +284,7 @@ inline void add_to(ir::Key& key, const Instruction& value) {
   std::visit(detail::Overloaded{
                  [&](const tile::Constant& op) { key.add(op); },
                  [&](const tile::SizeOf& op) { key.add(op.size); },
+                 [&](const tile::Load& op) { key.add(op.tensor, op.unless_empty); },
                  [&](const tile::Map& op) { key.add(op.function.get()); },
                  [&](const tile::Reduce& op) { key.add(op.kind, op.k); },
                  [&](const tile::Scores& op) { key.add(op.length); },

@@ -36,7 +36,7 @@ inline Size unmasked_terms(const Task& task) {
 
 /// The bytes of a tensor that a kernel's loads or stores can reach. A gather or a slice may need far less than all.
 template <std::predicate<const Instruction&> Test>
-Size bytes_reached(const Kernel& kernel, Tensor tensor, std::int64_t batch, Test is_counted) {
+Size bytes_reached(const Kernel& kernel, Tensor tensor, const SizeValues& sizes, Test is_counted) {
   Size reached = 0;
   for (const Task& task : kernel.tasks) {
     for (const Instruction& value : task.values) {
@@ -46,15 +46,14 @@ Size bytes_reached(const Kernel& kernel, Tensor tensor, std::int64_t batch, Test
       if (kernel.mlp || schedule == Schedule::attention || (schedule == Schedule::pointwise && is_along_k))
         return byte_count(tensor->type);
       const Size count = task.domain.results() * (is_along_k ? task.domain.k : 1);
-      if (reached != 0 && reached.power() != count.power()) return byte_count(tensor->type);
-      reached = {reached.factor() + count.factor(), count.power()};
+      reached = reached + count;
     }
   }
-  return (reached.at(batch) < tensor->count().at(batch) ? reached : tensor->count()) * bytes_of(tensor->element());
+  return (reached.at(sizes) < tensor->count().at(sizes) ? reached : tensor->count()) * bytes_of(tensor->element());
 }
 
 /// Fills in the trace's schedules, its reasons for not fusing, and its counts of arithmetic and memory traffic.
-inline void account_for(const Kernel& kernel, std::int64_t batch, KernelTrace& trace) {
+inline void account_for(const Kernel& kernel, const SizeValues& sizes, KernelTrace& trace) {
   const auto add_once = [](std::vector<std::string>& list, std::string_view text) {
     if (!text.empty() && std::ranges::count(list, text) == 0) list.emplace_back(text);
   };
@@ -73,7 +72,7 @@ inline void account_for(const Kernel& kernel, std::int64_t batch, KernelTrace& t
   for (const Tensor tensor : kernel.tensors) {
     for (const bool writes : {false, true}) {
       const Size bytes =
-          bytes_reached(kernel, tensor, batch, [&](const Instruction& x) { return x.writes() == writes; });
+          bytes_reached(kernel, tensor, sizes, [&](const Instruction& x) { return x.writes() == writes; });
       if (bytes != 0) trace.bytes.push_back(bytes);
     }
   }
@@ -92,7 +91,7 @@ inline KernelTrace trace(const Module& module, const Kernel& kernel, const Tenso
 
   KernelTrace result;
   result.operations = operations_of(kernel);
-  account_for(kernel, module.batch, result);
+  account_for(kernel, module.sizes, result);
   NodeMap<std::size_t> loaded;
   for (const Tensor tensor : kernel.tensors) result.arguments.push_back({names(tensor), tensor->type});
   for (const Task& task : kernel.tasks) {

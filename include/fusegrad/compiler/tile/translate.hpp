@@ -117,8 +117,8 @@ class Translator {
   /// `flat` is the row-major position of the coordinates.
   ValueId read(const ir::Node& node, const Coordinates& at, const Index& flat) {
     if (const ValueId* member = defined_.get(&node)) return *member;
-    if (is_given(node) || roots_->contains(&node)) return add({tile::Load{&node, flat}, {}, node.element()});
-    add_to(key_.clear().add(&node), flat);
+    if (is_given(node) || roots_->contains(&node)) return add({tile::Load{&node, flat, piece_}, {}, node.element()});
+    add_to(key_.clear().add(&node, piece_), flat);
     const auto [number, is_new] = elements_.intern(key_);
     if (!is_new) return values_of_elements_[number];
     values_of_elements_.emplace_back();
@@ -226,7 +226,11 @@ class Translator {
                        if (source.shape()[axis] == 1) at[axis] = {};
                      }
                    },
-                   [&](const ir::op::Slice& op) { at[op.axis].offset += op.start; },
+                   [&](const ir::op::Slice& op) {
+                     at[op.axis] = op.start.is_fixed()
+                                       ? Index{at[op.axis].terms, at[op.axis].offset + op.start.number()}
+                                       : at[op.axis] + constant_index(op.start);
+                   },
                    [&](const ir::op::Flip& op) { at[op.axis] = mirrored(at[op.axis], node.shape()[op.axis]); },
                    [&](const ir::op::Window& op) {
                      at[op.axis] = at[op.axis] * op.stride + at[op.axis + 1] * op.dilation;
@@ -259,17 +263,22 @@ class Translator {
   ValueId choose_piece(const ir::Node& node, std::size_t axis, Coordinates at) {
     constexpr std::int64_t widest_vector = 16;
     const Index position = at[axis];
-    const std::int64_t total = node.shape()[axis].factor();
-    const ElementType counter = std::in_range<std::int32_t>(total) ? ElementType::int32 : ElementType::int64;
+    const bool is_short = node.shape()[axis].at_most(std::numeric_limits<std::int32_t>::max());
+    const ElementType counter = is_short ? ElementType::int32 : ElementType::int64;
     std::optional<ValueId> result;
-    std::int64_t end = 0;
+    Size end = 0;
     for (const ir::Value& piece : node.operands) {
-      const std::int64_t start = std::exchange(end, end + piece->shape()[axis].factor());
-      if (end <= position.offset || bound_of(position).at_most(start)) continue;
-      const std::int64_t common = std::gcd(std::gcd(start, end), widest_vector);
+      const Size length = piece->shape()[axis];
+      const Size start = std::exchange(end, end + length);
+      if (end.at_most(position.offset) || bound_of(position).never_exceeds(start)) continue;
+      const std::int64_t common = std::gcd(std::gcd(start.factor(), length.factor()), widest_vector);
       const std::int64_t unit = common < 4 ? 1 : common;
-      at[axis] = clamped(position / unit, start / unit, (end - start) / unit) * unit + position % unit;
+      at[axis] = clamped(position / unit, start / unit, length / unit) * unit + position % unit;
+      // No task runs if one of its own extents is 0.
+      const bool can_be_empty = !(task_.domain.results() * piece_).divisible_by(length.unit());
+      const Size outer = std::exchange(piece_, can_be_empty ? piece_ * length.unit() : piece_);
       const ValueId value = read(*piece, at);
+      piece_ = outer;
       result = result ? join(position, start, counter, *result, value) : value;
     }
     if (!result) detail::internal_error("a position lies in no piece");
@@ -277,13 +286,14 @@ class Translator {
   }
 
   /// `earlier` before `start`, and `later` from there on. The tests of several pads with one value become one guard.
-  ValueId join(const Index& position, std::int64_t start, ElementType counter, ValueId earlier, ValueId later) {
+  ValueId join(const Index& position, Size start, ElementType counter, ValueId earlier, ValueId later) {
     const auto test = [&](ir::Arithmetic function, ValueId a, ValueId b) {
       return add({tile::Map{ir::definition_of(function)}, {a, b}, ElementType::boolean});
     };
     const auto is_constant = [&](ValueId id) { return task_.values[id].is<tile::Constant>(); };
     const ValueId at = add({tile::Position{position}, {}, counter});
-    const ValueId border = add({tile::Constant{start}, {}, counter});
+    const ValueId border =
+        add({start.is_fixed() ? tile::Operation(tile::Constant{start.number()}) : tile::SizeOf{start}, {}, counter});
     std::vector choice = is_constant(earlier)
                              ? std::vector{test(ir::Arithmetic::less_equal, border, at), later, earlier}
                              : std::vector{test(ir::Arithmetic::less, at, border), earlier, later};
@@ -314,13 +324,14 @@ class Translator {
 
   static void add_offsets(const Index& index, std::vector<ValueId>& operands) {
     for (const Term& term : index.terms) {
-      if (term.atom->kind == Atom::Kind::data) operands.push_back(static_cast<ValueId>(term.atom->start));
+      if (term.atom->kind == Atom::Kind::data) operands.push_back(static_cast<ValueId>(term.atom->start.number()));
       add_offsets(term.atom->operand, operands);
     }
   }
 
   const NodeSet* roots_;
   Task task_;
+  Size piece_ = 1;  ///< If it is 0, a concatenation that is being read has no elements in this piece.
   NodeMap<ValueId> defined_;
   std::map<std::pair<ValueId, Size>, Index> offsets_;
   ir::Key key_;  ///< Reused, to save allocations.

@@ -4,6 +4,7 @@
 #include <fusegrad/core/format.hpp>
 #include <fusegrad/core/hash.hpp>
 #include <fusegrad/dsl/models/model.hpp>
+#include <fusegrad/ir/loop.hpp>
 #include <unordered_set>
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail {
@@ -15,7 +16,11 @@ FUSEGRAD_FUNC std::vector<Member> distinct(std::vector<Member> members, const st
     Cell& cell = cell_of(member.variable.node);
     if (!seen.insert(&cell).second) continue;
     if (member.path.empty()) member.path = cell.name;
-    if (cell.name == unnamed) cell.name = child_path(parent, member.path);
+    if (cell.name == unnamed || cell.name == member.variable.settings->label)
+      cell.name = child_path(parent, member.path);
+    const auto is_namesake = [&](const Member& other) { return other.path == member.path; };
+    if (!member.variable.settings->label.empty() && std::ranges::any_of(kept, is_namesake))
+      throw Error(ErrorCode::invalid_option, fmt::format("two members of the model are named \"{}\"", member.path));
     kept.push_back(std::move(member));
   }
   return kept;
@@ -30,15 +35,19 @@ FUSEGRAD_FUNC void redraw(const std::vector<Member>& members, std::uint64_t seed
 
 FUSEGRAD_FUNC void initialize(const std::vector<Member>& members, const Initializer& initial,
                               const std::function<bool(const NamedValue&)>& chosen) {
+  const auto recipe_for = [&](const Variable& x) { return x.settings->is_stack ? for_each_slice(initial) : initial; };
   std::vector<std::pair<Variable, Fill>> fills;  // all are made before any is written, since one may throw
   for (const Member& member : members) {
-    if (!member.trained || (chosen && !chosen({member.path, member.variable.node}))) continue;
-    fills.emplace_back(member.variable, within([&] { return fmt::format("initialize \"{}\" failed", member.path); },
-                                               [&] { return initial.fill(member.variable.node->type); }));
+    const auto& [node, settings] = member.variable;
+    const ir::Value seen = settings->is_stack ? ir::step_through(node).argument : node;
+    if (!member.trained || (chosen && !chosen({member.path, seen}))) continue;
+    fills.emplace_back(member.variable,
+                       within([&] { return fmt::format("initialize \"{}\" failed", member.path); },
+                              [&] { return recipe_for(member.variable).fill(member.variable.node->type); }));
   }
   if (fills.empty()) throw Error(ErrorCode::invalid_option, "initialize: no parameter is chosen");
   for (auto& [variable, fill] : fills) {
-    variable.settings->initial = initial;
+    variable.settings->initial = recipe_for(variable);
     write(cell_of(variable.node), std::move(fill));
   }
 }

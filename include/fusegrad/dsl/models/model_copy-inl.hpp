@@ -56,7 +56,7 @@ FUSEGRAD_FUNC void refuse_cycle() {
 FUSEGRAD_FUNC Variable ModelCopier::copy_variable(const Variable& variable) {
   if (kind_ == CopyKind::scratch) return make_variable(variable.node->type, init::constant(0));
   if (kind_ != CopyKind::clone) return variable;
-  if (!clones_.contains(variable.node.get())) clones_.emplace(variable.node.get(), duplicate(variable));
+  if (!clones_.contains(variable.node.get())) clones_.emplace(variable.node.get(), map_(variable));
   return clones_.at(variable.node.get());
 }
 

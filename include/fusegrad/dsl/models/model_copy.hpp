@@ -29,6 +29,8 @@ FUSEGRAD_FUNC void require_copyable(const Inventory& model, CopyKind kind);
 FUSEGRAD_FUNC void copy_stretches(const std::vector<ObjectBytes>& stretches, const void* from, void* to);
 [[noreturn]] FUSEGRAD_FUNC void refuse_cycle();
 
+using VariableMap = std::function<Variable(const Variable&)>;
+
 /// The types that a copy has to reach.
 struct PartsAndModes {
   template <class T>
@@ -60,8 +62,15 @@ class ModelCopier {
     return ModelCopier(kind).copy(model);
   }
 
+  /// A copy with what `map` makes of each variable.
+  template <class M>
+  static M mapped(const M& model, VariableMap map) {
+    require_copyable(ModelWalker::inventory_of(model), CopyKind::clone);
+    return ModelCopier(CopyKind::clone, std::move(map)).copy(model);
+  }
+
  private:
-  explicit ModelCopier(CopyKind kind) : kind_(kind) {}
+  explicit ModelCopier(CopyKind kind, VariableMap map = duplicate) : kind_(kind), map_(std::move(map)) {}
 
   FUSEGRAD_FUNC Variable copy_variable(const Variable& variable);
 
@@ -204,6 +213,7 @@ class ModelCopier {
   }
 
   CopyKind kind_;
+  VariableMap map_;  // for a clone
   std::unordered_map<const ir::Node*, Variable> clones_;
   std::map<TypedAddress, std::shared_ptr<void>> shared_;  // null while the copy is being made
 };

@@ -69,8 +69,8 @@ std::vector<ObjectBytes> unlisted_bytes(const M& model) {
 }
 
 /// Those of a class that derives from `State`.
-template <ShapeType S, Element T>
-std::vector<ObjectBytes> unlisted_bytes(const State<S, T>& base, ObjectBytes whole) {
+template <ShapeType S, Element T, Name label>
+std::vector<ObjectBytes> unlisted_bytes(const State<S, T, label>& base, ObjectBytes whole) {
   return gaps_between(whole, {detail::object_bytes(base)});
 }
 

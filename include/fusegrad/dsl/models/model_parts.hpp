@@ -31,10 +31,10 @@ enum class Mode : std::uintptr_t { training, evaluation };  // NOLINT(performanc
 
 namespace detail {
 
-template <ShapeType S, Element T>
-std::false_type is_trained(const State<S, T>&);
-template <ShapeType S, Real T>
-std::true_type is_trained(const Parameter<S, T>&);
+template <ShapeType S, Element T, Name label>
+std::false_type is_trained(const State<S, T, label>&);
+template <ShapeType S, Real T, Name label>
+std::true_type is_trained(const Parameter<S, T, label>&);
 
 template <class M>
 concept StateLeaf = requires(const M& member) { detail::is_trained(member); };

@@ -30,6 +30,16 @@ inline std::string child_path(const std::string& parent, const std::string& name
   return parent.empty() || name.empty() ? parent + name : parent + "." + name;
 }
 
+template <ShapeType S, Element T, Name label>
+std::string label_of(const State<S, T, label>& /*state*/) {
+  return std::string(label.view());
+}
+
+/// A label takes the place of the member's own name.
+inline std::string labelled(const std::string& path, const std::string& label) {
+  return label.empty() ? path : path.substr(0, path.rfind('.') + 1) + label;
+}
+
 /// State that a part of a model reads without listing it, as a lambda reads a layer that it has captured.
 struct Capture {
   std::string path;
@@ -110,8 +120,10 @@ class ModelWalker {
   template <class M>
   void visit_listed(const M& part, const std::string& path) {
     if constexpr (StateLeaf<M>) {
-      found_.members.push_back(
-          {path, part.variable(), decltype(detail::is_trained(part))::value, std::same_as<M, Generator>});
+      const Variable own = part.variable();
+      found_.members.push_back({labelled(path, detail::label_of(part)),
+                                own.settings->stack ? *own.settings->stack : own,
+                                decltype(detail::is_trained(part))::value, std::same_as<M, Generator>});
       add_blind_spots(path, detail::unlisted_bytes(part), BlindSpot::Kind::unlisted);
     } else if constexpr (ListedStruct<M>) {
       visit_struct(part, path);

@@ -45,7 +45,8 @@ struct Solve {
 template <auto size, Element T = float>
 auto eye(const Sizes& sizes = {}) {
   using S = detail::Canonical<Shape<size, size>>;
-  return detail::express<"eye", S, T>(detail::untyped::eye(sizes.resolve(S::value).front(), element_type_of<T>));
+  return detail::express<"eye", S, T>(
+      detail::untyped::eye(sizes.resolve(Shape<size>::value).front(), element_type_of<T>));
 }
 
 /// The `x` for which `a x = b`, by elimination with partial pivoting. `a` is [..., n, n]. `b` holds vectors [..., n] if

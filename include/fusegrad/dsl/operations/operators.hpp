@@ -147,6 +147,42 @@ auto operator-(const X& x) {
   return detail::arithmetic<"negate">(ir::Arithmetic::negate, x);
 }
 
+/// A variable that can be given another expression: a `Tensor`, or one declared `auto` from an operation. Inputs and
+/// state cannot.
+template <class X>
+concept TensorVariable =
+    Expression<X> && !std::is_const_v<X> && (std::same_as<X, typename X::Plain> || detail::is_expr<X>);
+
+namespace detail {
+
+template <TensorVariable X, Expression Y>
+X& assign(X& x, const Y& y) {
+  static_assert(fits<rule::Same, ShapeOf<X>, ShapeOf<Y>>,
+                "+=, -=, *= and /= cannot change the shape of their left side");
+  if constexpr (fits<rule::Same, ShapeOf<X>, ShapeOf<Y>>) static_cast<typename X::Plain&>(x) = y;
+  return x;
+}
+
+}  // namespace detail
+
+/// These make `x` stand for another expression. What was built from the old one stays as it is.
+template <TensorVariable X>
+X& operator+=(X& x, const Operand auto& y) {
+  return detail::assign(x, x + y);
+}
+template <TensorVariable X>
+X& operator-=(X& x, const Operand auto& y) {
+  return detail::assign(x, x - y);
+}
+template <TensorVariable X>
+X& operator*=(X& x, const Operand auto& y) {
+  return detail::assign(x, x * y);
+}
+template <TensorVariable X>
+X& operator/=(X& x, const Operand auto& y) {
+  return detail::assign(x, x / y);
+}
+
 /// In these two a NaN wins, and a tie gives each side half the gradient.
 template <Operand A, Operands<A> B>
 auto maximum(const A& a, const B& b) {

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <functional>
 #include <fusegrad/core/config.hpp>
-#include <fusegrad/dsl/types/tensor.hpp>
+#include <fusegrad/dsl/operations/tensors.hpp>
 #include <fusegrad/ir/build.hpp>
 #include <span>
 #include <string>
@@ -24,26 +24,15 @@ struct ScanOptions {
   std::int64_t budget_bytes = ir::op::Loop().budget;
 };
 
-namespace detail {
-
+/// An expression, a number, or a `std::tuple` of those.
 template <class X>
-inline constexpr bool is_tensor_tuple = false;
-template <class... X>
-inline constexpr bool is_tensor_tuple<std::tuple<X...>> = sizeof...(X) > 0 && (Expression<std::decay_t<X>> && ...);
-
-}  // namespace detail
-
-/// An expression, or a `std::tuple` of them.
-template <class X>
-concept Tensors = Expression<X> || detail::is_tensor_tuple<X>;
+concept LoopState = requires(const X& state) { detail::as_tensors(state); };
 
 /// A number, or an expression of one integer, such as an input.
 template <class X>
 concept StepCount = std::integral<X> || (Expression<X> && Integer<ElementOf<X>> && std::same_as<ShapeOf<X>, Shape<>>);
 
 namespace detail {
-
-using Values = std::vector<ir::Value>;
 
 /// The states after a step, or after all of them, and the outputs.
 struct Scanned {
@@ -59,65 +48,19 @@ FUSEGRAD_FUNC Scanned scan(const Values& states, const Values& sequences, const 
 /// The integers `x` as int32, with a range check that they lie in [0, most]. `what` opens its message.
 FUSEGRAD_FUNC ir::Value at_most(const ir::Value& x, Size most, const std::string& what);
 
-/// The number of the step, in each loop whose body is being called by this thread.
+/// The number of the step, or of the lane, in each loop or `vmap` whose body is being called by this thread.
 FUSEGRAD_FUNC std::span<const ir::Value> open_steps();
 
-namespace rule {
-
-struct WithoutFirst {
-  static constexpr Extents of(const Extents& x) {
-    Extents result = x.rank == 0 ? unknown_extents : Extents{};
-    for (std::size_t axis = 1; axis < x.rank; ++axis) result.push_back(x[axis]);
-    return result;
-  }
-};
-
-/// `x` once for each position along the first axis of `sequence`.
-struct ForEachOf {
-  static constexpr Extents of(const Extents& sequence, const Extents& x) {
-    Extents result{sequence[0]};
-    for (const Extent& extent : x) result.push_back(extent);
-    return result;
-  }
-};
-
-}  // namespace rule
-
-/// Treats one tensor and a tuple of them alike.
-template <Tensors X>
-struct Bundled {
-  using First = ShapeOf<X>;
-
-  static Values nodes(const X& x) { return {x.value()}; }
-  /// Tensors like these, each in the shape that `Rule` makes of `Before...` and its own.
-  template <class Rule = rule::Same, ShapeType... Before>
-  static auto typed(std::span<const ir::Value> nodes) {
-    return Tensor<ShapeBy<Rule, Before..., ShapeOf<X>>, ElementOf<X>>(nodes[0]);
-  }
-};
-template <class... X>
-struct Bundled<std::tuple<X...>> {
-  using First = ShapeOf<std::decay_t<std::tuple_element_t<0, std::tuple<X...>>>>;
-
-  static Values nodes(const std::tuple<X...>& all) {
-    return std::apply([](const auto&... x) { return Values{x.value()...}; }, all);
-  }
-  template <class Rule = rule::Same, ShapeType... Before>
-  static auto typed(std::span<const ir::Value> nodes) {
-    return [&]<std::size_t... i>(std::index_sequence<i...>) {
-      return std::make_tuple(Bundled<std::decay_t<X>>::template typed<Rule, Before...>(nodes.subspan(i))...);
-    }(std::index_sequence_for<X...>());
-  }
-};
-
-template <Tensors X>
-using PlainTensors = decltype(Bundled<X>::typed({}));
+template <LoopState X>
+using StateOf = PlainTensors<decltype(detail::as_tensors(std::declval<const X&>()))>;
 
 template <Tensors State, class Next>
 Values next_states(const Next& next) {
-  constexpr bool fits = std::convertible_to<const Next&, PlainTensors<State>>;
+  constexpr bool fits = requires {
+    { detail::as_tensors(next) } -> std::convertible_to<PlainTensors<State>>;
+  };
   static_assert(fits, "scan: the body must return the next state, in the shapes and element types of the first");
-  if constexpr (fits) return Bundled<PlainTensors<State>>::nodes(next);
+  if constexpr (fits) return Bundled<PlainTensors<State>>::nodes(detail::as_tensors(next));
   return {};
 }
 
@@ -159,29 +102,30 @@ auto scan_over(const State& first, const Inputs& inputs, const ir::Value& count,
 }  // namespace detail
 
 /// The state after `count` steps of `state = body(state)`.
-template <Tensors State, StepCount Count, std::invocable<detail::PlainTensors<State>> Body>
+template <LoopState State, StepCount Count, std::invocable<detail::StateOf<State>> Body>
 auto scan(const State& first, const Count& count, const Body& body, const ScanOptions& options = {}) {
-  using Typed = detail::Bundled<State>;
+  using Typed = detail::Bundled<detail::StateOf<State>>;
   const auto step = [&](const detail::Values& states, const detail::Values& /*slices*/) {
-    return detail::Scanned{detail::next_states<State>(body(Typed::typed(states))), {}};
+    return detail::Scanned{detail::next_states<detail::StateOf<State>>(body(Typed::typed(states))), {}};
   };
-  return Typed::typed(detail::scan(Typed::nodes(first), {}, detail::count_node(count), step, options).states);
+  return Typed::typed(
+      detail::scan(Typed::nodes(detail::as_tensors(first)), {}, detail::count_node(count), step, options).states);
 }
 
 /// The state after `state = body(state, input)` for each slice along the first axis of the `inputs`. If the body
 /// returns a `std::pair` of the next state and some outputs, so does this, with the outputs of all steps along a new
 /// first axis.
-template <Tensors State, Tensors Inputs, class Body>
+template <LoopState State, Tensors Inputs, class Body>
   requires(!StepCount<Inputs>)
 auto scan(const State& first, const Inputs& inputs, const Body& body, const ScanOptions& options = {}) {
-  return detail::scan_over(first, inputs, {}, body, options);
+  return detail::scan_over(detail::as_tensors(first), inputs, {}, body, options);
 }
 
 /// The same for the first `count` slices. The outputs of the others are zeros.
-template <Tensors State, Tensors Inputs, StepCount Count, class Body>
+template <LoopState State, Tensors Inputs, StepCount Count, class Body>
 auto scan(const State& first, const Inputs& inputs, const Count& count, const Body& body,
           const ScanOptions& options = {}) {
-  return detail::scan_over(first, inputs, detail::count_node(count), body, options);
+  return detail::scan_over(detail::as_tensors(first), inputs, detail::count_node(count), body, options);
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI

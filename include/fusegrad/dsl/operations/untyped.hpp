@@ -74,7 +74,7 @@ inline Value log(const Value& x) { return untyped::apply<Log>(x); }
 inline Value sqrt(const Value& x) { return untyped::apply<Sqrt>(x); }
 inline Value pow(const Value& x, double power) { return untyped::apply<Pow>(x, scalar(power, x->element())); }
 
-inline std::int64_t length_of(const Value& x, std::size_t axis) { return x->shape()[axis].factor(); }
+inline std::int64_t length_of(const Value& x, std::size_t axis) { return x->shape()[axis].number(); }
 
 /// `x` with these sizes in place of one axis.
 inline Value split_axis(const Value& x, std::size_t axis, const Dims& sizes) {

@@ -2,6 +2,7 @@
 
 #include <fusegrad/dsl/operations/untyped.hpp>
 #include <fusegrad/dsl/operations/views.hpp>
+#include <optional>
 #include <utility>
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail::untyped {
@@ -19,13 +20,14 @@ inline Value cycle(const Value& x, std::size_t axis, std::int64_t start, std::in
   return ir::slice(ir::reshape(ir::broadcast(once, copies), std::move(joined)), axis, first, count);
 }
 
-/// The `count` positions that follow the end of the axis.
+/// The `count` positions that follow the end of the axis. A run-time size must have enough of them.
 inline Value margin_after(const Value& x, std::size_t axis, std::int64_t count, PadMode mode) {
-  const std::int64_t length = length_of(x, axis);
-  if (mode == PadMode::periodic) return cycle(x, axis, 0, count);
-  if (mode == PadMode::edge || length == 1) return cycle(ir::slice(x, axis, length - 1, 1), axis, 0, count);
+  const Size size = x->shape()[axis];
+  if (mode == PadMode::edge || size == 1) return cycle(ir::slice(x, axis, size - 1, 1), axis, 0, count);
+  if (mode == PadMode::periodic) return size.is_fixed() ? cycle(x, axis, 0, count) : ir::slice(x, axis, 0, count);
   const Value back = ir::flip(x, axis);
-  return cycle(count < length ? back : ir::concat({back, ir::slice(x, axis, 1, length - 2)}, axis), axis, 1, count);
+  if (!size.is_fixed() || count < size.number()) return ir::slice(back, axis, 1, count);
+  return cycle(ir::concat({back, ir::slice(x, axis, 1, size - 2)}, axis), axis, 1, count);
 }
 
 FUSEGRAD_FUNC Value pad(const Value& x, std::int64_t axis, std::int64_t before, std::int64_t after,
@@ -34,10 +36,8 @@ FUSEGRAD_FUNC Value pad(const Value& x, std::int64_t axis, std::int64_t before, 
   const bool constant = options.mode == PadMode::constant;
   require_option(before >= 0 && after >= 0, "pad: a width", static_cast<double>(std::min(before, after)), "at least 0");
   require_option(constant || options.value == 0, "pad: value", options.value, "left out unless the mode is constant");
-  if (!x->shape()[index].is_fixed() || (!constant && length_of(x, index) == 0 && before + after > 0)) {
-    throw Error(ErrorCode::shape_mismatch, fmt::format("pad: axis {} of {} is {}", axis, to_string(x->shape()),
-                                                       length_of(x, index) == 0 ? "empty" : "the batch"));
-  }
+  if (!constant && x->shape()[index] == 0 && before + after > 0)
+    throw Error(ErrorCode::shape_mismatch, fmt::format("pad: axis {} of {} is empty", axis, to_string(x->shape())));
   const auto margin = [&](const Value& source, std::int64_t count) {
     if (!constant) return margin_after(source, index, count, options.mode);
     TensorType type = x->type;
@@ -53,7 +53,7 @@ FUSEGRAD_FUNC Value pad(const Value& x, std::int64_t axis, std::int64_t before, 
 FUSEGRAD_FUNC Value roll(const Value& x, std::int64_t axis, std::int64_t shift) {
   const std::size_t index = index_of("roll", x, axis);
   if (const Size size = x->shape()[index]; !size.is_fixed()) {
-    // The batch cannot be sliced, so its positions are computed.
+    // The shift may be longer than the axis, so the positions are computed.
     const Value length = ir::size_of(size, ElementType::int64);
     const auto wrapped = [&](const Value& position) { return position - (position / length * length); };
     const Value sources =
@@ -74,14 +74,43 @@ FUSEGRAD_FUNC Value transpose(const Value& x, Numbers order) {
   return order.empty() ? ir::transpose(x) : ir::transpose(x, indices_of("transpose", x, order));
 }
 
-FUSEGRAD_FUNC Value slice(const Value& x, std::int64_t axis, std::int64_t start, std::int64_t stop) {
+FUSEGRAD_FUNC Value reshape(const Value& x, const Extents& to, const Sizes& sizes) {
+  Extents others = to;
+  std::optional<std::size_t> open;
+  for (std::size_t axis = 0; axis < to.rank; ++axis) {
+    if (open || to[axis].kind != Extent::Kind::any || to[axis].formula != nullptr) continue;
+    open = axis;
+    others[axis] = rule::one;
+  }
+  Dims shape = sizes.resolve(others);
+  if (open && x->count().divisible_by(element_count(shape))) shape[*open] = x->count() / element_count(shape);
+  return ir::reshape(x, std::move(shape));
+}
+
+FUSEGRAD_FUNC Value slice(const Value& x, std::int64_t axis, Size start, Size stop, std::int64_t step) {
   const std::size_t index = index_of("slice", x, axis);
-  return ir::slice(x, index, start, (stop == rule::to_end ? length_of(x, index) : stop) - start);
+  const Size length = x->shape()[index];
+  const auto from_start = [&](Size bound) { return bound.is_fixed() && bound.number() < 0 ? bound + length : bound; };
+  const Size span = (stop == rule::to_end ? length : from_start(stop)) - from_start(start);
+  Value whole = ir::slice(x, index, from_start(start), span);
+  if (step == 1) return whole;
+  const Size count = floor_div(span + (step - 1), step);
+  if (span.is_fixed()) return count == 0 ? whole : without_axes(ir::window(whole, {index, step, 1}, 1), {index + 1});
+  const Value groups = split_axis(ir::pad(whole, index, 0, (count * step) - span), index, {count, step});
+  return without_axes(ir::slice(groups, index + 1, 0, 1), {index + 1});
+}
+
+FUSEGRAD_FUNC Value slice_from(const Value& x, std::int64_t axis, const Value& start, Size count) {
+  const std::size_t index = index_of("slice_from", x, axis);
+  Dims shape = ir::slice(x, index, 0, count)->shape();
+  const Value first = ir::check(start, x->shape()[index] - count + 1, "slice_from: the start");
+  const Value positions = ir::cast(first, ElementType::int64) + ir::iota(count, ElementType::int64);
+  return ir::gather(x, ir::broadcast(laid_along(positions, index, x->rank()), shape), index);
 }
 
 FUSEGRAD_FUNC Value select(const Value& x, std::int64_t axis, std::int64_t position) {
   const std::size_t index = index_of("select", x, axis);
-  return without_axes(ir::slice(x, index, position < 0 ? position + length_of(x, index) : position, 1), {index});
+  return without_axes(ir::slice(x, index, position < 0 ? x->shape()[index] + position : position, 1), {index});
 }
 
 FUSEGRAD_FUNC Value squeeze(const Value& x, std::int64_t axis) {

@@ -26,12 +26,18 @@ struct PadOptions {
   double value = 0;  ///< For `constant` only.
 };
 
+/// As the `stop` of a slice, the end of the axis.
+using detail::rule::to_end;
+
 namespace detail {
 namespace untyped {
 
 FUSEGRAD_FUNC ir::Value flatten(const ir::Value& x);
 FUSEGRAD_FUNC ir::Value transpose(const ir::Value& x, Numbers order);
-FUSEGRAD_FUNC ir::Value slice(const ir::Value& x, std::int64_t axis, std::int64_t start, std::int64_t stop);
+/// One `any_dim` stands for what the other axes leave.
+FUSEGRAD_FUNC ir::Value reshape(const ir::Value& x, const Extents& to, const Sizes& sizes);
+FUSEGRAD_FUNC ir::Value slice(const ir::Value& x, std::int64_t axis, Size start, Size stop, std::int64_t step = 1);
+FUSEGRAD_FUNC ir::Value slice_from(const ir::Value& x, std::int64_t axis, const ir::Value& start, Size count);
 FUSEGRAD_FUNC ir::Value select(const ir::Value& x, std::int64_t axis, std::int64_t position);
 FUSEGRAD_FUNC ir::Value squeeze(const ir::Value& x, std::int64_t axis);
 FUSEGRAD_FUNC ir::Value unsqueeze(const ir::Value& x, std::int64_t axis);
@@ -67,17 +73,17 @@ auto pieces(const X& x, std::index_sequence<i...>) {
 
 /// `sizes` is for named sizes that `x` does not have.
 template <ShapeType To, Expression X>
-auto reshape(const X& x, const Sizes& sizes = {}) {
+auto reshape(const X& x, Sizes sizes = {}) {
   static_assert(detail::fits<detail::rule::Reshape, ShapeOf<X>, To>, "reshape: the element counts differ");
+  sizes.learn(ShapeOf<X>::value, x.shape());
   return detail::express<"reshape", detail::Canonical<To>, ElementOf<X>>(
-      ir::reshape(x.value(), detail::resolve_beside<To>(x, sizes)), x);
+      detail::untyped::reshape(x.value(), To::value, sizes), x);
 }
 
 /// Keeps the first axis, and makes one of all the others.
 template <Expression X>
 auto flatten(const X& x) {
-  static_assert(detail::fits<detail::rule::Flatten, ShapeOf<X>>,
-                "flatten: there must be a first axis, and the sizes after it must be numbers");
+  static_assert(detail::fits<detail::rule::Flatten, ShapeOf<X>>, "flatten: there must be a first axis");
   return detail::express<"flatten", detail::ShapeBy<detail::rule::Flatten, ShapeOf<X>>, ElementOf<X>>(
       detail::untyped::flatten(x.value()), x);
 }
@@ -119,20 +125,47 @@ auto transpose(const X& x) {
       detail::untyped::transpose(x.value(), Order::value), x);
 }
 
-/// The positions [start, stop) of an axis. Without a `stop`, all from `start` on.
-template <int axis, std::int64_t start, std::int64_t stop = detail::rule::to_end, Expression X>
-auto slice(const X& x) {
-  static_assert(detail::fits<detail::rule::Slice, ShapeOf<X>, detail::At<axis, start, stop>>,
-                "slice: the range must lie in an axis whose size is a number");
-  return detail::piece<axis, start, stop>(x);
+/// Every `step`-th position of [start, stop) along an axis. Without a `stop`, all from `start` on. A negative bound
+/// counts from the end, and a bound may be any size that a `Shape` can have.
+template <int axis, SizeArgument auto start, SizeArgument auto stop = to_end, std::int64_t step = 1, Expression X>
+auto slice(const X& x, Sizes sizes = {}) {
+  if constexpr (std::integral<decltype(start)> && std::integral<decltype(stop)>) {
+    using Range = std::conditional_t<step == 1, detail::At<axis, start, stop>, detail::At<axis, start, stop, step>>;
+    static_assert(detail::fits<detail::rule::Slice, ShapeOf<X>, Range>,
+                  "slice: the range must lie in an axis, and the step be at least 1");
+    return detail::express<"slice", detail::ShapeBy<detail::rule::Slice, ShapeOf<X>, Range>, ElementOf<X>, Range>(
+        detail::untyped::slice(x.value(), axis, start, stop, step), x);
+  } else {
+    using Axis = detail::At<axis>;
+    using Count = std::conditional_t<detail::extent_of(start).is(0) && step == 1, Shape<stop>, Shape<any_dim>>;
+    static_assert(detail::fits<detail::rule::Resize, ShapeOf<X>, Axis, Count> && step >= 1,
+                  "slice: the axis must exist, and the step be at least 1");
+    sizes.learn(ShapeOf<X>::value, x.shape());
+    return detail::express<"slice", detail::ShapeBy<detail::rule::Resize, ShapeOf<X>, Axis, Count>, ElementOf<X>, Axis>(
+        detail::untyped::slice(x.value(), axis, detail::size_of(start, sizes), detail::size_of(stop, sizes), step), x);
+  }
+}
+
+/// `count` positions of an axis, from a `start` that is one integer on the device. A range outside the axis fails the
+/// step, as an index does.
+template <int axis, SizeArgument auto count, Expression X, Expression Start>
+auto slice_from(const X& x, const Start& start, Sizes sizes = {}) {
+  using Axis = detail::At<axis>;
+  static_assert(Integer<ElementOf<Start>> && detail::fits<detail::rule::Same, ShapeOf<Start>, Shape<>>,
+                "slice_from: the start must be one integer");
+  static_assert(detail::fits<detail::rule::Resize, ShapeOf<X>, Axis, Shape<count>>,
+                "slice_from: the axis must have room for the count");
+  sizes.learn(ShapeOf<X>::value, x.shape());
+  return detail::express<"slice_from", detail::ShapeBy<detail::rule::Resize, ShapeOf<X>, Axis, Shape<count>>,
+                         ElementOf<X>, Axis>(
+      detail::untyped::slice_from(x.value(), axis, start.value(), detail::size_of(count, sizes)), x, start);
 }
 
 /// One position of an axis, without that axis. A negative one counts from the end.
 template <int axis, std::int64_t position, Expression X>
 auto select(const X& x) {
   using Place = detail::At<axis, position>;
-  static_assert(detail::fits<detail::rule::Select, ShapeOf<X>, Place>,
-                "select: the position must lie in an axis whose size is a number");
+  static_assert(detail::fits<detail::rule::Select, ShapeOf<X>, Place>, "select: the position must lie in an axis");
   return detail::express<"select", detail::ShapeBy<detail::rule::Select, ShapeOf<X>, Place>, ElementOf<X>, Place>(
       detail::untyped::select(x.value(), axis, position), x);
 }
@@ -141,7 +174,7 @@ auto select(const X& x) {
 template <int axis, std::int64_t... points, Expression X>
 auto split(const X& x) {
   static_assert(detail::fits<detail::rule::Split, ShapeOf<X>, detail::At<axis, points...>>,
-                "split: the points must ascend within an axis whose size is a number");
+                "split: the points must ascend within an axis");
   return detail::pieces<axis, 0, points..., detail::rule::to_end>(x, std::make_index_sequence<sizeof...(points) + 1>());
 }
 
@@ -149,7 +182,7 @@ template <int axis, Expression First, Expression... Rest>
 auto concat(const First& first, const Rest&... rest) {
   using Axis = detail::At<axis>;
   static_assert(detail::fits<detail::rule::Concat, Axis, ShapeOf<First>, ShapeOf<Rest>...>,
-                "concat: the sizes must be numbers along the axis, and equal off it");
+                "concat: the axis must exist, and the sizes be equal off it");
   detail::require_same_elements<ElementOf<First>, ElementOf<Rest>...>();
   using S = detail::ShapeBy<detail::rule::Concat, Axis, ShapeOf<First>, ShapeOf<Rest>...>;
   return detail::express<"concat", S, ElementOf<First>, Axis>(
@@ -174,7 +207,7 @@ template <int axis, std::int64_t before, std::int64_t after = before, Expression
 auto pad(const X& x, const PadOptions& options = {}) {
   using Widths = detail::At<axis, before, after>;
   static_assert(detail::fits<detail::rule::Pad, ShapeOf<X>, Widths>,
-                "pad: the axis must have a size that is a number, and no width may be negative");
+                "pad: the axis must exist, and no width may be negative");
   return detail::express<"pad", detail::ShapeBy<detail::rule::Pad, ShapeOf<X>, Widths>, ElementOf<X>, Widths>(
       detail::untyped::pad(x.value(), axis, before, after, options), x);
 }

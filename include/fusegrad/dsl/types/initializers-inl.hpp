@@ -81,6 +81,16 @@ inline void require_draws_fit(const Fill& fill, const TensorType& type) {
   }
 }
 
+FUSEGRAD_FUNC Initializer for_each_slice(const Initializer& initial) {
+  return Initializer([initial](const TensorType& type, std::uint64_t seed) {
+    const TensorType slice{{type.shape.begin() + 1, type.shape.end()}, type.element};
+    Fill all{.kind = Fill::Kind::bytes};
+    for (std::uint64_t i = 0; std::cmp_less(i, type.shape[0].number()); ++i)
+      std::ranges::copy(generate(initial.fill(slice, mix(seed, i)), slice), std::back_inserter(all.bytes));
+    return all;
+  });
+}
+
 FUSEGRAD_FUNC Initializer integer_constant(std::int64_t value) {
   const auto real = static_cast<double>(value);
   if (is_value_of<std::int64_t>(real) && static_cast<std::int64_t>(real) == value) return init::constant(real);

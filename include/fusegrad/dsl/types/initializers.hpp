@@ -31,6 +31,8 @@ class Initializer {
 };
 
 namespace detail {
+/// Fills each slice along the first axis as a tensor of its own.
+FUSEGRAD_FUNC Initializer for_each_slice(const Initializer& initial);
 FUSEGRAD_FUNC Initializer integer_constant(std::int64_t value);
 }  // namespace detail
 

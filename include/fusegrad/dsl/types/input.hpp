@@ -28,6 +28,13 @@ class NamedInput : public Tensor<detail::Canonical<S>, T> {
                   "bind: an input of integers cannot take real numbers");
     return {name(), HostData::of<T>(std::forward<Range>(values))};
   }
+  /// With a `shape`, for an input whose number of elements alone does not tell its run-time sizes.
+  template <RangeOf<T> Range>
+  [[nodiscard]] Binding bind(Range&& values, Dims shape) const {
+    Binding binding = bind(std::forward<Range>(values));
+    std::get<HostData>(binding.value).shape = std::move(shape);
+    return binding;
+  }
   [[nodiscard]] Binding bind(const DeviceArray auto& array) const { return {name(), array}; }
 };
 
@@ -47,11 +54,11 @@ auto full(std::type_identity_t<T> value, const Sizes& sizes = {}) {
       ir::constant(scalar, {sizes.resolve(S::value), element_type_of<T>}));
 }
 
-/// 0, 1, 2... below `count`, which is a number, `dyn` or a `dim`.
+/// 0, 1, 2... below `count`, which is any size that a `Shape` can have.
 template <auto count, Element T = int>
 auto iota(const Sizes& sizes = {}) {
-  using S = detail::Canonical<Shape<count>>;
-  return detail::express<"iota", S, T>(ir::iota(sizes.resolve(S::value).front(), element_type_of<T>));
+  return detail::express<"iota", detail::Canonical<Shape<count>>, T>(
+      ir::iota(sizes.resolve(Shape<count>::value).front(), element_type_of<T>));
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI

@@ -52,10 +52,14 @@ constexpr Extents leading(const Extents& x, std::size_t count) {
   return result;
 }
 
-/// The index of `axis` if its size is a plain number, and otherwise the rank.
-constexpr std::size_t numbered_axis(const Extents& x, std::int64_t axis) {
-  const std::size_t index = axis_index(axis, x.rank);
-  return index < x.rank && x[index].is_number() ? index : x.rank;
+/// A number if both are.
+constexpr Extent plus(const Extent& a, const Extent& b) {
+  if (a.is(0) || b.is(0)) return a.is(0) ? b : a;
+  return a.is_number() && b.is_number() ? Extent{a.size + b.size} : any_extent;
+}
+constexpr Extent times(const Extent& a, const Extent& b) {
+  if (a.is(1) || b.is(1)) return a.is(1) ? b : a;
+  return a.is_number() && b.is_number() ? Extent{a.size * b.size} : any_extent;
 }
 
 struct Same {
@@ -72,8 +76,13 @@ struct Broadcast {
     const Extents& shorter = a.rank < b.rank ? a : b;
     for (std::size_t axis = 0; axis < shorter.rank; ++axis) {
       Extent& extent = result[result.rank - shorter.rank + axis];
-      if (extent == one) extent = shorter[axis];
-      if (shorter[axis] != one && shorter[axis] != extent) return unknown_extents;
+      const Extent& other = shorter[axis];
+      if (!extent.is(1) && !other.is(1) && other != extent) return unknown_extents;
+      // Of the sizes that a type knows, only a `dim` can be 1 unseen.
+      const bool tells_more = extent.kind == Extent::Kind::any
+                                  ? !other.is(1) && other.kind != Extent::Kind::dim
+                                  : other.kind == Extent::Kind::any && extent.kind == Extent::Kind::dim;
+      if (extent.is(1) || tells_more) extent = other;
     }
     return of(result, more...);
   }
@@ -116,12 +125,12 @@ struct Reduce {
 /// Counts that hang on the values of named sizes are compared at run time.
 struct Reshape {
   static constexpr Extents of(const Extents& from, const Extents& to) {
+    if (from.has(Extent::Kind::any) || to.has(Extent::Kind::any)) return to;
     const auto count = [](const Extents& x) {
-      Size product = 1;
-      for (const Extent& axis : x) {
-        if (axis.name.empty()) product = {product.factor() * axis.size.factor(), product.power() + axis.size.power()};
-      }
-      return product;
+      std::pair<std::int64_t, int> product{1, 0};  // and the power of the batch
+      for (const Extent& axis : x)
+        product = {product.first * axis.size, product.second + (axis.kind == Extent::Kind::batch ? 1 : 0)};
+      return product.first == 0 ? decltype(product)() : product;
     };
     const auto uses = [](const Extents& x, std::string_view name) {
       int times = 0;
@@ -130,7 +139,8 @@ struct Reshape {
     };
     for (const Extents& x : {from, to}) {
       for (const Extent& axis : x) {
-        if (!axis.name.empty() && uses(from, axis.name) != uses(to, axis.name)) return to;
+        if (axis.name.empty() || uses(from, axis.name) == uses(to, axis.name)) continue;
+        return axis.kind == Extent::Kind::dim ? to : unknown_extents;
       }
     }
     return count(from) == count(to) ? to : unknown_extents;
@@ -155,14 +165,31 @@ struct Transpose {
 /// As a `stop`, the end of the axis.
 inline constexpr std::int64_t to_end = std::numeric_limits<std::int64_t>::max();
 
-/// The numbers are the axis, the start and the stop.
+/// The numbers are the axis, the start and the stop, which count from the end if they are negative, and the step.
 struct Slice {
   static constexpr Extents of(Extents x, Numbers at) {
-    const std::size_t axis = numbered_axis(x, at[0]);
-    if (axis == x.rank) return unknown_extents;
-    const std::int64_t stop = at[2] == to_end ? x[axis].size.factor() : at[2];
-    if (at[1] < 0 || stop < at[1] || stop > x[axis].size.factor()) return unknown_extents;
-    x[axis].size = stop - at[1];
+    const std::size_t axis = axis_index(at[0], x.rank);
+    const std::int64_t step = at.size() > 3 ? at[3] : 1;
+    if (axis == x.rank || step < 1) return unknown_extents;
+    if (at[1] == 0 && at[2] == to_end && step == 1) return x;
+    const std::int64_t length = x[axis].is_number() ? x[axis].size : 0;
+    const std::int64_t start = at[1] < 0 ? at[1] + length : at[1];
+    const std::int64_t stop = at[2] == to_end ? length : at[2] < 0 ? at[2] + length : at[2];
+    if (x[axis].is_number() && (start < 0 || stop > length)) return unknown_extents;
+    const bool is_known = x[axis].is_number() || (at[1] < 0) == (at[2] < 0 || at[2] == to_end);
+    if (is_known && stop < start) return unknown_extents;
+    x[axis] = is_known ? Extent{(stop - start + step - 1) / step} : any_extent;
+    return x;
+  }
+};
+
+/// An axis gets the one size of a shape.
+struct Resize {
+  static constexpr Extents of(Extents x, Numbers at, const Extents& size) {
+    const std::size_t axis = axis_index(at[0], x.rank);
+    if (axis == x.rank || (x[axis].is_number() && size[0].is_number() && size[0].size > x[axis].size))
+      return unknown_extents;
+    x[axis] = size[0];
     return x;
   }
 };
@@ -172,7 +199,7 @@ struct Split {
   static constexpr Extents of(const Extents& x, Numbers at) {
     for (std::size_t i = 0; i < at.size(); ++i) {
       const std::array piece{at[0], i == 0 ? 0 : at[i], i + 1 == at.size() ? to_end : at[i + 1]};
-      if (!Slice::of(x, piece).known) return unknown_extents;
+      if (piece[1] < 0 || !Slice::of(x, piece).known) return unknown_extents;
     }
     return x;
   }
@@ -188,9 +215,9 @@ struct Along {
 /// The numbers are the axis, and how much it grows at each end.
 struct Pad {
   static constexpr Extents of(Extents x, Numbers at) {
-    const std::size_t axis = numbered_axis(x, at[0]);
+    const std::size_t axis = axis_index(at[0], x.rank);
     if (axis == x.rank || at[1] < 0 || at[2] < 0) return unknown_extents;
-    x[axis].size = at[1] + x[axis].size.factor() + at[2];
+    x[axis] = plus(x[axis], {at[1] + at[2]});
     return x;
   }
 };
@@ -198,25 +225,25 @@ struct Pad {
 /// The numbers are the axis, and the numerator and denominator of the ratio by which it grows.
 struct Scale {
   static constexpr Extents of(Extents x, Numbers at) {
-    const std::size_t axis = numbered_axis(x, at[0]);
-    if (axis == x.rank || x[axis].size.factor() * at[1] % at[2] != 0) return unknown_extents;
-    x[axis].size = x[axis].size.factor() * at[1] / at[2];
+    const std::size_t axis = axis_index(at[0], x.rank);
+    if (axis == x.rank || (x[axis].is_number() && x[axis].size * at[1] % at[2] != 0)) return unknown_extents;
+    x[axis] = x[axis].is_number() ? Extent{x[axis].size * at[1] / at[2]} : any_extent;
     return x;
   }
 };
 
 struct Concat {
   static constexpr Extents of(Numbers at, const Extents& first, const std::same_as<Extents> auto&... more) {
-    const std::size_t axis = numbered_axis(first, at[0]);
-    std::int64_t total = 0;
+    const std::size_t axis = axis_index(at[0], first.rank);
+    Extent total;
     Extents result = first;
     for (const Extents& piece : {first, more...}) {
-      if (axis == first.rank || numbered_axis(piece, at[0]) != axis) return unknown_extents;
+      if (axis == first.rank || axis_index(at[0], piece.rank) != axis) return unknown_extents;
       result[axis] = piece[axis];
       if (result != piece) return unknown_extents;
-      total += piece[axis].size.factor();
+      total = plus(total, piece[axis]);
     }
-    result[axis].size = total;
+    result[axis] = total;
     return result;
   }
 };
@@ -234,12 +261,9 @@ constexpr Extents splice(const Extents& x, std::size_t first, std::size_t last, 
 struct Flatten {
   static constexpr Extents of(const Extents& x) {
     if (x.rank == 2) return x;
-    std::int64_t count = 1;
-    for (std::size_t axis = 1; axis < x.rank; ++axis) {
-      if (!x[axis].is_number()) return unknown_extents;
-      count *= x[axis].size.factor();
-    }
-    return x.rank == 0 ? unknown_extents : Extents{x[0], {count}};
+    Extent count = one;
+    for (std::size_t axis = 1; axis < x.rank; ++axis) count = times(count, x[axis]);
+    return x.rank == 0 ? unknown_extents : Extents{x[0], count};
   }
 };
 
@@ -254,8 +278,9 @@ struct Insert {
 /// The numbers are the axis and a position in it, which counts from the end if it is negative.
 struct Select {
   static constexpr Extents of(const Extents& x, Numbers at) {
-    const std::size_t axis = numbered_axis(x, at[0]);
-    if (axis == x.rank || at[1] < -x[axis].size.factor() || at[1] >= x[axis].size.factor()) return unknown_extents;
+    const std::size_t axis = axis_index(at[0], x.rank);
+    if (axis == x.rank || (x[axis].is_number() && (at[1] < -x[axis].size || at[1] >= x[axis].size)))
+      return unknown_extents;
     return splice(x, axis, axis + 1, {});
   }
 };

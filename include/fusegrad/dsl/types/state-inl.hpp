@@ -24,6 +24,12 @@ FUSEGRAD_FUNC Variable make_variable(TensorType type, Initializer initial) {
 }
 
 FUSEGRAD_FUNC Variable duplicate(const Variable& variable) {
+  if (const std::shared_ptr<const Variable> stack = variable.settings->stack) {
+    Variable copy{ir::make(variable.node->operation, {}, variable.node->type),
+                  std::make_shared<Variable::Settings>(*variable.settings)};
+    copy.settings->stack = std::make_shared<const Variable>(duplicate(*stack));
+    return copy;
+  }
   const Cell& cell = cell_of(variable.node);
   Fill value = cell.storage ? Fill{.kind = Fill::Kind::bytes, .bytes = read(cell)} : cell.fill;
   return {new_state(cell.type, std::move(value)), std::make_shared<Variable::Settings>(*variable.settings)};
@@ -33,6 +39,22 @@ FUSEGRAD_FUNC Cell& cell_of(const ir::Value& state) {
   const auto* leaf = state->as<ir::op::State>();
   if (leaf == nullptr) throw Error(ErrorCode::invalid_option, "a " + ir::name_of(state->operation) + " is not state");
   return *leaf->cell;
+}
+
+FUSEGRAD_FUNC void give_label(const Variable& variable, std::string_view label) {
+  if (!variable.settings->label.empty()) return;
+  variable.settings->label = label;
+  if (Cell& cell = cell_of(variable.node); cell.name == unnamed) cell.name = label;
+}
+
+FUSEGRAD_FUNC ir::Value make_constant(TensorType type, const HostData& values) {
+  if (byte_count(type) != std::ssize(values.bytes)) {
+    throw Error(ErrorCode::shape_mismatch,
+                "constant: " + std::to_string(std::ssize(values.bytes) / bytes_of(type.element)) +
+                    " elements do not make a " + to_string(type));
+  }
+  return ir::state(std::make_shared<Cell>(
+      Cell{.name = "constant", .type = std::move(type), .fill = exactly(values), .role = Cell::Role::constant}));
 }
 
 FUSEGRAD_FUNC Fill exactly(const HostData& values) {

@@ -25,6 +25,9 @@ FUSEGRAD_FUNC Variable make_variable(TensorType type, Initializer initial);
 /// Another cell with the value that this one has now.
 FUSEGRAD_FUNC Variable duplicate(const Variable& variable);
 FUSEGRAD_FUNC Cell& cell_of(const ir::Value& state);
+/// The first one stays, so that what is tied has one name.
+FUSEGRAD_FUNC void give_label(const Variable& variable, std::string_view label);
+FUSEGRAD_FUNC ir::Value make_constant(TensorType type, const HostData& values);
 FUSEGRAD_FUNC Fill exactly(const HostData& values);
 /// The default for a parameter of this shape, whose first axis counts its outputs.
 FUSEGRAD_FUNC Initializer default_weights(const Dims& shape);
@@ -34,10 +37,12 @@ inline constexpr std::string_view unnamed = "state";
 
 }  // namespace detail
 
-/// It cannot be copied, because that could mean two things: `clone` and `tie` say which.
-template <ShapeType S, Element T = float>
+/// It cannot be copied, because that could mean two things: `clone` and `tie` say which. A `label` gives it a type of
+/// its own, and names it in files and messages.
+template <ShapeType S, Element T = float, Name label = "">
 class State : public Tensor<detail::Canonical<S>, T> {
-  static_assert(!S::value.has_batch(), "state outlives a batch, so its shape cannot have fg::dyn");
+  static_assert(!S::value.has(detail::Extent::Kind::batch) && !S::value.has(detail::Extent::Kind::dyn_dim),
+                "state outlives a batch, so its shape cannot have fg::dyn or a dyn_dim");
 
  public:
   /// Zeros, unless told otherwise.
@@ -47,8 +52,12 @@ class State : public Tensor<detail::Canonical<S>, T> {
       : State(detail::make_variable({sizes.resolve(S::value), element_type_of<T>}, std::move(initial))) {}
   State(std::initializer_list<T> values, const Sizes& sizes = {})
       : State(detail::exactly(HostData::of<T>(values)), sizes) {}
+  explicit State(const RangeOf<T> auto& values, const Sizes& sizes = {})
+      : State(detail::exactly(HostData::of<T>(values)), sizes) {}
   explicit State(detail::Variable variable)
-      : Tensor<detail::Canonical<S>, T>(variable.node), variable_(this, std::move(variable)) {}
+      : Tensor<detail::Canonical<S>, T>(variable.node), variable_(this, std::move(variable)) {
+    if constexpr (!label.view().empty()) detail::give_label(variable_.get(), label.view());
+  }
 
   State(const State&) = delete;  // use clone or tie
   State(State&& other) noexcept
@@ -107,8 +116,8 @@ class State : public Tensor<detail::Canonical<S>, T> {
 };
 
 /// State that optimizers train. Unless told otherwise it starts as `init::fan_in` of all axes but the first.
-template <ShapeType S, Real T = float>
-class Parameter : public State<S, T> {
+template <ShapeType S, Real T = float, Name label = "">
+class Parameter : public State<S, T, label> {
  public:
   Parameter() : Parameter(Sizes()) {}
   explicit Parameter(const Sizes& sizes) : Parameter(detail::default_weights(sizes.resolve(S::value)), sizes) {}
@@ -116,7 +125,9 @@ class Parameter : public State<S, T> {
       : Parameter(State<S, T>(std::move(initial), sizes).variable()) {}
   Parameter(std::initializer_list<T> values, const Sizes& sizes = {})
       : Parameter(State<S, T>(values, sizes).variable()) {}
-  explicit Parameter(detail::Variable variable) : State<S, T>(std::move(variable)) {
+  explicit Parameter(const RangeOf<T> auto& values, const Sizes& sizes = {})
+      : Parameter(State<S, T>(values, sizes).variable()) {}
+  explicit Parameter(detail::Variable variable) : State<S, T, label>(std::move(variable)) {
     this->variable().settings->parameter = true;
   }
 
@@ -129,11 +140,22 @@ class Parameter : public State<S, T> {
   /// As for `State`, but the step fails rather than store a NaN or an infinity.
   template <Expression X>
   [[nodiscard]] ir::Update next(const X& x) const {
-    ir::Update update = State<S, T>::next(x);
+    ir::Update update = State<S, T, label>::next(x);
     update.learned = true;
     return update;
   }
 };
+
+/// These elements, in row-major order. Unlike state, it is part of the program, and of no checkpoint.
+template <ShapeType S, Element T = float>
+auto constant(const RangeOf<T> auto& values, const Sizes& sizes = {}) {
+  return detail::express<"constant", detail::Canonical<S>, T>(
+      detail::make_constant({sizes.resolve(S::value), element_type_of<T>}, HostData::of<T>(values)));
+}
+template <ShapeType S, Element T = float>
+auto constant(std::initializer_list<std::type_identity_t<T>> values, const Sizes& sizes = {}) {
+  return constant<S, T>(std::span(values.begin(), values.size()), sizes);
+}
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI
 

@@ -17,6 +17,10 @@ struct Variable {
     Initializer initial;
     bool parameter = false;
     bool frozen = false;
+    std::string label{};
+    /// In a `Stack`, a model's variable only stands for this one, whose first axis counts the models.
+    std::shared_ptr<const Variable> stack{};
+    bool is_stack = false;
   };
 
   ir::Value node;

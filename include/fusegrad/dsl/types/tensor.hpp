@@ -81,6 +81,11 @@ class Expr : public Result {
 
 namespace detail {
 
+template <class X>
+inline constexpr bool is_expr = false;
+template <Name operation, Expression Result, class... Parts>
+inline constexpr bool is_expr<Expr<operation, Result, Parts...>> = true;
+
 /// Beyond this many nodes a type names its operands by shape and element type alone. Uncut, the names of types grow
 /// exponentially with the depth of a residual network.
 inline constexpr std::size_t max_named_nodes = 8;

@@ -8,6 +8,7 @@
 #include <fusegrad/core/file.hpp>
 #include <fusegrad/plan/plan.hpp>
 #include <fusegrad/runtime/detail/context.hpp>
+#include <fusegrad/runtime/detail/user_kernels.hpp>
 #include <map>
 #include <optional>
 #include <random>
@@ -123,16 +124,22 @@ inline std::vector<compute::kernel> build_kernels(Context& context, BuiltProgram
     throw Error(ErrorCode::unsupported, fmt::format("the step computes in double, which {} lacks", context.name));
   }
   std::vector<compute::kernel> kernels;
-  if (plan.stages.empty()) return kernels;
-  if (plan.source.empty()) {
-    throw Error(ErrorCode::program_not_found,
-                fmt::format("the plan has {} launches, and no source for their kernels", plan.stages.size()));
-  }
-  compute::program& program = programs[plan.source];
-  if (program.get() == nullptr) program = checked("build kernels", [&] { return build_program(context, plan); });
+  compute::program* own = nullptr;
   for (const plan::Stage& stage : plan.stages) {
     const auto& launch = std::get<plan::Launch>(stage);
-    kernels.push_back(load_kernel(program, launch.kernel, plan.target));
+    if (launch.user) {
+      kernels.push_back(checked("build a user's kernel", [&] {
+        return build_user_kernel(context, programs[launch.user->source], launch, *launch.user);
+      }));
+      continue;
+    }
+    if (plan.source.empty()) {
+      throw Error(ErrorCode::program_not_found,
+                  fmt::format("the plan has {} launches, and no source for their kernels", plan.stages.size()));
+    }
+    if (own == nullptr) own = &programs[plan.source];
+    if (own->get() == nullptr) *own = checked("build kernels", [&] { return build_program(context, plan); });
+    kernels.push_back(load_kernel(*own, launch.kernel, plan.target));
     checked("query kernel " + launch.kernel, [&] { require_fit(context, kernels.back(), launch, plan.target); });
   }
   return kernels;

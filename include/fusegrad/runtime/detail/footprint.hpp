@@ -21,13 +21,13 @@ inline std::string in_binary_units(double bytes) {
 
 class Footprint {
  public:
-  Footprint(const plan::Plan& plan, std::int64_t batch) : batch_(batch) {
+  Footprint(const plan::Plan& plan, const SizeValues& sizes) : sizes_(sizes) {
     for (const auto& [role, ports] :
          {std::pair("state", &plan.states), {"input", &plan.inputs}, {"result", &plan.outputs}}) {
       for (const plan::Port& port : *ports)
-        claims_.push_back({byte_count(port.type).at(batch), role, port.name, &port});
+        claims_.push_back({byte_count(port.type).at(sizes), role, port.name, &port});
     }
-    for (const plan::Scratch& scratch : plan.scratch) claims_.push_back({scratch.bytes(batch), "", scratch.largest});
+    for (const plan::Scratch& scratch : plan.scratch) claims_.push_back({scratch.bytes(sizes), "", scratch.largest});
     for (const Claim& claim : claims_) total_ += static_cast<double>(claim.bytes);
     std::ranges::sort(claims_, {}, [](const Claim& claim) { return std::pair(-claim.bytes, claim.name); });
   }
@@ -37,7 +37,7 @@ class Footprint {
   void require_room(const DeviceMemory& room, std::string_view device) const {
     const bool fits_in_all = total_ <= static_cast<double>(room.total);
     if (fits_in_all && (claims_.empty() || claims_.front().bytes <= room.largest_array)) return;
-    std::string text = fmt::format("the step needs {} at a batch of {}, and {} has {}", in_binary_units(total_), batch_,
+    std::string text = fmt::format("the step needs {} at {}, and {} has {}", in_binary_units(total_), to_string(sizes_),
                                    device, in_binary_units(static_cast<double>(room.total)));
     if (fits_in_all) {
       text += fmt::format(", but at most {} for one tensor", in_binary_units(static_cast<double>(room.largest_array)));
@@ -62,7 +62,7 @@ class Footprint {
     }
   };
 
-  std::int64_t batch_;
+  SizeValues sizes_;
   double total_ = 0;           // a sum of 64-bit sizes may not be one
   std::vector<Claim> claims_;  // the largest first
 };

@@ -50,6 +50,7 @@ class Launcher : Pinned {
   }
 
   [[nodiscard]] const plan::Plan& plan() const { return plan_; }
+  [[nodiscard]] const SizeValues& sizes() const { return sizes_; }
 
   /// Null stands for an empty tensor. A buffer must live until the launches that use it have been queued.
   void set(Role role, std::size_t index, const Buffer* buffer) {
@@ -68,15 +69,22 @@ class Launcher : Pinned {
     set(role, index, static_cast<std::uint64_t>(number), sizeof(value), &value);
   }
 
-  void set_batch(std::int64_t batch) {
-    set_number(Role::batch, 0, batch_ = batch);
+  void set_sizes(const SizeValues& sizes) {
+    sizes_ = sizes;
+    for (std::size_t i = 0; const auto& [name, value] : sizes.entries()) set_number(Role::size, i++, value);
     for (Command& command : commands_) {
+      if (const std::optional<plan::UserLaunch>& user = command.launch->user) {
+        command.range = Range::of(*user, sizes);
+        set_user_sizes(command.kernel, *command.launch, *user, sizes);
+        continue;
+      }
       std::int64_t groups = 0;
-      for (const plan::Grid& grid : command.launch->grids) groups += plan::tile_count(grid, batch);
+      for (const plan::Grid& grid : command.launch->grids) groups += plan::tile_count(grid, sizes);
       if (command.launch->loops_over_tiles) groups = std::min(groups, compute_units_);
       if (const std::int64_t cluster = command.launch->cluster; cluster > 1)
         groups = std::min(groups, compute_units_ / cluster * cluster);
-      command.work_items = static_cast<std::size_t>(groups * command.launch->group_size);
+      const auto group_size = static_cast<std::size_t>(command.launch->group_size);
+      command.range = {1, {static_cast<std::size_t>(groups) * group_size, 1, 1}, {group_size}};
     }
   }
 
@@ -105,7 +113,7 @@ class Launcher : Pinned {
     std::vector<std::vector<std::byte>> viewed;
     for (const auto& [argument, offset, step_bytes] : launch.views) {
       const std::int64_t start =
-          offset.at(batch_) + (step_bytes == 0 ? 0 : number(launch.arguments.back()) * step_bytes.at(batch_));
+          offset.at(sizes_) + (step_bytes == 0 ? 0 : number(launch.arguments.back()) * step_bytes.at(sizes_));
       viewed.emplace_back(contents.at(argument).begin() + start, contents.at(argument).end());
     }
     return launch.views.empty() ? contents : viewed;
@@ -115,7 +123,7 @@ class Launcher : Pinned {
   struct Command {
     compute::kernel kernel;
     const plan::Launch* launch;
-    std::size_t work_items = 0;
+    Range range{};
   };
 
   /// One value, and the kernel arguments that take it.
@@ -145,19 +153,31 @@ class Launcher : Pinned {
     slot.identity = identity;
   }
 
+  /// The last of the `arguments`.
+  void clear(cl_command_queue queue, std::span<const plan::Argument> arguments, const Dims& bytes) const {
+    const cl_uchar zero = 0;
+    for (std::size_t i = 0; const plan::Argument argument : arguments.last(bytes.size())) {
+      const auto size = static_cast<std::size_t>(bytes[i++].at(sizes_));
+      if (size != 0)
+        require_success(clEnqueueFillBuffer(queue, buffer(argument)->get(), &zero, 1, 0, size, 0, nullptr, nullptr),
+                        "clear the results of a kernel");
+    }
+  }
+
   // Boost.Compute's own enqueue makes an event for every launch, which small steps cannot afford.
   void enqueue(cl_command_queue queue, const Command& command, cl_event* event) const {
-    if (command.work_items == 0) return;
-    const auto group_size = static_cast<std::size_t>(command.launch->group_size);
-    const cl_int status = clEnqueueNDRangeKernel(queue, command.kernel.get(), 1, nullptr, &command.work_items,
-                                                 &group_size, 0, nullptr, event);
+    if (command.launch->user) clear(queue, command.launch->arguments, command.launch->user->cleared);
+    const auto& [axes, global, local] = command.range;
+    if (command.range.items() == 0) return;
+    const cl_int status = clEnqueueNDRangeKernel(queue, command.kernel.get(), axes, nullptr, global.data(),
+                                                 local[0] == 0 ? nullptr : local.data(), 0, nullptr, event);
     if (status != CL_SUCCESS) throw_status(status, "launch " + command.launch->kernel);
     pace_.count_launch(queue);
   }
 
   plan::Plan plan_;
   std::int64_t compute_units_;
-  std::int64_t batch_ = 0;
+  SizeValues sizes_;
   std::vector<Command> commands_;
   std::array<std::vector<Slot>, static_cast<std::size_t>(Role::stride) + 1> slots_;
   mutable Pace pace_;

@@ -7,14 +7,15 @@
 #include <fusegrad/runtime/detail/launcher.hpp>
 #include <fusegrad/runtime/detail/loops.hpp>
 #include <fusegrad/runtime/detail/prologue.hpp>
+#include <optional>
 #include <utility>
 #include <vector>
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail {
 
 struct LoadedPlan {
-  LoadedPlan(Context& context, BuiltPrograms& programs, plan::Plan source, std::int64_t tuned_for)
-      : size_class(tuned_for), launcher(context, programs, std::move(source)) {
+  LoadedPlan(Context& context, BuiltPrograms& programs, plan::Plan source, SizeValues tuned_for)
+      : size_class(std::move(tuned_for)), launcher(context, programs, std::move(source)) {
     const std::vector<plan::Scratch>& scratch = plan().scratch;
     for (std::size_t i = 0; i < scratch.size(); ++i) {
       if (!scratch[i].is_persistent) temporaries.push_back(i);
@@ -30,13 +31,13 @@ struct LoadedPlan {
       launcher.set(plan::Argument::Role::scratch, scratch, shared.buffers().at(i++).get());
   }
 
-  std::int64_t size_class;
+  SizeValues size_class;
   Launcher launcher;
   Prologue* prologue = nullptr;
   /// The scratch buffers that are not persistent. The largest is first, so that those of all plans line up by size.
   std::vector<std::size_t> temporaries;
   std::vector<LoopMemory> loops;
-  std::int64_t roomy_batch = -1;  ///< The largest that is known to fit.
+  std::optional<SizeValues> roomy;  ///< The largest that are known to fit.
 };
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::detail

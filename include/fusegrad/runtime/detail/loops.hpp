@@ -44,7 +44,7 @@ class LoopRunner {
   struct Call {
     std::shared_ptr<Context> context;
     const Binder* binder;
-    std::int64_t batch;
+    const SizeValues* sizes;
     cl_command_queue queue;
     Launch launch;  ///< Puts a stage into that queue.
   };
@@ -76,7 +76,7 @@ class LoopRunner {
     const plan::Loop& loop = loops_[index];
     LoopMemory& memory = memory_of(index);
     memory.count = loop.reverses ? memory_of(*loop.reverses).count : count_of(loop);
-    memory.stride = stride_of(loop, memory.count);
+    memory.stride = loop.reverses ? memory_of(*loop.reverses).stride : stride_of(loop, memory.count);
     if (loop.tape) {
       run_kernel(index, *loop.tape);
     } else if (loop.is_relayed) {
@@ -89,11 +89,11 @@ class LoopRunner {
       advance(index);
     }
     for (const plan::Carry& carry : loop.carries) {
-      if (memory.count == 0) copy(buffer(carry.first), 0, buffer(carry.last), 0, carry.bytes.at(call_.batch));
+      if (memory.count == 0) copy(buffer(carry.first), 0, buffer(carry.last), 0, carry.bytes.at(*call_.sizes));
     }
     for (const plan::Sequence& output : loop.outputs) {
-      const std::int64_t bytes = output.bytes.at(call_.batch);
-      clear(buffer(output.whole), memory.count * bytes, (loop.length.at(call_.batch) - memory.count) * bytes);
+      const std::int64_t bytes = output.bytes.at(*call_.sizes);
+      clear(buffer(output.whole), memory.count * bytes, (loop.length.at(*call_.sizes) - memory.count) * bytes);
     }
   }
 
@@ -106,16 +106,23 @@ class LoopRunner {
 
   /// It has to wait for the device, unless the count is fixed or came from the host.
   [[nodiscard]] std::int64_t count_of(const plan::Loop& loop) const {
-    if (!loop.given) return loop.count.at(call_.batch);
+    if (!loop.given) return loop.count.at(*call_.sizes);
     std::int32_t count = 0;
     if (const HostData* host = loop.given->role == Role::input ? call_.binder->host(loop.given->index) : nullptr) {
       std::memcpy(&count, host->bytes.data(), sizeof(count));
     } else {
-      require_success(clEnqueueReadBuffer(call_.queue, buffer(*loop.given)->get(), CL_TRUE, 0, sizeof(count), &count, 0,
-                                          nullptr, nullptr),
-                      "read the count of a scan");
+      count = read<std::int32_t>(*buffer(*loop.given));
     }
-    return count < 0 || count > loop.length.at(call_.batch) ? 0 : count;
+    return count < 0 || count > loop.length.at(*call_.sizes) ? 0 : count;
+  }
+
+  template <Element T>
+  [[nodiscard]] T read(const Buffer& scalar) const {
+    T value{};
+    require_success(
+        clEnqueueReadBuffer(call_.queue, scalar.get(), CL_TRUE, 0, sizeof(value), &value, 0, nullptr, nullptr),
+        "read the count of a loop");
+    return value;
   }
 
   void run_kernel(std::size_t index, std::size_t tape) {
@@ -130,7 +137,7 @@ class LoopRunner {
     // A launch takes whole segments, from the first on or from the last on.
     const std::int64_t unit = loop.has_reverse || loop.reverses ? memory.stride : 1;
     const std::int64_t steps =
-        std::max<std::int64_t>(loop.pace.value_or(plan::Pace()).steps_at(call_.batch) / unit, 1) * unit;
+        std::max<std::int64_t>(loop.pace.value_or(plan::Pace()).steps_at(*call_.sizes) / unit, 1) * unit;
     const std::int64_t pieces = std::max<std::int64_t>((memory.count + steps - 1) / steps, 1);
     launcher_->set(Role::scratch, loop.pause, reserve(memory.pause, pieces > 1 ? loop.pause_bytes : 0, memory.count));
     for (std::int64_t piece = 0; piece < pieces; ++piece) {
@@ -144,7 +151,7 @@ class LoopRunner {
   void run_in_pieces(std::size_t index, const plan::Pace& pace) {
     const plan::Loop& loop = loops_[index];
     LoopMemory& memory = memory_of(index);
-    const std::int64_t steps = pace.steps_at(call_.batch);
+    const std::int64_t steps = pace.steps_at(*call_.sizes);
     States states = ends_of(loop, &plan::Carry::first);
     for (std::int64_t begin = 0; begin < memory.count; begin += steps) {
       const std::int64_t end = std::min(begin + steps, memory.count);
@@ -186,6 +193,10 @@ class LoopRunner {
       take_step(index, step, states, next);
       deliver(index, step);
       states = std::move(next);
+      if (!loop.condition || step + 1 == memory.count || read<std::uint8_t>(*states[*loop.condition]) != 0) continue;
+      memory.count = step + 1;
+      for (std::size_t i = 0; const plan::Carry& carry : loop.carries)
+        copy(states[i++], 0, buffer(carry.last), 0, carry.bytes.at(*call_.sizes));
     }
   }
 
@@ -218,7 +229,7 @@ class LoopRunner {
     launcher_->set_number(Role::begin, index, loop.pace ? step : slice_at(index, step));
     for (std::size_t i = 0; i < states.size(); ++i) launcher_->set(Role::scratch, loop.carries[i].before, states[i]);
     for (const plan::Sequence& input : loop.inputs) {
-      const std::int64_t bytes = input.bytes.at(call_.batch);
+      const std::int64_t bytes = input.bytes.at(*call_.sizes);
       if (input.slice)
         copy(buffer(input.whole), slice_at(index, step) * bytes, buffer({Role::scratch, *input.slice}), 0, bytes);
     }
@@ -233,7 +244,7 @@ class LoopRunner {
 
   void deliver(std::size_t index, std::int64_t step) const {
     for (const plan::Sequence& output : loops_[index].outputs) {
-      const std::int64_t bytes = output.bytes.at(call_.batch);
+      const std::int64_t bytes = output.bytes.at(*call_.sizes);
       if (output.slice)
         copy(buffer({Role::scratch, *output.slice}), 0, buffer(output.whole), slice_at(index, step) * bytes, bytes);
     }
@@ -257,10 +268,10 @@ class LoopRunner {
   }
 
   const Buffer* reserve(BufferPtr& own, Size bytes, std::int64_t count) const {
-    if (bytes.at(call_.batch) <= (own ? own->bytes() : 0)) return own.get();
+    if (bytes.at(*call_.sizes) <= (own ? own->bytes() : 0)) return own.get();
     own.reset();
     own = within([&] { return fmt::format("a scan of {} steps has no memory for its states", count); },
-                 [&] { return Buffer::allocate(call_.context, bytes.at(call_.batch)); });
+                 [&] { return Buffer::allocate(call_.context, bytes.at(*call_.sizes)); });
     return own.get();
   }
 

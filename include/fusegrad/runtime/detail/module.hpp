@@ -9,10 +9,12 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <fusegrad/core/cell.hpp>
 #include <fusegrad/core/error.hpp>
 #include <fusegrad/plan/plan.hpp>
 #include <fusegrad/plan/traits.hpp>
+#include <numeric>
 #include <optional>
 #include <span>
 #include <string>
@@ -31,6 +33,7 @@ struct Module {
     std::string name;
     TensorType type;
     Fill fill;
+    Cell::Role role = Cell::Role::other;
   };
   /// The batches from those of the class before up to `max_batch`, which get the kernels that are tuned for `batch`.
   struct SizeClass {
@@ -91,24 +94,26 @@ FUSEGRAD_FIELDS(TensorType, shape, element)
 FUSEGRAD_FIELDS(Fill, kind, first, second, seed, bytes)
 FUSEGRAD_FIELDS(Target, kind, max_group_size, local_bytes, argument_bytes, vector_width, compute_units,
                 barriers_in_branches, generation, resident_groups)
+FUSEGRAD_FIELDS(Requirement, what, low, high, unless_empty, code)
 FUSEGRAD_FIELDS(plan::Port, name, type)
 FUSEGRAD_FIELDS(plan::Scratch, tensor_bytes, largest, is_persistent)
 FUSEGRAD_FIELDS(plan::Check, what, limit, kind)
 FUSEGRAD_FIELDS(plan::Argument, role, index)
 FUSEGRAD_FIELDS(plan::Cut, extent, tile)
 FUSEGRAD_FIELDS(plan::View, argument, offset, step_bytes)
-FUSEGRAD_FIELDS(plan::Launch, kernel, arguments, grids, group_size, loops_over_tiles, in_prologue, cluster, views)
-FUSEGRAD_FIELDS(plan::Pace, steps, batch)
+FUSEGRAD_FIELDS(plan::UserLaunch, source, global, local, sizes, cleared)
+FUSEGRAD_FIELDS(plan::Launch, kernel, arguments, grids, group_size, loops_over_tiles, in_prologue, cluster, views, user)
+FUSEGRAD_FIELDS(plan::Pace, steps, rows, usual_rows)
 FUSEGRAD_FIELDS(plan::Carry, bytes, first, last, before, after)
 FUSEGRAD_FIELDS(plan::Sequence, bytes, tensor, slice)
 FUSEGRAD_FIELDS(plan::Loop, first_stage, end_stage, length, count, given, has_reverse, checkpoint, steps_each,
                 backwards, reverses, carries, inputs, outputs, tape, state_bytes, pause, pause_bytes, pace, is_relayed,
-                counters)
-FUSEGRAD_FIELDS(plan::Plan, target, source, needs_double, min_batch, max_batch, inputs, outputs, states, scratch,
+                counters, condition)
+FUSEGRAD_FIELDS(plan::Plan, target, source, needs_double, requirements, max_batch, inputs, outputs, states, scratch,
                 checks, stages, loops, updated, prologue_key)
 FUSEGRAD_FIELDS(plan::Traits, scores, rows_interact, learns, keeps_state, is_random, has_dropout, fingerprint, order,
                 learning_rates, accumulated_calls, collectives)
-FUSEGRAD_FIELDS(Module::State, name, type, fill)
+FUSEGRAD_FIELDS(Module::State, name, type, fill, role)
 FUSEGRAD_FIELDS(Module::SizeClass, batch, max_batch)
 FUSEGRAD_FIELDS(Module::Request, target, batch)
 FUSEGRAD_FIELDS(Module::Variant, requests, plan)
@@ -177,7 +182,25 @@ class Archive {
     value = static_cast<T>(number(static_cast<std::int64_t>(value)));
   }
   void pass(double& value) { value = std::bit_cast<double>(number(std::bit_cast<std::int64_t>(value))); }
-  void pass(Size& size) { size = {number(size.factor()), static_cast<int>(number(size.power()))}; }
+
+  /// A size is its factor and its symbols. Each of those is a name, or a list of terms and a divisor.
+  void pass(Size& size) {
+    Size product = number(size.factor());
+    std::vector factors(size.factors().begin(), size.factors().end());
+    const std::int64_t count = number(std::ssize(factors));
+    require(!reading_ || std::cmp_less_equal(count, unread_.size()));
+    factors.resize(static_cast<std::size_t>(count), Size::batch());
+    for (const Size factor : factors) {
+      std::vector<Size> terms = factor.symbol()->terms;
+      pass(terms);
+      if (terms.empty()) pass(names_.emplace_back(reading_ ? "" : factor.symbol()->text));
+      const std::int64_t divisor = terms.empty() ? 1 : number(factor.symbol()->divisor);
+      require(divisor > 0);
+      product = product * (terms.empty() ? Size::named(names_.back())
+                                         : floor_div(std::accumulate(terms.begin(), terms.end(), Size()), divisor));
+    }
+    size = product;
+  }
 
   void pass(std::string& text) {
     texts_.push_back(&text);
@@ -266,6 +289,7 @@ class Archive {
   bool reading_;
   std::string_view unread_;
   std::vector<const std::string*> texts_;
+  std::deque<std::string> names_;  // of sizes, which are among the texts
   std::vector<Line> lines_;
   std::string written_;
   std::unordered_map<std::string_view, std::vector<std::size_t>> occurrences_;

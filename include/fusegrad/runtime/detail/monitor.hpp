@@ -195,6 +195,7 @@ class Monitor : public std::enable_shared_from_this<Monitor> {
       return {call, check.kind,
               fmt::format("{} {} is outside the range [0, {})", check.what, value, to_string(check.limit))};
     }
+    if (check.kind == plan::Check::Kind::flag) return {call, plan::Check::Kind::range, check.what};
     if (check.kind == plan::Check::Kind::stall)
       return {call, check.kind, "scan: the device did not run all the work-groups of a loop at the same time"};
     const std::string cause = check.kind == plan::Check::Kind::update

@@ -40,20 +40,20 @@ class Runner : Pinned {
   [[nodiscard]] Monitor* monitor() const { return watch_ ? watch_->monitor() : nullptr; }
 
   /// Returns false if no plan has been loaded for the class.
-  bool select(std::int64_t size_class) {
+  bool select(const SizeValues& size_class) {
     const auto found = loaded_.find(size_class);
     if (found == loaded_.end()) return false;
-    if (std::exchange(selected_, found->second.get()) != found->second.get()) batch_.reset();
+    if (std::exchange(selected_, found->second.get()) != found->second.get()) sizes_.reset();
     return true;
   }
 
-  /// Builds the kernels of a class, unless they could not take the `batch`. The first plan moves the state to the
-  /// device. Throws ResourceLimit.
-  void load(std::int64_t size_class, plan::Plan plan, std::span<const std::shared_ptr<Cell>> cells,
-            std::int64_t batch) {
+  /// Builds the kernels of a class, unless they could not take the `sizes` of a call. The first plan moves the state to
+  /// the device. Throws ResourceLimit.
+  void load(const SizeValues& size_class, plan::Plan plan, std::span<const std::shared_ptr<Cell>> cells,
+            const SizeValues* sizes) {
     require_same_step(plan, cells);
-    require_within_limits(plan, batch);
-    require_room(plan, batch);
+    if (sizes != nullptr) require_within_limits(plan, *sizes);
+    require_room(plan, sizes != nullptr ? *sizes : least_sizes(size_class));
     auto loaded = std::make_unique<LoadedPlan>(*context_, programs_, std::move(plan), size_class);
     if (!watch_) attach(loaded->plan(), cells);
     loaded->use(prologues_.try_emplace(loaded->plan().prologue_key, context_, loaded->plan(), storages_).first->second);
@@ -65,36 +65,35 @@ class Runner : Pinned {
 
   // A step is these calls, in this order. Nothing reaches the device before `set_arguments`.
 
-  [[nodiscard]] std::optional<std::int64_t> batch() const { return batch_; }
+  [[nodiscard]] const std::optional<SizeValues>& sizes() const { return sizes_; }
 
-  /// Returns the batch size.
-  std::int64_t bind(std::span<const Binding> bindings) { return binder_.bind(bindings); }
+  const SizeValues& bind(std::span<const Binding> bindings) { return binder_.bind(bindings); }
 
-  /// After `select`, and needless for the same batch as before.
-  void resize(std::int64_t batch) {
+  /// After `select`, and needless for the same sizes as before.
+  void resize(const SizeValues& sizes) {
     const plan::Plan& plan = selected_->plan();
-    require_within_limits(plan, batch);
-    if (batch > selected_->roomy_batch) {
-      require_room(plan, batch);
-      selected_->roomy_batch = batch;
+    require_within_limits(plan, sizes);
+    if (!selected_->roomy || !std::ranges::equal(sizes.entries(), selected_->roomy->entries(), std::less_equal())) {
+      require_room(plan, sizes);
+      selected_->roomy = sizes;
     }
-    batch_.reset();
+    sizes_.reset();
     for (auto buffer = scratch_.begin(); const std::size_t i : selected_->temporaries) {
       within(
-          [&] { return fmt::format("kernel {} has no memory for its results at a batch of {}", first_user(i), batch); },
-          [&] { launcher().set(Role::scratch, i, reserve(*buffer++, plan.scratch[i].bytes(batch))); });
+          [&] { return fmt::format("kernel {} has no memory for its results at {}", first_user(i), to_string(sizes)); },
+          [&] { launcher().set(Role::scratch, i, reserve(*buffer++, plan.scratch[i].bytes(sizes))); });
     }
-    launcher().set_batch(batch);
-    batch_ = batch;
+    launcher().set_sizes(sizes);
+    sizes_ = sizes;
   }
 
   /// For the outputs [first, end).
-  [[nodiscard]] std::vector<std::shared_ptr<DeviceTensor>> borrow_results(std::int64_t batch, std::size_t first,
+  [[nodiscard]] std::vector<std::shared_ptr<DeviceTensor>> borrow_results(const SizeValues& sizes, std::size_t first,
                                                                           std::size_t end) const {
     std::vector<std::shared_ptr<DeviceTensor>> results;
     for (std::size_t i = first; i < end; ++i) {
       const TensorType& type = outputs_[i].type;
-      DeviceTensor& result = *results.emplace_back(make_tensor(context_, {at_batch(type.shape, batch), type.element}));
+      DeviceTensor& result = *results.emplace_back(make_tensor(context_, {shape_at(type.shape, sizes), type.element}));
       result.buffer = within([&] { return fmt::format("result {}, a {}, has no memory", i, to_string(result.type)); },
                              [&] { return pools_[i]->borrow(result.bytes); });
     }
@@ -102,7 +101,7 @@ class Runner : Pinned {
   }
 
   /// Instead of `borrow_results`, for the caller's own.
-  void require_usable(Results results, std::int64_t batch) const {
+  void require_usable(Results results, const SizeValues& sizes) const {
     for (std::size_t i = 0; i < results.size(); ++i) {
       const DeviceTensor& result = *results[i];
       const TensorType& wanted = outputs_[i].type;
@@ -111,10 +110,10 @@ class Runner : Pinned {
       };
       if (result.context != context_) refuse(ErrorCode::bad_binding, "lives in another context than the step");
       if (!result.writable) refuse(ErrorCode::bad_binding, "is for reading only");
-      if (result.type.element != wanted.element || !has_shape(result.type.shape, wanted.shape, batch)) {
+      if (result.type.element != wanted.element || !has_shape(result.type.shape, wanted.shape, sizes)) {
         refuse(result.type.element == wanted.element ? ErrorCode::shape_mismatch : ErrorCode::type_mismatch,
                fmt::format("is {}, and must be {}", to_string(result.type),
-                           to_string(TensorType{at_batch(wanted.shape, batch), wanted.element})));
+                           to_string(TensorType{shape_at(wanted.shape, sizes), wanted.element})));
       }
       for (std::size_t input = 0; input < inputs().size(); ++input) {
         if (const DeviceTensor* tensor = binder_.tensor(input); tensor != nullptr && tensor->overlaps(result)) {
@@ -160,7 +159,7 @@ class Runner : Pinned {
   /// Instead of `launch`, for a caller that puts each stage into the `queue` itself.
   void launch_each(cl_command_queue queue, LoopRunner::Launch launch) {
     if (selected_->prologue->is_stale()) run_prologue(launch);
-    LoopRunner(launcher(), selected_->loops, {context_, &binder_, batch_.value_or(0), queue, std::move(launch)}).run();
+    LoopRunner(launcher(), selected_->loops, {context_, &binder_, &launcher().sizes(), queue, std::move(launch)}).run();
     end_call();
   }
 
@@ -214,21 +213,21 @@ class Runner : Pinned {
       internal_error("two plans of one step differ in their checks or updates");
   }
 
-  static void require_within_limits(const plan::Plan& plan, std::int64_t batch) {
-    if (batch < plan.min_batch) {
-      throw Error(
-          ErrorCode::reduction_failed,
-          fmt::format("a maximum, minimum or median over the batch needs a batch of at least {}, and was given {}",
-                      plan.min_batch, batch));
-    }
-    if (batch > plan.max_batch) {
+  static void require_within_limits(const plan::Plan& plan, const SizeValues& sizes) {
+    require(plan.requirements, sizes);
+    if (sizes.batch() > plan.max_batch) {
       throw Error(ErrorCode::unsupported,
-                  fmt::format("the step takes a batch of at most {}, and was given {}", plan.max_batch, batch));
+                  fmt::format("the step takes a batch of at most {}, and was given {}", plan.max_batch, sizes.batch()));
     }
   }
 
-  void require_room(const plan::Plan& plan, std::int64_t batch) const {
-    Footprint(plan, batch).require_room({context_->memory, context_->largest_buffer}, context_->name);
+  static SizeValues least_sizes(SizeValues sizes) {
+    for (const auto& [name, value] : sizes.entries()) sizes.set(name, 1);
+    return sizes;
+  }
+
+  void require_room(const plan::Plan& plan, const SizeValues& sizes) const {
+    Footprint(plan, sizes).require_room({context_->memory, context_->largest_buffer}, context_->name);
   }
 
   /// Moves the state to the device, and starts to watch for failures.
@@ -276,10 +275,10 @@ class Runner : Pinned {
   std::vector<BufferPtr> scratch_;
   std::unique_ptr<Watch> watch_;
   BuiltPrograms programs_;
-  std::map<std::uint64_t, Prologue> prologues_;                 // by key
-  std::map<std::int64_t, std::unique_ptr<LoadedPlan>> loaded_;  // by size class
+  std::map<std::uint64_t, Prologue> prologues_;               // by key
+  std::map<SizeValues, std::unique_ptr<LoadedPlan>> loaded_;  // by size class
   LoadedPlan* selected_ = nullptr;
-  std::optional<std::int64_t> batch_;  // that the selected plan's launches are set up for
+  std::optional<SizeValues> sizes_;  // that the selected plan's launches are set up for
 };
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::detail

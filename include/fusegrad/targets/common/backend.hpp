@@ -8,11 +8,11 @@ namespace fusegrad::inline FUSEGRAD_ABI::targets {
 
 /// A domain in numbers, at the batch size to tune for. `k` is that of one split.
 struct Extents {
-  Extents(const Domain& domain, std::int64_t batch)
-      : matrices(domain.batch.at(batch) * domain.splits),
-        m(domain.m.at(batch)),
-        n(domain.n.at(batch)),
-        k(ceil_div(domain.k.at(batch), domain.splits)) {}
+  Extents(const Domain& domain, const SizeValues& sizes)
+      : matrices(domain.batch.at(sizes) * domain.splits),
+        m(domain.m.at(sizes)),
+        n(domain.n.at(sizes)),
+        k(ceil_div(domain.k.at(sizes), domain.splits)) {}
 
   [[nodiscard]] std::int64_t results() const { return matrices * m * n; }
   [[nodiscard]] std::int64_t tiles(Block tile) const { return matrices * ceil_div(m, tile.m) * ceil_div(n, tile.n); }
@@ -43,7 +43,7 @@ struct Cheapest {
 struct Request {
   Target target;
   CompileOptions options;
-  std::int64_t batch = 1;  ///< To tune for.
+  SizeValues sizes = 1;  ///< To tune for.
 };
 
 /// Chooses from a model of the device, and never by measuring.
@@ -60,8 +60,8 @@ class CostModel : public compiler::TargetInfo {
   [[nodiscard]] virtual std::vector<TileChoice> candidates(const Task& /*matmul*/) const { return {}; }
 
  protected:
-  [[nodiscard]] std::int64_t tuned(Size size) const { return size.at(request_.batch); }
-  [[nodiscard]] Extents extents(const Domain& domain) const { return {domain, request_.batch}; }
+  [[nodiscard]] std::int64_t tuned(Size size) const { return size.at(request_.sizes); }
+  [[nodiscard]] Extents extents(const Domain& domain) const { return {domain, request_.sizes}; }
 
   /// As tuning files have it.
   [[nodiscard]] std::string name_of_matmul(const Domain& domain, ElementType element) const {

@@ -13,7 +13,13 @@ inline Expr within(const Expr& position, const Expr& count) { return kir::call(i
 /// As `i64`, a size need not be any tensor's, and so need not fit an index.
 inline Expr lower(Size size, Type type = idx) {
   Expr product = size.factor();
-  for (int i = 0; i < size.power(); ++i) product = product * cast(type, var::batch());
+  for (const Size factor : size.factors()) {
+    const Symbol& symbol = *factor.symbol();
+    Expr sum = symbol.terms.empty() ? cast(type, var::size(factor)) : 0;
+    for (const Size term : symbol.terms)
+      sum = term.factor() < 0 ? sum - lower(0 - term, type) : sum + lower(term, type);
+    product = product * (sum / symbol.divisor);
+  }
   return product;
 }
 
@@ -40,19 +46,23 @@ inline Expr lower(const compiler::Atom& atom, Vector vector, std::int64_t lane) 
   const auto divisor = static_cast<std::uint64_t>(atom.size.factor());
   // A driver cannot see that the operand is never negative, and would divide in several steps.
   const bool shifts = atom.size.is_fixed() && std::has_single_bit(divisor);
+  // The loads of an empty piece of a concatenation are skipped, but not their indices.
+  const auto nonzero = [&] {
+    return atom.size.is_fixed() ? lower(atom.size) : kir::call(idx, "nonzero", {lower(atom.size)});
+  };
   switch (atom.kind) {
     case axis:
       if (vector.axis != atom.axis || lane == 0) return var::at(atom.axis);
       return vector.masked ? least(var::at(atom.axis) + lane, var::last(atom.axis)) : var::at(atom.axis) + lane;
     case one: return 1;
-    case quotient: return shifts ? operand() >> std::countr_zero(divisor) : operand() / lower(atom.size);
-    case remainder: return shifts ? operand() & (divisor - 1) : operand() % lower(atom.size);
+    case quotient: return shifts ? operand() >> std::countr_zero(divisor) : operand() / nonzero();
+    case remainder: return shifts ? operand() & (divisor - 1) : operand() % nonzero();
     case mirror: return lower(atom.size) - 1 - operand();
-    case clamp: return within(operand() - atom.start, lower(atom.size));
+    case clamp: return within(operand() - lower(atom.start), lower(atom.size));
     case data: break;
   }
   const bool varies = lane != 0 && stride_of(atom, vector) != Stride::uniform;
-  return kir::variable(idx, numbered("at", atom.start) + (varies ? numbered("_", lane) : ""));
+  return kir::variable(idx, numbered("at", atom.start.number()) + (varies ? numbered("_", lane) : ""));
 }
 
 /// At one lane of a vector.

@@ -51,6 +51,7 @@ inline Lowered lower(const compiler::Assembly& assembly, const Backend& backend)
   result.module.has_wide_indices = assembly.limits.wide_indices;
   KernelSet distinct;
   for (const compiler::Piece& piece : assembly.pieces) {
+    if (piece.user) result.launches.push_back(piece.user->launch);
     const compiler::TensorNames names(piece.module);
     std::vector<plan::Launch> launches;
     for (const compiler::Kernel& kernel : piece.module.kernels) {

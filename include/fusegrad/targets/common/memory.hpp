@@ -45,6 +45,7 @@ class MemoryAccess {
 
   /// As registers hold it.
   [[nodiscard]] Expr load(const tile::Load& op) const {
+    if (op.unless_empty != 1) return unless_empty(op, load({op.tensor, op.index}));
     const ElementType element = op.tensor->element();
     if (element == ElementType::float16) return load_half(op);
     if (is_in_pairs(op.tensor, op.index)) {
@@ -58,6 +59,7 @@ class MemoryAccess {
 
   /// As the buffer holds it. Not for halves.
   [[nodiscard]] Expr load_raw(const tile::Load& op) const {
+    if (op.unless_empty != 1) return unless_empty(op, load_raw({op.tensor, op.index}));
     const std::int64_t lanes = lanes_of(op.index);
     const Expr source = context_.source_of(op.tensor);
     if (lanes == 1 || source.type().space == Space::local || !is_contiguous(op.index)) return gather(source, op.index);
@@ -103,6 +105,10 @@ class MemoryAccess {
   }
 
  private:
+  static Expr unless_empty(const tile::Load& op, const Expr& loaded) {
+    return select(lower(op.unless_empty) > 0, loaded, cast(loaded.type(), 0));
+  }
+
   /// Only an access through a pointer to a vector becomes one wide instruction on a GPU.
   [[nodiscard]] bool is_aligned(const compiler::Index& index) const {
     return !context_.is_serial() && compiler::is_aligned(index, vector_);

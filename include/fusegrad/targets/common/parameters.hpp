@@ -17,8 +17,9 @@ class ParameterLowering {
     views.reserve(kernel_.tensors.size());
     for (const compiler::Tensor tensor : kernel_.tensors) views.push_back(declare(tensor));
     declare_status();
-    if (piece_.module.limits.max_batch != compiler::Limits{}.max_batch)
-      context_.out.bind(var::batch(), add({Role::batch}, kir::i64, "batch_size"));
+    for (std::size_t i = 0; const auto& [name, value] : piece_.module.sizes.entries())
+      context_.out.bind(var::size(name), add({Role::size, i++}, kir::i64,
+                                             name == Size::batch() ? "batch_size" : "size_" + to_string(name)));
     const bool has_slices = std::ranges::any_of(views, [](const plan::View& view) { return view.step_bytes != 0; });
     const Expr step = has_slices ? add(piece_.step, kir::i64, "slice") : Expr();
 

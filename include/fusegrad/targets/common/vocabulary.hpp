@@ -57,7 +57,8 @@ inline Expr k_end() { return at(Axis::k, "_end"); }
 inline Expr last(Axis axis) { return at(axis, "_last"); }
 inline Expr lanes() { return kir::variable(i32, "lanes"); }
 
-inline Expr batch() { return kir::variable(idx, "batch"); }
+/// A run-time size.
+inline Expr size(Size name) { return kir::variable(idx, name == Size::batch() ? "batch" : "dim_" + to_string(name)); }
 /// The number of the work-item in its work-group, and that of the tile in the launch.
 inline Expr item() { return kir::variable(i32, "item"); }
 inline Expr group() { return kir::variable(idx, "group"); }

@@ -40,7 +40,7 @@ struct PlainLoad {
     const Vector widest{operand.fast, std::gcd<std::int64_t>(operand.fast_extent().factor(), 8)};
     return std::ranges::all_of(dependencies(task, std::span(select.operands).first(1)), [&](ValueId id) {
       const Instruction& value = task.values[id];
-      if (!value.is<tile::Position>()) return value.is<tile::Constant, tile::Map>();
+      if (!value.is<tile::Position>()) return value.is<tile::Constant, tile::SizeOf, tile::Map>();
       return widest.width == 1 || stride_of(*value.index(), widest) == Stride::uniform;
     });
   }
@@ -49,10 +49,11 @@ struct PlainLoad {
   void guard_with(ValueId condition) {
     guard = condition;
     for (const compiler::Term& term : std::exchange(load.index.terms, {})) {
-      const bool is_clamp = term.atom->kind == compiler::Atom::Kind::clamp && term.scale.is_fixed();
+      const bool is_clamp =
+          term.atom->kind == compiler::Atom::Kind::clamp && (term.scale * term.atom->start).is_fixed();
       load.index =
           std::move(load.index) + (is_clamp ? term.atom->operand * term.scale : compiler::Index{.terms = {term}});
-      if (is_clamp) shift += term.atom->start * term.scale.factor();
+      if (is_clamp) shift += (term.scale * term.atom->start).number();
     }
   }
 };

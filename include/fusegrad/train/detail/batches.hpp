@@ -104,7 +104,7 @@ class Batches : Pinned {  // a binding views window_
     for (std::size_t i = 0; i < feeds_.size(); ++i) {
       const auto& [name, type] = feeds_[i].input;
       const std::int64_t offset = slot * columns_[i].stride(room_) * bytes_of(type.element);
-      bindings.emplace_back(name, staged_[i].view(offset, {at_batch(type.shape, size), type.element}));
+      bindings.emplace_back(name, staged_[i].view(offset, {shape_at(type.shape, size), type.element}));
     }
     return bindings;
   }

@@ -70,7 +70,7 @@ inline std::shared_ptr<Batches> prepare(const Executable& step, const Dataset& d
                                         Shard shard = {}) {
   batch = std::min(batch, data.rows());
   std::shared_ptr<Batches> batches = data.batches(step.inputs(), batch, shard);
-  step.prepare(shard.room_for(batch));
+  step.prepare(data.sizes_for(step.inputs(), shard.room_for(batch)));
   return batches;
 }
 

@@ -38,6 +38,7 @@ class Scoreboard {
   /// With `finite_only`, steps whose loss is NaN or infinite are left out of the sums.
   Scoreboard(const Executable& step, bool finite_only)
       : device_(step.device()),
+        sizes_(step.completed({})),
         outputs_(step.all_outputs()),
         finite_only_(finite_only),
         scalars_(static_cast<std::size_t>(std::ranges::count_if(outputs_, is_score))),
@@ -109,7 +110,8 @@ class Scoreboard {
     const auto known = std::ranges::find(discarded_, key, &Discarded::first);
     if (known != discarded_.end()) return known->second;
     const TensorType& type = outputs_[output].type;
-    return discarded_.emplace_back(key, AnyArray::zeros(device_, {at_batch(type.shape, rows), type.element})).second;
+    sizes_.set(Size::batch(), rows);
+    return discarded_.emplace_back(key, AnyArray::zeros(device_, {shape_at(type.shape, sizes_), type.element})).second;
   }
 
   void fetch() {
@@ -160,6 +162,7 @@ class Scoreboard {
   using Discarded = std::pair<std::pair<std::size_t, std::int64_t>, AnyArray>;
 
   Device device_;
+  SizeValues sizes_;
   std::vector<plan::Port> outputs_;
   bool finite_only_;
   std::vector<double> scalars_;  // of the step that is being added up: its scores, and then its hidden outputs

@@ -28,7 +28,7 @@ class ShardPhase {
       : phase_(phase), ranks_(phase.device()), staging_(phase.device(), reduced_bytes(phase)) {
     phase.prepare(rows);
     for (const plan::Port& output : phase.outputs())
-      outputs_.push_back(AnyArray::zeros(phase.device(), {at_batch(output.type.shape, rows), output.type.element}));
+      outputs_.push_back(AnyArray::zeros(phase.device(), {shape_at(output.type.shape, rows), output.type.element}));
     fill_buckets(bucket_bytes);
   }
 
@@ -39,7 +39,7 @@ class ShardPhase {
   std::vector<AnyArray> run(std::span<const Binding> bindings, std::int64_t rows) {
     std::vector<AnyArray> outputs = outputs_;
     for (std::size_t i = 0; i < outputs.size(); ++i) {
-      const TensorType type{at_batch(phase_.outputs()[i].type.shape, rows), outputs[i].type().element};
+      const TensorType type{shape_at(phase_.outputs()[i].type.shape, rows), outputs[i].type().element};
       if (type != outputs[i].type()) outputs[i] = outputs[i].view(0, type);
     }
     fetched_.clear();

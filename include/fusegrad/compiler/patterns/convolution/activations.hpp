@@ -52,7 +52,7 @@ inline NodeSet exact_nodes(const AnalyzedGraph& graph) {
 }
 
 /// The large images among the fusion `roots` that will be stored, and that a later matmul depends on.
-inline NodeSet find(const AnalyzedGraph& graph, const NodeSet& roots, std::int64_t batch) {
+inline NodeSet find(const AnalyzedGraph& graph, const NodeSet& roots, const SizeValues& sizes) {
   constexpr std::int64_t least_elements = 1 << 18;  // a smaller tensor takes less time to move than a launch does
   const NodeMap<Source> sources = sources_of(graph);
   const NodeSet exact = exact_nodes(graph);
@@ -67,7 +67,7 @@ inline NodeSet find(const AnalyzedGraph& graph, const NodeSet& roots, std::int64
         widens(*node))
       continue;
     if (sources.at(node) == Source::window && node->element() == ElementType::float32 && !node->is<ir::op::Scatter>() &&
-        node->count().at(batch) >= least_elements)
+        node->count().at(sizes) >= least_elements)
       found.insert(node);
   }
   return found;
@@ -76,8 +76,8 @@ inline NodeSet find(const AnalyzedGraph& graph, const NodeSet& roots, std::int64
 }  // namespace activations
 
 /// `roots` are the fusion roots that the graph would have as it is.
-inline AnalyzedGraph narrow_activations(const AnalyzedGraph& graph, const NodeSet& roots, std::int64_t batch) {
-  const NodeSet narrow = activations::find(graph, roots, batch);
+inline AnalyzedGraph narrow_activations(const AnalyzedGraph& graph, const NodeSet& roots, const SizeValues& sizes) {
+  const NodeSet narrow = activations::find(graph, roots, sizes);
   return rewrite(graph, [&](const ir::Value& old, std::vector<ir::Value> operands) {
     const ir::Value node = with_operands(old, std::move(operands));
     return narrow.contains(old.get()) ? ir::cast(ir::cast(node, ElementType::bfloat16), ElementType::float32) : node;

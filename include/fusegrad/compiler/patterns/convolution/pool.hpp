@@ -20,7 +20,7 @@ Index substituted(const Index& index, const Replace& replace) {
     if (atom.kind == Atom::Kind::quotient) value = operand / atom.size;
     if (atom.kind == Atom::Kind::remainder) value = operand % atom.size;
     if (atom.kind == Atom::Kind::mirror) value = mirrored(operand, atom.size);
-    if (atom.kind == Atom::Kind::clamp) value = clamped(operand, atom.start, atom.size.factor());
+    if (atom.kind == Atom::Kind::clamp) value = clamped(operand, atom.start, atom.size);
     result = std::move(result) + value * term.scale;
   }
   return result;
@@ -64,7 +64,7 @@ inline bool stores(const Task& task, Tensor tensor) {
 inline std::optional<Index> rows_read(const Task& pool, const Task& matmul) {
   const Domain& domain = pool.domain;
   if (matmul.domain.schedule != Schedule::matmul || !is_plain(matmul) || matmul.domain.n != domain.n ||
-      matmul.domain.m != domain.m * domain.k || matmul.tiling.tile.m % domain.k.factor() != 0)
+      matmul.domain.m != domain.m * domain.k || !domain.k.is_fixed() || matmul.tiling.tile.m % domain.k.factor() != 0)
     return std::nullopt;
   std::optional<Index> rows;
   for (const Instruction& value : pool.values) {

@@ -79,7 +79,7 @@ struct Arrangement {
     cut.order.resize(strides.size());
     std::iota(cut.order.begin(), cut.order.end(), std::size_t{0});
     std::ranges::sort(cut.order, {},
-                      [&](std::size_t i) { return std::tuple(-strides[i].power(), -strides[i].factor(), i); });
+                      [&](std::size_t i) { return std::tuple(-strides[i].degree(), -strides[i].factor(), i); });
     return cut;
   }
 

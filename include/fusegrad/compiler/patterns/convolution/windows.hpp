@@ -32,12 +32,12 @@ class RunAligner {
  public:
   using Value = ir::Value;
 
-  RunAligner(const TargetInfo& target, std::int64_t batch) : target_(&target), batch_(batch) {}
+  RunAligner(const TargetInfo& target, const SizeValues& sizes) : target_(&target), sizes_(sizes) {}
 
   Value operator()(const Value& old, std::vector<Value> operands) const {
     if (!old->is<ir::op::Matmul>() || domain_of(*old).batch != 1) return with_operands(old, std::move(operands));
     const OperandFormat format = target_->operand_format(target_->precision(domain_of(*old), old->element()));
-    const bool is_large = domain_of(*old).positions(batch_) >= format.least_work_to_align;
+    const bool is_large = domain_of(*old).positions(sizes_) >= format.least_work_to_align;
     for (const std::size_t side : {0, 1}) {
       const Size run = run_of(*operands[side]);
       if (!is_large || !run.is_fixed() || run.divisible_by(format.vector)) continue;
@@ -96,12 +96,12 @@ class RunAligner {
   };
 
   const TargetInfo* target_;
-  std::int64_t batch_;
+  SizeValues sizes_;
 };
 
-inline AnalyzedGraph align_windows(const AnalyzedGraph& graph, const TargetInfo& target, std::int64_t batch) {
+inline AnalyzedGraph align_windows(const AnalyzedGraph& graph, const TargetInfo& target, const SizeValues& sizes) {
   const bool has_windows = std::ranges::any_of(graph.order(), [](const ir::Value& x) { return overlaps(*x); });
-  return has_windows && target.pads_in_loads() ? rewrite(graph, RunAligner(target, batch)) : graph;
+  return has_windows && target.pads_in_loads() ? rewrite(graph, RunAligner(target, sizes)) : graph;
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::compiler

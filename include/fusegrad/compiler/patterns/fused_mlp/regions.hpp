@@ -103,14 +103,14 @@ class RegionFinder {
   /// Chooses the number of rows that is multiplied with the most weights, preferring one that depends on the batch.
   void choose_rows(const TargetInfo& target) {
     std::map<std::pair<Size, ElementType>, std::int64_t> weights;
-    std::pair<int, std::int64_t> best;
+    std::pair<std::int64_t, std::int64_t> best;
     for (const ir::Value& value : graph_.order()) {
       const std::optional<std::int64_t> count = weights_of(*value);
       if (!count) continue;
       const Size rows = value->shape()[0];
       const MlpConfig config = target.mlp_config(rows, value->element());
       if (*count > config.largest_weights) continue;
-      if (const std::pair score(rows.power(), weights[{rows, value->element()}] += *count); score > best) {
+      if (const std::pair score(rows.degree(), weights[{rows, value->element()}] += *count); score > best) {
         best = score;
         regions_ = {rows, config};
         element_ = value->element();
