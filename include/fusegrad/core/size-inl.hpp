@@ -42,7 +42,8 @@ FUSEGRAD_FUNC std::int64_t Size::at(const SizeValues& values) const {
     for (const Size term : symbol.terms) sum = sum + term.at(values);
     const std::int64_t* const given = symbol.terms.empty() ? values.find(factor) : &sum.factor_;
     if (given == nullptr) throw Error(ErrorCode::bad_binding, "the size " + symbol.text + " has no value here");
-    product = product * detail::symbols::floor_of(*given, symbol.divisor);
+    const std::int64_t value = detail::symbols::floor_of(*given, symbol.divisor);
+    product = product * (values.are_estimates() && value < 1 ? 1 : value);
   }
   return product.factor_;
 }

@@ -119,10 +119,19 @@ class SizeValues {
   [[nodiscard]] const std::vector<Entry>& entries() const { return entries_; }
   void clear() { entries_.clear(); }
 
+  /// To tune for. The kernels must serve other values too, so `h/2` or `h - 3` then counts as at least 1.
+  [[nodiscard]] SizeValues as_estimates() const {
+    SizeValues estimates = *this;
+    estimates.are_estimates_ = true;
+    return estimates;
+  }
+  [[nodiscard]] bool are_estimates() const { return are_estimates_; }
+
   friend auto operator<=>(const SizeValues&, const SizeValues&) = default;
 
  private:
   std::vector<Entry> entries_;
+  bool are_estimates_ = false;
 };
 
 /// A size for each axis, outermost first. Elements lie in row-major order.

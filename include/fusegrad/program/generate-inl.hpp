@@ -62,7 +62,7 @@ struct Compilation {
     const std::vector<Size> names = ir::names_in(ir::topological_order(graph));
     const std::int64_t others =
         2 + std::max<std::int64_t>(std::ssize(names), 1);  // the status, the stamp and the sizes
-    return {.sizes = plan::usual_sizes(names, options),
+    return {.sizes = plan::usual_sizes(names, options).as_estimates(),
             .most_buffers = (std::min(target.argument_bytes, portable_bytes) / 8) - others,
             .fuse = options.fuse,
             .sizes_are_bounds = options.size_classes};

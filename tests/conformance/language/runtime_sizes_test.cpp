@@ -61,7 +61,7 @@ TEST_CASE("sizes keep a normal form") {
   }
 }
 
-TEST_CASE("convolutions and pools take any height and width") {
+TEST_CASE("convolutions and pools take any height and width" * doctest::test_suite("optimized")) {
   const fg::nn::Conv2d<4, 6, 3, fg::ConvOptions{.stride = 2, .padding = 1}> strided;
   const fg::nn::Conv2d<6, 6, 3, fg::ConvOptions{.padding = 2, .dilation = 2, .groups = 6}> depthwise;
   const fg::nn::ConvTranspose2d<6, 2, 3, fg::ConvOptions{.stride = 2}> up;
@@ -119,6 +119,15 @@ TEST_CASE("a call whose sizes cannot work says why") {
   expect_error(shape_mismatch, {"width to be at least 3", "width = 2"}, [&] { step({x.bind(waves(4), {2, 2})}); });
   expect_error(reduction_failed, {"max", "height"}, [&] { step({x.bind(waves(0), {0, 3})}); });
   expect_error(shape_mismatch, {"\"x\"", "[2, 3]"}, [&] { step({x.bind(waves(5), {2, 3})}); });
+}
+
+TEST_CASE("kernels that are tuned for sizes at which a tensor is empty serve all others") {
+  const fg::Input<"x", Shape<nodes>> x;
+  fg::CompileOptions options = support::each_target();
+  options.sizes = {nodes = 1};
+  options.size_classes = false;
+  const support::Step step(options, fg::graph_of(fg::slice<0, 1>(x), fg::sum(fg::slice<0, 3>(x))));
+  CHECK(step({x.bind({1, 2, 3, 4, 5})}) == std::vector<Reals>{{2, 3, 4, 5}, {9}});
 }
 
 TEST_CASE("a size that no input has is refused") {

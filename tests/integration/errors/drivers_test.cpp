@@ -118,7 +118,7 @@ TEST_CASE("kernels for Hopper are built a second time, or do not run") {
                           [&] { return fg::Executable(device, counting(hopper), {n}); });
 
     // The first plan is for Hopper, as it would be after a trial that passed.
-    const auto make_plan = [&, first = true](const fg::Target& target, std::int64_t) mutable {
+    const auto make_plan = [&, first = true](const fg::Target& target, const fg::SizeValues&) mutable {
       return counting(std::exchange(first, false) ? hopper : target);
     };
     const fg::Executable step(device,

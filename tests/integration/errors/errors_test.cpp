@@ -113,7 +113,7 @@ TEST_CASE_FIXTURE(Working, "a plan without its source, without a kernel, or with
 
 TEST_CASE_FIXTURE(Working, "samples that are too few, too many, or not the targets' shape") {
   const auto none = fg::Array<float>::zeros(device(), {0});
-  expect_error(Code::reduction_failed, {"maximum", "given 0"}, [&] { largest_gap()(x.bind(none), y.bind(none)); });
+  expect_error(Code::reduction_failed, {"maximum", "a batch of 0"}, [&] { largest_gap()(x.bind(none), y.bind(none)); });
   expect_error(Code::reduction_failed, {"maximum"},
                [] { fg::check::interpret(fg::graph_of(fg::max(x)), {{"x", Reals()}}); });
   expect_error(Code::sample_count_mismatch, {"batch of 2", "one of 1"},

@@ -140,7 +140,7 @@ TEST_CASE_FIXTURE(Training, "operands rounded to 16 bits pass as bf16 and not as
     if (!visit.node->is<fg::ir::op::Matmul>()) return;
     const fg::check::Elements a = fg::check::convert(*visit.operands[0], fg::ElementType::bfloat16);
     const fg::check::Elements b = fg::check::convert(*visit.operands[1], fg::ElementType::bfloat16);
-    result = fg::check::host::evaluate(*visit.node, std::array{&a, &b}, visit.batch);
+    result = fg::check::host::evaluate(*visit.node, std::array{&a, &b}, *visit.sizes);
   };
   graph.updates.clear();
   const auto rounded = fg::check::interpret(graph, inputs, round_operands).outputs;

@@ -37,7 +37,7 @@ TEST_CASE("the batch comes from the bindings, which must be complete and agree")
   CHECK(interpret(graph, {{"x", Reals(6)}, {"y", Reals(3)}}).outputs[0].type.shape == fg::Dims{3, 2});
   expect_error(ErrorCode::bad_binding, {"\"y\" is not bound"}, [&] { interpret(graph, {{"x", Reals(6)}}); });
   expect_error(ErrorCode::bad_binding, {"no input \"z\""}, [&] { interpret(graph, {{"z", Reals(6)}}); });
-  expect_error(ErrorCode::shape_mismatch, {"\"y\" has 2 elements", "[3, 1]"},
+  expect_error(ErrorCode::sample_count_mismatch, {"\"x\" has a batch of 3", "\"y\" one of 2"},
                [&] { interpret(graph, {{"x", Reals(6)}, {"y", Reals(2)}}); });
 }
 

@@ -28,7 +28,6 @@ TEST_CASE("a broken rule names the operation and the operands") {
   wrong("[2, 3] to [5]", [&] { ir::reshape(x, {5}); });
   wrong("no order of the axes", [&] { ir::transpose(x, {0, 0}); });
   wrong("2 elements from 2", [&] { ir::slice(x, 1, 2, 2); });
-  wrong("is the batch", [&] { ir::slice(leaf({batch}), 0, 0, 1); });
   wrong("differ off axis 0", [&] { ir::concat({x, leaf({2, 4})}, 0); });
   wrong("max: axis 0 of [0] is empty", [&] { ir::reduce(ir::Reduction::max, leaf({0}), {0}); });
   expect_error(ErrorCode::type_mismatch, {"float32[2, 3]", "int32[3]"}, [&] { x* leaf({3}, ElementType::int32); });

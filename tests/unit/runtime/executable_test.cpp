@@ -28,7 +28,7 @@ TEST_CASE("a step takes any batch from host data or arrays") {
 TEST_CASE("bad bindings are named, and the step stays usable") {
   const fg::Device device = fg::Device::best();
   fg::plan::Plan plan = scaled_sums();
-  plan.requirements = {{"max", 1, fg::Size::batch()}};
+  plan.requirements = {{"max", 1, fg::Size::batch(), 1, Code::reduction_failed}};
   plan.max_batch = 2;
   const fg::Executable step(device, plan);
   const fg::Binding scale("scale", {1.0F});

@@ -28,10 +28,11 @@ auto while_loop(const State& first, const Count& max_count, const Condition& con
                 const WhileOptions& options = {}) {
   using Typed = detail::Bundled<detail::StateOf<State>>;
   using Flag = std::invoke_result_t<const Condition&, detail::StateOf<State>>;
-  static_assert(std::convertible_to<Flag, Tensor<Shape<>, bool>>,
-                "while_loop: the condition must return one bool, with the shape []");
+  constexpr bool is_flag = std::convertible_to<Flag, Tensor<Shape<>, bool>>;
+  static_assert(is_flag, "while_loop: the condition must return one bool, with the shape []");
   const auto holds = [&](const detail::Values& states) {
-    return Tensor<Shape<>, bool>(condition(Typed::typed(states))).value();
+    if constexpr (is_flag) return Tensor<Shape<>, bool>(condition(Typed::typed(states))).value();
+    return ir::Value();
   };
   const auto step = [&](const detail::Values& states) {
     return detail::next_states<detail::StateOf<State>>(body(Typed::typed(states)));
