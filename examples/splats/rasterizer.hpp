@@ -22,21 +22,26 @@ inline constexpr const char* source = R"(
 float bell(float8 s, float2 d) { return exp(-0.5f * (s.s2 * d.x * d.x + s.s4 * d.y * d.y) - s.s3 * d.x * d.y); }
 float2 reach(float8 s) { return 3 * sqrt(s.s42 / (s.s2 * s.s4 - s.s3 * s.s3)); }
 
-// A work-group draws 8 x 8 pixels. It looks at 64 splats at a time, and keeps those that touch its tile.
+// A work-group draws 16 x 16 pixels. It tests 256 splats at a time, and sets a bit for each that touches its tile.
 kernel void draw(global const float* splats, global float* image, long count, long height, long width) {
-  local float8 near[64];
-  local int touches[64];
-  const int item = get_local_id(1) * 8 + get_local_id(0);
+  local uint touches[8];
+  const int item = get_local_id(1) * 16 + get_local_id(0);
   const float2 pixel = (float2)(get_global_id(0), get_global_id(1));
-  const float2 middle = (float2)(get_group_id(0), get_group_id(1)) * 8 + 3.5f;
+  const float2 middle = (float2)(get_group_id(0), get_group_id(1)) * 16 + 7.5f;
   float3 colour = 0;
-  for (long first = 0; first < count; first += 64) {
-    const float8 own = vload8(min(first + item, count - 1), splats);
-    near[item] = own;
-    touches[item] = first + item < count && all(fabs(own.s01 - middle) < reach(own) + 3.5f);
+  for (long first = 0; first < count; first += 256) {
+    if (item < 8) touches[item] = 0;
     barrier(CLK_LOCAL_MEM_FENCE);
-    for (int k = 0; k < 64; ++k)
-      if (touches[k]) colour += fmax(bell(near[k], pixel - near[k].s01) - EDGE, 0.0f) * near[k].s567;
+    const float8 own = vload8(min(first + item, count - 1), splats);
+    if (first + item < count && all(fabs(own.s01 - middle) < reach(own) + 7.5f))
+      atomic_or(touches + item / 32, 1u << item % 32);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    for (int word = 0; word < 8; ++word) {
+      for (uint bits = touches[word]; bits != 0; bits &= bits - 1) {
+        const float8 s = vload8(first + word * 32 + 31 - clz(bits & -bits), splats);
+        colour += fmax(bell(s, pixel - s.s01) - EDGE, 0.0f) * s.s567;
+      }
+    }
     barrier(CLK_LOCAL_MEM_FENCE);
   }
   if (pixel.x < width && pixel.y < height) vstore3(colour, get_global_id(1) * width + get_global_id(0), image);
@@ -67,7 +72,7 @@ inline Image draw(const Splats& all, const fg::Sizes& picture) {
   const fg::Kernel<Image(Splats)> kernel{.name = "draw",
                                          .source = source,
                                          .global = {width, height},
-                                         .local = {8, 8},
+                                         .local = {16, 16},
                                          .sizes = {count, height, width},
                                          .clear = false,
                                          .reverse = [gradient](const Image& seed, const Image&, const Splats& x) {

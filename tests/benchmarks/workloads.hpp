@@ -148,7 +148,7 @@ Workload gpt(std::int64_t batch) {
   for (const auto& block : net.blocks) x = block(x);
   Workload workload =
       with_adam(fg::cross_entropy<fg::LossReduction::mean, -1>(net.head(net.norm(x)), next), net, batch, tokens);
-  if constexpr (fg::SymbolicSize<decltype(used)>) workload.named = (used = length);
+  if constexpr (!std::integral<decltype(used)>) workload.named = (used = length);
   return workload;
 }
 

@@ -53,7 +53,7 @@ Workload gnn(std::int64_t node_count) {
     v = v + round.node(fg::concat<1>(v, fg::scatter_add<0>(fg::full<Shape<count, 128>>(0), to, e)));
   }
   Workload workload = with_adam(fg::mse(net.out(v), y), net, 6 * node_count, node_count);
-  if constexpr (fg::SymbolicSize<decltype(count)>) workload.named = (count = node_count);
+  if constexpr (!std::integral<decltype(count)>) workload.named = (count = node_count);
   return workload;
 }
 

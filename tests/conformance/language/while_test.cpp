@@ -27,6 +27,20 @@ TEST_CASE("a while_loop has the derivatives of the steps that it takes") {
   }
 }
 
+TEST_CASE("the gradient of a while_loop keeps few states, whatever its max_count") {
+  const Given<256> start;
+  const auto bytes = [&](int max_count) {
+    const auto step = [](const auto& state) { return std::tuple(fg::sin(std::get<0>(state)), std::get<1>(state) + 1); };
+    const auto last = fg::while_loop(
+        std::tuple(1 * start, 0), max_count, [](const auto& state) { return std::get<1>(state) < 900; }, step);
+    const auto program = fg::compile(support::device(), grad_of_sum(std::get<0>(last), start));
+    CHECK(std::get<0>(program()).to_vector() == std::vector<float>(256, 1));
+    return program.device_bytes();
+  };
+  CHECK(bytes(1000) == bytes(1'000'000'000));
+  CHECK(bytes(1000) < 100 * 256 * 4);
+}
+
 TEST_CASE("a while_loop may take no step") {
   const Given<> start{150};
   const auto y =

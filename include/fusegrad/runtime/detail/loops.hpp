@@ -99,6 +99,7 @@ class LoopRunner {
 
   /// A stride of 1 saves a run of the loop, which is worth twice the memory if each step is a whole segment.
   static std::int64_t stride_of(const plan::Loop& loop, std::int64_t count) {
+    if (loop.condition) return 1;
     const auto each = static_cast<double>(loop.steps_each);
     const double root = std::sqrt(static_cast<double>(count) / each) / (each > 1 ? 2 : 1);
     return loop.checkpoint ? std::max<std::int64_t>(std::llround(std::ceil(root)), 1) : 1;
@@ -179,12 +180,25 @@ class LoopRunner {
     return loops_[index].backwards ? memory_of(index).count - 1 - step : step;
   }
 
+  /// Frees every other checkpoint, so that a loop whose end is unknown still keeps about the root of its steps.
+  static void double_stride(LoopMemory& memory) {
+    const std::size_t half = memory.checkpoints.size() / 2;
+    for (std::size_t i = 0; i < half; ++i) {
+      memory.checkpoints[i] = memory.checkpoints[2 * i];
+      std::swap(memory.kept[i], memory.kept[(2 * i) + 1]);
+    }
+    memory.checkpoints.resize(half);
+    memory.stride *= 2;
+  }
+
   void advance(std::size_t index) {
     const plan::Loop& loop = loops_[index];
     LoopMemory& memory = memory_of(index);
     memory.checkpoints.clear();
+    const bool grows = loop.condition && loop.has_reverse && loop.checkpoint;
     States states = ends_of(loop, &plan::Carry::first);
     for (std::int64_t step = 0; step < memory.count; ++step) {
+      if (grows && step == 2 * memory.stride * memory.stride) double_stride(memory);
       if (loop.has_reverse && step % memory.stride == 0) memory.checkpoints.push_back(states);
       const bool keep = loop.has_reverse && (step + 1) % memory.stride == 0;
       States next = step + 1 == memory.count ? ends_of(loop, &plan::Carry::last)
