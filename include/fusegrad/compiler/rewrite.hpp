@@ -15,7 +15,7 @@ concept RewriteRule = std::is_invocable_r_v<ir::Value, Rule&, const ir::Value&, 
 /// Applies the rule from the leaves up, and then lets `finish` edit the lists of results. If that changes nothing, the
 /// result keeps the analyses of `graph`.
 template <RewriteRule Rule, std::invocable<ir::Graph&> Finish = std::identity>
-AnalyzedGraph rewrite(const AnalyzedGraph& graph, Rule rule, Finish finish = {}) {
+AnalyzedGraph rewrite(const AnalyzedGraph& graph, Rule&& rule, Finish finish = {}) {
   std::vector<ir::Value> images;
   images.reserve(graph.order().size());
   bool has_changed = false;

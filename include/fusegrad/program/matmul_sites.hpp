@@ -29,7 +29,7 @@ inline std::vector<MatmulSite> find_matmul_sites(const compiler::Assembly& assem
     if (site != nullptr) count_launch(*site);
   };
   for (const compiler::Piece& piece : assembly.pieces) {
-    stage += piece.user ? 1 : 0;
+    stage += piece.launches() - piece.module.kernels.size();  // a user's kernel
     for (const compiler::Kernel& kernel : piece.module.kernels) {
       if (!piece.loop) std::ranges::for_each(kernel.independent(), visit);
       ++stage;

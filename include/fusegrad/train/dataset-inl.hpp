@@ -176,21 +176,22 @@ FUSEGRAD_FUNC SizeValues Dataset::sizes_for(std::span<const plan::Port> inputs, 
   return sizes;
 }
 
-FUSEGRAD_FUNC std::shared_ptr<detail::Batches> Dataset::batches(std::span<const plan::Port> open, std::int64_t batch,
+FUSEGRAD_FUNC std::shared_ptr<detail::Batches> Dataset::batches(std::span<const plan::Port> inputs, std::int64_t batch,
                                                                 detail::Shard shard) const {
   // The columns fix all sizes but the batch.
-  const SizeValues sizes = sizes_for(open, batch);
-  std::vector inputs(open.begin(), open.end());
-  for (plan::Port& input : inputs) {
+  const SizeValues sizes = sizes_for(inputs, batch);
+  std::vector fixed(inputs.begin(), inputs.end());
+  for (plan::Port& input : fixed) {
     for (Size& size : input.type.shape) {
       if (!size.has_batch() &&
           std::ranges::all_of(size.names(), [&](Size name) { return sizes.find(name) != nullptr; }))
         size = size.at(sizes);
     }
   }
-  if (!batches_ || !batches_->serves(inputs, batch, shard)) {
+  if (!batches_ || !batches_->serves(fixed, batch, shard)) {
     std::vector<detail::Feed> feeds;
-    for (const plan::Port& input : inputs) feeds.push_back({input, detail::column_for(input, columns_)});
+    feeds.reserve(fixed.size());
+    for (const plan::Port& input : fixed) feeds.push_back({input, detail::column_for(input, columns_)});
     batches_.reset();  // first, so that both need not fit
     batches_ = std::make_shared<detail::Batches>(device_, std::move(feeds), rows(), batch, shard);
   }

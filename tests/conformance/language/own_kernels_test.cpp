@@ -7,7 +7,9 @@ using Vector = fg::Tensor<Shape<n>>;
 using Binary = fg::Kernel<Vector(Vector, Vector)>;
 using enum fg::ErrorCode;
 
-static Binary product() {
+namespace {
+
+Binary product() {
   return {.name = "product",
           .source = R"(kernel void product(global const float* a, global const float* b, global float* y, long n) {
                          if (get_global_id(0) < n) y[get_global_id(0)] = a[get_global_id(0)] * b[get_global_id(0)];
@@ -18,13 +20,15 @@ static Binary product() {
           .host = [](auto a, auto b, auto y, auto) { std::ranges::transform(a, b, y.begin(), std::multiplies()); }};
 }
 
-static Binary with_reverse_rule() {
+Binary with_reverse_rule() {
   Binary kernel = product();
   kernel.reverse = [](const Vector& seed, const Vector&, const Vector& a, const Vector& b) {
     return std::tuple(with_reverse_rule()(seed, b), seed * a);
   };
   return kernel;
 }
+
+}  // namespace
 
 TEST_CASE("a user's kernel is an operation, whose reverse rule serves both modes and every order") {
   const fg::Input<"x", Shape<n>> x;

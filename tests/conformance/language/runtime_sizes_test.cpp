@@ -9,19 +9,21 @@ constexpr auto nodes = fg::dyn_dim<"nodes">;
 constexpr auto edges = fg::dyn_dim<"edges">;
 using enum fg::ErrorCode;
 
-static std::vector<float> waves(int count) {
+namespace {
+
+std::vector<float> waves(int count) {
   std::vector<float> values(static_cast<std::size_t>(count));
   for (float i = 0; float& value : values) value = std::sin(1.7F * ++i);
   return values;
 }
 
-static fg::ir::Graph with_gradient(const auto& function, const auto& x) {
+fg::ir::Graph with_gradient(const auto& function, const auto& x) {
   const auto y = function(x);
   return fg::graph_of(y, fg::grad(fg::sum(fg::sin(y)), x));
 }
 
 template <int rows, int columns>
-static void expect_at(const support::Step& open, const auto& function) {
+void expect_at(const support::Step& open, const auto& function) {
   INFO(rows, " x ", columns);
   const fg::Input<"x", Shape<fg::dyn, 4, rows, columns>> x;
   const std::vector values = waves(2 * 4 * rows * columns);
@@ -31,7 +33,7 @@ static void expect_at(const support::Step& open, const auto& function) {
 }
 
 /// One program for pictures of three sizes, and one more whose sizes are `dim`s.
-static void expect_as_if_fixed(const auto& function) {
+void expect_as_if_fixed(const auto& function) {
   const support::Backend backend = support::each_backend();
   const support::Step open(backend, with_gradient(function, fg::Input<"x", Shape<fg::dyn, 4, height, width>>()));
   expect_at<7, 10>(open, function);
@@ -40,6 +42,8 @@ static void expect_as_if_fixed(const auto& function) {
   const fg::Input<"x", Shape<fg::dyn, 4, fg::dim<"h">, fg::dim<"w">>> named({fg::dim<"h"> = 7, fg::dim<"w"> = 10});
   expect_at<7, 10>({backend, with_gradient(function, named)}, function);
 }
+
+}  // namespace
 
 TEST_CASE("sizes keep a normal form") {
   const fg::Size h = fg::Size::named("h");
@@ -160,12 +164,13 @@ TEST_CASE("fit and predict read the sizes off the columns") {
   const auto guess = gain * fg::mean<1>(x);
   const auto step = fg::compile(support::device(), fg::minimize(fg::mse(guess, y), gain, fg::SGD{.lr = 0.5}));
   const auto predict = fg::compile(support::device(), gain * x);
-  for (const int columns : {2, 5}) {
+  for (const std::int64_t columns : {2, 5}) {
+    const auto answer = static_cast<float>(columns);
     fg::Dataset data(support::device());
     data.add("x", fg::HostArray::of(std::vector<float>(6 * columns, 1), {6, columns}))
-        .add("y", fg::HostArray::of(std::vector<float>(6, columns), {6}));
+        .add("y", fg::HostArray::of(std::vector<float>(6, answer), {6}));
     fg::fit(step, data, {.epochs = 1, .batch = 4, .verbosity = fg::Verbosity::silent});
-    CHECK(fg::predict(predict, data, {.batch = 4})[0].to_vector<float>() == std::vector<float>(6 * columns, columns));
+    CHECK(fg::predict(predict, data, {.batch = 4})[0].to_vector<float>() == std::vector<float>(6 * columns, answer));
   }
 }
 

@@ -38,7 +38,7 @@ TEST_CASE("per-sample gradients are those of each sample alone, in memory like t
   expect_close({got.begin() + 6, got.end()}, alone({x.bind({-1, 0.5F})})[0]);
   if (!backend) return;
   const auto program = fg::compile(support::device(), *backend, each[weight]);
-  program(x.bind(std::vector<float>(2 * 4096)));
+  program(x.bind(std::vector<float>(8192)));
   CHECK(program.device_bytes() < 4096 * 6 * 4 * 8);
 }
 

@@ -5,11 +5,15 @@ namespace while_loops {
 using Scalar = fg::Tensor<Shape<>>;
 using enum fg::ErrorCode;
 
+namespace {
+
 /// Multiplies 1 by `factor` until it reaches 100.
-static Scalar grown(const Scalar& factor, const fg::StepCount auto& max_count, const fg::WhileOptions& options = {}) {
+Scalar grown(const Scalar& factor, const fg::StepCount auto& max_count, const fg::WhileOptions& options = {}) {
   return fg::while_loop(
       1.0F, max_count, [](const Scalar& x) { return x < 100; }, [&](const Scalar& x) { return x * factor; }, options);
 }
+
+}  // namespace
 
 TEST_CASE("a while_loop has the derivatives of the steps that it takes") {
   const fg::Input<"factor", Shape<>> factor;

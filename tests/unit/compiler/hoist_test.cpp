@@ -2,9 +2,13 @@
 
 namespace compiler_test {
 
-static std::ptrdiff_t persistent_buffers(const fc::Module& module) {
+namespace {
+
+std::ptrdiff_t persistent_buffers(const fc::Module& module) {
   return std::ranges::count(module.scratch, true, &fg::plan::Scratch::is_persistent);
 }
+
+}  // namespace
 
 TEST_CASE("hoist takes a weight's rounded copy out of the launch that rounds the input") {
   FakeTarget target;

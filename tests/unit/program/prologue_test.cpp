@@ -14,10 +14,14 @@ struct Gain {
   BOOST_HANA_DEFINE_STRUCT(Gain, (fg::Parameter<Shape<2>>, logarithm));
 };
 
+namespace {
+
 /// Whether one more call runs the prologue.
-static bool runs_prologue(const fg::Executable& program, const fg::Binding& binding) {
+bool runs_prologue(const fg::Executable& program, const fg::Binding& binding) {
   return std::ranges::any_of(program.profile(std::array{binding}), &fg::LaunchTime::in_prologue);
 }
+
+}  // namespace
 
 TEST_CASE_FIXTURE(support::Files, "the prologue runs once after each kind of write to its state, and never else") {
   const fg::Input<"x", Shape<fg::dyn, 2>> x;

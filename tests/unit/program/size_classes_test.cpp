@@ -12,11 +12,15 @@ struct Network {
   auto operator()(const auto& x) const { return out(fg::relu(hidden(x))); }
 };
 
-static Floats wave(std::size_t count) {
+namespace {
+
+Floats wave(std::size_t count) {
   Floats values(count);
   for (std::size_t i = 0; i < count; ++i) values[i] = std::sin(static_cast<float>(i * i % 1009));
   return values;
 }
+
+}  // namespace
 
 TEST_CASE("a batch is rounded up to a power of two, unless the options name one that is close") {
   for (const std::int64_t size : {1, 2, 8, 128, 1 << 17}) CHECK(size_class_of(size) == size);

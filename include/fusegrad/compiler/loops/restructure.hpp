@@ -15,8 +15,8 @@ class LoopRestructurer {
  public:
   using Value = ir::Value;
 
-  LoopRestructurer(const AnalyzedGraph& graph, const TargetInfo& target, const Settings& settings)
-      : target_(&target), settings_(settings) {
+  LoopRestructurer(const AnalyzedGraph& graph, const TargetInfo& target, Settings settings)
+      : target_(&target), settings_(std::move(settings)) {
     for (const Value& value : graph.order()) {
       if (value->body() != nullptr) families_[&ir::forward_of(*value)].nodes.push_back(value);
     }

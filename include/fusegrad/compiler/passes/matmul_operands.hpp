@@ -35,11 +35,11 @@ class OperandPreparer {
 
   /// `claimed` nodes belong to fused MLPs, which prepare their own operands.
   OperandPreparer(const AnalyzedGraph& graph, const TargetInfo& target, const NodeSet& claimed, const NodeSet& scores,
-                  const SizeValues& sizes)
+                  SizeValues sizes)
       : target_(&target),
         claimed_(&claimed),
         scores_(&scores),
-        sizes_(sizes),
+        sizes_(std::move(sizes)),
         pads_(find_implicit_pads(graph, target)) {
     if (std::ranges::all_of(graph.order(), [&](const Value& x) { return precision_of(*x) == Precision::fp32; })) return;
     for (const Value& value : std::views::reverse(graph.order())) survey(*value, graph.users(value.get()));

@@ -12,12 +12,12 @@ namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
 class SiblingFuser {
  public:
-  SiblingFuser(std::vector<Group> groups, const NodeSet& roots, const TargetInfo& target, const Settings& settings)
+  SiblingFuser(std::vector<Group> groups, const NodeSet& roots, const TargetInfo& target, Settings settings)
       : groups_(std::move(groups)),
         roots_(&roots),
         loads_(roots),
         target_(&target),
-        settings_(settings),
+        settings_(std::move(settings)),
         readers_(groups_.size()) {
     for (std::size_t index = 0; index < groups_.size(); ++index) {
       for (const ir::Node* member : groups_[index].members) group_of_[member] = index;

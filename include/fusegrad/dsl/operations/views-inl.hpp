@@ -102,7 +102,7 @@ FUSEGRAD_FUNC Value slice(const Value& x, std::int64_t axis, Size start, Size st
 
 FUSEGRAD_FUNC Value slice_from(const Value& x, std::int64_t axis, const Value& start, Size count) {
   const std::size_t index = index_of("slice_from", x, axis);
-  Dims shape = ir::slice(x, index, 0, count)->shape();
+  const Dims shape = ir::slice(x, index, 0, count)->shape();
   const Value first = ir::check(start, x->shape()[index] - count + 1, "slice_from: the start");
   const Value positions = ir::cast(first, ElementType::int64) + ir::iota(count, ElementType::int64);
   return ir::gather(x, ir::broadcast(laid_along(positions, index, x->rank()), shape), index);

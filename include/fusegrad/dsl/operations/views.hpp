@@ -128,7 +128,7 @@ auto transpose(const X& x) {
 /// Every `step`-th position of [start, stop) along an axis. Without a `stop`, all from `start` on. A negative bound
 /// counts from the end, and a bound may be any size that a `Shape` can have.
 template <int axis, SizeArgument auto start, SizeArgument auto stop = to_end, std::int64_t step = 1, Expression X>
-auto slice(const X& x, Sizes sizes = {}) {
+auto slice(const X& x, const Sizes& given = {}) {
   if constexpr (std::integral<decltype(start)> && std::integral<decltype(stop)>) {
     using Range = std::conditional_t<step == 1, detail::At<axis, start, stop>, detail::At<axis, start, stop, step>>;
     static_assert(detail::fits<detail::rule::Slice, ShapeOf<X>, Range>,
@@ -140,6 +140,7 @@ auto slice(const X& x, Sizes sizes = {}) {
     using Count = std::conditional_t<detail::extent_of(start).is(0) && step == 1, Shape<stop>, Shape<any_dim>>;
     static_assert(detail::fits<detail::rule::Resize, ShapeOf<X>, Axis, Count> && step >= 1,
                   "slice: the axis must exist, and the step be at least 1");
+    Sizes sizes = given;
     sizes.learn(ShapeOf<X>::value, x.shape());
     return detail::express<"slice", detail::ShapeBy<detail::rule::Resize, ShapeOf<X>, Axis, Count>, ElementOf<X>, Axis>(
         detail::untyped::slice(x.value(), axis, detail::size_of(start, sizes), detail::size_of(stop, sizes), step), x);

@@ -32,7 +32,7 @@ class RunAligner {
  public:
   using Value = ir::Value;
 
-  RunAligner(const TargetInfo& target, const SizeValues& sizes) : target_(&target), sizes_(sizes) {}
+  RunAligner(const TargetInfo& target, SizeValues sizes) : target_(&target), sizes_(std::move(sizes)) {}
 
   Value operator()(const Value& old, std::vector<Value> operands) const {
     if (!old->is<ir::op::Matmul>() || domain_of(*old).batch != 1) return with_operands(old, std::move(operands));

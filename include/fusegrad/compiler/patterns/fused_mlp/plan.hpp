@@ -10,10 +10,10 @@ namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
 class MlpPlanner {
  public:
-  MlpPlanner(const AnalyzedGraph& graph, const TargetInfo& target, const Settings& settings)
+  MlpPlanner(const AnalyzedGraph& graph, const TargetInfo& target, Settings settings)
       : graph_(graph),
         target_(&target),
-        settings_(settings),
+        settings_(std::move(settings)),
         finder_(graph, target),
         regions_(finder_.find(most_stages)) {}
 
