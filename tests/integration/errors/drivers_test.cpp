@@ -73,6 +73,16 @@ TEST_CASE("a build that fails for resources is planned again") {
   CHECK(refused > 0);
 }
 
+TEST_CASE("a build that loses a race in PoCL's cache is tried again") {
+  int builds = 0;
+  const driver::Acting racing({.refuses = [&](std::string_view) -> std::optional<driver::Refusal> {
+    if (++builds > 2) return std::nullopt;
+    return driver::Refusal{build_failure, "Device pthread failed to build the program\n"};
+  }});
+  CHECK(std::get<0>(fg::compile(support::device(), Given<>() + 41)()).item() == 41);
+  CHECK(builds == 3);
+}
+
 TEST_CASE("a build that cannot succeed ends with the log, and with a source that only the user can read") {
   std::string log;
   SUBCASE("for resources") { log = "ran out of registers"; }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <fusegrad/compiler/tile/trace_types.hpp>
+#include <fusegrad/core/format.hpp>
 #include <fusegrad/ir/build.hpp>
 #include <fusegrad/ir/loop.hpp>
 

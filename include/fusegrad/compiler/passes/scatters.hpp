@@ -4,6 +4,7 @@
 #include <cmath>
 #include <fusegrad/compiler/analysis/nodes.hpp>
 #include <fusegrad/compiler/rewrite.hpp>
+#include <fusegrad/ir/arithmetic.hpp>
 #include <fusegrad/ir/build.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {

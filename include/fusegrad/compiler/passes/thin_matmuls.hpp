@@ -5,6 +5,7 @@
 #include <fusegrad/compiler/analysis/nodes.hpp>
 #include <fusegrad/compiler/rewrite.hpp>
 #include <fusegrad/compiler/tile/domain.hpp>
+#include <fusegrad/ir/arithmetic.hpp>
 #include <fusegrad/ir/build.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {

@@ -59,9 +59,21 @@ class Builder : Pinned {
     return {std::move(program), status};
   }
 
+  /// Processes that build one source at the same time, as ranks do, race in PoCL's cache. The loser's build fails with
+  /// no diagnostic, and finds the winner's result on its next try.
+  [[nodiscard]] Outcome compile(const std::string& source) const {
+    constexpr int most_tries = 4;
+    for (int tries = 1;; ++tries) {
+      Outcome built = finish(compute::program::create_with_source(source, context_));
+      if (built.status != CL_BUILD_PROGRAM_FAILURE || tries == most_tries) return built;
+      const auto log = built.program.get_build_info<std::string>(CL_PROGRAM_BUILD_LOG, device_);
+      if (!log.starts_with("Device ") || log.find("failed to build the program") == std::string::npos) return built;
+    }
+  }
+
   [[nodiscard]] Outcome from_source(const std::string& source) const {
     return checked("load kernels", [&] {
-      Outcome first = finish(compute::program::create_with_source(source, context_));
+      Outcome first = compile(source);
       if (first.status != CL_SUCCESS || !is_nvidia_ || source.find(plan::hopper_only) == std::string::npos)
         return first;
       if (std::optional<Outcome> second = from_binary(uncover_hopper(binary_of(first.program, device_))))
