@@ -18,6 +18,7 @@ fi
 
 packages=("${library_packages[@]}")
 if [[ $name =~ ^(fashion_mnist|cnn|distributed)$ && " $*" != *" --data"* ]]; then packages+=(dataset-fashion-mnist); fi
+if [[ $name == amp ]]; then packages+=(libsndfile1-dev); fi
 launcher=()
 if [[ $name == distributed ]]; then
   packages+=(libopenmpi-dev openmpi-bin)

@@ -9,8 +9,8 @@ set(unoptimized POCL_EXTRA_BUILD_FLAGS=-cl-opt-disable)
 
 # These suites build many small kernels, and are not about the kernels' code. Only their cases that are marked
 # `doctest::test_suite("optimized")` run with the driver's optimizer on.
-set(mostly_unoptimized unit.autodiff unit.check unit.optim unit.train conformance.language conformance.layers
-  conformance.loops integration.programs)
+set(mostly_unoptimized unit.autodiff unit.check unit.optim unit.train conformance.composites
+  conformance.language conformance.layers conformance.loops integration.programs)
 
 add_library(test_main OBJECT support/main.cpp)
 target_include_directories(test_main PUBLIC .)
@@ -47,7 +47,8 @@ set_tests_properties(integration.limits PROPERTIES ENVIRONMENT POCL_MEMORY_LIMIT
 
 # The longest tests start first, so that no core is idle at the end. Only the order of the costs matters.
 set_tests_properties(conformance.kernels PROPERTIES COST 200)
-set_tests_properties(conformance.language conformance.loops unit.optim unit.train PROPERTIES COST 70)
+set_tests_properties(conformance.composites conformance.composites.optimized conformance.language conformance.loops
+  unit.optim unit.train PROPERTIES COST 70)
 set_tests_properties(conformance.layers conformance.operations unit.nn unit.program PROPERTIES COST 40)
 
 # A folder adds whatever else it needs in a CMakeLists.txt of its own.
@@ -64,8 +65,8 @@ if(FUSEGRAD_UNITY_TESTS)
   target_precompile_headers(precompiled PRIVATE
     <fusegrad/fusegrad.hpp> <fstream> <iomanip> <iostream> <random> <sstream>)
 
-  set(others actor_critic check_devices cnn gpt gpt2 gpt2_model image_fit mesh pinn resnet18 simulation splats
-    tabular xor benchmark_steps benchmark_workloads distributed_ranks manual random_graphs real_models_test tutorial)
+  set(others actor_critic amp check_devices cnn gpt gpt2 gpt2_model image_fit mesh nerf pinn resnet18 simulation
+    splats tabular xor benchmark_steps benchmark_workloads distributed_ranks manual random_graphs real_models_test tutorial)
   get_property(stubs GLOBAL PROPERTY FUSEGRAD_STUBS)
   list(TRANSFORM stubs APPEND _generator)
   foreach(target IN LISTS programs stubs others)

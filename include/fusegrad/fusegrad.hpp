@@ -2,6 +2,7 @@
 #pragma once
 
 #include <fusegrad/check/backends.hpp>
+#include <fusegrad/check/find_nan.hpp>
 #include <fusegrad/check/gradients.hpp>
 #include <fusegrad/check/interpret.hpp>
 #include <fusegrad/check/to_host.hpp>

@@ -3,7 +3,8 @@ find_package(CLI11 REQUIRED)
 option(FUSEGRAD_BENCHMARK_STUBS "Generate a stub for every workload, and not just for the first" OFF)
 add_compile_definitions(BENCHMARK_STUB_FOR_ALL=$<BOOL:${FUSEGRAD_BENCHMARK_STUBS}>)
 
-add_library(benchmark_workloads STATIC entry.cpp models/mapped.cpp models/science.cpp models/sequences.cpp models/vision.cpp)
+add_library(benchmark_workloads STATIC entry.cpp
+  models/domains.cpp models/mapped.cpp models/science.cpp models/sequences.cpp models/vision.cpp)
 target_link_libraries(benchmark_workloads PUBLIC fusegrad::fusegrad)
 
 fusegrad_add_kernels(benchmark_kernels SOURCES stub_model.cpp LIBRARIES benchmark_workloads)

@@ -25,6 +25,11 @@ class Widener {
     return fg::compiler::rewrite(graph, [&](const fg::ir::Value& old, std::vector<fg::ir::Value> operands) {
       if (fg::compiler::is_given(*old)) return is_body ? argument(old) : fg::ir::cast(old, type_of(old).element);
       if (old->is<fg::ir::op::Track>()) return operands[0];  // a reference keeps no running statistics
+      if (old->is<fg::ir::op::Bitcast>()) {                  // which needs its own widths
+        const fg::ir::Value bits =
+            fg::ir::bitcast(fg::ir::cast(operands[0], old->operands[0]->element()), old->element());
+        return fg::ir::cast(bits, type_of(old).element);
+      }
       fg::ir::Operation operation = old->operation;
       if (auto* loop = std::get_if<fg::ir::op::Loop>(&operation)) loop->body = widened(*loop->body);
       if (auto* back = std::get_if<fg::ir::op::ReverseLoop>(&operation)) back->body = widened(*back->body);

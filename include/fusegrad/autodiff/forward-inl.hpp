@@ -47,6 +47,7 @@ FUSEGRAD_FUNC std::vector<ir::Value> push_forward(std::span<const Seed> seeds, s
   const auto tangent_of = [&](const ir::Value& node) { return tangents[node.get()]; };
   std::unordered_map<const ir::Node*, rules::Bundle> loops;
   for (const ir::Value& value : rules::sources_of(outputs)) {
+    const ir::OriginScope origin(value->origin.place);
     if (const auto* result = value->as<ir::op::Result>()) {
       const ir::Value& loop = value->operands[0];
       const auto [known, fresh] = loops.try_emplace(loop.get());

@@ -71,7 +71,7 @@ FUSEGRAD_FUNC std::vector<ir::Value> pull_back(std::span<const Seed> seeds, std:
   rules::LoopSeeds loops([&](const ir::Value& x) { return varying.contains(x.get()); });
   for (std::size_t position = on_the_way.size(); position-- > 0;) {
     const ir::Value& value = on_the_way[position];
-    const ir::OriginScope origin({value->origin.operation, true});
+    const ir::OriginScope origin({value->origin.operation, true, value->origin.place, value->serial});
     for (const auto& [node, gradient] : loops.release(value)) add(node, gradient);
     if (!adjoints.contains(value.get())) continue;
     loops.collect(*value, adjoints.at(value.get()));

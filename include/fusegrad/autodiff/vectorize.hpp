@@ -87,6 +87,7 @@ class Vectorizer {
     // A right operand that the lanes share stays one matrix, so that all lanes make one tall matmul.
     if (x->is<op::Matmul>() && !is_stacked(operands[1])) return ir::matmul(stack_of(operands[0]), operands[1]);
     for (Value& operand : operands) operand = stack_of(operand);
+    const ir::OriginScope origin(x->origin);
     return ir::make(lift(x->operation), std::move(operands), {with_lanes(x->shape()), x->element()});
   }
 

@@ -222,9 +222,9 @@ class Evaluator {
         if (std::isfinite(value)) continue;
         throw Error(ErrorCode::not_finite, fmt::format("{} is {}", check.what, std::isnan(value) ? "NaN" : "infinite"));
       } else if (value < 0 || value >= limit) {
-        if (node_->element() == ElementType::boolean) throw Error(ErrorCode::out_of_range, check.what);
+        if (node_->element() == ElementType::boolean) throw Error(ErrorCode::out_of_range, check.place + check.what);
         throw Error(ErrorCode::out_of_range,
-                    fmt::format("{} {} is outside the range [0, {})", check.what, value, limit));
+                    fmt::format("{}{} {} is outside the range [0, {})", check.place, check.what, value, limit));
       }
     }
     return operand(0);

@@ -32,7 +32,7 @@ struct Group {
 inline plan::Check failure_of(const ir::Node& check) {
   using enum plan::Check::Kind;
   const ir::op::Check& op = *check.as<ir::op::Check>();
-  return {op.what, op.limit,
+  return {op.place + op.what, op.limit,
           is_real(check.element())                  ? finite
           : check.element() == ElementType::boolean ? flag
                                                     : range};

@@ -364,9 +364,8 @@ FUSEGRAD_FUNC Value scatter(Reduction kind, const Value& indices, const Value& v
     rules::wrong_shape(fmt::format("scatter: the indices are {} and the values {}", to_string(indices->shape()),
                                    to_string(values->shape())));
   }
-  if (kind != Reduction::sum && (kind != Reduction::max || values->element() != ElementType::int32)) {
+  if (kind == Reduction::prod || kind == Reduction::median)
     throw Error(ErrorCode::unsupported, fmt::format("scatter: no {} of {}", name_of(kind), name_of(values->element())));
-  }
   if (is_short_real(values->element())) {
     return cast(scatter(kind, indices, rules::as_float(values), axis, size, grain), values->element());
   }
@@ -379,7 +378,8 @@ FUSEGRAD_FUNC Value check(const Value& x, Size limit, std::string what) {
   if (is_real(x->element())) {
     throw Error(ErrorCode::type_mismatch, fmt::format("{} must be an integer, not {}", what, to_string(x->type)));
   }
-  return make(op::Check{std::move(what), limit}, {x}, x->type);
+  const Place place = OriginScope::current().place;
+  return make(op::Check{std::move(what), limit, place ? place.text() + ": " : ""}, {x}, x->type);
 }
 
 FUSEGRAD_FUNC Value custom(op::Custom derivative, const Value& result, std::vector<Value> operands) {

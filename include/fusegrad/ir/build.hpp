@@ -51,7 +51,8 @@ FUSEGRAD_FUNC Value cumsum(const Value& x, std::size_t axis);
 
 /// `indices` has the shape of `x` off the axis, and gives the result its own. Neither of these two checks their range.
 FUSEGRAD_FUNC Value gather(const Value& x, const Value& indices, std::size_t axis, Grain grain = Grain::fine);
-/// The result is shaped like `values`, but with `size` along the axis. `kind` is `sum`, or `max` for `int32`.
+/// The result is shaped like `values`, but with `size` along the axis. `kind` is `sum`, `max` or `min`. Only
+/// a sum has a derivative of its own.
 FUSEGRAD_FUNC Value scatter(Reduction kind, const Value& indices, const Value& values, std::size_t axis, Size size,
                             Grain grain = Grain::fine);
 

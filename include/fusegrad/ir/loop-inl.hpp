@@ -70,6 +70,7 @@ class Capture {
   Value rebuilt(const Value& old) {
     std::vector<Value> operands = old->operands;
     for (Value& operand : operands) operand = inside(operand);
+    const OriginScope origin(old->origin);
     return make(old->operation, std::move(operands), old->type);
   }
 

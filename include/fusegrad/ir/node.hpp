@@ -200,6 +200,7 @@ struct SegmentSum {};
 struct Check {
   std::string what;
   Size limit{};
+  std::string place{};  ///< Such as "model.cpp:12: ", or nothing. It opens the message.
 };
 /// Its first operand, differentiated as a function of the others by `rule`, which returns a gradient (or no value) for
 /// each of those. With no other operands it stops the gradient.
@@ -289,6 +290,9 @@ struct Node : detail::Pinned {
   mutable std::vector<Value> operands;  // mutable for the destructor alone
   TensorType type;
   Origin origin = OriginScope::current();
+  std::uint64_t serial = ++made;  ///< The order in which nodes were made.
+
+  static inline std::atomic<std::uint64_t> made = 0;
 };
 
 /// A node as given, unchecked. The functions of ir/build.hpp check.

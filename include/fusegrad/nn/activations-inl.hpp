@@ -84,7 +84,9 @@ FUSEGRAD_FUNC Value silu(const Value& x) { return untyped::apply<Silu>(x); }
 
 FUSEGRAD_FUNC Value mish(const Value& x) { return x * untyped::apply<Tanh>(untyped::apply<Softplus>(x)); }
 
-FUSEGRAD_FUNC Value hard_swish(const Value& x) { return x * (untyped::apply<Relu6>(x + 3) / 6); }
+FUSEGRAD_FUNC Value hard_sigmoid(const Value& x) { return untyped::apply<Relu6>(x + 3) / 6; }
+
+FUSEGRAD_FUNC Value hard_swish(const Value& x) { return x * hard_sigmoid(x); }
 
 FUSEGRAD_FUNC Value softplus(const Value& x, double beta) {
   require_option(std::isnormal(beta), "softplus: beta", beta, "finite and other than 0");
@@ -109,14 +111,14 @@ FUSEGRAD_FUNC Value glu(const Value& x, std::int64_t axis) {
 }
 
 FUSEGRAD_FUNC Value softmax(const Value& x, std::int64_t axis) {
-  const ir::OriginScope origin({"softmax"});
+  const ir::OriginScope origin("softmax");
   const Lines rows("softmax", x, axis);
   const Value weights = exp(x - rows.peak(x));
   return weights / rows.sum(weights);
 }
 
 FUSEGRAD_FUNC Value log_softmax(const Value& x, std::int64_t axis) {
-  const ir::OriginScope origin({"log_softmax"});
+  const ir::OriginScope origin("log_softmax");
   const Lines rows("log_softmax", x, axis);
   const Value scores = x - rows.peak(x);
   return scores - log(rows.sum(exp(scores)));

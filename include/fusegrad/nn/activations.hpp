@@ -96,6 +96,7 @@ FUSEGRAD_FUNC ir::Value selu(const ir::Value& x);
 FUSEGRAD_FUNC ir::Value gelu(const ir::Value& x, GeluForm form);
 FUSEGRAD_FUNC ir::Value silu(const ir::Value& x);
 FUSEGRAD_FUNC ir::Value mish(const ir::Value& x);
+FUSEGRAD_FUNC ir::Value hard_sigmoid(const ir::Value& x);
 FUSEGRAD_FUNC ir::Value hard_swish(const ir::Value& x);
 FUSEGRAD_FUNC ir::Value softplus(const ir::Value& x, double beta);
 FUSEGRAD_FUNC ir::Value log_sigmoid(const ir::Value& x);
@@ -119,22 +120,22 @@ auto activation(std::invocable<ir::Value, Options...> auto formula, const X& x, 
 
 /// The gradient at 0 is 0.
 template <Expression X>
-auto relu(const X& x) {
+auto relu(const X& x, FUSEGRAD_CALLER) {
   return elementwise<detail::Relu>(x);
 }
 /// Between 0 and 6, with a gradient of 0 at both.
 template <Expression X>
-auto relu6(const X& x) {
+auto relu6(const X& x, FUSEGRAD_CALLER) {
   return elementwise<detail::Relu6>(x);
 }
 /// The gradient at 0 is the negative slope.
 template <Expression X>
-auto leaky_relu(const X& x, double negative_slope = 0.01) {
+auto leaky_relu(const X& x, double negative_slope = 0.01, FUSEGRAD_CALLER) {
   return detail::activation<"leaky_relu">(detail::untyped::leaky_relu, x, negative_slope);
 }
 /// `leaky_relu` with slopes that can be learned. They broadcast to `x`.
 template <Expression X, Expression Slopes>
-auto prelu(const X& x, const Slopes& negative_slopes) {
+auto prelu(const X& x, const Slopes& negative_slopes, FUSEGRAD_CALLER) {
   detail::require_floating<ElementOf<X>>();
   detail::require_same_elements<ElementOf<X>, ElementOf<Slopes>>();
   static_assert(detail::fits<detail::rule::Stretch, ShapeOf<Slopes>, ShapeOf<X>>,
@@ -145,66 +146,71 @@ auto prelu(const X& x, const Slopes& negative_slopes) {
 
 /// alpha * (exp(x) - 1) up to 0, and x from there on.
 template <Expression X>
-auto elu(const X& x, double alpha = 1) {
+auto elu(const X& x, double alpha = 1, FUSEGRAD_CALLER) {
   return detail::activation<"elu">(detail::untyped::elu, x, alpha);
 }
 /// alpha * (exp(x / alpha) - 1) up to 0, and x from there on.
 template <Expression X>
-auto celu(const X& x, double alpha = 1) {
+auto celu(const X& x, double alpha = 1, FUSEGRAD_CALLER) {
   return detail::activation<"celu">(detail::untyped::celu, x, alpha);
 }
 template <Expression X>
-auto selu(const X& x) {
+auto selu(const X& x, FUSEGRAD_CALLER) {
   return detail::activation<"selu">(detail::untyped::selu, x);
 }
 
 template <Expression X>
-auto gelu(const X& x, GeluForm form = GeluForm::exact) {
+auto gelu(const X& x, GeluForm form = GeluForm::exact, FUSEGRAD_CALLER) {
   return detail::activation<"gelu">(detail::untyped::gelu, x, form);
 }
 /// x * sigmoid(x).
 template <Expression X>
-auto silu(const X& x) {
+auto silu(const X& x, FUSEGRAD_CALLER) {
   return detail::activation<"silu">(detail::untyped::silu, x);
 }
 /// x * tanh(softplus(x)).
 template <Expression X>
-auto mish(const X& x) {
+auto mish(const X& x, FUSEGRAD_CALLER) {
   return detail::activation<"mish">(detail::untyped::mish, x);
 }
-/// x * relu6(x + 3) / 6.
+/// relu6(x + 3) / 6.
 template <Expression X>
-auto hard_swish(const X& x) {
+auto hard_sigmoid(const X& x, FUSEGRAD_CALLER) {
+  return detail::activation<"hard_sigmoid">(detail::untyped::hard_sigmoid, x);
+}
+/// x * hard_sigmoid(x).
+template <Expression X>
+auto hard_swish(const X& x, FUSEGRAD_CALLER) {
   return detail::activation<"hard_swish">(detail::untyped::hard_swish, x);
 }
 
 template <Expression X>
-auto sigmoid(const X& x) {
+auto sigmoid(const X& x, FUSEGRAD_CALLER) {
   return elementwise<detail::Sigmoid>(x);
 }
 template <Expression X>
-auto log_sigmoid(const X& x) {
+auto log_sigmoid(const X& x, FUSEGRAD_CALLER) {
   return detail::activation<"log_sigmoid">(detail::untyped::log_sigmoid, x);
 }
 /// log(1 + exp(beta * x)) / beta.
 template <Expression X>
-auto softplus(const X& x, double beta = 1) {
+auto softplus(const X& x, double beta = 1, FUSEGRAD_CALLER) {
   return detail::activation<"softplus">(detail::untyped::softplus, x, beta);
 }
 /// x / (1 + |x|).
 template <Expression X>
-auto softsign(const X& x) {
+auto softsign(const X& x, FUSEGRAD_CALLER) {
   return elementwise<detail::Softsign>(x);
 }
 /// 1 above the threshold, and 0 up to it.
 template <Expression X>
-auto step(const X& x, double threshold = 0) {
+auto step(const X& x, double threshold = 0, FUSEGRAD_CALLER) {
   return detail::activation<"step">(detail::untyped::step, x, threshold);
 }
 
 /// The first half of the axis times the sigmoid of the second.
 template <int axis = -1, Expression X>
-auto glu(const X& x) {
+auto glu(const X& x, FUSEGRAD_CALLER) {
   using Half = detail::At<axis, 1, 2>;
   detail::require_floating<ElementOf<X>>();
   static_assert(detail::fits<detail::rule::Scale, ShapeOf<X>, Half>,
@@ -215,12 +221,12 @@ auto glu(const X& x) {
 
 /// These two give NaN where all scores are minus infinity.
 template <int axis = -1, Expression X>
-auto softmax(const X& x) {
+auto softmax(const X& x, FUSEGRAD_CALLER) {
   detail::require_axis<axis, ShapeOf<X>>();
   return detail::activation<"softmax", detail::At<axis>>(detail::untyped::softmax, x, axis);
 }
 template <int axis = -1, Expression X>
-auto log_softmax(const X& x) {
+auto log_softmax(const X& x, FUSEGRAD_CALLER) {
   detail::require_axis<axis, ShapeOf<X>>();
   return detail::activation<"log_softmax", detail::At<axis>>(detail::untyped::log_softmax, x, axis);
 }

@@ -41,12 +41,27 @@ inline Value masked_scores(const Value& query, const Value& key, const Attention
 inline Value mix(const Value& scores, const Value& values, const AttentionOptions& options,
                  const nn::Dropout* dropout) {
   const Lines keys("attention", scores, -1);
+  const Lines queries("attention", scores, -2);
   // The compiler passes over the blocks of which it can see that they add nothing.
-  const Value future = Lines("attention", scores, -2).positions() < keys.positions();
-  const auto hide = [&](const Value& x, double blank) { return options.causal ? where(future, blank, x) : x; };
+  std::vector<Value> hidden;
+  if (options.causal) hidden.push_back(queries.positions() < keys.positions());
+  if (const std::optional<std::int64_t> window = options.window) {
+    require_option(*window >= 1, "attention: window", static_cast<double>(*window), "at least 1");
+    constexpr std::int64_t furthest = 1 << 30;
+    const auto reach_of = [reach = std::min(*window - 1, furthest)](const Lines& own) {
+      const Value positions = ir::iota(own.length() + reach, ElementType::int32);
+      return ir::reshape(ir::slice(positions, 0, reach, own.length()), own.shape());
+    };
+    hidden.push_back(reach_of(keys) < queries.positions());
+    if (!options.causal) hidden.push_back(reach_of(queries) < keys.positions());
+  }
+  const auto hide = [&](Value x, double blank) {
+    for (const Value& condition : hidden) x = where(condition, blank, x);
+    return x;
+  };
   const Value visible = hide(scores, -infinity);
   const Value peak = keys.peak(visible);
-  const bool may_be_blind = options.mask.value || options.allowed.value || options.blocked.value;
+  const bool may_be_blind = options.mask.value || options.allowed.value || options.blocked.value || options.window;
   const Value blind = equal(peak, -infinity);
   const Value powers = hide(exp(visible - (may_be_blind ? where(blind, 0, peak) : peak)), 0);
   const Value total = keys.length() == 0 ? scalar(1.0, scores->element())
@@ -68,6 +83,20 @@ FUSEGRAD_FUNC Value attention(const AttentionInputs& inputs, const AttentionOpti
   }
   return converted(mix(masked_scores(widened(query), widened(key), options), widened(value), options, dropout),
                    query->element());
+}
+
+FUSEGRAD_FUNC Value grouped_query_attention(const AttentionInputs& inputs, const AttentionOptions& options) {
+  const auto heads_of = [](const Value& x) {
+    require_layout(x->rank() >= 3, "grouped_query_attention", x, "[..., heads, length, width]");
+    return x->shape()[x->rank() - 3];
+  };
+  const Size heads = heads_of(inputs.query);
+  const auto for_each_head = [&](const Value& x) {
+    require_layout(heads.divisible_by(heads_of(x)), "grouped_query_attention", x,
+                   fmt::format("[..., heads, length, width], with heads that divide {}", to_string(heads)));
+    return ir::merge_axes(repeated(x, x->rank() - 2, heads / heads_of(x)), x->rank() - 3);
+  };
+  return attention({inputs.query, for_each_head(inputs.key), for_each_head(inputs.value)}, options);
 }
 
 FUSEGRAD_FUNC Value attend_in_heads(const AttentionInputs& inputs, const Value& weight, const Value& bias,

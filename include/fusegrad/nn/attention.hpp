@@ -21,7 +21,8 @@ struct AttentionMask {
 
 /// A query sees the keys that all of these let it see.
 struct AttentionOptions {
-  bool causal = false;  ///< Query i sees the keys up to i.
+  bool causal = false;                   ///< Query i sees the keys up to i.
+  std::optional<std::int64_t> window{};  ///< Query i sees key j only if |i - j| is below this.
   /// Reals that are added to the scores. `attention` also takes booleans here, as `allowed`. The layer does not,
   /// because PyTorch's function and its layer read them in opposite ways.
   AttentionMask mask{};
@@ -42,6 +43,7 @@ struct AttentionInputs {
 /// `dropout`, if there is one, thins the weights of the keys.
 FUSEGRAD_FUNC ir::Value attention(const AttentionInputs& inputs, const AttentionOptions& options,
                                   const nn::Dropout* dropout = nullptr);
+FUSEGRAD_FUNC ir::Value grouped_query_attention(const AttentionInputs& inputs, const AttentionOptions& options);
 /// All of a multi-head layer but its last projection.
 FUSEGRAD_FUNC ir::Value attend_in_heads(const AttentionInputs& inputs, const ir::Value& weight, const ir::Value& bias,
                                         std::int64_t heads, const AttentionOptions& options,
@@ -56,6 +58,20 @@ struct Attend {
     if (query.rank < 2 || key.rank < 2 || value.rank < 2) return unknown_extents;
     const Extents scores = Matmul::of(query, Transpose::of(key, {}));
     return scores.known ? Matmul::of(scores, value) : scores;
+  }
+};
+
+/// The same where the keys and the values have fewer heads, on the third axis from the end.
+struct AttendInGroups {
+  static constexpr Extents of(const Extents& query, Extents key, Extents value) {
+    if (query.rank < 3 || key.rank < 3 || value.rank < 3) return unknown_extents;
+    const Extent& heads = query[query.rank - 3];
+    for (Extent* own : {&key[key.rank - 3], &value[value.rank - 3]}) {
+      if (heads.is_number() && own->is_number() && (own->size == 0 || heads.size % own->size != 0))
+        return unknown_extents;
+      *own = heads;
+    }
+    return Attend::of(query, key, value);
   }
 };
 
@@ -74,7 +90,8 @@ struct AttendInHeads {
 /// From [..., queries, width], [..., keys, width] and [..., keys, outputs] to [..., queries, outputs]. The leading axes
 /// broadcast.
 template <Expression Query, Expression Key, Expression Value>
-auto attention(const Query& query, const Key& key, const Value& value, const AttentionOptions& options = {}) {
+auto attention(const Query& query, const Key& key, const Value& value, const AttentionOptions& options = {},
+               FUSEGRAD_CALLER) {
   using Rule = detail::rule::Attend;
   static_assert(detail::fits<Rule, ShapeOf<Query>, ShapeOf<Key>, ShapeOf<Value>>,
                 "attention: queries and keys must have one width, and keys and values one length");
@@ -82,6 +99,23 @@ auto attention(const Query& query, const Key& key, const Value& value, const Att
   using S = detail::ShapeBy<Rule, ShapeOf<Query>, ShapeOf<Key>, ShapeOf<Value>>;
   return detail::express<"attention", S, ElementOf<Query>>(
       detail::untyped::attention({query.value(), key.value(), value.value()}, options), query, key, value);
+}
+
+/// The same for [..., heads, length, width], where consecutive heads of the queries share one of the keys and the
+/// values.
+template <Expression Query, Expression Key, Expression Value>
+auto grouped_query_attention(const Query& query, const Key& key, const Value& value,
+                             const AttentionOptions& options = {}, FUSEGRAD_CALLER) {
+  using Rule = detail::rule::AttendInGroups;
+  static_assert(
+      detail::fits<Rule, ShapeOf<Query>, ShapeOf<Key>, ShapeOf<Value>>,
+      "grouped_query_attention: the inputs must be [..., heads, length, width], and the heads of the keys and "
+      "the values must divide those of the queries");
+  detail::require_reals_alike<Query, Key, Value>();
+  using S = detail::ShapeBy<Rule, ShapeOf<Query>, ShapeOf<Key>, ShapeOf<Value>>;
+  return detail::express<"attention", S, ElementOf<Query>>(
+      detail::untyped::grouped_query_attention({query.value(), key.value(), value.value()}, options), query, key,
+      value);
 }
 
 namespace nn {
@@ -108,12 +142,13 @@ struct MultiheadAttention {
         dropout(std::move(thinning)) {}
 
   template <Expression X>
-  auto operator()(const X& x, const AttentionOptions& options = {}) const {
+  auto operator()(const X& x, const AttentionOptions& options = {}, FUSEGRAD_CALLER) const {
     return (*this)(x, x, x, options);
   }
 
   template <Expression Query, Expression Key, Expression Value>
-  auto operator()(const Query& query, const Key& key, const Value& value, const AttentionOptions& options = {}) const {
+  auto operator()(const Query& query, const Key& key, const Value& value, const AttentionOptions& options = {},
+                  FUSEGRAD_CALLER) const {
     using Rule = detail::rule::AttendInHeads;
     static_assert(detail::fits<Rule, ShapeOf<Query>, ShapeOf<Key>, ShapeOf<Value>, Shape<width>>,
                   "MultiheadAttention: the inputs must be [..., length, width], alike but for the queries' length");

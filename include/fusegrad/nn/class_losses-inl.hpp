@@ -119,7 +119,7 @@ class ClassLoss {
 
 FUSEGRAD_FUNC Unreduced class_loss(std::string_view name, ClassScores kind, const Value& scores, const Value& targets,
                                    std::int64_t axis, const ClassLossOptions& options) {
-  const ir::OriginScope origin({"class_loss"});
+  const ir::OriginScope origin("class_loss");
   const ClassLoss loss(name, kind, scores, axis, options);
   return is_real(targets->element()) ? loss.of_probabilities(targets) : loss.of_labels(targets);
 }

@@ -57,21 +57,22 @@ auto class_loss(ClassScores kind, const S& scores, const T& targets, const Class
 
 /// Of scores that `softmax` would turn into probabilities.
 template <LossReduction reduction = LossReduction::mean, int axis = feature_axis, Expression S, Expression T>
-auto cross_entropy(const S& logits, const T& targets, const ClassLossOptions& options = {}) {
+auto cross_entropy(const S& logits, const T& targets, const ClassLossOptions& options = {}, FUSEGRAD_CALLER) {
   return detail::class_loss<"cross_entropy", reduction, detail::axis_in<S>(axis)>(detail::ClassScores::logits, logits,
                                                                                   targets, options);
 }
 
 /// The negative log-likelihood, of what `log_softmax` returns.
 template <LossReduction reduction = LossReduction::mean, int axis = feature_axis, Expression S, Expression T>
-auto nll(const S& log_probabilities, const T& targets, const ClassLossOptions& options = {}) {
+auto nll(const S& log_probabilities, const T& targets, const ClassLossOptions& options = {}, FUSEGRAD_CALLER) {
   return detail::class_loss<"nll", reduction, detail::axis_in<S>(axis)>(detail::ClassScores::log_probabilities,
                                                                         log_probabilities, targets, options);
 }
 
 /// Of probabilities, taken as they are. Each logarithm is at least -100, and has the derivative 1 / max(p, 1e-12).
 template <LossReduction reduction = LossReduction::mean, int axis = feature_axis, Expression S, Expression T>
-auto categorical_cross_entropy(const S& probabilities, const T& targets, const ClassLossOptions& options = {}) {
+auto categorical_cross_entropy(const S& probabilities, const T& targets, const ClassLossOptions& options = {},
+                               FUSEGRAD_CALLER) {
   return detail::class_loss<"categorical_cross_entropy", reduction, detail::axis_in<S>(axis)>(
       detail::ClassScores::probabilities, probabilities, targets, options);
 }

@@ -1,4 +1,4 @@
-// Convolutions over [batch, channels, length] and [batch, channels, height, width], with PyTorch's layouts.
+// Convolutions over [batch, channels, positions...], for one to three axes of positions, with PyTorch's layouts.
 #pragma once
 
 #include <cstddef>
@@ -10,11 +10,15 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI {
 
+/// As the `padding` of a convolution with stride 1, as much as keeps the sizes. An odd zero goes at the far end.
+inline constexpr PerAxis same_padding = PerAxis::unset;
+
 /// A template argument, since it decides the shape of the result.
 struct ConvOptions {
   PerAxis stride = 1;
-  PerAxis padding = 0;         ///< Zeros at both ends.
-  PerAxis output_padding = 0;  ///< For transposed convolutions: further results at the far end.
+  PerAxis padding = 0;                     ///< Zeros at both ends.
+  PerAxis padding_after = PerAxis::unset;  ///< Another number of them for the far end.
+  PerAxis output_padding = 0;              ///< For transposed convolutions: further results at the far end.
   PerAxis dilation = 1;
   std::int64_t groups = 1;
   bool bias = true;  ///< For layers. A function adds the bias that it is given.
@@ -22,22 +26,32 @@ struct ConvOptions {
 
 namespace detail {
 
-/// One of the four convolutions.
+/// A convolution or its transpose.
 struct ConvKind {
   std::size_t axes;
   bool transposed;
   ConvOptions options;
 
+  [[nodiscard]] constexpr bool is_uneven() const { return options.padding_after != PerAxis::unset; }
+
   [[nodiscard]] constexpr Slide slide(std::size_t axis, std::int64_t taps) const {
-    return {taps, options.stride[axis], options.dilation[axis], options.padding[axis],
-            options.padding[axis] - options.output_padding[axis]};
+    Slide slide{taps, options.stride[axis], options.dilation[axis]};
+    const bool keeps_size = options.padding == same_padding;
+    slide.before = keeps_size ? (slide.span() - 1) / 2 : options.padding[axis];
+    slide.after = keeps_size ? slide.span() / 2 : is_uneven() ? options.padding_after[axis] : slide.before;
+    slide.after -= options.output_padding[axis];
+    return slide;
   }
   [[nodiscard]] constexpr bool is_valid() const {
-    const auto allowed = [&](std::size_t axis) {
-      return options.output_padding[axis] < (transposed ? std::max(options.stride[axis], options.dilation[axis]) : 1);
-    };
-    return options.stride.suits(axes, 1) && options.dilation.suits(axes, 1) && options.groups >= 1 &&
-           options.padding.suits(axes, 0) && options.output_padding.suits(axes, 0) && allowed(0) && allowed(1);
+    for (std::size_t axis = 0; axis < axes; ++axis) {
+      if (options.output_padding[axis] >= (transposed ? std::max(options.stride[axis], options.dilation[axis]) : 1))
+        return false;
+    }
+    const bool pads = options.padding == same_padding
+                          ? options.stride == 1 && !is_uneven()
+                          : options.padding.suits(axes, 0) && (!is_uneven() || options.padding_after.suits(axes, 0));
+    return pads && options.stride.suits(axes, 1) && options.dilation.suits(axes, 1) && options.groups >= 1 &&
+           options.output_padding.suits(axes, 0);
   }
 };
 
@@ -78,7 +92,8 @@ template <ConvKind kind, Expression X, Expression Weight, OptionalExpression Bia
 auto convolve(const X& x, const Weight& weight, const Bias& bias) {
   using S = ShapeBy<rule::Convolve<kind>, ShapeOf<X>, ShapeOf<Weight>>;
   static_assert(kind.is_valid(),
-                "conv: stride, dilation and groups start at 1, and paddings at 0; output_padding is "
+                "conv: stride, dilation and groups start at 1, and paddings at 0; same_padding needs a stride of 1; "
+                "output_padding is "
                 "for transposed ones, and below the stride or the dilation");
   static_assert(!kind.is_valid() || fits<rule::Convolve<kind>, ShapeOf<X>, ShapeOf<Weight>>,
                 "conv: the input must be [batch, channels, positions...], with the weight's channels and room for it");
@@ -108,8 +123,10 @@ struct ConvLayer {
   static_assert(kernel.suits(kind.axes, 1), "Conv: the kernel needs a size of at least 1 for each axis");
 
   template <auto all, auto shared>
-  using Filters = std::conditional_t<kind.axes == 1, Shape<all, per_group<shared, groups>(), kernel[0]>,
-                                     Shape<all, per_group<shared, groups>(), kernel[0], kernel[1]>>;
+  using Filters = std::conditional_t<
+      kind.axes == 1, Shape<all, per_group<shared, groups>(), kernel[0]>,
+      std::conditional_t<kind.axes == 2, Shape<all, per_group<shared, groups>(), kernel[0], kernel[1]>,
+                         Shape<all, per_group<shared, groups>(), kernel[0], kernel[1], kernel[2]>>>;
 
  public:
   using Weight =
@@ -122,7 +139,7 @@ struct ConvLayer {
   ConvLayer(Weight weights, Bias biases) : weight(std::move(weights)), bias(std::move(biases)) {}
 
   template <Expression X>
-  auto operator()(const X& x) const {
+  auto operator()(const X& x, FUSEGRAD_CALLER) const {
     return detail::convolve<kind>(x, weight, bias);
   }
 
@@ -134,23 +151,31 @@ struct ConvLayer {
 // `weight` is [outputs, inputs / groups, kernel...].
 
 template <ConvOptions options = ConvOptions{}, Expression X, Expression Weight, OptionalExpression Bias = Absent>
-auto conv1d(const X& x, const Weight& weight, const Bias& bias = {}) {
+auto conv1d(const X& x, const Weight& weight, const Bias& bias = {}, FUSEGRAD_CALLER) {
   return detail::convolve<detail::ConvKind{1, false, options}>(x, weight, bias);
 }
 template <ConvOptions options = ConvOptions{}, Expression X, Expression Weight, OptionalExpression Bias = Absent>
-auto conv2d(const X& x, const Weight& weight, const Bias& bias = {}) {
+auto conv2d(const X& x, const Weight& weight, const Bias& bias = {}, FUSEGRAD_CALLER) {
   return detail::convolve<detail::ConvKind{2, false, options}>(x, weight, bias);
+}
+template <ConvOptions options = ConvOptions{}, Expression X, Expression Weight, OptionalExpression Bias = Absent>
+auto conv3d(const X& x, const Weight& weight, const Bias& bias = {}, FUSEGRAD_CALLER) {
+  return detail::convolve<detail::ConvKind{3, false, options}>(x, weight, bias);
 }
 
 // `weight` is [inputs, outputs / groups, kernel...].
 
 template <ConvOptions options = ConvOptions{}, Expression X, Expression Weight, OptionalExpression Bias = Absent>
-auto conv_transpose1d(const X& x, const Weight& weight, const Bias& bias = {}) {
+auto conv_transpose1d(const X& x, const Weight& weight, const Bias& bias = {}, FUSEGRAD_CALLER) {
   return detail::convolve<detail::ConvKind{1, true, options}>(x, weight, bias);
 }
 template <ConvOptions options = ConvOptions{}, Expression X, Expression Weight, OptionalExpression Bias = Absent>
-auto conv_transpose2d(const X& x, const Weight& weight, const Bias& bias = {}) {
+auto conv_transpose2d(const X& x, const Weight& weight, const Bias& bias = {}, FUSEGRAD_CALLER) {
   return detail::convolve<detail::ConvKind{2, true, options}>(x, weight, bias);
+}
+template <ConvOptions options = ConvOptions{}, Expression X, Expression Weight, OptionalExpression Bias = Absent>
+auto conv_transpose3d(const X& x, const Weight& weight, const Bias& bias = {}, FUSEGRAD_CALLER) {
+  return detail::convolve<detail::ConvKind{3, true, options}>(x, weight, bias);
 }
 
 namespace nn {
@@ -166,12 +191,20 @@ struct Conv2d : detail::ConvLayer<detail::ConvKind{2, false, options}, inputs, o
   using Conv2d::ConvLayer::ConvLayer;
 };
 template <auto inputs, auto outputs, PerAxis kernel, ConvOptions options = ConvOptions{}, Real T = float>
+struct Conv3d : detail::ConvLayer<detail::ConvKind{3, false, options}, inputs, outputs, kernel, T> {
+  using Conv3d::ConvLayer::ConvLayer;
+};
+template <auto inputs, auto outputs, PerAxis kernel, ConvOptions options = ConvOptions{}, Real T = float>
 struct ConvTranspose1d : detail::ConvLayer<detail::ConvKind{1, true, options}, inputs, outputs, kernel, T> {
   using ConvTranspose1d::ConvLayer::ConvLayer;
 };
 template <auto inputs, auto outputs, PerAxis kernel, ConvOptions options = ConvOptions{}, Real T = float>
 struct ConvTranspose2d : detail::ConvLayer<detail::ConvKind{2, true, options}, inputs, outputs, kernel, T> {
   using ConvTranspose2d::ConvLayer::ConvLayer;
+};
+template <auto inputs, auto outputs, PerAxis kernel, ConvOptions options = ConvOptions{}, Real T = float>
+struct ConvTranspose3d : detail::ConvLayer<detail::ConvKind{3, true, options}, inputs, outputs, kernel, T> {
+  using ConvTranspose3d::ConvLayer::ConvLayer;
 };
 
 }  // namespace nn

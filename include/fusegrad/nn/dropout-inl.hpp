@@ -6,7 +6,7 @@
 namespace fusegrad::inline FUSEGRAD_ABI::detail::untyped {
 
 FUSEGRAD_FUNC Value dropout(const Value& x, const Value& key, double p, Mode mode) {
-  const ir::OriginScope origin({"dropout"});
+  const ir::OriginScope origin("dropout");
   require_option(p >= 0 && p <= 1, "dropout: p", p, "in [0, 1]");
   if (p == 0 || mode == Mode::evaluation) return ir::reshape(x, x->shape());  // a node of its own all the same
   const auto marked = [](const Value& mask) {

@@ -21,7 +21,7 @@ FUSEGRAD_FUNC ir::Value dropout(const ir::Value& x, const ir::Value& key, double
 
 /// Zeroes each element with probability `p`, and scales the others by 1 / (1 - p). In evaluation it changes nothing.
 template <Expression X>
-auto dropout(const X& x, const Generator& generator, double p = 0.5, Mode mode = Mode::training) {
+auto dropout(const X& x, const Generator& generator, double p = 0.5, Mode mode = Mode::training, FUSEGRAD_CALLER) {
   detail::require_floating<ElementOf<X>>();
   return detail::express<"dropout", ShapeOf<X>, ElementOf<X>>(
       detail::untyped::dropout(x.value(), generator.value(), p, mode), x);
@@ -34,7 +34,7 @@ struct Dropout {
   explicit Dropout(double share, Mode first_mode = Mode::training, Generator source = {})
       : p(share), mode(first_mode), generator(std::move(source)) {}
 
-  auto operator()(const Expression auto& x) const { return dropout(x, generator, p, mode); }
+  auto operator()(const Expression auto& x, FUSEGRAD_CALLER) const { return dropout(x, generator, p, mode); }
 
   BOOST_HANA_DEFINE_STRUCT(Dropout, (double, p), (Mode, mode), (Generator, generator));
 };

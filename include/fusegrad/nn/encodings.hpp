@@ -47,7 +47,7 @@ struct HashGrid {
 
 /// For each coordinate c, and each k below `octaves`: sin(2^k pi c), then cos(2^k pi c).
 template <int octaves, Expression X>
-auto frequency_encoding(const X& x) {
+auto frequency_encoding(const X& x, FUSEGRAD_CALLER) {
   using Times = detail::At<-1, std::int64_t{2} * octaves, 1>;
   static_assert(octaves >= 1 && octaves <= detail::most_octaves, "frequency_encoding: there are 1 to 30 octaves");
   static_assert(detail::fits<detail::rule::Scale, ShapeOf<X>, Times>,
@@ -61,7 +61,7 @@ auto frequency_encoding(const X& x) {
 /// [levels, entries, features]. At each level the corners of a point's cell are hashed to entries, whose features are
 /// blended. The levels' results lie side by side.
 template <Expression X, Expression Table>
-auto hash_grid(const X& x, const Table& table, const HashGridOptions& options = {}) {
+auto hash_grid(const X& x, const Table& table, const HashGridOptions& options = {}, FUSEGRAD_CALLER) {
   using Rule = detail::rule::HashGrid;
   static_assert(detail::fits<Rule, ShapeOf<X>, ShapeOf<Table>>,
                 "hash_grid: points have 1 to 4 coordinates, and the table is [levels, a power of two, features]");
@@ -74,7 +74,7 @@ namespace nn {
 
 template <int octaves>
 struct FrequencyEncoding {
-  auto operator()(const Expression auto& x) const { return frequency_encoding<octaves>(x); }
+  auto operator()(const Expression auto& x, FUSEGRAD_CALLER) const { return frequency_encoding<octaves>(x); }
 };
 
 /// Its table starts within 1e-4 of zero.
@@ -86,7 +86,7 @@ struct HashGrid {
   explicit HashGrid(const HashGridOptions& settings) : HashGrid(Table(init::uniform(-1e-4, 1e-4)), settings) {}
   HashGrid(Table first, const HashGridOptions& settings) : table(std::move(first)), options(settings) {}
 
-  auto operator()(const Expression auto& x) const { return hash_grid(x, table, options); }
+  auto operator()(const Expression auto& x, FUSEGRAD_CALLER) const { return hash_grid(x, table, options); }
 
   BOOST_HANA_DEFINE_STRUCT(HashGrid, (Table, table), (HashGridOptions, options));
 };

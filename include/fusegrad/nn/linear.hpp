@@ -27,7 +27,7 @@ struct Linear {
   Linear(Weight weights, Bias biases) : weight(std::move(weights)), bias(std::move(biases)) {}
 
   template <Expression X>
-  auto operator()(const X& x) const {
+  auto operator()(const X& x, FUSEGRAD_CALLER) const {
     if constexpr (options.bias) {
       return matmul(x, transpose(weight)) + bias;
     } else {

@@ -80,7 +80,7 @@ FUSEGRAD_FUNC ir::Value cosine_similarity(const ir::Value& a, const ir::Value& b
 
 /// (prediction - target)^2.
 template <LossReduction reduction = LossReduction::mean, Expression P, Expression T>
-auto mse(const P& prediction, const T& target) {
+auto mse(const P& prediction, const T& target, FUSEGRAD_CALLER) {
   detail::require_alike<ShapeOf<P>, ShapeOf<T>>();
   const ir::Value each = detail::untyped::mse(prediction.value(), target.value());
   return detail::loss<"mse", reduction, ShapeOf<P>>({each}, prediction, target);
@@ -88,7 +88,7 @@ auto mse(const P& prediction, const T& target) {
 
 /// |prediction - target|.
 template <LossReduction reduction = LossReduction::mean, Expression P, Expression T>
-auto mae(const P& prediction, const T& target) {
+auto mae(const P& prediction, const T& target, FUSEGRAD_CALLER) {
   detail::require_alike<ShapeOf<P>, ShapeOf<T>>();
   const ir::Value each = detail::untyped::mae(prediction.value(), target.value());
   return detail::loss<"mae", reduction, ShapeOf<P>>({each}, prediction, target);
@@ -96,7 +96,7 @@ auto mae(const P& prediction, const T& target) {
 
 /// prediction - target.
 template <LossReduction reduction = LossReduction::mean, Expression P, Expression T>
-auto mean_bias(const P& prediction, const T& target) {
+auto mean_bias(const P& prediction, const T& target, FUSEGRAD_CALLER) {
   detail::require_alike<ShapeOf<P>, ShapeOf<T>>();
   const ir::Value each = detail::untyped::mean_bias(prediction.value(), target.value());
   return detail::loss<"mean_bias", reduction, ShapeOf<P>>({each}, prediction, target);
@@ -104,7 +104,7 @@ auto mean_bias(const P& prediction, const T& target) {
 
 /// `huber` divided by its threshold, so that its derivative far out is 1.
 template <LossReduction reduction = LossReduction::mean, Expression P, Expression T>
-auto smooth_l1(const P& prediction, const T& target, const SmoothL1Options& options = {}) {
+auto smooth_l1(const P& prediction, const T& target, const SmoothL1Options& options = {}, FUSEGRAD_CALLER) {
   detail::require_alike<ShapeOf<P>, ShapeOf<T>>();
   const ir::Value each = detail::untyped::smooth_l1(prediction.value(), target.value(), options);
   return detail::loss<"smooth_l1", reduction, ShapeOf<P>>({each}, prediction, target);
@@ -112,7 +112,7 @@ auto smooth_l1(const P& prediction, const T& target, const SmoothL1Options& opti
 
 /// Half the squared error up to `delta`, and a straight line from there on.
 template <LossReduction reduction = LossReduction::mean, Expression P, Expression T>
-auto huber(const P& prediction, const T& target, const HuberOptions& options = {}) {
+auto huber(const P& prediction, const T& target, const HuberOptions& options = {}, FUSEGRAD_CALLER) {
   detail::require_alike<ShapeOf<P>, ShapeOf<T>>();
   const ir::Value each = detail::untyped::huber(prediction.value(), target.value(), options);
   return detail::loss<"huber", reduction, ShapeOf<P>>({each}, prediction, target);
@@ -120,7 +120,7 @@ auto huber(const P& prediction, const T& target, const HuberOptions& options = {
 
 /// log(cosh(prediction - target)), accurate for any error.
 template <LossReduction reduction = LossReduction::mean, Expression P, Expression T>
-auto log_cosh(const P& prediction, const T& target) {
+auto log_cosh(const P& prediction, const T& target, FUSEGRAD_CALLER) {
   detail::require_alike<ShapeOf<P>, ShapeOf<T>>();
   const ir::Value each = detail::untyped::log_cosh(prediction.value(), target.value());
   return detail::loss<"log_cosh", reduction, ShapeOf<P>>({each}, prediction, target);
@@ -129,7 +129,8 @@ auto log_cosh(const P& prediction, const T& target) {
 /// Of probabilities. Each logarithm is at least -100, and the gradient is (p - t) / max(p * (1 - p), 1e-12). A
 /// prediction outside [0, 1] gives NaN.
 template <LossReduction reduction = LossReduction::mean, Expression P, Expression T>
-auto binary_cross_entropy(const P& prediction, const T& target, const BinaryCrossEntropyOptions& options = {}) {
+auto binary_cross_entropy(const P& prediction, const T& target, const BinaryCrossEntropyOptions& options = {},
+                          FUSEGRAD_CALLER) {
   detail::require_alike<ShapeOf<P>, ShapeOf<T>>();
   const ir::Value each = detail::untyped::binary_cross_entropy(prediction.value(), target.value(), options);
   return detail::loss<"binary_cross_entropy", reduction, ShapeOf<P>>({each}, prediction, target);
@@ -137,7 +138,8 @@ auto binary_cross_entropy(const P& prediction, const T& target, const BinaryCros
 
 /// The same of `sigmoid(prediction)`, with no floor.
 template <LossReduction reduction = LossReduction::mean, Expression P, Expression T>
-auto binary_cross_entropy_with_logits(const P& prediction, const T& target, const LogitsOptions& options = {}) {
+auto binary_cross_entropy_with_logits(const P& prediction, const T& target, const LogitsOptions& options = {},
+                                      FUSEGRAD_CALLER) {
   detail::require_alike<ShapeOf<P>, ShapeOf<T>>();
   const ir::Value each = detail::untyped::binary_cross_entropy_with_logits(prediction.value(), target.value(), options);
   return detail::loss<"binary_cross_entropy_with_logits", reduction, ShapeOf<P>>({each}, prediction, target);
@@ -145,7 +147,7 @@ auto binary_cross_entropy_with_logits(const P& prediction, const T& target, cons
 
 /// target * (log(target) - prediction): the prediction is a logarithm already. The mean is over elements, not rows.
 template <LossReduction reduction = LossReduction::mean, Expression P, Expression T>
-auto kl_divergence(const P& prediction, const T& target, const KlDivergenceOptions& options = {}) {
+auto kl_divergence(const P& prediction, const T& target, const KlDivergenceOptions& options = {}, FUSEGRAD_CALLER) {
   detail::require_alike<ShapeOf<P>, ShapeOf<T>>();
   const ir::Value each = detail::untyped::kl_divergence(prediction.value(), target.value(), options);
   return detail::loss<"kl_divergence", reduction, ShapeOf<P>>({each}, prediction, target);
@@ -153,7 +155,7 @@ auto kl_divergence(const P& prediction, const T& target, const KlDivergenceOptio
 
 /// max(0, margin - prediction * target), for targets of 1 and -1.
 template <LossReduction reduction = LossReduction::mean, Expression P, Expression T>
-auto hinge(const P& prediction, const T& target, const HingeOptions& options = {}) {
+auto hinge(const P& prediction, const T& target, const HingeOptions& options = {}, FUSEGRAD_CALLER) {
   detail::require_alike<ShapeOf<P>, ShapeOf<T>>();
   const ir::Value each = detail::untyped::hinge(prediction.value(), target.value(), options);
   return detail::loss<"hinge", reduction, ShapeOf<P>>({each}, prediction, target);
@@ -161,7 +163,8 @@ auto hinge(const P& prediction, const T& target, const HingeOptions& options = {
 
 /// (log(variance) + (mean - target)^2 / variance) / 2. The variance may broadcast, and a negative one gives NaN.
 template <LossReduction reduction = LossReduction::mean, Expression M, Expression T, Expression V>
-auto gaussian_nll(const M& mean, const T& target, const V& variance, const GaussianNllOptions& options = {}) {
+auto gaussian_nll(const M& mean, const T& target, const V& variance, const GaussianNllOptions& options = {},
+                  FUSEGRAD_CALLER) {
   detail::require_alike<ShapeOf<M>, ShapeOf<T>>();
   static_assert(detail::fits<detail::rule::Stretch, ShapeOf<V>, ShapeOf<M>>,
                 "gaussian_nll: the variance does not broadcast to the mean");
@@ -171,7 +174,8 @@ auto gaussian_nll(const M& mean, const T& target, const V& variance, const Gauss
 
 /// max(0, margin - target * (a - b)): a target of 1 asks for `a` to be the larger, and one of -1 for `b`.
 template <LossReduction reduction = LossReduction::mean, Expression A, Expression B, Expression T>
-auto margin_ranking(const A& a, const B& b, const T& target, const MarginRankingOptions& options = {}) {
+auto margin_ranking(const A& a, const B& b, const T& target, const MarginRankingOptions& options = {},
+                    FUSEGRAD_CALLER) {
   detail::require_alike<ShapeOf<A>, ShapeOf<B>, ShapeOf<T>>();
   const ir::Value each = detail::untyped::margin_ranking(a.value(), b.value(), target.value(), options);
   return detail::loss<"margin_ranking", reduction, ShapeOf<A>>({each}, a, b, target);
@@ -179,7 +183,8 @@ auto margin_ranking(const A& a, const B& b, const T& target, const MarginRanking
 
 /// max(0, margin + |anchor - positive| - |anchor - negative|), for vectors along the axis.
 template <LossReduction reduction = LossReduction::mean, int axis = -1, Expression A, Expression P, Expression N>
-auto triplet(const A& anchor, const P& positive, const N& negative, const TripletOptions& options = {}) {
+auto triplet(const A& anchor, const P& positive, const N& negative, const TripletOptions& options = {},
+             FUSEGRAD_CALLER) {
   detail::require_alike<ShapeOf<A>, ShapeOf<P>, ShapeOf<N>>();
   detail::require_axis<axis, ShapeOf<A>>();
   const ir::Value each = detail::untyped::triplet(anchor.value(), positive.value(), negative.value(), axis, options);
@@ -188,7 +193,7 @@ auto triplet(const A& anchor, const P& positive, const N& negative, const Triple
 
 /// The cosine of the angle between vectors along the axis. It grows with their likeness, so minimize its negative.
 template <LossReduction reduction = LossReduction::mean, int named_axis = feature_axis, Expression A, Expression B>
-auto cosine_similarity(const A& a, const B& b, const CosineSimilarityOptions& options = {}) {
+auto cosine_similarity(const A& a, const B& b, const CosineSimilarityOptions& options = {}, FUSEGRAD_CALLER) {
   detail::require_alike<ShapeOf<A>, ShapeOf<B>>();
   constexpr int axis = detail::axis_in<A>(named_axis);
   detail::require_axis<axis, ShapeOf<A>>();

@@ -57,13 +57,29 @@ inline Value normalize_last(std::string_view operation, const Value& x, const Af
 }
 
 FUSEGRAD_FUNC Value layer_norm(const Value& x, const Affine& affine, double eps) {
-  const ir::OriginScope origin({"layer_norm"});
+  const ir::OriginScope origin("layer_norm");
   return normalize_last("layer_norm", x, affine, eps, true);
 }
 
 FUSEGRAD_FUNC Value rms_norm(const Value& x, const Value& weight, double eps) {
-  const ir::OriginScope origin({"rms_norm"});
+  const ir::OriginScope origin("rms_norm");
   return normalize_last("rms_norm", x, {weight, {}}, eps, false);
+}
+
+FUSEGRAD_FUNC Value group_norm(const Value& x, std::optional<std::int64_t> groups, const Affine& affine, double eps) {
+  const char* const name = groups ? "group_norm" : "instance_norm";
+  const ir::OriginScope origin(name);
+  require_layout(x->rank() >= (groups ? 2 : 3), name, x, "[batch, channels, positions...]");
+  const Size channels = x->shape()[1];
+  const Size count = groups ? *groups : channels;
+  require_layout(!count.at_most(0) && channels.divisible_by(count), name, x,
+                 fmt::format("[batch, channels, ...], with channels for {} groups", to_string(count)));
+  const Size positions = element_count(std::span(x->shape()).subspan(2));
+  const Value grouped = ir::reshape(widened(x), {x->shape()[0], count, channels / count, positions});
+  const Moments moments(Lines(name, grouped, At<2, 3>::value), grouped);
+  const Value y = apply_affine(name, over_root(name, moments.centred, moments.variance, eps), affine, {channels},
+                               {count, channels / count, 1});
+  return converted(ir::reshape(y, x->shape()), x->element());
 }
 
 /// `y`, which makes a step move the running statistics towards these moments of `count` values of `x`.
@@ -89,7 +105,7 @@ inline Value tracking(Value y, const Statistics& running, const Value& x, const 
 
 FUSEGRAD_FUNC Value batch_norm(const Value& x, const Statistics& running, const Affine& affine,
                                const BatchNormOptions& options) {
-  const ir::OriginScope origin({"batch_norm"});
+  const ir::OriginScope origin("batch_norm");
   const Dims& channels = running.mean->shape();
   require_layout(x->rank() >= 2 && channels == Dims{x->shape()[1]}, "batch_norm", x,
                  fmt::format("[batch, {}, ...]", to_string(element_count(channels))));

@@ -1,4 +1,4 @@
-// Layer, RMS and batch norm. All divide by n, and add `eps` under the root.
+// Layer, RMS, group, instance and batch norm. All divide by n, and add `eps` under the root.
 #pragma once
 
 #include <cstddef>
@@ -6,6 +6,7 @@
 #include <fusegrad/core/config.hpp>
 #include <fusegrad/nn/layer.hpp>
 #include <limits>
+#include <optional>
 #include <utility>
 
 namespace fusegrad::inline FUSEGRAD_ABI {
@@ -35,6 +36,9 @@ struct Statistics {
 
 FUSEGRAD_FUNC ir::Value layer_norm(const ir::Value& x, const Affine& affine, double eps);
 FUSEGRAD_FUNC ir::Value rms_norm(const ir::Value& x, const ir::Value& weight, double eps);
+/// No `groups` stand for one for each channel.
+FUSEGRAD_FUNC ir::Value group_norm(const ir::Value& x, std::optional<std::int64_t> groups, const Affine& affine,
+                                   double eps);
 FUSEGRAD_FUNC ir::Value batch_norm(const ir::Value& x, const Statistics& running, const Affine& affine,
                                    const BatchNormOptions& options);
 
@@ -53,6 +57,37 @@ struct Trailing {
 
 }  // namespace rule
 
+template <Name name, Expression X, OptionalExpression Weight, OptionalExpression Bias>
+auto group_norm(const X& x, std::optional<std::int64_t> groups, const Weight& weight, const Bias& bias, double eps) {
+  static_assert(fits<rule::PerChannel, ShapeOf<X>, typename Weight::ShapeOf> &&
+                    fits<rule::PerChannel, ShapeOf<X>, typename Bias::ShapeOf>,
+                "the input must be [batch, channels, ...], with the channels of the weight and the bias");
+  require_reals_alike<X, Weight, Bias>();
+  return express<name, ShapeOf<X>, ElementOf<X>>(
+      untyped::group_norm(x.value(), groups, {weight.value(), bias.value()}, eps), x);
+}
+
+/// Without `groups`, each channel is one.
+template <auto channels, bool affine, Real T, int... groups>
+struct GroupNormLayer {
+  using Vector = ParameterIf<affine, Shape<channels>, T>;
+
+  GroupNormLayer() : GroupNormLayer(Sizes()) {}
+  GroupNormLayer(const Sizes& sizes)  // NOLINT(*-explicit-*): as for Linear
+      : GroupNormLayer(Vector(init::constant(1), sizes), Vector(init::constant(0), sizes), 1e-5) {}
+  GroupNormLayer(Vector gains, Vector shifts, double epsilon)
+      : weight(std::move(gains)), bias(std::move(shifts)), eps(epsilon) {}
+
+  template <Expression X>
+  auto operator()(const X& x, FUSEGRAD_CALLER) const {
+    static_assert(fits<rule::PerChannel, ShapeOf<X>, Shape<channels>>,
+                  "the input must be [batch, channels, ...], with the channels of the norm");
+    return detail::group_norm<"group_norm">(x, {groups...}, weight, bias, eps);
+  }
+
+  BOOST_HANA_DEFINE_STRUCT(GroupNormLayer, (Vector, weight), (Vector, bias), (double, eps));
+};
+
 template <Expression X, OptionalExpression... Vectors>
 auto batch_norm(const X& x, const untyped::Statistics& running, const untyped::Affine& affine,
                 const BatchNormOptions& options) {
@@ -66,7 +101,7 @@ auto batch_norm(const X& x, const untyped::Statistics& running, const untyped::A
 
 /// Over as many last axes as `weight` has, or over the last one.
 template <Expression X, OptionalExpression Weight = Absent, OptionalExpression Bias = Absent>
-auto layer_norm(const X& x, const Weight& weight = {}, const Bias& bias = {}, double eps = 1e-5) {
+auto layer_norm(const X& x, const Weight& weight = {}, const Bias& bias = {}, double eps = 1e-5, FUSEGRAD_CALLER) {
   static_assert(detail::fits<detail::rule::Trailing, ShapeOf<X>, typename Weight::ShapeOf> &&
                     detail::fits<detail::rule::Trailing, ShapeOf<X>, typename Bias::ShapeOf>,
                 "layer_norm: the weight and the bias must have the shape of the input's last axes");
@@ -77,8 +112,8 @@ auto layer_norm(const X& x, const Weight& weight = {}, const Bias& bias = {}, do
 
 /// Likewise, by the root of the mean square alone.
 template <Expression X, OptionalExpression Weight = Absent>
-auto rms_norm(const X& x, const Weight& weight = {},
-              double eps = std::numeric_limits<Working<ElementOf<X>>>::epsilon()) {
+auto rms_norm(const X& x, const Weight& weight = {}, double eps = std::numeric_limits<Working<ElementOf<X>>>::epsilon(),
+              FUSEGRAD_CALLER) {
   static_assert(detail::fits<detail::rule::Trailing, ShapeOf<X>, typename Weight::ShapeOf>,
                 "rms_norm: the weight must have the shape of the input's last axes");
   detail::require_reals_alike<X, Weight>();
@@ -86,12 +121,28 @@ auto rms_norm(const X& x, const Weight& weight = {},
       detail::untyped::rms_norm(x.value(), weight.value(), eps), x);
 }
 
+/// For each sample of [batch, channels, ...], over each of so many groups of consecutive channels. The weight and the
+/// bias have an element for each channel.
+template <int groups, Expression X, OptionalExpression Weight = Absent, OptionalExpression Bias = Absent>
+auto group_norm(const X& x, const Weight& weight = {}, const Bias& bias = {}, double eps = 1e-5, FUSEGRAD_CALLER) {
+  static_assert(groups > 0 && detail::fits<detail::rule::Scale, ShapeOf<X>, detail::At<1, 1, std::max(groups, 1)>>,
+                "group_norm: the input must be [batch, channels, ...], and the groups must divide the channels");
+  return detail::group_norm<"group_norm">(x, groups, weight, bias, eps);
+}
+
+/// The same over each channel.
+template <Expression X, OptionalExpression Weight = Absent, OptionalExpression Bias = Absent>
+auto instance_norm(const X& x, const Weight& weight = {}, const Bias& bias = {}, double eps = 1e-5, FUSEGRAD_CALLER) {
+  return detail::group_norm<"instance_norm">(x, {}, weight, bias, eps);
+}
+
 /// Over all axes but axis 1. In training it goes by the batch, and each step that computes it moves the running
 /// statistics once. In evaluation it goes by those.
 template <Expression X, ShapeType S, Real T, Name mean, Name var, OptionalExpression Weight = Absent,
           OptionalExpression Bias = Absent>
 auto batch_norm(const X& x, const State<S, T, mean>& running_mean, const State<S, T, var>& running_var,
-                const Weight& weight = {}, const Bias& bias = {}, const BatchNormOptions& options = {}) {
+                const Weight& weight = {}, const Bias& bias = {}, const BatchNormOptions& options = {},
+                FUSEGRAD_CALLER) {
   return detail::batch_norm<X, State<S, T>, Weight, Bias>(x, {running_mean.value(), running_var.value()},
                                                           {weight.value(), bias.value()}, options);
 }
@@ -108,7 +159,7 @@ struct LayerNorm {
   LayerNorm(Vector gains, Vector shifts, double epsilon)
       : weight(std::move(gains)), bias(std::move(shifts)), eps(epsilon) {}
 
-  auto operator()(const Expression auto& x) const { return layer_norm(x, weight, bias, eps); }
+  auto operator()(const Expression auto& x, FUSEGRAD_CALLER) const { return layer_norm(x, weight, bias, eps); }
 
   BOOST_HANA_DEFINE_STRUCT(LayerNorm, (Vector, weight), (Vector, bias), (double, eps));
 };
@@ -122,9 +173,22 @@ struct RMSNorm {
       : RMSNorm(Vector(init::constant(1), sizes), std::numeric_limits<T>::epsilon()) {}
   RMSNorm(Vector gains, double epsilon) : weight(std::move(gains)), eps(epsilon) {}
 
-  auto operator()(const Expression auto& x) const { return rms_norm(x, weight, eps); }
+  auto operator()(const Expression auto& x, FUSEGRAD_CALLER) const { return rms_norm(x, weight, eps); }
 
   BOOST_HANA_DEFINE_STRUCT(RMSNorm, (Vector, weight), (double, eps));
+};
+
+template <int groups, auto channels, Real T = float>
+using GroupNorm = detail::GroupNormLayer<channels, true, T, groups>;
+
+struct InstanceNormOptions {
+  bool affine = false;  ///< Whether it has a weight and a bias.
+};
+
+/// PyTorch's InstanceNorm1d, 2d and 3d in one, without running statistics.
+template <auto channels, InstanceNormOptions options = InstanceNormOptions{}, Real T = float>
+struct InstanceNorm : detail::GroupNormLayer<channels, options.affine, T> {
+  using InstanceNorm::GroupNormLayer::GroupNormLayer;
 };
 
 /// PyTorch's BatchNorm1d, 2d and 3d in one.
@@ -152,7 +216,7 @@ struct BatchNorm {
         per_rank(by_shard) {}
 
   template <Expression X>
-  auto operator()(const X& x) const {
+  auto operator()(const X& x, FUSEGRAD_CALLER) const {
     return detail::batch_norm<X, Vector>(x, {running_mean.value(), running_var.value(), num_batches_tracked.value()},
                                          {weight.value(), bias.value()}, {mode, momentum, eps, per_rank});
   }

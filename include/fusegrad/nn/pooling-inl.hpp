@@ -1,6 +1,6 @@
 #pragma once
 
-#include <fusegrad/dsl/operations/untyped.hpp>
+#include <fusegrad/dsl/operations/positions.hpp>
 #include <fusegrad/nn/pooling.hpp>
 #include <numeric>
 #include <vector>
@@ -113,8 +113,44 @@ inline Value reduce_windows(const PoolKind& kind, const Value& x, const std::vec
                     taps.finish(taps.reduce(kind.largest ? ir::Reduction::max : ir::Reduction::sum, entries)), {x});
 }
 
+/// Whether each tap lies in the image, once that has grown by these widths. No value if all do.
+inline Value taps_inside(const Value& x, std::vector<Slide> slides, PerAxis before, PerAxis after) {
+  Dims image = x->shape();
+  image[0] = image[1] = 1;
+  for (std::size_t i = 0; i < slides.size(); ++i) {
+    image[2 + i] = image[2 + i] + (before[i] + after[i]);
+    slides[i].before -= before[i];
+    slides[i].after -= after[i];
+  }
+  if (std::ranges::none_of(slides, &Slide::before) && std::ranges::none_of(slides, &Slide::after)) return {};
+  return windows(ir::constant(1.0, {std::move(image), ElementType::boolean}), 2, slides);
+}
+
+inline Value pool_adaptively(bool largest, const Value& x, std::size_t axis, std::int64_t count) {
+  const Size length = x->shape()[axis];
+  const auto tap_axis = static_cast<std::int64_t>(axis) + 1;
+  if (length.divisible_by(count)) {
+    const Value entries = split_axis(x, axis, {count, length / count});
+    const Lines taps("pool", entries, tap_axis);
+    return taps.finish(largest ? maximum_of(taps, entries, {}) : taps.mean(entries));
+  }
+  constexpr ElementType wide = ElementType::int64;
+  const Size most_taps = floor_div(length, count) + 2;
+  const auto divisor = static_cast<double>(count);
+  const Value i = laid_along(ir::iota(count, wide), axis, x->rank() + 1);
+  const Value start = i * ir::size_of(length, wide) / divisor;
+  const Value end = (((i + 1) * ir::size_of(length, wide)) + (divisor - 1)) / divisor;
+  const Value source = start + laid_along(ir::iota(most_taps, wide), axis + 1, x->rank() + 1);
+  const Value line = ir::merge_axes(minimum(source, end - 1), axis);
+  const Value entries = split_axis(ir::gather(x, ir::broadcast(line, resized(x->shape(), axis, line->count())), axis),
+                                   axis, {count, most_taps});
+  const Lines taps("pool", entries, tap_axis);
+  return taps.finish(largest ? maximum_of(taps, entries, {})
+                             : taps.sum(where(source < end, entries, 0)) / ir::cast(end - start, x->element()));
+}
+
 FUSEGRAD_FUNC Value pool(const PoolKind& kind, const Value& x) {
-  const ir::OriginScope origin({"pool"});
+  const ir::OriginScope origin("pool");
   const std::string name = fmt::format("{}_pool{}d", kind.largest ? "max" : "avg", kind.axes);
   require_positions(name, x, kind.axes);
   std::vector<Slide> slides;
@@ -123,21 +159,29 @@ FUSEGRAD_FUNC Value pool(const PoolKind& kind, const Value& x) {
     require_layout(slides.emplace_back(kind.slide(i)).count(x->shape()[2 + i]) != 0, name, x, "as large as the kernel");
     taps *= static_cast<double>(slides.back().taps);
   }
-  Value inside;  // whether a tap is no padding
-  if (std::ranges::any_of(slides, &Slide::before)) {
-    Dims image = x->shape();
-    image[0] = image[1] = 1;
-    inside = windows(ir::constant(1.0, {std::move(image), ElementType::boolean}), 2, slides);
-  }
+  const Value inside = taps_inside(x, slides, 0, 0);
   const Value reduced = reduce_windows(kind, widened(x), slides, inside);
   if (kind.largest) return converted(reduced, x->element());
-  if (kind.options.count_padding || !inside) return converted(reduced / taps, x->element());
-  const Lines lines = trailing_lines(name, inside, x->rank());
-  return converted(reduced / lines.finish(lines.sum(ir::cast(inside, reduced->element()))), x->element());
+  const Value counted =
+      kind.options.count_padding ? taps_inside(x, slides, kind.options.padding, kind.padding_after()) : inside;
+  if (!counted) return converted(reduced / taps, x->element());
+  const Lines lines = trailing_lines(name, counted, x->rank());
+  return converted(reduced / lines.finish(lines.sum(ir::cast(counted, reduced->element()))), x->element());
+}
+
+FUSEGRAD_FUNC Value adaptive_pool(bool largest, const Value& x, Numbers sizes) {
+  const ir::OriginScope origin("pool");
+  const std::string_view name = largest ? "adaptive_max_pool" : "adaptive_avg_pool";
+  require_positions(name, x, sizes.size());
+  require_layout(std::ranges::count(std::span(x->shape()).subspan(2), 0) == 0, name, x, "an image that has elements");
+  Value y = widened(x);
+  // From the last axis on, so that the first of tied maxima is the first in row-major order.
+  for (std::size_t i = sizes.size(); i-- > 0;) y = pool_adaptively(largest, y, 2 + i, sizes[i]);
+  return converted(y, x->element());
 }
 
 FUSEGRAD_FUNC Value global_pool(bool largest, const Value& x) {
-  const ir::OriginScope origin({"global_pool"});
+  const ir::OriginScope origin("global_pool");
   const std::string_view name = largest ? "global_max_pool" : "global_avg_pool";
   require_layout(x->rank() > 2, name, x, "[batch, channels, positions...]");
   const Lines positions = trailing_lines(name, x, 2);

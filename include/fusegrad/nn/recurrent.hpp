@@ -106,7 +106,7 @@ class Recurrent {
 
   /// `x` is [batch, steps, inputs].
   template <Expression X>
-  auto operator()(const X& x, const nn::RecurrentStart<T>& start = {}) const {
+  auto operator()(const X& x, const nn::RecurrentStart<T>& start = {}, FUSEGRAD_CALLER) const {
     using Count = At<std::int64_t{options.layers} * options.directions()>;
     static_assert(fits<rule::RecurrentState, ShapeOf<X>, Widths, Count>,
                   "the input of a recurrent layer must be [batch, steps, inputs]");

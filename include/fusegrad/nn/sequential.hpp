@@ -40,7 +40,7 @@ class Sequential {
     return std::get<place>(layers_);
   }
 
-  auto operator()(const Expression auto& x) const {
+  auto operator()(const Expression auto& x, FUSEGRAD_CALLER) const {
     captures_.seen.clear();
     return from<0>(x);
   }
@@ -98,23 +98,23 @@ struct Identity {
   }
 };
 struct ReLU {
-  auto operator()(const Expression auto& x) const { return relu(x); }
+  auto operator()(const Expression auto& x, FUSEGRAD_CALLER) const { return relu(x); }
 };
 struct GELU {
   GeluForm form = GeluForm::exact;
-  auto operator()(const Expression auto& x) const { return gelu(x, form); }
+  auto operator()(const Expression auto& x, FUSEGRAD_CALLER) const { return gelu(x, form); }
 };
 struct SiLU {
-  auto operator()(const Expression auto& x) const { return silu(x); }
+  auto operator()(const Expression auto& x, FUSEGRAD_CALLER) const { return silu(x); }
 };
 struct Sigmoid {
-  auto operator()(const Expression auto& x) const { return sigmoid(x); }
+  auto operator()(const Expression auto& x, FUSEGRAD_CALLER) const { return sigmoid(x); }
 };
 struct Tanh {
-  auto operator()(const Expression auto& x) const { return fusegrad::tanh(x); }
+  auto operator()(const Expression auto& x, FUSEGRAD_CALLER) const { return fusegrad::tanh(x); }
 };
 struct Flatten {
-  auto operator()(const Expression auto& x) const { return flatten(x); }
+  auto operator()(const Expression auto& x, FUSEGRAD_CALLER) const { return flatten(x); }
 };
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::nn

@@ -6,8 +6,9 @@
 namespace fusegrad::inline FUSEGRAD_ABI::detail::untyped {
 
 FUSEGRAD_FUNC void require_positions(std::string_view operation, const Value& x, std::size_t axes) {
+  const std::string_view positions = axes == 1 ? "length" : axes == 2 ? "height, width" : "depth, height, width";
   require_layout(x->rank() == 2 + axes && x->shape()[1].is_fixed(), operation, x,
-                 axes == 1 ? "[batch, channels, length]" : "[batch, channels, height, width]");
+                 fmt::format("[batch, channels, {}]", positions));
 }
 
 FUSEGRAD_FUNC Value windows(Value x, std::size_t first, std::span<const Slide> slides, double padding) {

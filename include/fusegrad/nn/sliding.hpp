@@ -1,29 +1,38 @@
-// Windows that slide over the positions of a sequence or an image: the geometry of convolutions and pools.
+// Windows that slide over the positions of a sequence, an image or a volume: the geometry of convolutions and pools.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
 #include <fusegrad/core/config.hpp>
 #include <fusegrad/dsl/types/shape_rules.hpp>
 #include <fusegrad/ir/node.hpp>
+#include <limits>
 #include <span>
 #include <string_view>
 
 namespace fusegrad::inline FUSEGRAD_ABI {
 
-/// One number for all axes of positions, or `{height, width}`.
+/// One number for all axes of positions, `{height, width}`, or `{depth, height, width}`.
 struct PerAxis {
-  constexpr PerAxis(std::int64_t both) : numbers{both, both} {}  // NOLINT(*-explicit-*)
-  constexpr PerAxis(std::int64_t height, std::int64_t width) : numbers{height, width} {}
+  static constexpr std::int64_t unset = std::numeric_limits<std::int64_t>::min();
+
+  constexpr PerAxis(std::int64_t all) : numbers{all, all, all} {}  // NOLINT(*-explicit-*)
+  constexpr PerAxis(std::int64_t height, std::int64_t width)
+      : numbers{height, width, height == width ? width : unset} {}
+  constexpr PerAxis(std::int64_t depth, std::int64_t height, std::int64_t width) : numbers{depth, height, width} {}
 
   constexpr std::int64_t operator[](std::size_t axis) const { return numbers.at(axis); }
+  friend constexpr bool operator==(const PerAxis&, const PerAxis&) = default;
+
   /// Whether it suits so many axes, and no number is below `least`.
   [[nodiscard]] constexpr bool suits(std::size_t axes, std::int64_t least) const {
-    return numbers[0] >= least && numbers[1] >= least && (axes == 2 || numbers[0] == numbers[1]);
+    const bool has_enough = *this == numbers[0] || axes == (numbers[2] == unset ? 2 : 3);
+    return has_enough && std::ranges::min(std::span(numbers).first(axes)) >= least;
   }
 
-  std::array<std::int64_t, 2> numbers;
+  std::array<std::int64_t, 3> numbers;
 };
 
 namespace detail {

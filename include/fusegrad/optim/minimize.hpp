@@ -95,4 +95,10 @@ TrainingStep<ElementOf<Loss>> minimize(const Loss& loss, const M& model, const O
   return step;
 }
 
+template <Expression Loss, Optimizer<ElementOf<Loss>> O>
+TrainingStep<ElementOf<Loss>> minimize(const Loss& loss, const O& optimizer) {
+  static_assert(detail::never<O>, "minimize: name what is to learn, as in minimize(loss, model, optimizer)");
+  return minimize(loss, Parameter<Shape<>, ElementOf<Loss>>(), optimizer);
+}
+
 }  // namespace fusegrad::inline FUSEGRAD_ABI

@@ -15,12 +15,19 @@
 #include <fusegrad/runtime/executable.hpp>
 #include <fusegrad/runtime/handle.hpp>
 #include <memory>
+#include <optional>
 #include <string>
 #include <tuple>
 #include <utility>
 #include <vector>
 
 namespace fusegrad::inline FUSEGRAD_ABI {
+
+/// What a step has left at a `tap`.
+struct Tapped {
+  AnyArray value;
+  std::optional<AnyArray> gradient;  ///< Of the loss, if the step minimizes one and the tensor holds reals.
+};
 
 /// An `Executable` that was made from a graph, and can show how. Its outputs are known at run time.
 ///
@@ -29,6 +36,11 @@ namespace fusegrad::inline FUSEGRAD_ABI {
 class AnyProgram : public Executable {
  public:
   FUSEGRAD_FUNC AnyProgram(const Device& device, ir::Graph graph, const CompileOptions& options = {});
+
+  /// From the latest step, even if that has failed.
+  [[nodiscard]] FUSEGRAD_FUNC Tapped tapped(std::string_view name) const;
+
+  [[nodiscard]] FUSEGRAD_FUNC const ir::Graph& graph() const;
 
   /// What the compiler makes of the step, after one of its stages, for the latest call's size class. Builds nothing.
   [[nodiscard]] FUSEGRAD_FUNC std::string print(Stage stage) const;
@@ -88,6 +100,12 @@ class Program : public AnyProgram {
     [[maybe_unused]] Unread unread{run(std::array<Binding, sizeof...(Bindings)>{std::move(bindings)...})};
     return {take<Outputs>(unread)...};  // braces evaluate from left to right
   }
+  template <class... Arguments>
+    requires(!(std::same_as<Arguments, Binding> && ...))
+  std::tuple<typename detail::ResultFor<Outputs>::Type...> operator()(const Arguments&... /*arguments*/) const {
+    static_assert(detail::never<Arguments...>, "a program takes bindings, as in step(x.bind(values), y.bind(labels))");
+    return (*this)();
+  }
 
  private:
   struct Unread {
@@ -131,6 +149,13 @@ template <StepPart... Parts>
 template <StepPart... Parts>
 [[nodiscard]] auto compile(const Device& device, const Parts&... parts) {
   return compile(device, CompileOptions(), parts...);
+}
+
+template <StepPart... Parts>
+  requires(sizeof...(Parts) > 0)
+auto compile(const Parts&... parts) {
+  static_assert(detail::never<Parts...>, "compile: it takes a device first, as in compile(Device::best(), output)");
+  return compile(Device::best(), parts...);
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI

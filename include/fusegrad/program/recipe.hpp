@@ -32,8 +32,14 @@ inline Recipe recipe_of(const ir::Graph& graph, const CompileOptions& options) {
   return recipe;
 }
 
-inline Recipe recipe_of(const Described& step, const CompileOptions& options) {
-  Recipe recipe = recipe_of(step.graph, options);
+inline ir::Graph with_outputs(ir::Graph graph, std::span<const ir::Value> more) {
+  graph.outputs.insert(graph.outputs.end(), more.begin(), more.end());
+  return graph;
+}
+
+inline Recipe recipe_of(const Described& step, const CompileOptions& options, std::span<const ir::Value> taps = {}) {
+  Recipe recipe = recipe_of(with_outputs(step.graph, taps), options);
+  recipe.taps = taps.size();
   recipe.traits = step.traits;
   recipe.make_phases = [step, for_shards = options](const Device& device) mutable {
     if (for_shards.size_classes) for_shards.batch.reset();

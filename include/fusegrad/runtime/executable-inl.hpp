@@ -14,8 +14,8 @@ struct Executable::Body {
   Body(const Device& device, detail::Recipe how)
       : recipe(std::move(how)),
         runner(device.context(), recipe.inputs, recipe.outputs),
-        outputs(recipe.outputs.begin(),
-                recipe.outputs.end() - static_cast<std::ptrdiff_t>(recipe.traits.hidden_outputs())),
+        all_outputs(recipe.outputs.begin(), recipe.outputs.end() - static_cast<std::ptrdiff_t>(recipe.taps)),
+        outputs(all_outputs.begin(), all_outputs.end() - static_cast<std::ptrdiff_t>(recipe.traits.hidden_outputs())),
         usual(plan::usual_sizes(plan::names_in(recipe.inputs), recipe.options)) {}
 
   [[nodiscard]] SizeValues size_class_of(const SizeValues& sizes) const {
@@ -59,7 +59,7 @@ struct Executable::Body {
     const SizeValues& sizes = runner.bind(bindings);
     prepare(sizes);
     auto results = runner.borrow_results(sizes, 0, outputs.size());
-    set_arguments(results);
+    set_arguments(results, sizes);
     results.resize(outputs.size());
     return results;
   }
@@ -74,23 +74,28 @@ struct Executable::Body {
     const SizeValues& sizes = runner.bind(bindings);
     runner.require_usable(tensors, sizes);
     prepare(sizes);
-    set_arguments(tensors);
+    set_arguments(tensors, sizes);
   }
 
   /// Hidden outputs, which are scalars, go to the same place each time unless there are `results` for them.
-  void set_arguments(std::vector<std::shared_ptr<detail::DeviceTensor>>& results) {
-    if (results.size() < recipe.outputs.size()) {
-      if (dropped.empty()) dropped = runner.borrow_results(0, outputs.size(), recipe.outputs.size());
+  void set_arguments(std::vector<std::shared_ptr<detail::DeviceTensor>>& results, const SizeValues& sizes) {
+    if (results.size() < all_outputs.size()) {
+      if (dropped.empty()) dropped = runner.borrow_results(0, outputs.size(), all_outputs.size());
       results.insert(results.end(), dropped.begin(), dropped.end());
     }
+    taps.clear();  // so that their memory serves again
+    taps = runner.borrow_results(sizes, all_outputs.size(), recipe.outputs.size());
+    results.insert(results.end(), taps.begin(), taps.end());
     runner.set_arguments(results);
   }
 
   detail::Recipe recipe;
   detail::Runner runner;
-  std::vector<plan::Port> outputs;  ///< Without the hidden ones.
-  SizeValues usual;                 ///< Those of the options.
+  std::vector<plan::Port> all_outputs;  ///< Without the taps.
+  std::vector<plan::Port> outputs;      ///< Without the hidden ones either.
+  SizeValues usual;                     ///< Those of the options.
   std::vector<std::shared_ptr<detail::DeviceTensor>> dropped;
+  std::vector<std::shared_ptr<detail::DeviceTensor>> taps;
   std::optional<std::vector<Executable>> phases;
 };
 
@@ -229,7 +234,11 @@ FUSEGRAD_FUNC std::optional<std::int64_t> Executable::last_batch() const {
 FUSEGRAD_FUNC std::int64_t Executable::device_bytes() const { return body_->runner.device_bytes(); }
 
 FUSEGRAD_FUNC const plan::Traits& Executable::traits() const { return body_->recipe.traits; }
-FUSEGRAD_FUNC const std::vector<plan::Port>& Executable::all_outputs() const { return body_->recipe.outputs; }
+FUSEGRAD_FUNC const std::vector<plan::Port>& Executable::all_outputs() const { return body_->all_outputs; }
+FUSEGRAD_FUNC std::vector<AnyArray> Executable::taps() const {
+  for (const auto& tap : body_->taps) tap->verdicts().clear();  // they are to show why a step has failed
+  return {body_->taps.begin(), body_->taps.end()};
+}
 
 FUSEGRAD_FUNC void Executable::run_all(std::span<const Binding> bindings, std::span<const AnyArray> results) const {
   body_->set_up(bindings, results, all_outputs().size());

@@ -42,6 +42,7 @@ struct Recipe {
   plan::Traits traits{};
   /// The sizes that `make_plan` gets for a call with these. Left out, the options decide.
   std::function<SizeValues(const SizeValues&)> size_class_of{};
+  std::size_t taps = 0;  ///< So many last outputs are kept from each step for the executable's owner.
 };
 
 }  // namespace detail
@@ -143,6 +144,10 @@ class Executable {
 
   /// What each of several ranks runs instead: see program/phases.hpp. With none, each runs the step on the whole batch.
   [[nodiscard]] FUSEGRAD_FUNC const std::vector<Executable>& phases() const;
+
+ protected:
+  /// Those of the latest step. None before the first.
+  [[nodiscard]] FUSEGRAD_FUNC std::vector<AnyArray> taps() const;
 
  private:
   struct Body;

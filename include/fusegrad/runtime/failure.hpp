@@ -9,6 +9,8 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail {
 
+inline constexpr const char* nan_hint = ". fg::find_nan(program, bindings...) names the operation where it begins";
+
 struct Failure {
   std::int64_t call = 0;  ///< Of the program, from 1 on.
   plan::Check::Kind kind = plan::Check::Kind::range;
@@ -17,7 +19,7 @@ struct Failure {
   [[nodiscard]] Error error() const {
     if (kind == plan::Check::Kind::range) return {ErrorCode::out_of_range, cause};
     if (kind == plan::Check::Kind::stall) return {ErrorCode::opencl, cause};
-    return {ErrorCode::not_finite, cause + " at step " + std::to_string(call)};
+    return {ErrorCode::not_finite, cause + " at step " + std::to_string(call) + nan_hint};
   }
 };
 

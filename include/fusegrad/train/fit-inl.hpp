@@ -226,7 +226,7 @@ class Trainer {
   [[noreturn]] static void report(const Failure& failure, const std::string& step) {
     if (failure.error().code() != ErrorCode::not_finite)
       throw Error(failure.error().code(), fmt::format("fit: {} failed", step), failure.error());
-    throw SharedError(ErrorCode::not_finite, fmt::format("fit: {} at {}", failure.cause, step));
+    throw SharedError(ErrorCode::not_finite, fmt::format("fit: {} at {}{}", failure.cause, step, nan_hint));
   }
 
   /// Makes the next step apply the gradients that have been accumulated, however few calls they are from.

@@ -8,6 +8,7 @@ namespace benchmark {
 std::vector<Entry> vision_models();
 std::vector<Entry> science_models();
 std::vector<Entry> sequence_models();
+std::vector<Entry> domain_models();
 /// `vmap` and `while_loop`, which have no peers.
 std::vector<Entry> mapped_models();
 

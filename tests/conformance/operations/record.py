@@ -1,23 +1,17 @@
-"""Writes pytorch.txt: the operands of the reference tests, and what PyTorch makes of them in float64.
+"""Writes pytorch.txt: the operands of the reference tests, and what PyTorch makes of them in float64."""
 
-A line is a name and its elements in row-major order. A case `c` has the line `c`, and for each variable `v` that it
-depends on, `c/v` and `c//v`: the gradient of its weighted sum, and the gradient of the weighted sum of all of those.
-"""
-
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 
+sys.path.append(str(Path(__file__).resolve().parents[2] / "support"))
+from recorded import draw, write  # noqa: E402
+
 torch.manual_seed(0)
-
-
-def draw(low: float, high: float, *shape: int) -> torch.Tensor:
-    """Values that a float holds exactly."""
-    return torch.empty(shape).uniform_(low, high).double().requires_grad_()
-
 
 x, y, p, chance = draw(-2, 2, 3, 4), draw(-2, 2, 3, 4), draw(0.5, 2, 3, 4), draw(0.1, 0.9, 3, 4)
 row, weights, cube = draw(-2, 2, 4), draw(0.5, 2, 4), draw(-2, 2, 2, 3, 4)
@@ -163,30 +157,5 @@ CASES: dict[str, Callable[[], torch.Tensor]] = {
 }
 
 
-def weighted_sum(tensor: torch.Tensor) -> torch.Tensor:
-    """Unequal weights, so that a gradient in the wrong place shows. The tests have the same."""
-    return (tensor.flatten() * ((torch.arange(tensor.numel()) * 3 % 7 + 1) / 4)).sum()
-
-
-def gradients(total: torch.Tensor) -> dict[str, torch.Tensor]:
-    if not total.requires_grad:
-        return {}
-    found = torch.autograd.grad(total, list(VARIABLES.values()), create_graph=True, allow_unused=True)
-    return {name: gradient for name, gradient in zip(VARIABLES, found) if gradient is not None}
-
-
-def records() -> Iterator[tuple[str, torch.Tensor]]:
-    yield from (VARIABLES | CONSTANTS).items()
-    for case, compute in CASES.items():
-        value = compute()
-        first = gradients(weighted_sum(value))
-        second = gradients(sum(map(weighted_sum, first.values()), torch.zeros(())))
-        yield case, value
-        for name, gradient in first.items():
-            yield f"{case}/{name}", gradient.clone()  # PyTorch does not store a gradient that it knows to be zero
-            yield f"{case}//{name}", second.get(name, torch.zeros_like(gradient)).clone()
-
-
 if __name__ == "__main__":
-    lines = (" ".join([name, *(f"{v:.9g}" for v in tensor.flatten().tolist())]) + "\n" for name, tensor in records())
-    Path(__file__).with_name("pytorch.txt").write_text("".join(lines))
+    write(Path(__file__).with_name("pytorch.txt"), VARIABLES, CONSTANTS, CASES)

@@ -8,12 +8,12 @@ set(includes $<TARGET_PROPERTY:no_mistake,INCLUDE_DIRECTORIES>)
 # g++ takes a header's precompiled form from any folder that it searches first. That is most of each test's time.
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/fusegrad)
-  add_custom_command(OUTPUT fusegrad/language.hpp.gch
+  add_custom_command(OUTPUT fusegrad/fusegrad.hpp.gch
     COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -w -DFUSEGRAD_COMPILED "-I$<JOIN:${includes},;-I>"
-      ${fusegrad_headers}/fusegrad/language.hpp -o fusegrad/language.hpp.gch
+      ${fusegrad_headers}/fusegrad/fusegrad.hpp -o fusegrad/fusegrad.hpp.gch
     DEPENDS no_mistake $<TARGET_OBJECTS:no_mistake>
     COMMAND_EXPAND_LISTS VERBATIM)
-  add_custom_target(precompiled_language ALL DEPENDS fusegrad/language.hpp.gch)
+  add_custom_target(precompiled_interface ALL DEPENDS fusegrad/fusegrad.hpp.gch)
 endif()
 
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${source})

@@ -1,6 +1,6 @@
 // Mistakes that must not compile. Each is built on its own, and must give one error. The comment above it lists what
 // that error shows.
-#include <fusegrad/language.hpp>
+#include <fusegrad/fusegrad.hpp>
 
 namespace fg = fusegrad;
 using fg::Shape;
@@ -110,5 +110,51 @@ int main() {
   fg::iota<fg::dyn_dim<"nodes">>() + fg::iota<fg::dyn_dim<"edges">>();
 #elif defined(LSTM_INPUT)                 // [batch, steps, inputs] | Shape<256, 10>
   fg::relu(fg::nn::LSTM<8, 2>()(w).output);
+#elif defined(SUM_WITH_AXIS)              // sum: the axis is a template argument, as in sum<1>(x)
+  fg::mean(fg::sum(x, 1) * 2);
+#elif defined(SOFTMAX_WITH_AXIS)          // as in softmax<1>(x)
+  fg::softmax(x, -1);
+#elif defined(MAX_OF_TWO)                 // or maximum(a, b)
+  fg::sum(fg::max(x, 0.0F));
+#elif defined(RESHAPE_BY_LIST)            // as in reshape<Shape<2, 3>>(x)
+  fg::reshape(w, {10, 256});
+#elif defined(TRANSPOSE_BY_ARGUMENTS)     // as in transpose<1, 0, 2>(x)
+  fg::transpose(w, 0, 1);
+#elif defined(CONCAT_WITHOUT_AXIS)        // as in concat<1>(a, b)
+  fg::concat(x, x);
+#elif defined(ONE_HOT_BY_ARGUMENT)        // as in one_hot<10>(labels)
+  fg::one_hot(label, 10);
+#elif defined(DROPOUT_WITHOUT_GENERATOR)  // needs a generator
+  fg::dropout(x, 0.5);
+#elif defined(BRANCH_ON_TENSOR)           // use where(condition, yes, no)
+  if (fg::sum(x) > 0) return 1;
+#elif defined(CAST_TO_NUMBER)             // has no values: compile it
+  return static_cast<int>(fg::sum(x));
+#elif defined(ITEM_OF_EXPRESSION)         // has no values: compile it
+  const double loss = fg::sum(x).item();
+#elif defined(VALUES_OF_EXPRESSION)       // has no values: compile it
+  const std::vector<float> values = fg::relu(w).to_vector();
+#elif defined(SUBSCRIPT)                  // use select<axis, position>(x)
+  fg::sum(w[0]);
+#elif defined(BACKWARD_MEMBER)            // use grad(loss, x)
+  fg::sum(w).backward();
+#elif defined(ASSIGN_OTHER_SHAPE)         // keeps its shape | 784> | Shape<256, 10>
+  auto h = fg::tanh(x);
+  h = fg::tanh(w);
+#elif defined(ASSIGN_TO_INPUT)            // an input cannot become an expression
+  auto h = x;
+  h = fg::tanh(h);
+#elif defined(POWER_BY_CARET)             // or pow
+  fg::sum(x ^ 2);
+#elif defined(MINIMIZE_WITHOUT_MODEL)     // minimize(loss, model, optimizer)
+  fg::minimize(fg::sum(w), fg::Adam{});
+#elif defined(COMPILE_WITHOUT_DEVICE)     // takes a device first
+  fg::compile(fg::sum(w))();
+#elif defined(CALL_WITHOUT_BINDING)       // step(x.bind(values)
+  const auto [total] = fg::compile(fg::Device::best(), fg::sum(x))(std::vector<float>(784));
+#elif defined(EINSUM_SIZES)               // one size for each letter | Shape<256, 10>
+  fg::sum(fg::einsum<"ij,jk->ik">(x, w));
+#elif defined(TOPK_TOO_MANY)              // must have k elements | Shape<256, 10>
+  fg::sum(fg::topk<11>(w).values);
 #endif
 }

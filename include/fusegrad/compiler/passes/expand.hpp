@@ -6,6 +6,7 @@
 #include <fusegrad/compiler/tile/target_info.hpp>
 #include <fusegrad/ir/arithmetic.hpp>
 #include <fusegrad/ir/build.hpp>
+#include <fusegrad/ir/order.hpp>
 #include <limits>
 #include <numeric>
 
@@ -84,8 +85,37 @@ inline Value scatter_coarsely(const Value& indices, const Value& x, std::size_t 
   return sums * (shifted(r(1), -power) + (largest - largest));  // NOLINT(*-redundant-*): NaN unless it is finite
 }
 
+/// Atomics find only the maximum of 32-bit integers. Wider keys take a scatter for each half.
+inline Value largest_keys(const Value& indices, const Value& keys, std::size_t axis, Size size) {
+  using enum ElementType;
+  if (keys->element() == int32) return ir::scatter(ir::Reduction::max, indices, keys, axis, size);
+  const Value unit = number(std::int64_t{1} << 32, int64);
+  const Value low = ir::cast(keys, uint32);
+  const Value high = ir::cast((keys - ir::cast(low, int64)) / unit, int32);
+  const Value best_high = largest_keys(indices, high, axis, size);
+  const Value competes = ir::equal(high, ir::gather(best_high, indices, axis));
+  const Value best_low =
+      largest_keys(indices, ir::order_key(ir::select(competes, low, number(0.0, uint32))), axis, size);
+  return (ir::cast(best_high, int64) * unit) + ir::cast(ir::from_order_key(best_low, uint32), int64);
+}
+
+inline Value scatter_extreme(ir::Reduction kind, const Value& indices, const Value& x, std::size_t axis, Size size) {
+  const ElementType element = x->element();
+  if (kind == ir::Reduction::min) {
+    const auto reversed = [&](const Value& y) {
+      return is_real(element) ? number(0.0, element) - y : ir::reverse_order(y);
+    };
+    return reversed(scatter_extreme(ir::Reduction::max, indices, reversed(x), axis, size));
+  }
+  const Value of_nothing = ir::order_key(ir::order::lowest(element));
+  const Value keys = largest_keys(indices, ir::order_key(x), axis, size);
+  return ir::from_order_key(element == ElementType::int32 ? keys : ir::map(ir::Arithmetic::maximum, {keys, of_nothing}),
+                            element);
+}
+
 /// Atomics need integers of at least 32 bits. A target that scatters in order needs none, and adds floats as doubles.
 inline Value scatter(const ir::op::Scatter& op, const Value& indices, const Value& x, Size size, bool in_order) {
+  if (op.kind != ir::Reduction::sum) return scatter_extreme(op.kind, indices, x, op.axis, size);
   if (is_real(x->element())) {
     if (in_order && x->element() == ElementType::float32)
       return ir::cast(ir::scatter(op.kind, indices, ir::cast(x, ElementType::float64), op.axis, size), x->element());
@@ -106,11 +136,6 @@ inline Value best_candidate(const Value& x, const Value& candidates) {
   return ir::reduce(ir::Reduction::max, ir::select(ir::less(rank, below), lowest, candidates), {3});
 }
 
-/// Maps a real's bits to a signed integer that sorts as the real does, and back, by reversing the negative numbers.
-inline Value reordered(const Value& bits) {
-  return ir::select(ir::less(bits, number(0.0, bits->element())), number(infinity, bits->element()) - bits, bits);
-}
-
 /// A short row tries each of its elements as the median. A long row finds four bits of it in each pass over the row.
 inline Value median(const Value& source, const Domain& domain) {
   constexpr std::int64_t short_row = 128;
@@ -118,16 +143,15 @@ inline Value median(const Value& source, const Domain& domain) {
   if (domain.k.at_most(short_row)) return best_candidate(x, ir::transpose(x, {0, 3, 2, 1}));
 
   const ElementType element = x->element();
-  const ElementType key =
-      bytes_of(element) == 8 || element == ElementType::uint32 ? ElementType::int64 : ElementType::int32;
-  const Value keys = is_real(element) ? reordered(ir::bitcast(x, key)) : ir::cast(x, key);
+  const Value keys = ir::order_key(x);
+  const ElementType key = keys->element();
   Value found = ir::constant(-infinity, {{domain.m, 1, domain.n, 1}, key});
   for (std::int64_t shift = (8 * bytes_of(key)) - 4; shift >= 0; shift -= 4) {
     found = best_candidate(keys, found + (ir::iota(16, key) * number(std::int64_t{1} << shift, key)));
   }
-  if (!is_real(element)) return ir::cast(found, element);
+  if (!is_real(element)) return ir::from_order_key(found, element);
   const Value largest = ir::reduce(ir::Reduction::max, x, {1});  // NaN if there is one
-  return ir::select(ir::equal(largest, largest), ir::bitcast(reordered(found), element), largest);
+  return ir::select(ir::equal(largest, largest), ir::from_order_key(found, element), largest);
 }
 
 }  // namespace expansion

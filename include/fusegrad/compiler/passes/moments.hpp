@@ -205,7 +205,7 @@ class Chunker {
     if (!node) node = with_operands(old, std::move(operands));
     if (const Size* columns = variables_.get(old.get())) {
       Chunking& chunking = chunkings_.at({old->count(), *columns});
-      const ir::OriginScope origin({"moments"});
+      const ir::OriginScope origin(ir::Origin{"moments"});
       chunking.moments.emplace(
           &without_reshapes(*node),
           Moments::of(ir::reshape(node, {old->count() / *columns / chunking.length, chunking.length, *columns})));

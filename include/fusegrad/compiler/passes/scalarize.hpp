@@ -39,6 +39,8 @@ inline bool is_rowwise(const ir::Node& node) {
 /// Connected rowwise nodes, none of which waits for work outside that in turn waits for another.
 struct Region {
   std::int64_t shuffles = 0;  ///< Those that no other schedule fuses with their operands.
+  std::int64_t cuts = 0;      ///< Slices of computed values, which would otherwise be stored.
+  std::int64_t matmuls = 0;
   std::int64_t sums = 0;
   std::int64_t columns = 0;
   std::int64_t results = 0;
@@ -47,7 +49,8 @@ struct Region {
   /// Each result computes all that it needs by itself.
   [[nodiscard]] bool pays(std::int64_t most_tensors) const {
     constexpr std::int64_t most_columns = 1 << 13;  // a driver takes more than linear time to build a kernel
-    return shuffles >= 2 && shuffles + sums >= 4 && columns * results <= 4 * most_columns && columns <= most_columns &&
+    const bool gains = (shuffles >= 2 && shuffles + sums >= 4) || cuts >= 6 || matmuls > 0;
+    return gains && columns * results <= 4 * most_columns && columns <= most_columns &&
            std::ssize(sources) <= most_tensors;
   }
 };
@@ -140,13 +143,36 @@ class Scalarizer {
 
   static void count_into(Region& region, const ir::Node& node, bool is_result) {
     region.shuffles += node.is<ir::op::Concat, ir::op::Matmul>() ? 1 : 0;
+    region.cuts += node.is<ir::op::Slice>() && is_elementwise(behind_views(node)) ? 1 : 0;
+    region.matmuls += node.is<ir::op::Matmul>() ? 1 : 0;
     region.sums += node.is<ir::op::Reduce>() ? 1 : 0;
     region.results += is_result ? 1 : 0;
     if (!is_view(node) && !node.is<ir::op::Concat>())
       region.columns += width_of(node) * (is_sum(node) ? domain_of(node).k.factor() : 1);
   }
 
+  /// The elements of a few operations on positions, such as a mask, as constants. Empty for any other node.
+  Row folded(const ir::Node& node, Size rows, int depth = 8) {
+    if (depth == 0 || !node.count().at_most(widest_stack)) return {};
+    if (node.is<ir::op::Reshape>()) return folded(*node.operands[0], rows, depth);
+    const auto* constant = node.as<ir::op::Constant>();
+    const bool is_leaf = constant != nullptr || node.is<ir::op::Iota>();
+    if (!is_leaf && (!is_rowwise(node) || node.shape()[0] != 1)) return {};
+    std::vector<Row> operands;
+    for (const Value& operand : node.operands) {
+      if (operands.emplace_back(folded(*operand, rows, depth - 1)).empty()) return {};
+    }
+    Row row;
+    for (std::int64_t at = 0; at < node.count().factor(); ++at) {
+      row.push_back(is_leaf ? simplifier_.remake(
+                                  ir::constant(constant != nullptr ? constant->value : at, {{rows, 1}, node.element()}))
+                            : column(node, operands, at));
+    }
+    return row;
+  }
+
   Row load(const Value& x, Size rows) {
+    if (Row constants = x->shape()[0] == 1 ? folded(*x, rows) : Row(); !constants.empty()) return constants;
     const Value matrix = simplifier_.remake(ir::reshape(x, {x->shape()[0], width_of(*x)}));
     known_.insert(&without_reshapes(*x));
     Row row;

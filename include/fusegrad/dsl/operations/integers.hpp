@@ -23,7 +23,8 @@ using BinaryBuilder = ir::Value (*)(const ir::Value&, const ir::Value&);
 
 template <Name name, Expression A, Expression B>
 auto on_integer_tensors(BinaryBuilder build, const A& a, const B& b) {
-  static_assert(std::integral<ElementOf<A>>, "%, shifts and bitwise operators take integers: cast the tensor");
+  static_assert(std::integral<ElementOf<A>>,
+                "%, shifts and bitwise operators take integers: cast the tensor, or use fmod or pow");
   require_same_elements<ElementOf<A>, ElementOf<B>>();
   require_broadcast<ShapeOf<A>, ShapeOf<B>>();
   return express<name, ShapeBy<rule::Broadcast, ShapeOf<A>, ShapeOf<B>>, ElementOf<A>>(build(a.value(), b.value()), a,

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <fusegrad/dsl/operations/linear_algebra.hpp>
-#include <fusegrad/dsl/operations/untyped.hpp>
+#include <fusegrad/dsl/operations/small_matrices.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail::untyped {
 
@@ -10,7 +10,7 @@ namespace fusegrad::inline FUSEGRAD_ABI::detail::untyped {
 // A step divides at every element rather than once for a column, since that would be a kernel of its own.
 namespace stacked {
 
-inline constexpr double no_answer = std::numeric_limits<double>::quiet_NaN();
+using small::no_answer;
 
 inline Value from_matrices(const Value& x) {
   const Dims& shape = x->shape();
@@ -112,20 +112,10 @@ inline Value cholesky(const Value& a) {
   return ir::custom({"cholesky", rule}, factor, {a});
 }
 
-inline void require_small_squares(std::string_view operation, const Value& a) {
-  constexpr std::int64_t largest = 128;
-  const Dims& shape = a->shape();
-  const bool square = a->rank() >= 2 && shape.back() == shape[a->rank() - 2] && shape.back().is_fixed();
-  require_layout(square, operation, a, "[..., n, n], for an n that is not the batch");
-  if (shape.back().factor() <= largest) return;
-  throw Error(ErrorCode::unsupported,
-              fmt::format("{}: {} has more than {} rows", operation, to_string(shape), largest));
-}
-
 }  // namespace stacked
 
 FUSEGRAD_FUNC Value solve(const Value& a, const Value& b, Triangle read) {
-  stacked::require_small_squares("solve", a);
+  small::require_squares("solve", a);
   const bool vectors = b->rank() < a->rank();
   const Value sides = vectors ? with_axis(b, b->rank()) : b;
   const auto fit = [&] {
@@ -153,7 +143,7 @@ FUSEGRAD_FUNC Value eye(Size size, ElementType element) {
 }
 
 FUSEGRAD_FUNC Value cholesky(const Value& a) {
-  stacked::require_small_squares("cholesky", a);
+  small::require_squares("cholesky", a);
   if (a->count() == 0) return ir::reshape(a, a->shape());
   const Value half = 0.5 * stacked::from_matrices(a);
   return stacked::to_shape(stacked::cholesky(half + stacked::transposed(half)), a->shape());

@@ -43,7 +43,7 @@ struct Solve {
 
 /// The identity matrix. `size` is a number, `dyn` or a `dim`.
 template <auto size, Element T = float>
-auto eye(const Sizes& sizes = {}) {
+auto eye(const Sizes& sizes = {}, FUSEGRAD_CALLER) {
   using S = detail::Canonical<Shape<size, size>>;
   return detail::express<"eye", S, T>(
       detail::untyped::eye(sizes.resolve(Shape<size>::value).front(), element_type_of<T>));
@@ -52,7 +52,7 @@ auto eye(const Sizes& sizes = {}) {
 /// The `x` for which `a x = b`, by elimination with partial pivoting. `a` is [..., n, n]. `b` holds vectors [..., n] if
 /// it has fewer axes than `a`, and otherwise matrices [..., n, k]. Leading axes broadcast.
 template <Expression A, Expression B>
-auto solve(const A& a, const B& b, Triangle read = Triangle::both) {
+auto solve(const A& a, const B& b, Triangle read = Triangle::both, FUSEGRAD_CALLER) {
   static_assert(Real<ElementOf<A>>, "solve: the matrices must be float or double");
   detail::require_same_elements<ElementOf<A>, ElementOf<B>>();
   static_assert(detail::fits<detail::rule::Solve, ShapeOf<A>, ShapeOf<B>>,
@@ -64,7 +64,7 @@ auto solve(const A& a, const B& b, Triangle read = Triangle::both) {
 /// The lower triangular `l` for which `l transpose(l)` is the mean of `a` and its transpose, which must be positive
 /// definite.
 template <Expression A>
-auto cholesky(const A& a) {
+auto cholesky(const A& a, FUSEGRAD_CALLER) {
   static_assert(Real<ElementOf<A>>, "cholesky: the matrices must be float or double");
   static_assert(detail::fits<detail::rule::Square, ShapeOf<A>>, "cholesky: the matrices must be [..., n, n]");
   return detail::express<"cholesky", ShapeOf<A>, ElementOf<A>>(detail::untyped::cholesky(a.value()), a);

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <fusegrad/core/config.hpp>
 #include <fusegrad/dsl/elementwise.hpp>
+#include <fusegrad/dsl/operations/integers.hpp>
 #include <limits>
 #include <numbers>
 #include <string_view>
@@ -40,6 +41,26 @@ struct Log {
   template <Real T>
   static AnyTensor<T> derivative(const Partial<T>& d) {
     return d.seed / d[0];
+  }
+};
+
+struct Exp2 {
+  static constexpr Name name = "exp2";
+  static constexpr std::string_view opencl = "exp2({0})";
+  static double host(double x) { return std::exp2(x); }
+  template <Real T>
+  static AnyTensor<T> derivative(const Partial<T>& d) {
+    return d.seed * d.result * std::numbers::ln2;
+  }
+};
+
+struct Log2 {
+  static constexpr Name name = "log2";
+  static constexpr std::string_view opencl = "log2({0})";
+  static double host(double x) { return std::log2(x); }
+  template <Real T>
+  static AnyTensor<T> derivative(const Partial<T>& d) {
+    return d.seed / (d[0] * std::numbers::ln2);
   }
 };
 
@@ -177,6 +198,36 @@ struct Hypot {
   }
 };
 
+struct Asinh {
+  static constexpr Name name = "asinh";
+  static constexpr std::string_view opencl = "asinh({0})";
+  static double host(double x) { return std::asinh(x); }
+  template <Real T>
+  static AnyTensor<T> derivative(const Partial<T>& d) {
+    return d.seed / elementwise<Hypot>(d[0], 1);
+  }
+};
+
+struct Acosh {
+  static constexpr Name name = "acosh";
+  static constexpr std::string_view opencl = "acosh({0})";
+  static double host(double x) { return std::acosh(x); }
+  template <Real T>
+  static AnyTensor<T> derivative(const Partial<T>& d) {
+    return d.seed * elementwise<Rsqrt>(d[0] - 1) * elementwise<Rsqrt>(d[0] + 1);
+  }
+};
+
+struct Atanh {
+  static constexpr Name name = "atanh";
+  static constexpr std::string_view opencl = "atanh({0})";
+  static double host(double x) { return std::atanh(x); }
+  template <Real T>
+  static AnyTensor<T> derivative(const Partial<T>& d) {
+    return d.seed / ((1 - d[0]) * (1 + d[0]));
+  }
+};
+
 struct Atan2 {
   static constexpr Name name = "atan2";
   static constexpr std::string_view opencl = "atan2({0}, {1})";
@@ -224,6 +275,17 @@ struct Round {
   static double host(double x) { return std::nearbyint(x); }
 };
 
+struct Fmod {
+  static constexpr Name name = "fmod";
+  static constexpr std::string_view opencl = "fmod({0}, {1})";
+  static double host(double a, double b) { return std::fmod(a, b); }
+  template <Real T>
+  static AnyTensor<T> derivative(const Partial<T>& d) {
+    if (d.operand == 0) return d.seed;
+    return d.seed * elementwise<Round>((d.result - d[0]) / d[1]);
+  }
+};
+
 struct Sign {
   static constexpr Name name = "sign";
   static constexpr std::string_view opencl = "{0} > ({T})0 ? ({T})1 : {0} < ({T})0 ? ({T})-1 : {0}";
@@ -265,132 +327,181 @@ struct Pow {
 }  // namespace detail
 
 template <Expression X>
-auto exp(const X& x) {
+auto exp(const X& x, FUSEGRAD_CALLER) {
   return elementwise<detail::Exp>(x);
 }
 /// exp(x) - 1, accurate near 0.
 template <Expression X>
-auto expm1(const X& x) {
+auto expm1(const X& x, FUSEGRAD_CALLER) {
   return elementwise<detail::Expm1>(x);
 }
 template <Expression X>
-auto log(const X& x) {
+auto log(const X& x, FUSEGRAD_CALLER) {
   return elementwise<detail::Log>(x);
+}
+template <Expression X>
+auto exp2(const X& x, FUSEGRAD_CALLER) {
+  return elementwise<detail::Exp2>(x);
+}
+template <Expression X>
+auto log2(const X& x, FUSEGRAD_CALLER) {
+  return elementwise<detail::Log2>(x);
 }
 /// log(1 + x), accurate near 0.
 template <Expression X>
-auto log1p(const X& x) {
+auto log1p(const X& x, FUSEGRAD_CALLER) {
   return elementwise<detail::Log1p>(x);
 }
 template <Expression X>
-auto sqrt(const X& x) {
+auto sqrt(const X& x, FUSEGRAD_CALLER) {
   return elementwise<detail::Sqrt>(x);
 }
 /// 1 / sqrt(x).
 template <Expression X>
-auto rsqrt(const X& x) {
+auto rsqrt(const X& x, FUSEGRAD_CALLER) {
   return elementwise<detail::Rsqrt>(x);
 }
 template <Expression X>
-auto reciprocal(const X& x) {
+auto reciprocal(const X& x, FUSEGRAD_CALLER) {
   return 1.0 / x;
 }
 template <Expression X>
-auto tanh(const X& x) {
+auto tanh(const X& x, FUSEGRAD_CALLER) {
   return elementwise<detail::Tanh>(x);
 }
 template <Expression X>
-auto sin(const X& x) {
+auto sin(const X& x, FUSEGRAD_CALLER) {
   return elementwise<detail::Sin>(x);
 }
 template <Expression X>
-auto cos(const X& x) {
+auto cos(const X& x, FUSEGRAD_CALLER) {
   return elementwise<detail::Cos>(x);
 }
 template <Expression X>
-auto tan(const X& x) {
+auto tan(const X& x, FUSEGRAD_CALLER) {
   return elementwise<detail::Tan>(x);
 }
 template <Expression X>
-auto asin(const X& x) {
+auto asin(const X& x, FUSEGRAD_CALLER) {
   return elementwise<detail::Asin>(x);
 }
 
 template <Expression X>
-auto acos(const X& x) {
+auto acos(const X& x, FUSEGRAD_CALLER) {
   return elementwise<detail::Acos>(x);
 }
 
 template <Expression X>
-auto atan(const X& x) {
+auto atan(const X& x, FUSEGRAD_CALLER) {
   return elementwise<detail::Atan>(x);
 }
 
 template <Expression X>
-auto sinh(const X& x) {
+auto sinh(const X& x, FUSEGRAD_CALLER) {
   return elementwise<detail::Sinh>(x);
 }
 
 template <Expression X>
-auto cosh(const X& x) {
+auto cosh(const X& x, FUSEGRAD_CALLER) {
   return elementwise<detail::Cosh>(x);
+}
+
+template <Expression X>
+auto asinh(const X& x, FUSEGRAD_CALLER) {
+  return elementwise<detail::Asinh>(x);
+}
+template <Expression X>
+auto acosh(const X& x, FUSEGRAD_CALLER) {
+  return elementwise<detail::Acosh>(x);
+}
+template <Expression X>
+auto atanh(const X& x, FUSEGRAD_CALLER) {
+  return elementwise<detail::Atanh>(x);
 }
 
 /// The length of the point (x, y), which overflows only if the result does. The gradient at the origin is 0.
 template <Operand X, Operands<X> Y>
-auto hypot(const X& x, const Y& y) {
+auto hypot(const X& x, const Y& y, FUSEGRAD_CALLER) {
   return elementwise<detail::Hypot>(x, y);
 }
 
 /// The angle of the point (x, y). The gradient at the origin is 0.
 template <Operand Y, Operands<Y> X>
-auto atan2(const Y& y, const X& x) {
+auto atan2(const Y& y, const X& x, FUSEGRAD_CALLER) {
   return elementwise<detail::Atan2>(y, x);
 }
 template <Expression X>
-auto erf(const X& x) {
+auto erf(const X& x, FUSEGRAD_CALLER) {
   return elementwise<detail::Erf>(x);
 }
 template <Expression X>
-auto floor(const X& x) {
+auto floor(const X& x, FUSEGRAD_CALLER) {
   return elementwise<detail::Floor>(x);
 }
 template <Expression X>
-auto ceil(const X& x) {
+auto ceil(const X& x, FUSEGRAD_CALLER) {
   return elementwise<detail::Ceil>(x);
 }
 /// Halves go to the even neighbour.
 template <Expression X>
-auto round(const X& x) {
+auto round(const X& x, FUSEGRAD_CALLER) {
   return elementwise<detail::Round>(x);
 }
 /// -1, 0 or 1. A NaN passes.
 template <Expression X>
-auto sign(const X& x) {
+auto sign(const X& x, FUSEGRAD_CALLER) {
   return elementwise<detail::Sign>(x);
 }
 /// The gradient at 0 is 0.
 template <Expression X>
-auto abs(const X& x) {
+auto abs(const X& x, FUSEGRAD_CALLER) {
   return elementwise<detail::Abs>(x);
 }
 template <Operand A, Operands<A> B>
-auto pow(const A& base, const B& exponent) {
+auto pow(const A& base, const B& exponent, FUSEGRAD_CALLER) {
   return elementwise<detail::Pow>(base, exponent);
 }
+/// What is left of `a` after whole multiples of `b`, with the sign of `a`.
+template <Operand A, Operands<A> B>
+auto fmod(const A& a, const B& b, FUSEGRAD_CALLER) {
+  if constexpr (Floating<typename detail::CommonElement<A, B>::Type>) {
+    return elementwise<detail::Fmod>(a, b);
+  } else {
+    return a % b;
+  }
+}
+/// The same with the sign of `b`, as Python's `%`.
+template <Operand A, Operands<A> B>
+auto remainder(const A& a, const B& b, FUSEGRAD_CALLER) {
+  const auto rest = fusegrad::fmod(a, b);
+  const auto& divisor = detail::lift<ElementOf<decltype(rest)>>(b);
+  return where((rest < 0 && divisor > 0) || (rest > 0 && divisor < 0), rest + divisor, rest);
+}
+
+/// `a + weight * (b - a)`, which is exactly `a` for a weight of 0, and exactly `b` for a weight of 1.
+template <Operand A, Operand B, Operand W>
+  requires Operands<A, B, W>
+auto lerp(const A& a, const B& b, const W& weight, FUSEGRAD_CALLER) {
+  using T = typename detail::CommonElement<A, B, W>::Type;
+  detail::require_floating<T>();
+  const auto& share = detail::lift<T>(weight);
+  const auto span = b - detail::lift<T>(a);
+  return where(share < 0.5, a + (share * span), b - ((1 - share) * span));
+}
+
 template <Expression X>
-auto is_nan(const X& x) {
+auto is_nan(const X& x, FUSEGRAD_CALLER) {
   return x != x;  // NOLINT(misc-redundant-expression)
 }
 
 template <Expression X>
-auto is_finite(const X& x) {
+auto is_finite(const X& x, FUSEGRAD_CALLER) {
   detail::require_floating<ElementOf<X>>();
   return fusegrad::abs(x) < std::numeric_limits<double>::infinity();
 }
 
 template <Expression X>
-auto square(const X& x) {
+auto square(const X& x, FUSEGRAD_CALLER) {
   return x * x;
 }
 

@@ -103,6 +103,12 @@ auto arithmetic(ir::Arithmetic function, const X&... x) {
   return detail::map<name, T>(ir::definition_of(function), lift<T>(x)...);
 }
 
+template <class A, class B>
+auto divide(const A& a, const B& b, ir::Place place) {
+  const ir::Caller caller(place.file, place.line);
+  return arithmetic<"divide">(ir::Arithmetic::divide, a, b);
+}
+
 template <Name name, Operand... X>
 auto predicate(ir::Arithmetic function, const X&... x) {
   using T = typename CommonElement<X...>::Type;
@@ -136,11 +142,6 @@ auto operator-(const A& a, const B& b) {
 template <Operand A, Operands<A> B>
 auto operator*(const A& a, const B& b) {
   return detail::arithmetic<"multiply">(ir::Arithmetic::multiply, a, b);
-}
-/// Integers round towards zero, and give 0 for a divisor of 0.
-template <Operand A, Operands<A> B>
-auto operator/(const A& a, const B& b) {
-  return detail::arithmetic<"divide">(ir::Arithmetic::divide, a, b);
 }
 template <Expression X>
 auto operator-(const X& x) {
@@ -248,7 +249,7 @@ auto clamp(const X& x, const Low& low, const High& high) {
 
 /// Reals go to integers towards zero, saturating, with NaN as 0. Integers wrap. Whatever is not 0 is true.
 template <Element To, Expression X>
-auto cast(const X& x) {
+auto cast(const X& x, FUSEGRAD_CALLER) {
   return detail::express<"cast", ShapeOf<X>, To>(ir::cast(x.value(), element_type_of<To>), x);
 }
 

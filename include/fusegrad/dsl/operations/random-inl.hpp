@@ -6,6 +6,7 @@
 #include <fusegrad/dsl/operations/integers.hpp>
 #include <fusegrad/dsl/operations/random.hpp>
 #include <fusegrad/dsl/operations/scan.hpp>
+#include <fusegrad/dsl/operations/sorting.hpp>
 #include <fusegrad/dsl/operations/untyped.hpp>
 #include <memory>
 #include <numbers>
@@ -114,6 +115,28 @@ FUSEGRAD_FUNC Value random_bernoulli(const Value& key, const Dims& shape, double
 FUSEGRAD_FUNC Value random_bernoulli(const Value& key, const Value& probabilities) {
   const Value wide = widened(probabilities);
   return unit_interval(random_words(key, wide->shape()), wide->element()) < wide;
+}
+
+/// Inverts the distribution function. Its sums are of integers, which are exact and so never fall, or rise at a weight
+/// of 0.
+FUSEGRAD_FUNC Value random_categorical(const Value& key, const Value& weights, std::int64_t count) {
+  constexpr ElementType wide = ElementType::int64;
+  const Lines classes("random_categorical", weights, -1);
+  const Value given = widened(weights);
+  const Value peak = classes.peak(given);
+  const Value is_valid =
+      both(both(0 < peak, peak < infinity), combine(ir::Arithmetic::less_equal, classes.peak(-given), 0));
+  const Value failed =
+      ir::check(equal(is_valid, 0), 1, "random_categorical: the weights must be finite, at least 0, and not all 0");
+  const Value shares = ir::cast(given / peak * (0x1p61 / ir::size_of(classes.length(), given->element())), wide);
+  const Value total = classes.sum(shares);
+  Dims shape = total->shape();
+  shape.back() = count;
+  // The total times a fraction of 31 bits, in two parts that cannot overflow.
+  const Value fraction = ir::cast(random_words(key, shape)[0], wide) / 2;
+  const Value high = total / 0x1p31;
+  const Value drawn = (high * fraction) + ((total - (high * 0x1p31)) * fraction / 0x1p31);
+  return where(failed, 0, searchsorted(ir::cumsum(shares, shares->rank() - 1), drawn, true));
 }
 
 }  // namespace untyped

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <fusegrad/core/config.hpp>
 #include <fusegrad/dsl/operations/operators.hpp>
+#include <fusegrad/dsl/operations/views.hpp>
 #include <fusegrad/dsl/types/state.hpp>
 #include <fusegrad/dsl/types/tensor.hpp>
 #include <utility>
@@ -39,6 +40,8 @@ FUSEGRAD_FUNC ir::Value random_uniform(const ir::Value& key, const TensorType& t
 FUSEGRAD_FUNC ir::Value random_normal(const ir::Value& key, const TensorType& type, const NormalOptions& options);
 FUSEGRAD_FUNC ir::Value random_bernoulli(const ir::Value& key, const Dims& shape, double probability);
 FUSEGRAD_FUNC ir::Value random_bernoulli(const ir::Value& key, const ir::Value& probabilities);
+/// [..., count] from [..., classes].
+FUSEGRAD_FUNC ir::Value random_categorical(const ir::Value& key, const ir::Value& weights, std::int64_t count);
 
 }  // namespace untyped
 }  // namespace detail
@@ -84,6 +87,23 @@ auto random_bernoulli(const Generator& generator, const P& probabilities) {
   detail::require_floating<ElementOf<P>>();
   return detail::express<"random_bernoulli", ShapeOf<P>, bool>(
       detail::untyped::random_bernoulli(generator.value(), probabilities.value()), probabilities);
+}
+
+/// `count` independent positions along the last axis, each as likely as its share of the `weights` there. Weights that
+/// are negative, not finite or all 0 fail the step.
+template <int count, Expression W>
+auto random_categorical(const Generator& generator, const W& weights, FUSEGRAD_CALLER) {
+  detail::require_floating<ElementOf<W>>();
+  detail::require_axis<-1, ShapeOf<W>>();
+  using S = detail::ShapeBy<detail::rule::Gather, ShapeOf<W>, detail::At<-1>, Shape<count>>;
+  return detail::express<"random_categorical", S, int>(
+      detail::untyped::random_categorical(generator.value(), weights.value(), count), weights);
+}
+
+/// One position, without the last axis.
+template <Expression W>
+auto random_categorical(const Generator& generator, const W& weights, FUSEGRAD_CALLER) {
+  return squeeze<-1>(random_categorical<1>(generator, weights));
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI

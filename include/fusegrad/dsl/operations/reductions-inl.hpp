@@ -82,7 +82,20 @@ FUSEGRAD_FUNC Value position_of(ir::Reduction extreme, const Value& x, Numbers a
   return lines.finish(lines.reduce(ir::Reduction::min, or_nan), keep);
 }
 
-FUSEGRAD_FUNC Value cumsum(const Value& x, std::int64_t axis) { return ir::cumsum(x, index_of("cumsum", x, axis)); }
+FUSEGRAD_FUNC Value any_is(bool truth, const Value& x, Numbers axes, bool keep) {
+  const Lines lines(truth ? "any" : "all", x, axes);
+  // Unlike a maximum, a sum has a value for no elements.
+  const Value found = ir::cast(equal(ir::cast(x, ElementType::boolean), truth ? 1 : 0), ElementType::float32);
+  return 0 < lines.finish(lines.sum(found), keep);
+}
+
+FUSEGRAD_FUNC Value normalize(const Value& x, std::int64_t axis, const NormalizeOptions& options) {
+  require_option(options.p >= 1, "normalize: p", options.p, "at least 1");
+  require_option(options.eps >= 0 && options.eps < infinity, "normalize: eps", options.eps, "finite and at least 0");
+  const Value wide = widened(x);
+  const Value length = norm_along(Lines("normalize", x, axis), wide, options.p);
+  return converted(wide / where(length < options.eps, options.eps, length), x->element());
+}
 
 FUSEGRAD_FUNC Value matmul(const Value& a, const Value& b) {
   const bool row = a->rank() == 1;

@@ -29,6 +29,11 @@ struct NormOptions {
   double p = 2;  ///< From 1 to infinity.
 };
 
+struct NormalizeOptions {
+  double p = 2;
+  double eps = 1e-12;
+};
+
 namespace detail {
 namespace untyped {
 
@@ -40,7 +45,8 @@ FUSEGRAD_FUNC ir::Value norm(const ir::Value& x, Numbers axes, bool keep, const 
 FUSEGRAD_FUNC ir::Value logsumexp(const ir::Value& x, Numbers axes, bool keep);
 /// The position of the first extreme value, or of the first NaN.
 FUSEGRAD_FUNC ir::Value position_of(ir::Reduction extreme, const ir::Value& x, Numbers axes, bool keep);
-FUSEGRAD_FUNC ir::Value cumsum(const ir::Value& x, std::int64_t axis);
+FUSEGRAD_FUNC ir::Value any_is(bool truth, const ir::Value& x, Numbers axes, bool keep);
+FUSEGRAD_FUNC ir::Value normalize(const ir::Value& x, std::int64_t axis, const NormalizeOptions& options);
 FUSEGRAD_FUNC ir::Value matmul(const ir::Value& a, const ir::Value& b);
 FUSEGRAD_FUNC ir::Value dot(const ir::Value& a, const ir::Value& b);
 
@@ -59,19 +65,19 @@ auto reduction(ir::Value value, const X& x) {
 }  // namespace detail
 
 template <int... axes, Expression X, bool keep = false>
-auto sum(const X& x, KeepDims<keep> = {}) {
+auto sum(const X& x, KeepDims<keep> = {}, FUSEGRAD_CALLER) {
   using T = Total<ElementOf<X>>;
   return detail::reduction<"sum", T, keep, axes...>(
       detail::untyped::reduce(ir::Reduction::sum, detail::node_as<T>(x), detail::At<axes...>::value, keep), x);
 }
 template <int... axes, Expression X, bool keep = false>
-auto prod(const X& x, KeepDims<keep> = {}) {
+auto prod(const X& x, KeepDims<keep> = {}, FUSEGRAD_CALLER) {
   using T = Total<ElementOf<X>>;
   return detail::reduction<"prod", T, keep, axes...>(
       detail::untyped::reduce(ir::Reduction::prod, detail::node_as<T>(x), detail::At<axes...>::value, keep), x);
 }
 template <int... axes, Expression X, bool keep = false>
-auto mean(const X& x, KeepDims<keep> = {}) {
+auto mean(const X& x, KeepDims<keep> = {}, FUSEGRAD_CALLER) {
   detail::require_floating<ElementOf<X>>();
   return detail::reduction<"mean", ElementOf<X>, keep, axes...>(
       detail::untyped::mean(x.value(), detail::At<axes...>::value, keep), x);
@@ -79,43 +85,43 @@ auto mean(const X& x, KeepDims<keep> = {}) {
 
 /// Accurate however large the mean, and exactly 0 for equal entries.
 template <int... axes, Expression X, bool keep = false>
-auto var(const X& x, const VarianceOptions& options, KeepDims<keep> = {}) {
+auto var(const X& x, const VarianceOptions& options, KeepDims<keep> = {}, FUSEGRAD_CALLER) {
   detail::require_floating<ElementOf<X>>();
   return detail::reduction<"var", ElementOf<X>, keep, axes...>(
       detail::untyped::variance(x.value(), detail::At<axes...>::value, keep, options), x);
 }
 template <int... axes, Expression X, bool keep = false>
-auto var(const X& x, KeepDims<keep> kept = {}) {
+auto var(const X& x, KeepDims<keep> kept = {}, FUSEGRAD_CALLER) {
   return fusegrad::var<axes...>(x, VarianceOptions(), kept);
 }
 
 /// The gradient is 0 where the result is.
 template <int... axes, Expression X, bool keep = false>
-auto std_dev(const X& x, const VarianceOptions& options, KeepDims<keep> = {}) {
+auto std_dev(const X& x, const VarianceOptions& options, KeepDims<keep> = {}, FUSEGRAD_CALLER) {
   detail::require_floating<ElementOf<X>>();
   return detail::reduction<"std_dev", ElementOf<X>, keep, axes...>(
       detail::untyped::deviation(x.value(), detail::At<axes...>::value, keep, options), x);
 }
 template <int... axes, Expression X, bool keep = false>
-auto std_dev(const X& x, KeepDims<keep> kept = {}) {
+auto std_dev(const X& x, KeepDims<keep> kept = {}, FUSEGRAD_CALLER) {
   return fusegrad::std_dev<axes...>(x, VarianceOptions(), kept);
 }
 
 /// The length of the entries as one vector. It overflows only if the result does, and its gradient at 0 is 0.
 template <int... axes, Expression X, bool keep = false>
-auto norm(const X& x, const NormOptions& options, KeepDims<keep> = {}) {
+auto norm(const X& x, const NormOptions& options, KeepDims<keep> = {}, FUSEGRAD_CALLER) {
   detail::require_floating<ElementOf<X>>();
   return detail::reduction<"norm", ElementOf<X>, keep, axes...>(
       detail::untyped::norm(x.value(), detail::At<axes...>::value, keep, options), x);
 }
 template <int... axes, Expression X, bool keep = false>
-auto norm(const X& x, KeepDims<keep> kept = {}) {
+auto norm(const X& x, KeepDims<keep> kept = {}, FUSEGRAD_CALLER) {
   return fusegrad::norm<axes...>(x, NormOptions(), kept);
 }
 
 /// log(sum(exp(x))), without overflow.
 template <int... axes, Expression X, bool keep = false>
-auto logsumexp(const X& x, KeepDims<keep> = {}) {
+auto logsumexp(const X& x, KeepDims<keep> = {}, FUSEGRAD_CALLER) {
   detail::require_floating<ElementOf<X>>();
   return detail::reduction<"logsumexp", ElementOf<X>, keep, axes...>(
       detail::untyped::logsumexp(x.value(), detail::At<axes...>::value, keep), x);
@@ -123,45 +129,57 @@ auto logsumexp(const X& x, KeepDims<keep> = {}) {
 
 /// In these three a NaN wins, and tied entries share the gradient evenly.
 template <int... axes, Expression X, bool keep = false>
-auto max(const X& x, KeepDims<keep> = {}) {
+auto max(const X& x, KeepDims<keep> = {}, FUSEGRAD_CALLER) {
   return detail::reduction<"max", ElementOf<X>, keep, axes...>(
       detail::untyped::reduce(ir::Reduction::max, x.value(), detail::At<axes...>::value, keep), x);
 }
 template <int... axes, Expression X, bool keep = false>
-auto min(const X& x, KeepDims<keep> = {}) {
+auto min(const X& x, KeepDims<keep> = {}, FUSEGRAD_CALLER) {
   return detail::reduction<"min", ElementOf<X>, keep, axes...>(
       detail::untyped::reduce(ir::Reduction::min, x.value(), detail::At<axes...>::value, keep), x);
 }
 /// Of an even count, the lower of the two middle values.
 template <int... axes, Expression X, bool keep = false>
-auto median(const X& x, KeepDims<keep> = {}) {
+auto median(const X& x, KeepDims<keep> = {}, FUSEGRAD_CALLER) {
   return detail::reduction<"median", ElementOf<X>, keep, axes...>(
       detail::untyped::reduce(ir::Reduction::median, x.value(), detail::At<axes...>::value, keep), x);
 }
 
 /// These two give the first such position, counted in row-major order over the reduced axes.
 template <int... axes, Expression X, bool keep = false>
-auto argmax(const X& x, KeepDims<keep> = {}) {
+auto argmax(const X& x, KeepDims<keep> = {}, FUSEGRAD_CALLER) {
   return detail::reduction<"argmax", int, keep, axes...>(
       detail::untyped::position_of(ir::Reduction::max, x.value(), detail::At<axes...>::value, keep), x);
 }
 template <int... axes, Expression X, bool keep = false>
-auto argmin(const X& x, KeepDims<keep> = {}) {
+auto argmin(const X& x, KeepDims<keep> = {}, FUSEGRAD_CALLER) {
   return detail::reduction<"argmin", int, keep, axes...>(
       detail::untyped::position_of(ir::Reduction::min, x.value(), detail::At<axes...>::value, keep), x);
 }
 
-/// Running sums that include each element.
-template <int axis = -1, Expression X>
-auto cumsum(const X& x) {
-  using T = Total<ElementOf<X>>;
+/// Whether any element is other than 0, and whether all are.
+template <int... axes, Expression X, bool keep = false>
+auto any(const X& x, KeepDims<keep> = {}, FUSEGRAD_CALLER) {
+  return detail::reduction<"any", bool, keep, axes...>(
+      detail::untyped::any_is(true, x.value(), detail::At<axes...>::value, keep), x);
+}
+template <int... axes, Expression X, bool keep = false>
+auto all(const X& x, KeepDims<keep> = {}, FUSEGRAD_CALLER) {
+  return !detail::reduction<"any_zero", bool, keep, axes...>(
+      detail::untyped::any_is(false, x.value(), detail::At<axes...>::value, keep), x);
+}
+
+/// `x` divided by its norm along an axis, or by `eps` if that is larger.
+template <int axis = 1, Expression X>
+auto normalize(const X& x, const NormalizeOptions& options = {}, FUSEGRAD_CALLER) {
+  detail::require_floating<ElementOf<X>>();
   detail::require_axis<axis, ShapeOf<X>>();
-  return detail::express<"cumsum", ShapeOf<X>, T, detail::At<axis>>(
-      detail::untyped::cumsum(detail::node_as<T>(x), axis), x);
+  return detail::express<"normalize", ShapeOf<X>, ElementOf<X>, detail::At<axis>>(
+      detail::untyped::normalize(x.value(), axis, options), x);
 }
 
 template <Expression A, Expression B>
-auto dot(const A& a, const B& b) {
+auto dot(const A& a, const B& b, FUSEGRAD_CALLER) {
   detail::require_same_elements<ElementOf<A>, ElementOf<B>>();
   static_assert(detail::fits<detail::rule::Dot, ShapeOf<A>, ShapeOf<B>>, "dot: it takes two vectors of one length");
   using T = detail::Accumulated<ElementOf<A>>;
@@ -170,7 +188,7 @@ auto dot(const A& a, const B& b) {
 
 /// As NumPy's: leading axes broadcast, and a vector is a row on the left and a column on the right.
 template <Expression A, Expression B>
-auto matmul(const A& a, const B& b) {
+auto matmul(const A& a, const B& b, FUSEGRAD_CALLER) {
   detail::require_same_elements<ElementOf<A>, ElementOf<B>>();
   static_assert(detail::fits<detail::rule::Matmul, ShapeOf<A>, ShapeOf<B>>,
                 "matmul: the inner sizes differ, or the leading axes do not broadcast");

@@ -103,7 +103,7 @@ auto scan_over(const State& first, const Inputs& inputs, const ir::Value& count,
 
 /// The state after `count` steps of `state = body(state)`.
 template <LoopState State, StepCount Count, std::invocable<detail::StateOf<State>> Body>
-auto scan(const State& first, const Count& count, const Body& body, const ScanOptions& options = {}) {
+auto scan(const State& first, const Count& count, const Body& body, const ScanOptions& options = {}, FUSEGRAD_CALLER) {
   using Typed = detail::Bundled<detail::StateOf<State>>;
   const auto step = [&](const detail::Values& states, const detail::Values& /*slices*/) {
     return detail::Scanned{detail::next_states<detail::StateOf<State>>(body(Typed::typed(states))), {}};
@@ -117,14 +117,15 @@ auto scan(const State& first, const Count& count, const Body& body, const ScanOp
 /// first axis.
 template <LoopState State, Tensors Inputs, class Body>
   requires(!StepCount<Inputs>)
-auto scan(const State& first, const Inputs& inputs, const Body& body, const ScanOptions& options = {}) {
+auto scan(const State& first, const Inputs& inputs, const Body& body, const ScanOptions& options = {},
+          FUSEGRAD_CALLER) {
   return detail::scan_over(detail::as_tensors(first), inputs, {}, body, options);
 }
 
 /// The same for the first `count` slices. The outputs of the others are zeros.
 template <LoopState State, Tensors Inputs, StepCount Count, class Body>
 auto scan(const State& first, const Inputs& inputs, const Count& count, const Body& body,
-          const ScanOptions& options = {}) {
+          const ScanOptions& options = {}, FUSEGRAD_CALLER) {
   return detail::scan_over(detail::as_tensors(first), inputs, detail::count_node(count), body, options);
 }
 

@@ -100,6 +100,14 @@ inline Value with_axis(const Value& x, std::size_t axis) {
   return ir::reshape(x, std::move(shape));
 }
 
+/// So many copies of `x` along a new axis.
+inline Value repeated(const Value& x, std::size_t axis, Size count) {
+  const Value once = with_axis(x, axis);
+  Dims shape = once->shape();
+  shape[axis] = count;
+  return ir::broadcast(once, shape);
+}
+
 inline Value without_axes(const Value& x, const std::vector<std::size_t>& axes) {
   Dims shape;
   for (std::size_t axis = 0; axis < x->rank(); ++axis) {

@@ -126,6 +126,16 @@ FUSEGRAD_FUNC Value unsqueeze(const Value& x, std::int64_t axis) {
 
 FUSEGRAD_FUNC Value flip(const Value& x, std::int64_t axis) { return ir::flip(x, index_of("flip", x, axis)); }
 
+FUSEGRAD_FUNC Value tile(const Value& x, Numbers copies) {
+  Value tiled = ir::reshape(x, x->shape());
+  while (tiled->rank() < copies.size()) tiled = with_axis(tiled, 0);
+  for (std::size_t axis = tiled->rank() - copies.size(); const std::int64_t count : copies) {
+    tiled = ir::merge_axes(repeated(tiled, axis, count), axis);
+    ++axis;
+  }
+  return tiled;
+}
+
 FUSEGRAD_FUNC Value concat(std::vector<Value> pieces, std::int64_t axis) {
   const std::size_t index = index_of("concat", pieces.at(0), axis);
   return ir::concat(std::move(pieces), index);

@@ -45,6 +45,7 @@ FUSEGRAD_FUNC ir::Value flip(const ir::Value& x, std::int64_t axis);
 FUSEGRAD_FUNC ir::Value roll(const ir::Value& x, std::int64_t axis, std::int64_t shift);
 FUSEGRAD_FUNC ir::Value pad(const ir::Value& x, std::int64_t axis, std::int64_t before, std::int64_t after,
                             const PadOptions& options);
+FUSEGRAD_FUNC ir::Value tile(const ir::Value& x, Numbers copies);
 FUSEGRAD_FUNC ir::Value concat(std::vector<ir::Value> pieces, std::int64_t axis);
 FUSEGRAD_FUNC ir::Value stack(std::vector<ir::Value> pieces, std::int64_t axis);
 
@@ -150,7 +151,7 @@ auto slice(const X& x, const Sizes& given = {}) {
 /// `count` positions of an axis, from a `start` that is one integer on the device. A range outside the axis fails the
 /// step, as an index does.
 template <int axis, SizeArgument auto count, Expression X, Expression Start>
-auto slice_from(const X& x, const Start& start, Sizes sizes = {}) {
+auto slice_from(const X& x, const Start& start, Sizes sizes = {}, FUSEGRAD_CALLER) {
   using Axis = detail::At<axis>;
   static_assert(Integer<ElementOf<Start>> && detail::fits<detail::rule::Same, ShapeOf<Start>, Shape<>>,
                 "slice_from: the start must be one integer");
@@ -201,6 +202,15 @@ auto stack(const First& first, const Rest&... rest) {
   detail::require_same_elements<ElementOf<First>, ElementOf<Rest>...>();
   return detail::express<"stack", detail::ShapeBy<detail::rule::Insert, Each, Axis, Count>, ElementOf<First>, Axis>(
       detail::untyped::stack({first.value(), rest.value()...}, axis), first, rest...);
+}
+
+/// So many copies of `x` along each of its last axes. It gains leading axes if there are more numbers than axes.
+template <std::int64_t... copies, Expression X>
+auto tile(const X& x) {
+  using Copies = detail::At<copies...>;
+  static_assert(((copies >= 0) && ...), "tile: a number of copies is negative");
+  return detail::express<"tile", detail::ShapeBy<detail::rule::Tile, ShapeOf<X>, Copies>, ElementOf<X>, Copies>(
+      detail::untyped::tile(x.value(), Copies::value), x);
 }
 
 /// Adds positions at both ends of an axis. They may outnumber its own, as in NumPy.

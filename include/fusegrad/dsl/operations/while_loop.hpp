@@ -25,7 +25,7 @@ FUSEGRAD_FUNC Values while_loop(const Values& states, const ir::Value& max_count
 template <LoopState State, StepCount Count, std::invocable<detail::StateOf<State>> Condition,
           std::invocable<detail::StateOf<State>> Body>
 auto while_loop(const State& first, const Count& max_count, const Condition& condition, const Body& body,
-                const WhileOptions& options = {}) {
+                const WhileOptions& options = {}, FUSEGRAD_CALLER) {
   using Typed = detail::Bundled<detail::StateOf<State>>;
   using Flag = std::invoke_result_t<const Condition&, detail::StateOf<State>>;
   constexpr bool is_flag = std::convertible_to<Flag, Tensor<Shape<>, bool>>;

@@ -18,6 +18,14 @@ class NamedInput : public Tensor<detail::Canonical<S>, T> {
   explicit NamedInput(std::string name, const Sizes& sizes = {})
       : Tensor<detail::Canonical<S>, T>(ir::input(std::move(name), {sizes.resolve(S::value), element_type_of<T>})) {}
 
+  template <Expression X>
+    requires(!std::derived_from<X, NamedInput>)
+  NamedInput& operator=(const X& /*other*/) {
+    static_assert(detail::never<X>,
+                  "=: an input cannot become an expression; declare the variable as a Tensor, or use bind");
+    return *this;
+  }
+
   [[nodiscard]] const std::string& name() const { return this->value()->template as<ir::op::Input>()->name; }
 
   /// The elements for one call, in row-major order. A range that is no temporary must outlive the call.
@@ -42,6 +50,8 @@ class NamedInput : public Tensor<detail::Canonical<S>, T> {
 template <Name label, ShapeType S, Element T = float>
 class Input : public NamedInput<S, T> {
  public:
+  using NamedInput<S, T>::operator=;
+
   Input() : Input(Sizes()) {}
   explicit Input(const Sizes& sizes) : NamedInput<S, T>(std::string(label.view()), sizes) {}
 };

@@ -257,6 +257,15 @@ constexpr Extents splice(const Extents& x, std::size_t first, std::size_t last, 
   return result;
 }
 
+struct Tile {
+  static constexpr Extents of(Extents x, Numbers copies) {
+    while (x.rank < copies.size()) x = splice(x, 0, 0, {one});
+    for (std::size_t i = 0, axis = x.rank - copies.size(); i < copies.size(); ++i, ++axis)
+      x[axis] = times(x[axis], {copies[i]});
+    return x;
+  }
+};
+
 /// All axes after the first become one.
 struct Flatten {
   static constexpr Extents of(const Extents& x) {

@@ -4,6 +4,7 @@
 #include <concepts>
 #include <cstddef>
 #include <fusegrad/core/config.hpp>
+#include <fusegrad/core/convert.hpp>
 #include <fusegrad/core/element.hpp>
 #include <fusegrad/core/name.hpp>
 #include <fusegrad/core/shape.hpp>
@@ -27,6 +28,30 @@ concept Integer = Element<T> && std::integral<T> && !std::same_as<T, bool>;
 /// The type that arithmetic on `T` is done in.
 template <Element T>
 using Working = std::conditional_t<ShortReal<T>, float, T>;
+
+namespace detail {
+
+/// For a `static_assert` that fails only when its template is used.
+template <class...>
+inline constexpr bool never = false;
+
+/// An operand that notes the line on which it is used, as an operator cannot by a default argument.
+template <class X>
+struct Located {
+  Located(const X& x, const char* in = __builtin_FILE(), int at = __builtin_LINE())  // NOLINT(*-explicit-*)
+      : operand(&x), place{in, at} {}
+
+  const X* operand;
+  ir::Place place;
+};
+
+template <class X>
+concept TensorLike = requires { typename X::Plain::ElementOf; };
+
+template <class A, class B>
+auto divide(const A& a, const B& b, ir::Place place);
+
+}  // namespace detail
 
 /// Any expression of one shape and element type: the type for variables, containers and function signatures.
 template <ShapeType S, Element T = float>
@@ -55,6 +80,49 @@ class Tensor {
   [[nodiscard]] const ir::Value& value() const { return value_; }
   [[nodiscard]] const Dims& shape() const { return value_->shape(); }
 
+  /// Integers round towards zero, and give 0 for a divisor of 0. Of the four operators this is the one that makes NaN
+  /// of finite numbers, so it alone knows its line.
+  template <class Divisor>
+    requires detail::TensorLike<Divisor> || Number<Divisor>
+  friend auto operator/(detail::Located<Tensor> a, const Divisor& b) {
+    return detail::divide(*a.operand, b, a.place);
+  }
+  friend auto operator/(const Number auto& a, detail::Located<Tensor> b) {
+    return detail::divide(a, *b.operand, b.place);
+  }
+
+  // The rest answers what a tensor can do in an eager library.
+
+  template <detail::TensorLike X>
+    requires(!std::convertible_to<X, Tensor>)
+  Tensor& operator=(const X& /*other*/) {
+    static_assert(detail::never<X>, "=: a variable keeps its shape and element type, so give the result a new one");
+    return *this;
+  }
+  template <Number N>
+  explicit operator N() const {
+    static_assert(!std::same_as<N, bool>, "an expression has no value to branch on: use where(condition, yes, no)");
+    static_assert(std::same_as<N, bool>, "an expression has no values: compile it, and read the result of a call");
+    return {};
+  }
+  template <Number N = double>
+  [[nodiscard]] N item() const {
+    return static_cast<N>(*this);
+  }
+  template <Number N = double>
+  [[nodiscard]] std::vector<Working<T>> to_vector() const {
+    return {static_cast<Working<T>>(item<N>())};
+  }
+  template <std::integral Index>
+  Tensor<AnyShape, T> operator[](Index /*index*/) const {
+    static_assert(detail::never<Index>, "[]: use select<axis, position>(x), slice or gather");
+    return Tensor<AnyShape, T>(value_);
+  }
+  template <class... None>
+  void backward() const {
+    static_assert(detail::never<None...>, "backward: use grad(loss, x), or compile minimize(loss, model, optimizer)");
+  }
+
  private:
   ir::Value value_;
 };
@@ -77,6 +145,13 @@ class Expr : public Result {
   static constexpr std::size_t nodes = (1 + ... + Parts::nodes);
 
   explicit Expr(ir::Value value) : Result(std::move(value)) {}
+
+  /// So that `h = tanh(h)` works on a variable that is declared `auto`.
+  template <Expression X>
+  Expr& operator=(const X& other) {
+    Result::operator=(other);
+    return *this;
+  }
 };
 
 namespace detail {
