@@ -20,6 +20,7 @@
 #include <fusegrad/dsl/operations/operators.hpp>
 #include <fusegrad/dsl/operations/random.hpp>
 #include <fusegrad/dsl/operations/reductions.hpp>
+#include <fusegrad/dsl/operations/remainders.hpp>
 #include <fusegrad/dsl/operations/scan.hpp>
 #include <fusegrad/dsl/operations/sorting.hpp>
 #include <fusegrad/dsl/operations/tap.hpp>

@@ -93,20 +93,20 @@ using Scalars = fg::Tensor<Shape<dyn, 1>>;
 using Vectors = fg::Tensor<Shape<dyn, 3>>;
 using Quaternions = fg::Tensor<Shape<dyn, 4>>;
 
-Vectors cross(const Vectors& a, const Vectors& b) {
+Vectors cross_product(const Vectors& a, const Vectors& b) {
   return fg::roll<1>(a, -1) * fg::roll<1>(b, 1) - fg::roll<1>(a, 1) * fg::roll<1>(b, -1);
 }
 
 Quaternions compose(const Quaternions& p, const Quaternions& q) {
   const auto [a, u] = fg::split<1, 1>(p);
   const auto [b, v] = fg::split<1, 1>(q);
-  return fg::concat<1>(a * b - fg::sum<1>(u * v, fg::keep_dims), a * v + b * u + cross(u, v));
+  return fg::concat<1>(a * b - fg::sum<1>(u * v, fg::keep_dims), a * v + b * u + cross_product(u, v));
 }
 
 Vectors rotate(const Quaternions& q, const Vectors& x) {
   const auto [w, u] = fg::split<1, 1>(q);
-  const Vectors twice = 2 * cross(u, x);
-  return x + w * twice + cross(u, twice);
+  const Vectors twice = 2 * cross_product(u, x);
+  return x + w * twice + cross_product(u, twice);
 }
 
 /// The distance of a seven-joint arm's tip from a goal, and its gradient in the angles.

@@ -104,25 +104,28 @@ TEST_CASE("sorts, searches, scans and scatters take any run-time length") {
   const fg::Input<"x", Shape<length>> x;
   const Given<3> probes{-100, 0, 100};
   const auto places = fg::cast<int>(x > 0);
-XX, fg::searchsorted(fg::sort(x), probes), fg::cummax(x), fg::any(x > 8),
-                   fg::scatter_max(probes, places, x), fg::scatter(probes, places, x)));
-for (const std::size_t count : {600, 0, 1, 256}) {
-  CAPTURE(count);
-  const std::vector<float> values = tied<float>(count, 10);
-  Reals running(count);
-  std::inclusive_scan(values.begin(), values.end(), running.begin(), [](float a, float b) { return std::max(a, b); });
-  Reals largest{-100, 0, 100};
-  Reals last = largest;
-  for (const double value : values) {
-    last[value > 0 ? 1 : 0] = value;
-    largest[value > 0 ? 1 : 0] = std::max(largest[value > 0 ? 1 : 0], value);
+  support::Backend backend = support::each_backend();
+  if (backend) backend->size_classes = false;
+  const support::Step step(
+      backend, fg::graph_of(fg::argsort(x), fg::searchsorted(fg::sort(x), probes), fg::cummax(x), fg::any(x > 8),
+                            fg::scatter_max(probes, places, x), fg::scatter(probes, places, x)));
+  for (const std::size_t count : {600, 0, 1, 256}) {
+    CAPTURE(count);
+    const std::vector<float> values = tied<float>(count, 10);
+    Reals running(count);
+    std::inclusive_scan(values.begin(), values.end(), running.begin(), [](float a, float b) { return std::max(a, b); });
+    Reals largest{-100, 0, 100};
+    Reals last = largest;
+    for (const double value : values) {
+      last[value > 0 ? 1 : 0] = value;
+      largest[value > 0 ? 1 : 0] = std::max(largest[value > 0 ? 1 : 0], value);
+    }
+    const auto negative = static_cast<double>(std::ranges::count_if(values, [](float v) { return v < 0; }));
+    const double has_nine = std::ranges::count(values, 9.0F) > 0 ? 1 : 0;
+    CHECK(step({x.bind(values)}) ==
+          std::vector<Reals>{
+              stable_order(values), {0, negative, static_cast<double>(count)}, running, {has_nine}, largest, last});
   }
-  const auto negative = static_cast<double>(std::ranges::count_if(values, [](float v) { return v < 0; }));
-  const double has_nine = std::ranges::count(values, 9.0F) > 0 ? 1 : 0;
-  CHECK(step({x.bind(values)}) ==
-        std::vector<Reals>{
-            stable_order(values), {0, negative, static_cast<double>(count)}, running, {has_nine}, largest, last});
-}
 }
 
 TEST_CASE("prefix scans of long axes, of zeros and of infinities") {
@@ -256,7 +259,7 @@ TEST_CASE("images of a run-time size can be resized and pooled") {
          {x.bind({1, 2, 4, 8, 16})});
 }
 
-TEST_CASE("the new layers have PyTorch's parameters") {
+TEST_CASE("padded embeddings, 3-D convolutions and group norms have PyTorch's parameters") {
   const fg::nn::Embedding<3, 2, float, fg::EmbeddingOptions{.padding_idx = -2}> words;
   const Reals rows = values_of(words.weight);
   CHECK(std::ranges::count(rows, 0) == 2);

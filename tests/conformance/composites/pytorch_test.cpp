@@ -115,7 +115,7 @@ TEST_CASE_FIXTURE(Operands, "Fourier transforms agree with PyTorch") {
   compare(cancelling);
 }
 
-TEST_CASE_FIXTURE(Operands, "resizing agree with PyTorch") {
+TEST_CASE_FIXTURE(Operands, "resizing agrees with PyTorch") {
   add("resize_nearest", fg::resize<7, 3>(image, {.mode = nearest}));
   add("resize_linear", fg::resize<7, 3>(image, {.mode = linear}));
   add("resize_cubic", fg::resize<7, 3>(image, {.mode = cubic}));

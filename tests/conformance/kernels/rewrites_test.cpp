@@ -105,7 +105,8 @@ TEST_CASE("adding a few values to a large state touches only those") {
                                    test.input({batch, 4}), 0, 1 << 16);
     test.output(untyped::gather(rows, 0, at * at));
     test.update(rows, rows - (step * ir::constant_like(step, 0.5)));
-    test.update(elements, untyped::scatter_add_along(elements, 1, along * along, test.input({2, 9})));
+    test.update(elements, untyped::scatter_along("scatter_add", fg::detail::Merge::add, elements, 1, along * along,
+                                                 test.input({2, 9})));
     for (const auto& kernel : kernels_of(test, 30)) {
       for (const fg::Size bytes : kernel.bytes) CHECK(bytes.at(30) < 4096);
     }

@@ -66,9 +66,12 @@ extern const fg::HostArray bias;
 
 namespace fitting {
 extern const std::vector<double> solution;
+}  // namespace fitting
+
+namespace matrices {
 extern const fg::Tensor<fg::Shape<fg::dyn, 3, 3>> hessians, covariance;
 extern const Rows<3> gradients, residuals;
-}  // namespace fitting
+}  // namespace matrices
 
 namespace precision {
 extern fg::Kernels kernels;

@@ -6,7 +6,6 @@
 #include <cstdint>
 #include <fusegrad/core/config.hpp>
 #include <fusegrad/dsl/elementwise.hpp>
-#include <fusegrad/dsl/operations/integers.hpp>
 #include <limits>
 #include <numbers>
 #include <string_view>
@@ -275,17 +274,6 @@ struct Round {
   static double host(double x) { return std::nearbyint(x); }
 };
 
-struct Fmod {
-  static constexpr Name name = "fmod";
-  static constexpr std::string_view opencl = "fmod({0}, {1})";
-  static double host(double a, double b) { return std::fmod(a, b); }
-  template <Real T>
-  static AnyTensor<T> derivative(const Partial<T>& d) {
-    if (d.operand == 0) return d.seed;
-    return d.seed * elementwise<Round>((d.result - d[0]) / d[1]);
-  }
-};
-
 struct Sign {
   static constexpr Name name = "sign";
   static constexpr std::string_view opencl = "{0} > ({T})0 ? ({T})1 : {0} < ({T})0 ? ({T})-1 : {0}";
@@ -461,23 +449,6 @@ template <Operand A, Operands<A> B>
 auto pow(const A& base, const B& exponent, FUSEGRAD_CALLER) {
   return elementwise<detail::Pow>(base, exponent);
 }
-/// What is left of `a` after whole multiples of `b`, with the sign of `a`.
-template <Operand A, Operands<A> B>
-auto fmod(const A& a, const B& b, FUSEGRAD_CALLER) {
-  if constexpr (Floating<typename detail::CommonElement<A, B>::Type>) {
-    return elementwise<detail::Fmod>(a, b);
-  } else {
-    return a % b;
-  }
-}
-/// The same with the sign of `b`, as Python's `%`.
-template <Operand A, Operands<A> B>
-auto remainder(const A& a, const B& b, FUSEGRAD_CALLER) {
-  const auto rest = fusegrad::fmod(a, b);
-  const auto& divisor = detail::lift<ElementOf<decltype(rest)>>(b);
-  return where((rest < 0 && divisor > 0) || (rest > 0 && divisor < 0), rest + divisor, rest);
-}
-
 /// `a + weight * (b - a)`, which is exactly `a` for a weight of 0, and exactly `b` for a weight of 1.
 template <Operand A, Operand B, Operand W>
   requires Operands<A, B, W>
