@@ -1,6 +1,7 @@
 #pragma once
 
 #include <fusegrad/dsl/operations/positions.hpp>
+#include <fusegrad/dsl/operations/remainders.hpp>
 #include <fusegrad/nn/resampling.hpp>
 #include <fusegrad/nn/sliding.hpp>
 
