@@ -190,7 +190,8 @@ class Architecture {
     Value x = linear(fg::ir::input("x", {{nodes, 9}}), width);
     for (int round = 0; round < 2; ++round) {
       const Value pairs = fg::ir::concat({untyped::gather(x, 0, from), untyped::gather(x, 0, to)}, 1);
-      const Value sums = untyped::scatter_add(fg::ir::constant_like(x, 0), 0, to, activation(linear(pairs, width)));
+      const Value sums = untyped::scatter("scatter_add", fg::detail::Merge::add, fg::ir::constant_like(x, 0), 0, to,
+                                          activation(linear(pairs, width)));
       x = x + row_norm(linear(sums, width));
     }
     return linear(x, 3);

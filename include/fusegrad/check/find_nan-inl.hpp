@@ -146,8 +146,8 @@ class NanTracer {
   }
 
   std::size_t cause_of(const Visit& visit, double value, std::int64_t index) {
-    std::vector<NanSource::Range> ranges;
-    for (std::size_t i = 0; i < visit.operands.size(); ++i) ranges.push_back(range_of(visit, i, index));
+    std::vector<NanSource::Range> ranges(visit.operands.size());
+    for (std::size_t i = 0; i < ranges.size(); ++i) ranges[i] = range_of(visit, i, index);
     std::vector<const ir::Node*> sources = locator_.sources_of(*visit.node);
     if (visit.node->is<ir::op::Select>()) sources[ranges[0].low != 0 ? 2 : 1] = sources[0];  // the side not taken
 

@@ -32,9 +32,9 @@ FUSEGRAD_FUNC Initializer default_embedding(const EmbeddingOptions& options);
 /// A row of `weight` for each index, along a new last axis. An index out of range is an error, as for `gather`.
 template <Expression Indices, Expression Weight>
 auto embedding(const Indices& indices, const Weight& weight, const EmbeddingOptions& options = {}, FUSEGRAD_CALLER) {
-  const auto rows = gather<0>(weight, indices);
+  auto rows = gather<0>(weight, indices);
   if (options.padding_idx == EmbeddingOptions::none) return rows;
-  return std::remove_const_t<decltype(rows)>(
+  return decltype(rows)(
       detail::untyped::hold_padding(rows.value(), indices.value(), weight.value(), options.padding_idx));
 }
 

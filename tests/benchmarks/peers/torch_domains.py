@@ -38,7 +38,7 @@ def nerf(near=1.7, far=4.3, samples=32):
         return 1 + (weights[..., None] * (colour.sigmoid() - 1)).sum(1), weights
 
     def loss():
-        first, second = torch.rand(2, len(wanted), samples)
+        first, second = torch.rand(2, len(wanted), samples, device=wanted.device)
         depths = near + (strata + first) * stratum
         rough, weights = render(coarse, depths)
         shares, quantiles = F.normalize(weights.detach() + 1e-3, p=1), (strata + second) / samples

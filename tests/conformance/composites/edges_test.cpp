@@ -8,13 +8,14 @@
 namespace {
 
 constexpr auto length = fg::dyn_dim<"length">;
+constexpr double wide_inf = std::numeric_limits<double>::infinity();
 
 /// Small integers, so that many are equal.
 template <class T>
 std::vector<T> tied(std::size_t count, int spread) {
   std::mt19937 random(count);
   std::vector<T> values(count);
-  for (T& value : values) value = static_cast<T>(static_cast<int>(random() % (2 * spread)) - spread);
+  for (T& value : values) value = static_cast<T>(static_cast<int>(random() % (2 * std::int64_t{spread})) - spread);
   return values;
 }
 
@@ -138,10 +139,10 @@ TEST_CASE("prefix scans of long axes, of zeros and of infinities") {
   const Given<5> far{-inf, -inf, -1000, 1000, 1000};
   expect({{fg::cumprod(x), products, exact},
           {fg::select<0, 600>(grad_of_sum(fg::cumprod(x), x)), {100}, exact},
-          {fg::logcumsumexp(far), {-inf, -inf, -1000, 1000, 1000 + std::numbers::ln2}},
+          {fg::logcumsumexp(far), {-wide_inf, -wide_inf, -1000, 1000, 1000 + std::numbers::ln2}},
           {grad_of_sum(fg::slice<0, 2>(fg::logcumsumexp(far)), far), {0, 0, 1, 1.5, 0.5}},
           {fg::cummax(Given<4>{1, not_a_number, 5, 0}), {1, not_a_number, not_a_number, not_a_number}},
-          {fg::cummin(Given<3>{2, 3, 1}, {.exclusive = true}), {inf, 2, 2}},
+          {fg::cummin(Given<3>{2, 3, 1}, {.exclusive = true}), {wide_inf, 2, 2}},
           {fg::cumprod(fg::State<Shape<2>, int>{1 << 20, 1 << 20}), {0x1p20, 0x1p40}, exact}});
 }
 
@@ -150,7 +151,7 @@ TEST_CASE("scatters of extremes keep all the bits of every type" * doctest::test
   const fg::State<Shape<5>, double> close{1, 1 + 1e-15, -3, -3 - 1e-15, -1e300};
   const fg::State<Shape<5>, std::int64_t> longs{-1, -4'294'967'297, 4'294'967'295, 4'294'967'296, 5};
   const Given<5> odd{-inf, -inf, 1, not_a_number, 2};
-  expect({{fg::scatter_max(fg::full<Shape<3>, double>(-inf), at, close), {1 + 1e-15, -inf, -3}, exact},
+  expect({{fg::scatter_max(fg::full<Shape<3>, double>(-wide_inf), at, close), {1 + 1e-15, -wide_inf, -3}, exact},
           {fg::scatter_min(fg::full<Shape<3>, double>(7), at, close), {1, 7, -1e300}, exact},
           {fg::scatter_max(fg::full<Shape<3>, std::int64_t>(-9), at, longs), {-1, -9, 4'294'967'296}, exact},
           {fg::scatter_min(fg::full<Shape<3>, std::int64_t>(9), at, longs), {-4'294'967'297, 9, 5}, exact},
@@ -159,7 +160,7 @@ TEST_CASE("scatters of extremes keep all the bits of every type" * doctest::test
            exact},
           {fg::scatter_min(fg::full<Shape<3>, bool>(true), at, at > 0), {0, 1, 1}, exact},
           {fg::scatter_max(fg::full<Shape<3>>(-5), at, odd), {-5, -5, not_a_number}},
-          {fg::scatter_min(fg::full<Shape<3>>(0), at, odd), {-inf, 0, not_a_number}},
+          {fg::scatter_min(fg::full<Shape<3>>(0), at, odd), {-wide_inf, 0, not_a_number}},
           {fg::segment_softmax<3>(Given<5>{1000, 1000, -1000, -inf, -1000}, at), {0.5, 0.5, 0.5, 0, 0.5}}});
 }
 

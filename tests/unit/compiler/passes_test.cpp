@@ -248,7 +248,7 @@ TEST_CASE("a kernel is named for the composite operation that it computes or dif
   const Value gain = state({8});
   gain->as<op::State>()->cell->name = "features.1.weight";
   const Value y = [&] {
-    const ir::OriginScope origin({"norm"});
+    const ir::OriginScope origin("norm");
     return x / sum(x * gain, 1);
   }();
   CHECK(fc::name_of(compile({{y}}).kernels.at(0)) == "features_1_norm");

@@ -6,7 +6,7 @@
 #include <numeric>
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail::untyped {
-namespace small {
+namespace dense {
 
 /// The determinant of the last rows of `a` in these columns, by Laplace's expansion. The compiler merges equal minors.
 inline Value minor_of(const Value& a, const std::vector<std::int64_t>& columns) {
@@ -56,6 +56,7 @@ inline Value gauss_jordan(const Value& a) {
   };
   const auto n = static_cast<std::size_t>(length_of(a, 1));
   std::vector<Row> rows;
+  rows.reserve(n);
   for (std::int64_t i = 0; i < length_of(a, 1); ++i) rows.push_back({row(a, i), row(identity_like(a), i)});
   for (std::size_t k = 0; k < n; ++k) {
     const auto lead = [&](std::size_t i) { return column(rows[i].left, static_cast<std::int64_t>(k)); };
@@ -81,22 +82,22 @@ inline Value inverse(const Value& a) {
   return ir::custom({"inverse", rule}, gauss_jordan(a), {a});
 }
 
-}  // namespace small
+}  // namespace dense
 
 FUSEGRAD_FUNC Value det(const Value& a) {
   const ir::OriginScope origin("det");
-  small::require_squares("det", a);
-  if (a->shape().back() == 0) return ir::constant(1.0, {small::stack_of(a), a->element()});
-  return ir::reshape(small::determinant(small::as_stack(a)), small::stack_of(a));
+  dense::require_squares("det", a);
+  if (a->shape().back() == 0) return ir::constant(1.0, {dense::stack_of(a), a->element()});
+  return ir::reshape(dense::determinant(dense::as_stack(a)), dense::stack_of(a));
 }
 
 FUSEGRAD_FUNC Value inverse(const Value& a) {
   const ir::OriginScope origin("inverse");
-  small::require_squares("inverse", a);
+  dense::require_squares("inverse", a);
   const Size n = a->shape().back();
-  if (n == 0 || !n.at_most(small::most_unrolled))
+  if (n == 0 || !n.at_most(dense::most_unrolled))
     return solve(a, ir::broadcast(eye(n, a->element()), a->shape()), Triangle::both);
-  return ir::reshape(small::inverse(small::as_stack(a)), a->shape());
+  return ir::reshape(dense::inverse(dense::as_stack(a)), a->shape());
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::detail::untyped

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <fusegrad/dsl/operations/fourier.hpp>
 #include <fusegrad/dsl/operations/positions.hpp>
 #include <numbers>
+#include <vector>
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail::untyped {
 
@@ -45,15 +47,21 @@ inline Complex root_of_unity(const Value& k, std::int64_t n, ElementType real) {
   return {untyped::apply<CosPi>(half_turns), untyped::apply<SinPi>(half_turns)};
 }
 
-/// The largest factor that is small enough for a stage, or else the least prime factor.
-inline std::int64_t radix_of(std::int64_t n) {
-  constexpr std::int64_t widest = 16;
-  std::int64_t radix = std::min(n, widest);
-  while (n % radix != 0) --radix;
-  if (radix > 1) return radix;
-  radix = widest;
-  while (n % radix != 0) ++radix;
-  return radix;
+/// The radices of the stages: few and even, up to 8 unless they are prime. They ascend, because a late stage reads
+/// short runs of its signal, and so gains from a long sum.
+inline std::vector<std::int64_t> radices_of(std::int64_t n) {
+  constexpr std::int64_t widest = 8;
+  std::vector<std::int64_t> radices;
+  while (n > 1) {
+    std::int64_t radix = n == 2 * widest ? widest / 2 : std::min(n, widest);
+    while (n % radix != 0) --radix;
+    if (radix == 1) radix = widest;
+    while (n % radix != 0) ++radix;
+    radices.push_back(radix);
+    n /= radix;
+  }
+  std::ranges::sort(radices);
+  return radices;
 }
 
 inline bool has_large_prime(std::int64_t n) {
@@ -64,20 +72,25 @@ inline bool has_large_prime(std::int64_t n) {
   return n > 1;
 }
 
+/// exp(-2 pi i j k / n), as [rows, columns, 1].
+inline Complex powers_of_root(std::int64_t rows, std::int64_t columns, std::int64_t n, ElementType real) {
+  return root_of_unity(with_axis(with_axis(counting(rows), 1) * counting(columns), 2), n, real);
+}
+
 /// Stockham's algorithm, which leaves its result in order. Each stage makes transforms `radix` times as long as those
-/// that are `done`, with the twiddle factors and the butterflies as one sum of products.
+/// that are `done`: it applies the twiddle factors, and then the butterflies as a sum of products.
 inline Complex stockham(Complex z) {
   const Dims shape = z.re->shape();
+  const ElementType real = z.re->element();
   const std::int64_t n = shape[1].number();
-  for (std::int64_t done = 1; done < n;) {
-    const std::int64_t radix = radix_of(n / done);
+  for (std::int64_t done = 1; const std::int64_t radix : radices_of(n)) {
     const Size rest = shape[2] * (n / done / radix);
-    const Value powers = with_axis(counting(done * radix), 1) * counting(radix);
-    const Complex twiddles = each_part(root_of_unity(powers, done * radix, z.re->element()),
-                                       [&](const Value& w) { return ir::reshape(w, {radix, done, radix, 1}); });
-    const Complex spread =
-        each_part(z, [&](const Value& x) { return repeated(ir::reshape(x, {shape[0], done, radix, rest}), 1, radix); });
-    z = each_part(times(spread, twiddles),
+    z = each_part(z, [&](const Value& x) { return ir::reshape(x, {shape[0], done, radix, rest}); });
+    if (done > 1) z = times(z, powers_of_root(done, radix, done * radix, real));
+    const Complex spread = each_part(z, [&](const Value& x) { return repeated(x, 1, radix); });
+    const Complex butterfly =
+        each_part(powers_of_root(radix, radix, radix, real), [](const Value& w) { return with_axis(w, 1); });
+    z = each_part(times(spread, butterfly),
                   [&](const Value& terms) { return ir::reshape(ir::reduce(ir::Reduction::sum, terms, {3}), shape); });
     done *= radix;
   }

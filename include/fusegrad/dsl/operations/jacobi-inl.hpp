@@ -10,7 +10,7 @@
 namespace fusegrad::inline FUSEGRAD_ABI::detail::untyped {
 namespace jacobi {
 
-using namespace small;  // NOLINT(*-using-namespace)
+using namespace dense;  // NOLINT(*-using-namespace)
 
 /// Unrolled if the first state is a stack of small matrices, and otherwise a loop.
 inline Values repeat(std::int64_t count, Values states, const std::function<Values(const Values&)>& step) {
@@ -66,9 +66,8 @@ inline Rotated orthogonalize(const Value& a) {
   const std::int64_t n = length_of(a, 1);
   const Value identity = identity_like(ir::constant(0.0, {{a->shape()[0], n, n}, a->element()}));
   if (n == 1) return {a, identity};
-  const std::int64_t for_floats = n == 2               ? 2
-                                  : n <= most_unrolled ? n + 2
-                                                       : 4 + (3 * std::bit_width(static_cast<std::uint64_t>(n)));
+  const auto bits = static_cast<std::int64_t>(std::bit_width(static_cast<std::uint64_t>(n)));
+  const std::int64_t for_floats = n == 2 ? 2 : n <= most_unrolled ? n + 2 : 4 + (3 * bits);
   const std::int64_t sweeps = for_floats + (a->element() == ElementType::float64 ? n / 8 + 1 : 0);
   const Values done = repeat(sweeps * (n - 1 + (n % 2)), {a, identity}, play_round);
   return {done[0], done[1]};

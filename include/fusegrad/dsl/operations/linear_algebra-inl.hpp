@@ -10,7 +10,7 @@ namespace fusegrad::inline FUSEGRAD_ABI::detail::untyped {
 // A step divides at every element rather than once for a column, since that would be a kernel of its own.
 namespace stacked {
 
-using small::no_answer;
+using dense::no_answer;
 
 inline Value from_matrices(const Value& x) {
   const Dims& shape = x->shape();
@@ -115,7 +115,7 @@ inline Value cholesky(const Value& a) {
 }  // namespace stacked
 
 FUSEGRAD_FUNC Value solve(const Value& a, const Value& b, Triangle read) {
-  small::require_squares("solve", a);
+  dense::require_squares("solve", a);
   const bool vectors = b->rank() < a->rank();
   const Value sides = vectors ? with_axis(b, b->rank()) : b;
   const auto fit = [&] {
@@ -143,7 +143,7 @@ FUSEGRAD_FUNC Value eye(Size size, ElementType element) {
 }
 
 FUSEGRAD_FUNC Value cholesky(const Value& a) {
-  small::require_squares("cholesky", a);
+  dense::require_squares("cholesky", a);
   if (a->count() == 0) return ir::reshape(a, a->shape());
   const Value half = 0.5 * stacked::from_matrices(a);
   return stacked::to_shape(stacked::cholesky(half + stacked::transposed(half)), a->shape());

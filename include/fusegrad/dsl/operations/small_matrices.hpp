@@ -5,7 +5,7 @@
 
 #include <fusegrad/dsl/operations/untyped.hpp>
 
-namespace fusegrad::inline FUSEGRAD_ABI::detail::untyped::small {
+namespace fusegrad::inline FUSEGRAD_ABI::detail::untyped::dense {
 
 inline constexpr std::int64_t most_unrolled = 4;
 inline constexpr std::int64_t most_rows = 128;
@@ -64,4 +64,4 @@ inline Value product(const Value& a, const Value& b) {
   return total;
 }
 
-}  // namespace fusegrad::inline FUSEGRAD_ABI::detail::untyped::small
+}  // namespace fusegrad::inline FUSEGRAD_ABI::detail::untyped::dense

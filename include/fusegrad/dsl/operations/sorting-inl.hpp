@@ -44,7 +44,7 @@ inline Matching by_comparison(const Value& keys) {
   return {placed(positions_in(keys->shape(), 1), ranks), ranks};
 }
 
-inline constexpr std::int64_t digit_bits = 8;
+inline constexpr std::int64_t digit_bits = 4;  // wider digits save passes, but each compares more
 inline constexpr std::int64_t radix = 1 << digit_bits;
 
 /// Where a stable sort puts `digits` [rows, blocks, radix]: after all smaller digits, and after the equal ones in
@@ -76,7 +76,7 @@ inline Matching by_digits(const Value& given) {
 }
 
 inline Matching sorted(const Value& keys) {
-  constexpr std::int64_t short_row = 1024;  // as many comparisons as the four passes of a radix sort make
+  constexpr std::int64_t short_row = 1024;  // up to here the passes of a radix sort cost more
   return length(keys).at_most(short_row) ? by_comparison(keys) : by_digits(keys);
 }
 
