@@ -58,7 +58,7 @@ class SizeSolver {
       equations_.push_back({element_count(wanted), given.count, &given});
       return;
     }
-    if (given.shape->size() != wanted.size()) throw misfit(given);
+    if (given.shape->size() != wanted.size()) throw mismatch(given);
     for (std::size_t axis = 0; axis < wanted.size(); ++axis)
       equations_.push_back({wanted[axis], (*given.shape)[axis].number(), &given});
   }
@@ -112,10 +112,10 @@ class SizeSolver {
       throw Error(ErrorCode::sample_count_mismatch, fmt::format(fmt::runtime(words), witness->input, name.at(values_),
                                                                 given.input, name.at(trial_), to_string(name)));
     }
-    throw misfit(given);
+    throw mismatch(given);
   }
 
-  [[nodiscard]] Error misfit(const GivenShape& given) const {
+  [[nodiscard]] Error mismatch(const GivenShape& given) const {
     std::string text = fmt::format("input \"{}\" is {}, ", given.input, to_string(*given.wanted));
     const Size count = element_count(given.wanted->shape);
     text += given.shape == nullptr || given.shape->size() == 1

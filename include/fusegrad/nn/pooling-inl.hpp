@@ -172,8 +172,7 @@ FUSEGRAD_FUNC Value pool(const PoolKind& kind, const Value& x) {
 FUSEGRAD_FUNC Value adaptive_pool(bool largest, const Value& x, Numbers sizes) {
   const ir::OriginScope origin("pool");
   const std::string_view name = largest ? "adaptive_max_pool" : "adaptive_avg_pool";
-  require_positions(name, x, sizes.size());
-  require_layout(std::ranges::count(std::span(x->shape()).subspan(2), 0) == 0, name, x, "an image that has elements");
+  require_image(name, x, sizes.size());
   Value y = widened(x);
   // From the last axis on, so that the first of tied maxima is the first in row-major order.
   for (std::size_t i = sizes.size(); i-- > 0;) y = pool_adaptively(largest, y, 2 + i, sizes[i]);

@@ -124,9 +124,7 @@ inline std::vector<Corner> corners_of(const Value& x, const Value& points, const
 
 FUSEGRAD_FUNC Value resize(const Value& x, const Dims& sizes, const ResizeOptions& options) {
   const ir::OriginScope origin("resize");
-  require_positions("resize", x, sizes.size());
-  require_layout(std::ranges::count(std::span(x->shape()).subspan(2), 0) == 0, "resize", x,
-                 "an image that has elements");
+  require_image("resize", x, sizes.size());
   if (options.align_corners && options.mode == Interpolation::nearest)
     throw Error(ErrorCode::invalid_option, "resize: align_corners is for the linear and cubic modes");
   Value y = ir::reshape(widened(x), x->shape());

@@ -26,9 +26,9 @@ FUSEGRAD_FUNC Value rotary_embedding(const Value& x, const Value& positions, con
   const Value pairs = split_axis(wide, last, options.interleaved ? Dims{half, 2} : Dims{2, half});
   const Value own = with_axis(angles, angles->rank() - (options.interleaved ? 0 : 1));
   const Value signs = laid_along((2 * ir::iota(2, real)) - 1, within, pairs->rank());
-  const Value turned =
+  const Value rotated =
       (pairs * untyped::apply<Cos>(own)) + (ir::flip(pairs, within) * (signs * untyped::apply<Sin>(own)));
-  return converted(ir::merge_axes(turned, last), x->element());
+  return converted(ir::merge_axes(rotated, last), x->element());
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::detail::untyped

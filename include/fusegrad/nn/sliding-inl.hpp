@@ -11,6 +11,12 @@ FUSEGRAD_FUNC void require_positions(std::string_view operation, const Value& x,
                  fmt::format("[batch, channels, {}]", positions));
 }
 
+FUSEGRAD_FUNC void require_image(std::string_view operation, const Value& x, std::size_t axes) {
+  require_positions(operation, x, axes);
+  require_layout(std::ranges::count(std::span(x->shape()).subspan(2), 0) == 0, operation, x,
+                 "an image that has elements");
+}
+
 FUSEGRAD_FUNC Value windows(Value x, std::size_t first, std::span<const Slide> slides, double padding) {
   // All padding comes first, so that nothing but views lies between the windows and what reads them.
   for (std::size_t i = 0; i < slides.size(); ++i) x = ir::pad(x, first + i, slides[i].before, slides[i].after, padding);

@@ -107,6 +107,8 @@ namespace untyped {
 
 /// Throws unless `x` is [batch, channels] and so many axes of positions.
 FUSEGRAD_FUNC void require_positions(std::string_view operation, const ir::Value& x, std::size_t axes);
+/// The same, where no axis of positions may be empty.
+FUSEGRAD_FUNC void require_image(std::string_view operation, const ir::Value& x, std::size_t axes);
 /// A view of the windows over the axes from `first` on. Those axes count the windows, and are followed by one for the
 /// taps along each.
 FUSEGRAD_FUNC ir::Value windows(ir::Value x, std::size_t first, std::span<const Slide> slides, double padding = 0);

@@ -17,7 +17,7 @@ inline std::string filter(std::string labels, std::string_view others, bool amon
 }
 
 /// A tensor with a label for each axis.
-struct Factor {
+struct Labelled {
   Value value;
   std::string labels;
 
@@ -35,7 +35,7 @@ struct Factor {
   }
 
   /// Summed over all labels but the `kept` ones.
-  [[nodiscard]] Factor summed(std::string_view kept) const {
+  [[nodiscard]] Labelled summed(std::string_view kept) const {
     std::vector<std::size_t> axes;
     for (const char label : filter(labels, kept, false)) axes.push_back(labels.find(label));
     if (axes.empty()) return *this;
@@ -43,24 +43,24 @@ struct Factor {
   }
 
   /// A label that occurs twice takes a diagonal.
-  [[nodiscard]] Factor without_repeats() const {
+  [[nodiscard]] Labelled without_repeats() const {
     for (std::size_t axis = 0; axis < labels.size(); ++axis) {
       const std::size_t first = labels.find(labels[axis]);
       if (first == axis) continue;
       const Lines own("einsum", value, static_cast<std::int64_t>(axis));
       const Value on_diagonal =
           equal(own.positions(), Lines("einsum", value, static_cast<std::int64_t>(first)).positions());
-      return Factor{own.finish(own.sum(where(on_diagonal, value, 0))), std::string(labels).erase(axis, 1)}
+      return Labelled{own.finish(own.sum(where(on_diagonal, value, 0))), std::string(labels).erase(axis, 1)}
           .without_repeats();
     }
     return *this;
   }
 };
 
-/// The product of two factors, summed over all labels but the `kept` ones.
-inline Factor contract(const Factor& left, const Factor& right, const std::string& kept) {
-  const Factor a = left.summed(kept + right.labels);
-  const Factor b = right.summed(kept + left.labels);
+/// The product of two operands, summed over all labels but the `kept` ones.
+inline Labelled contract(const Labelled& left, const Labelled& right, const std::string& kept) {
+  const Labelled a = left.summed(kept + right.labels);
+  const Labelled b = right.summed(kept + left.labels);
   const std::string shared = filter(a.labels, b.labels, true);
   const std::string batch = filter(shared, kept, true);
   const std::string m = filter(a.labels, shared, false);
@@ -68,8 +68,8 @@ inline Factor contract(const Factor& left, const Factor& right, const std::strin
   const std::string k = filter(shared, kept, false);
   const std::string labels = batch + m + n;
   if (k.empty() || m.empty() || n.empty())
-    return Factor{a.arranged(labels + k) * b.arranged(labels + k), labels + k}.summed(labels);
-  const auto matrices = [&](const Factor& x, const std::string& rows, const std::string& columns) {
+    return Labelled{a.arranged(labels + k) * b.arranged(labels + k), labels + k}.summed(labels);
+  const auto matrices = [&](const Labelled& x, const std::string& rows, const std::string& columns) {
     Dims shape = x.sizes(batch);
     shape.insert(shape.end(), {element_count(x.sizes(rows)), element_count(x.sizes(columns))});
     return ir::reshape(x.arranged(batch + rows + columns), std::move(shape));
@@ -79,8 +79,8 @@ inline Factor contract(const Factor& left, const Factor& right, const std::strin
 }
 
 /// Axes of size 1 are dropped where their label is longer elsewhere, which is how they broadcast.
-inline std::vector<Factor> factors_of(std::string_view text, std::span<const Value> operands,
-                                      const Equation& equation) {
+inline std::vector<Labelled> labelled_operands(std::string_view text, std::span<const Value> operands,
+                                               const Equation& equation) {
   std::map<char, Size> sizes;
   for (std::size_t i = 0; i < operands.size(); ++i) {
     for (std::size_t axis = 0; const Size own : operands[i]->shape()) {
@@ -91,7 +91,7 @@ inline std::vector<Factor> factors_of(std::string_view text, std::span<const Val
                                                          to_string(size), to_string(own)));
     }
   }
-  std::vector<Factor> factors;
+  std::vector<Labelled> labelled;
   for (std::size_t i = 0; i < operands.size(); ++i) {
     std::string labels;
     Dims shape;
@@ -100,9 +100,10 @@ inline std::vector<Factor> factors_of(std::string_view text, std::span<const Val
       labels += label;
       shape.push_back(sizes.at(label));
     }
-    factors.push_back(Factor{ir::reshape(widened(operands[i]), std::move(shape)), std::move(labels)}.without_repeats());
+    labelled.push_back(
+        Labelled{ir::reshape(widened(operands[i]), std::move(shape)), std::move(labels)}.without_repeats());
   }
-  return factors;
+  return labelled;
 }
 
 }  // namespace contraction
@@ -115,13 +116,13 @@ FUSEGRAD_FUNC Value einsum(std::string_view text, std::span<const Value> operand
     throw Error(ErrorCode::shape_mismatch,
                 fmt::format("einsum: \"{}\" is no equation for operands with {} axes", text, ranks));
   }
-  const std::vector<contraction::Factor> factors = contraction::factors_of(text, operands, equation);
+  const std::vector<contraction::Labelled> labelled = contraction::labelled_operands(text, operands, equation);
   const std::string result(equation.result());
-  contraction::Factor product = factors[0];
-  for (std::size_t i = 1; i < factors.size(); ++i) {
+  contraction::Labelled product = labelled[0];
+  for (std::size_t i = 1; i < labelled.size(); ++i) {
     std::string kept = result;
-    for (const contraction::Factor& later : std::span(factors).subspan(i + 1)) kept += later.labels;
-    product = contraction::contract(product, factors[i], kept);
+    for (const contraction::Labelled& later : std::span(labelled).subspan(i + 1)) kept += later.labels;
+    product = contraction::contract(product, labelled[i], kept);
   }
   return converted(product.summed(result).arranged(result), operands[0]->element());
 }

@@ -46,11 +46,11 @@ inline Values play_round(const Values& matrices) {
   for (const Value& x : matrices) {
     Values rows{(c * upper(x)) - (s * lower(x)), ir::flip((s * upper(x)) + (c * lower(x)), 1)};
     if (n % 2 == 1) rows.insert(rows.begin() + 1, row(x, pairs));
-    const Value turned = ir::concat(std::move(rows), 1);
+    const Value rotated = ir::concat(std::move(rows), 1);
     const std::int64_t first = 1 - (n % 2);
-    rows = {row(turned, n - 1)};
-    if (first == 1) rows.insert(rows.begin(), row(turned, 0));
-    if (n > 2) rows.push_back(ir::slice(turned, 1, first, n - 1 - first));
+    rows = {row(rotated, n - 1)};
+    if (first == 1) rows.insert(rows.begin(), row(rotated, 0));
+    if (n > 2) rows.push_back(ir::slice(rotated, 1, first, n - 1 - first));
     next.push_back(ir::concat(std::move(rows), 1));
   }
   return next;
@@ -119,8 +119,8 @@ inline Spectrum eigenpairs(const Value& a) {
   const Value unit = a / scale;
   // The shift makes all eigenvalues positive, so that no two of them have the same square.
   const Value shift = 1.25 * ir::reduce(ir::Reduction::max, sum(abs(unit), 2), {1});
-  const Value turned = orthogonalize(where(on_diagonal(a), unit + shift, unit)).rotation;
-  const Value vectors = turned * (signs_of(turned) / length(turned));
+  const Value rotated = orthogonalize(where(on_diagonal(a), unit + shift, unit)).rotation;
+  const Value vectors = rotated * (signs_of(rotated) / length(rotated));
   const Value values = sum(product(vectors, unit) * vectors, 2);
   const Value order = sorter(values);
   const Value sorted = where(equal(scale, scale), ir::transpose(product(order, vectors)), no_answer);

@@ -7,11 +7,6 @@ namespace fusegrad::inline FUSEGRAD_ABI::detail::untyped {
 
 inline Value position(Size size) { return ir::size_of(size, ElementType::int32); }
 
-inline Dims resized(Dims shape, std::size_t axis, Size size) {
-  shape[axis] = size;
-  return shape;
-}
-
 /// Each element's own position along the axis.
 inline Value positions_in(const Dims& shape, std::size_t axis) {
   return ir::broadcast(laid_along(ir::iota(shape[axis], ElementType::int32), axis, shape.size()), shape);

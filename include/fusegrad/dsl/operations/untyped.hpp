@@ -100,12 +100,15 @@ inline Value with_axis(const Value& x, std::size_t axis) {
   return ir::reshape(x, std::move(shape));
 }
 
+inline Dims resized(Dims shape, std::size_t axis, Size size) {
+  shape[axis] = size;
+  return shape;
+}
+
 /// So many copies of `x` along a new axis.
 inline Value repeated(const Value& x, std::size_t axis, Size count) {
   const Value once = with_axis(x, axis);
-  Dims shape = once->shape();
-  shape[axis] = count;
-  return ir::broadcast(once, shape);
+  return ir::broadcast(once, resized(once->shape(), axis, count));
 }
 
 inline Value without_axes(const Value& x, const std::vector<std::size_t>& axes) {

@@ -37,7 +37,7 @@ struct LoadedPlan {
   /// The scratch buffers that are not persistent. The largest is first, so that those of all plans line up by size.
   std::vector<std::size_t> temporaries;
   std::vector<LoopMemory> loops;
-  std::optional<SizeValues> roomy;  ///< The largest that are known to fit.
+  std::optional<SizeValues> checked_sizes;  ///< The largest that are known to fit.
 };
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::detail

@@ -73,9 +73,10 @@ class Runner : Pinned {
   void resize(const SizeValues& sizes) {
     const plan::Plan& plan = selected_->plan();
     require_within_limits(plan, sizes);
-    if (!selected_->roomy || !std::ranges::equal(sizes.entries(), selected_->roomy->entries(), std::less_equal())) {
+    if (!selected_->checked_sizes ||
+        !std::ranges::equal(sizes.entries(), selected_->checked_sizes->entries(), std::less_equal())) {
       require_room(plan, sizes);
-      selected_->roomy = sizes;
+      selected_->checked_sizes = sizes;
     }
     sizes_.reset();
     for (auto buffer = scratch_.begin(); const std::size_t i : selected_->temporaries) {
