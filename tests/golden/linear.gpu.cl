@@ -3,6 +3,11 @@
 
 typedef int Index;
 
+static inline float multiply_add_float(float a, float b, float sum) {
+#pragma OPENCL FP_CONTRACT ON
+  return a * b + sum;
+}
+
 // matmul: batch x 512, K 512
 //   out0: float32[batch, 512] = relu(add(matmul(in_x, state_weight), state_bias))
 __kernel __attribute__((reqd_work_group_size(256, 1, 1)))
@@ -121,7 +126,7 @@ void weight_matmul_add_relu(
       }
       #pragma unroll
       for (int s = 0; s < 64; s++) {
-        sum[s] = fma(a_values[s / 8], b_values[s % 8], sum[s]);
+        sum[s] = multiply_add_float(a_values[s / 8], b_values[s % 8], sum[s]);
       }
     }
     stage = stage ^ 1;

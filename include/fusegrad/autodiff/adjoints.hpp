@@ -25,6 +25,7 @@ class Adjoint {
   void operator()(const op::SizeOf&) const {}
   void operator()(const op::Check&) const {}
   void operator()(const op::Bitcast&) const {}
+  void operator()(const op::RadixRank&) const {}
   void operator()(const op::SegmentSum&) const { detail::internal_error("only the compiler makes a segment sum"); }
   // A loop needs the seeds of all its results at once: see loops.hpp.
   void operator()(const OneOf<op::Loop, op::ReverseLoop, op::Kernel, op::Result> auto&) const {}
@@ -121,11 +122,24 @@ class Adjoint {
     };
     if (dilation == 1 && taps <= stride)
       return padded(ir::merge_axes(ir::pad(seed_, axis + 1, 0, stride - taps), axis), 0);
-    // With a row for each place where a window might start, the taps that met one element lie on a diagonal.
-    const Value rows = padded(ir::spread(seed_, axis, stride), reach);
+    if (dilation > 1 || stride <= 2)
+      return ir::reshape(sum_diagonals(padded(ir::spread(seed_, axis, stride), reach), axis, dilation),
+                         operand(0)->shape());
+    // Those rows would be mostly zeros at a long stride. Windows of whole hops have a stride of one.
+    const std::int64_t hops = (taps + stride - 1) / stride;
+    Dims shape = seed_->shape();
+    shape[axis + 1] = stride;
+    shape.insert(shape.begin() + static_cast<std::ptrdiff_t>(axis) + 1, hops);
+    const Value by_hops = ir::reshape(ir::pad(seed_, axis + 1, 0, (hops * stride) - taps), std::move(shape));
+    const Value sums = sum_diagonals(ir::pad(by_hops, axis, hops - 1, hops), axis, 1);
+    return ir::slice(ir::merge_axes(ir::merge_axes(sums, axis), axis), axis, 0, length(operand(0), axis));
+  }
+
+  /// With a row for each place where a window might start, the taps that met one element lie on a diagonal.
+  static Value sum_diagonals(const Value& rows, std::size_t axis, std::int64_t dilation) {
+    const std::int64_t taps = length(rows, axis + 1).number();
     const Value flat = ir::merge_axes(ir::flip(rows, axis + 1), axis);
-    const Value diagonals = ir::window(flat, {axis, taps, (dilation * taps) + 1}, taps);
-    return ir::reshape(ir::reduce(ir::Reduction::sum, diagonals, {axis + 1}), operand(0)->shape());
+    return ir::reduce(ir::Reduction::sum, ir::window(flat, {axis, taps, (dilation * taps) + 1}, taps), {axis + 1});
   }
 
   template <std::invocable Gradient>

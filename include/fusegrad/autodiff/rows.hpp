@@ -87,6 +87,9 @@ class RowTransfer {
     return operands_[0].folded(rank(), rank() - 1).joined(operands_[1].folded(rank(), rank() - 2));
   }
   RowMap operator()(const op::Cumsum& sum) const { return operands_[0].accumulated(rank(), sum.axis); }
+  RowMap operator()(const op::RadixRank&) const {
+    return operands_[0].accumulated(rank(), rank() - 1).joined(operands_[1]);
+  }
 
   // An index may name any position along the axis.
   RowMap operator()(const op::Gather& gather) const {

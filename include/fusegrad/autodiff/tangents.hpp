@@ -26,8 +26,8 @@ class Tangent {
  public:
   Tangent(Value result, std::vector<Value> tangents) : result_(std::move(result)), tangents_(std::move(tangents)) {}
 
-  Value operator()(
-      const OneOf<op::Input, op::State, op::Constant, op::Iota, op::SizeOf, op::Check, op::Bitcast> auto&) const {
+  Value operator()(const OneOf<op::Input, op::State, op::Constant, op::Iota, op::SizeOf, op::Check, op::Bitcast,
+                               op::RadixRank> auto&) const {
     return {};
   }
 

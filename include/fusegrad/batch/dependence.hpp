@@ -201,6 +201,7 @@ class Dependence {
     if (const auto* window = node.as<op::Window>()) return node.operands[0]->shape()[window->axis].has_batch();
     if (const auto* flip = node.as<op::Flip>()) return flip->axis == axis;
     if (const auto* cumsum = node.as<op::Cumsum>()) return cumsum->axis == axis;
+    if (node.is<op::RadixRank>()) return axis + 1 == node.rank();
     if (const auto* scatter = node.as<op::Scatter>()) return scatter->axis == axis;
     if (const auto* gather = node.as<op::Gather>()) return batch_axis(*node.operands[0]) == gather->axis;
     return node.is<op::Check>() && node.as<op::Check>()->limit.has_batch();

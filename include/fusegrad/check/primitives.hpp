@@ -184,6 +184,17 @@ class Evaluator {
     return result;
   }
 
+  Vector operator()(const ir::op::RadixRank& /*op*/) const {
+    const std::size_t length = extent(node_->shape(), node_->rank() - 1, node_->rank());
+    Vector result = operand(1);
+    std::array<T, 256> seen{};
+    for (std::size_t i = 0; i < result.size(); ++i) {
+      if (i % length == 0) seen = {};
+      result[i] += seen.at(static_cast<std::size_t>(operand(0)[i]))++;
+    }
+    return result;
+  }
+
   Vector operator()(const ir::op::Gather& gather) const {
     Vector result(count());
     for_each_index(1, gather.axis, operand_shape(0),

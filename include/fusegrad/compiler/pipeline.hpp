@@ -10,6 +10,7 @@
 #include <fusegrad/compiler/passes/fuse.hpp>
 #include <fusegrad/compiler/passes/fusion_roots.hpp>
 #include <fusegrad/compiler/passes/hoist.hpp>
+#include <fusegrad/compiler/passes/in_place.hpp>
 #include <fusegrad/compiler/passes/long_rows.hpp>
 #include <fusegrad/compiler/passes/matmul_operands.hpp>
 #include <fusegrad/compiler/passes/moments.hpp>
@@ -76,7 +77,11 @@ inline void find_attention(Compilation& c) { c.scores = find_scores(c.graph, *c.
 inline void split_mlp_sums(Compilation& c) { c.graph = split_batch_sums(c.graph, c.mlps); }
 inline void move_loss_checks(Compilation& c) { c.graph = compiler::move_loss_checks(c.graph, c.mlps); }
 inline void fuse_pools(Compilation& c) { compiler::fuse_pools(c.module.kernels, c.settings.most_buffers); }
-inline void find_equal_kernels(Compilation& c) { compiler::find_equal_kernels(c.module.kernels); }
+
+/// The offsets into an arena make kernels differ.
+inline void find_equal_kernels(Compilation& c) {
+  if (c.module.offsets.empty()) compiler::find_equal_kernels(c.module.kernels);
+}
 
 inline void expand(Compilation& c) { c.graph = compiler::expand(c.graph, *c.target); }
 
@@ -191,6 +196,7 @@ inline void pack(Compilation& c) {
 inline void assign_buffers(Compilation& c) {
   assign_ports(c.module, c.source, c.graph);
   if (c.settings.fuse) assign_arenas(c.module, c.settings.sizes);
+  if (c.settings.fuse) overwrite_operands(c.module, *c.target, c.settings.sizes);
   assign_scratch(c.module, c.settings.sizes);
   c.module.limits.add(limits_of(c.graph.order(), c.settings.sizes));
   c.module.sizes = c.settings.sizes;
@@ -247,8 +253,8 @@ inline constexpr std::array pipeline{
     Pass{"schedule", pass::schedule, Form::tasks},
     Pass{"pack", pass::pack, Form::kernels},
     Pass{"fuse_pools", pass::fuse_pools, Form::kernels, true},
-    Pass{"find_equal_kernels", pass::find_equal_kernels, Form::kernels},
     Pass{"assign_buffers", pass::assign_buffers, Form::kernels},
+    Pass{"find_equal_kernels", pass::find_equal_kernels, Form::kernels},
 };
 
 inline std::string print(const Compilation& c, Form form) {

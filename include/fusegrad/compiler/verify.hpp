@@ -58,12 +58,14 @@ inline std::string verify_buffers(const Module& module) {
     return std::pair(module.buffers.at(x), module.offsets.contains(x) ? module.offsets.at(x) : 0);
   };
   for (std::size_t number = 0; const Kernel& kernel : module.kernels) {
+    bool were_intact = true;
     for (const Tensor tensor : kernel.tensors) {
       if (!module.buffers.contains(tensor)) return fmt::format("in kernel {}, a tensor has no buffer", number);
+      if (kernel.successor_of(tensor) != tensor) were_intact = were_intact && contents[place_of(tensor)] == tensor;
       if (kernel.writes(tensor)) contents[place_of(tensor)] = tensor;
     }
-    const auto is_intact = [&](Tensor x) { return is_given(*x) || contents[place_of(x)] == x; };
-    if (!std::ranges::all_of(kernel.tensors, is_intact))
+    const auto is_intact = [&](Tensor x) { return is_given(*x) || contents[place_of(x)] == kernel.successor_of(x); };
+    if (!were_intact || !std::ranges::all_of(kernel.tensors, is_intact))
       return fmt::format("in kernel {}, two live tensors share a buffer", number);
     ++number;
   }

@@ -124,9 +124,13 @@ FUSEGRAD_FUNC std::string to_string(const Operation& operation) {
             return fmt::format("gather<axis {}{}>", gather.axis, gather.grain == Grain::coarse ? ", coarse" : "");
           },
           [](const op::Scatter& scatter) {
-            return fmt::format("scatter<{} along axis {}{}>", scatter.assigns ? "assign" : name_of(scatter.kind),
-                               scatter.axis, scatter.grain == Grain::coarse ? ", coarse" : "");
+            const std::string_view how = scatter.assigns    ? "assign"
+                                         : scatter.permutes ? "permute"
+                                                            : name_of(scatter.kind);
+            return fmt::format("scatter<{} along axis {}{}>", how, scatter.axis,
+                               scatter.grain == Grain::coarse ? ", coarse" : "");
           },
+          [](const op::RadixRank&) { return Text("radix_rank"); },
           [](const op::SegmentSum&) { return Text("segment_sum"); },
           [](const op::Check& check) {
             return fmt::format("check<{}{}>", check.what, check.limit == 0 ? "" : " below " + to_string(check.limit));

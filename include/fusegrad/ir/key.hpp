@@ -76,7 +76,7 @@ class Key {
                    [&](const op::Matmul& op) { add(op.splits); },
                    [&](const op::Cumsum& op) { add(op.axis, op.splits); },
                    [&](const op::Gather& op) { add(op.axis, op.grain); },
-                   [&](const op::Scatter& op) { add(op.kind, op.axis, op.grain, op.assigns); },
+                   [&](const op::Scatter& op) { add(op.kind, op.axis, op.grain, op.assigns, op.permutes); },
                    [&](const op::Check& op) { add(op.what, op.limit, op.place); },
                    [&](const op::Custom& op) { add(op.name); },
                    [&](const op::Track& op) { add(op.state->as<op::State>()->cell->name); },

@@ -175,6 +175,8 @@ struct Cumsum {
   std::size_t axis;
   std::int64_t splits = 1;
 };
+/// Operands: bytes, and a start for each. It adds to each start how many equal bytes come before along the last axis.
+struct RadixRank {};
 
 /// Operands: a tensor, and for each element of the result its position along the axis. Positions outside the axis are
 /// taken as some position inside it, here and in Scatter: a Check reports them.
@@ -189,6 +191,8 @@ struct Scatter {
   Grain grain = Grain::fine;
   /// Only the compiler sets this: the values replace those elements of a third operand, and agree where they meet.
   bool assigns = false;
+  /// Each position gets exactly one value, so the result needs neither clearing nor atomics.
+  bool permutes = false;
 };
 
 /// Only the compiler makes this. Operands come in fours: a matrix, an order of its rows, and where in that order each
@@ -257,7 +261,7 @@ using Operation =
     std::variant<op::Input, op::State, op::Constant, op::Iota, op::SizeOf, op::Map, op::Select, op::Cast, op::Bitcast,
                  op::Reshape, op::Transpose, op::Broadcast, op::Slice, op::Flip, op::Window, op::Concat, op::Reduce,
                  op::Matmul, op::Cumsum, op::Gather, op::Scatter, op::Check, op::Custom, op::Track, op::Loop,
-                 op::ReverseLoop, op::Result, op::SegmentSum, op::Kernel>;
+                 op::ReverseLoop, op::Result, op::SegmentSum, op::Kernel, op::RadixRank>;
 
 struct Node : detail::Pinned {
   FUSEGRAD_FUNC Node(Operation what, std::vector<Value> from, TensorType result);

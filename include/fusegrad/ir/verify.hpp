@@ -27,12 +27,14 @@ inline bool has_right_arity(const Node& node) {
   if (node.is<SegmentSum>()) return count > 0 && count % 4 == 0;
   if (node.is<Scatter>()) return count == 2 || count == 3;
   if (const auto* cumsum = node.as<Cumsum>()) return count == (cumsum->splits > 1 ? 2 : 1);
-  return count == (node.is<Select>() ? 3 : node.is<Matmul, Gather, Track>() ? 2 : 1);
+  return count == (node.is<Select>() ? 3 : node.is<Matmul, Gather, Track, RadixRank>() ? 2 : 1);
 }
 
 inline bool has_right_elements(const Node& node) {
   using namespace op;  // NOLINT(*-using-namespace)
   if (node.is<Cast, Bitcast, Custom, Track, Loop, ReverseLoop, Kernel, Result>()) return true;
+  if (node.is<RadixRank>())
+    return node.operands[0]->element() == ElementType::uint8 && node.operands[1]->element() == node.element();
   const bool is_predicate = node.is<Map>() && node.as<Map>()->function->predicate;
   for (std::size_t i = 0; i < node.operands.size(); ++i) {
     const ElementType element = node.operands[i]->element();
@@ -108,7 +110,7 @@ inline bool has_right_shape(const Node& node) {
     }
     return shape[concat->axis] == total;
   }
-  if (!node.is<Map, Select>()) return shape == first;
+  if (!node.is<Map, Select, RadixRank>()) return shape == first;
   return std::ranges::all_of(node.operands, [&](const Value& x) { return x->shape() == shape; });
 }
 

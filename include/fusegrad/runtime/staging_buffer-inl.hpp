@@ -2,32 +2,41 @@
 
 #include <fusegrad/runtime/detail/tensor.hpp>
 #include <fusegrad/runtime/staging_buffer.hpp>
+#include <utility>
+#include <vector>
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail {
 
 struct StagingBuffer::Body : Pinned {  // NOLINT(*-special-member-functions)
-  Body(const Context& context, std::size_t bytes)
-      : out(context.context, context.device),
-        back(context.context, context.device),
-        pinned(context.context, bytes, CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR),
-        memory(static_cast<std::byte*>(out.enqueue_map_buffer(pinned, CL_MAP_READ | CL_MAP_WRITE, 0, bytes)), bytes) {}
+  explicit Body(std::shared_ptr<Context> owner)
+      : context(std::move(owner)), out(context->context, context->device), back(context->context, context->device) {}
   ~Body() {
     clFinish(back.get());
-    clEnqueueUnmapMemObject(out.get(), pinned.get(), memory.data(), 0, nullptr, nullptr);
+    for (const auto& [buffer, memory] : pinned)
+      clEnqueueUnmapMemObject(out.get(), buffer.get(), memory, 0, nullptr, nullptr);
     clFinish(out.get());
   }
 
+  std::shared_ptr<Context> context;
   compute::command_queue out;
   compute::command_queue back;
-  compute::buffer pinned;
-  std::span<std::byte> memory;
+  std::vector<std::pair<compute::buffer, void*>> pinned;  ///< Each with where it is mapped.
+  std::vector<std::vector<std::byte>> pageable;
 };
 
-FUSEGRAD_FUNC StagingBuffer::StagingBuffer(const Device& device, std::int64_t bytes)
-    : body_(checked("pin host memory",
-                    [&] { return make_owner<Body>(*device.context(), static_cast<std::size_t>(bytes)); })) {}
+FUSEGRAD_FUNC StagingBuffer::StagingBuffer(const Device& device)
+    : body_(checked("make a queue for copies", [&] { return make_owner<Body>(device.context()); })) {}
 
-FUSEGRAD_FUNC std::span<std::byte> StagingBuffer::memory() const { return body_->memory; }
+FUSEGRAD_FUNC std::span<std::byte> StagingBuffer::allocate(std::int64_t bytes) const {
+  const auto size = static_cast<std::size_t>(bytes);
+  if (bytes > body_->context->largest_buffer) return body_->pageable.emplace_back(size);
+  return checked("pin host memory", [&] {
+    const compute::buffer buffer(body_->context->context, size, CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR);
+    void* const memory = body_->out.enqueue_map_buffer(buffer, CL_MAP_READ | CL_MAP_WRITE, 0, size);
+    body_->pinned.emplace_back(buffer, memory);
+    return std::span(static_cast<std::byte*>(memory), size);
+  });
+}
 
 FUSEGRAD_FUNC Event StagingBuffer::fetch(std::span<const AnyArray> arrays, std::span<std::byte> place,
                                          const Event& ready) const {

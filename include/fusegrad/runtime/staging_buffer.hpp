@@ -11,12 +11,13 @@
 namespace fusegrad::inline FUSEGRAD_ABI::detail {
 
 /// Pinned host memory with a queue for each direction, so that arrays go there and back while the device computes. The
-/// arrays lie one after the other in `place`, which is a part of `memory()`.
+/// arrays lie one after the other in `place`, which `allocate` has given.
 class StagingBuffer {
  public:
-  FUSEGRAD_FUNC StagingBuffer(const Device& device, std::int64_t bytes);
+  FUSEGRAD_FUNC explicit StagingBuffer(const Device& device);
 
-  [[nodiscard]] FUSEGRAD_FUNC std::span<std::byte> memory() const;
+  /// It lives as long as this object. Memory beyond the device's largest allocation is not pinned.
+  [[nodiscard]] FUSEGRAD_FUNC std::span<std::byte> allocate(std::int64_t bytes) const;
 
   /// Starts to copy to the host, once the device has come to `ready`.
   [[nodiscard]] FUSEGRAD_FUNC Event fetch(std::span<const AnyArray> arrays, std::span<std::byte> place,

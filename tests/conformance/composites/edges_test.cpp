@@ -88,6 +88,19 @@ TEST_CASE("a long sort is stable, and puts NaN last" * doctest::test_suite("opti
           {fg::argsort(fg::slice<0, 250, 258>(x)), {5, 1, 2, 6, 7, 3, 0, 4}, exact}});
 }
 
+TEST_CASE("a sort of several rows, on work-groups of any size") {
+  const std::vector<int> values = tied<int>(3 * 700, 70'000);
+  Reals order;
+  for (auto row = values.begin(); row != values.end(); row += 700)
+    std::ranges::copy(stable_order(std::vector(row, row + 700)), std::back_inserter(order));
+  const fg::State<Shape<3, 700>, int> x(values);
+  for (const std::int64_t items : {16, 32, 64}) {
+    const support::Step step(fg::CompileOptions{.target = fg::TargetKind::gpu, .max_group_size = items},
+                             fg::graph_of(fg::argsort(x)));
+    CHECK(step({}) == std::vector<Reals>{order});
+  }
+}
+
 TEST_CASE("every element type sorts by its own order") {
   std::vector<std::int64_t> longs = tied<std::int64_t>(1100, 50);
   for (std::size_t i = 0; i < longs.size(); i += 2) longs[i] *= std::int64_t{1} << 57;
@@ -183,6 +196,7 @@ TEST_CASE("the transform of a large prime length") { expect_fourier_transform<13
 TEST_CASE("the transform of a length with many factors" * doctest::test_suite("optimized")) {
   expect_fourier_transform<17 * 4 * 15>();
 }
+TEST_CASE("the transform of twice an odd length") { expect_fourier_transform<18>(); }
 TEST_CASE("the transform of one element") { expect_fourier_transform<1>(); }
 
 TEST_CASE("singular matrices have determinants with gradients, and no inverse") {

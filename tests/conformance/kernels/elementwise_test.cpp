@@ -1,3 +1,6 @@
+#include <bit>
+#include <fusegrad/dsl/operations/untyped.hpp>
+
 #include "harness.hpp"
 #include "support/kernel_ir.hpp"
 
@@ -153,4 +156,45 @@ TEST_CASE("a buffer that rows have left still holds a sum over an empty batch") 
   const Value total = sum(-(x + x), {0});
   test.output(-(total + total));
   test.check({.fuse = false}, {0, 3, 0});
+}
+
+TEST_CASE("whole quotients and roots are exact") {
+  Case test;
+  const Value whole = ir::iota(4096, ElementType::float32) + ir::constant(1.0, {});
+  const Value factors = test.input({4096});
+  test.output((factors * whole) / whole);
+  test.output(fg::detail::untyped::sqrt((whole + factors) * (whole + factors)));
+  for (const fg::CompileOptions& options : targets()) test.check(options);
+}
+
+TEST_CASE("quotients and roots of floats of every size are correctly rounded, or very nearly") {
+  constexpr std::size_t count = 1 << 22;
+  constexpr std::array edges{0.0F, -0.0F, 1.0F, -3.0F, INFINITY, -INFINITY, NAN, 3e38F, 1e-38F, 1e-44F};
+  std::mt19937 random(1);  // NOLINT(cert-*): repeatable on purpose
+  std::array<std::vector<float>, 2> operands{std::vector<float>(count), std::vector<float>(count)};
+  for (std::vector<float>& own : operands)
+    std::ranges::generate(own, [&] { return std::bit_cast<float>(static_cast<std::uint32_t>(random())); });
+  auto& [a, b] = operands;
+  for (std::size_t i = 0; i < edges.size() * edges.size(); ++i)
+    std::tie(a[i], b[i]) = std::tie(edges.at(i / edges.size()), edges.at(i % edges.size()));
+  const Value x = ir::input("a", {{batch}});
+  const fg::AnyProgram program(device(), {{x / ir::input("b", {{batch}}), fg::detail::untyped::sqrt(x)}});
+  const std::vector<fg::AnyArray> results = program.run(std::array{fg::Binding("a", a), fg::Binding("b", b)});
+  for (const bool is_root : {false, true}) {
+    const std::vector<float> got = fg::Array<float>(results[is_root ? 1 : 0]).to_vector();
+    std::int64_t worst = 0;
+    std::int64_t misrounded = 0;
+    for (std::size_t i = 0; i < count; ++i) {
+      const float right = is_root ? std::sqrt(a[i]) : a[i] / b[i];
+      if (std::isnan(right) && std::isnan(got[i])) continue;
+      const std::int64_t ulps =
+          std::abs(std::int64_t{std::bit_cast<std::uint32_t>(got[i])} - std::bit_cast<std::uint32_t>(right));
+      worst = std::max(worst, ulps);
+      misrounded +=
+          ulps != 0 && std::abs(a[i]) > 1e-30F && (is_root || std::abs(b[i]) < 8e37F) && std::isnormal(b[i]) ? 1 : 0;
+    }
+    CAPTURE(is_root);
+    CHECK(worst <= 2);
+    CHECK(misrounded <= 16);
+  }
 }

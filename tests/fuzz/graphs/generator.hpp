@@ -25,7 +25,7 @@ class Generator {
       keep([&] {
         const Value y =
             draw_.has_named_sizes() && draw_.one_in(2)
-                ? draw_.pick({resized, resized, resized, repeated, mapped, mapped, own_kernel})(draw_, x)
+                ? draw_.pick({resized, resized, resized, repeated, mapped, mapped, own_kernel, sorted})(draw_, x)
                 : draw_.pick({unary, unary, combined, combined, combined, converted, reduced, reduced, normalized,
                               rearranged, rearranged, cut, cut, multiplied, multiplied, indexed, looped})(draw_, x);
         return back > 0 && y->shape() == draw_.pool.back()->shape() ? y + draw_.pool.back() : y;

@@ -1,9 +1,10 @@
-// Moves for graphs with named run-time sizes: arithmetic on sizes, loops that end, maps, and a user's kernel.
+// Moves for graphs with named run-time sizes: arithmetic on sizes, loops that end, maps, sorts, and a user's kernel.
 #pragma once
 
 #include <fusegrad/dsl/operations/kernel.hpp>
 #include <fusegrad/dsl/operations/vmap.hpp>
 #include <fusegrad/dsl/operations/while_loop.hpp>
+#include <fusegrad/ir/radix_sort.hpp>
 #include <fusegrad/ir/sizes.hpp>
 
 #include "motifs.hpp"
@@ -35,6 +36,15 @@ inline Value resized(Draw& draw, const Value& x) {
     case 7: return ir::spread(x, axis, few);
     default: return ir::window(x, {axis, few, draw.between(1, 2)}, draw.between(1, 4));
   }
+}
+
+/// Along the last axis, by integer keys of two bytes.
+inline Value sorted(Draw& draw, const Value& x) {
+  Draw::require(x->rank() > 0);
+  const Value rows = ir::reshape(x, {fg::element_count(std::span(x->shape()).first(x->rank() - 1)), x->shape().back()});
+  const Value order = ir::radix_sort(draw.integers(rows->shape(), draw.pick({3, 1000}), ElementType::int32), 10);
+  draw.afford(rows->shape()[0] * 1024);
+  return ir::reshape(ir::gather(rows, order, 1), x->shape());
 }
 
 /// An integer decides when it ends, so rounding cannot.

@@ -23,7 +23,9 @@ struct Program {
 driver::Quirks& quirks = *new driver::Quirks;
 std::map<cl_program, Program>& programs = *new std::map<cl_program, Program>;
 std::map<cl_context, int>& references = *new std::map<cl_context, int>;
+std::string& latest_options = *new std::string;
 int late_uses = 0;
+int unflushed = 0;
 
 // Each build must reach the driver, and no binary made up here may outlast the tests.
 [[maybe_unused]] const int uncached = setenv("FUSEGRAD_CACHE", "off", 1);  // NOLINT(concurrency-mt-unsafe): before main
@@ -33,6 +35,27 @@ cl_int answer(const void* bytes, std::size_t count, std::size_t room, void* valu
   if (value != nullptr) std::memcpy(value, bytes, count);
   if (size != nullptr) *size = count;
   return CL_SUCCESS;
+}
+
+std::string bytes_of(const auto value) { return {reinterpret_cast<const char*>(&value), sizeof(value)}; }
+
+/// What a quirk says in place of the driver, if any does.
+std::optional<std::string> claimed(cl_device_info what) {
+  constexpr cl_device_info execution_units_per_core = 0x4254;
+  if (what == CL_DEVICE_VERSION && !quirks.version.empty()) return quirks.version + '\0';
+  if (what == CL_DEVICE_COMPILER_AVAILABLE && !quirks.has_compiler) return bytes_of(cl_bool{CL_FALSE});
+  if (what == CL_DEVICE_MAX_MEM_ALLOC_SIZE && quirks.largest_buffer != 0)
+    return bytes_of(cl_ulong{quirks.largest_buffer});
+  if (what == CL_DEVICE_SINGLE_FP_CONFIG && quirks.rounds_division)
+    return bytes_of<cl_device_fp_config>(*quirks.rounds_division ? CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT : 0);
+  if (!quirks.is_arc) return std::nullopt;
+  switch (what) {
+    case CL_DEVICE_TYPE: return bytes_of(cl_device_type{CL_DEVICE_TYPE_GPU});
+    case CL_DEVICE_EXTENSIONS: return std::string("cl_intel_device_attribute_query") + '\0';
+    case CL_DEVICE_MAX_COMPUTE_UNITS: return bytes_of(cl_uint{512});
+    case execution_units_per_core: return bytes_of(cl_uint{16});
+    default: return std::nullopt;
+  }
 }
 
 std::string without_ptx(const std::string& text) {
@@ -86,10 +109,24 @@ cl_int clWaitForEvents(cl_uint count, const cl_event* events) {
   return REAL(clWaitForEvents)(count, events);
 }
 
+cl_int clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel kernel, cl_uint axes, const std::size_t* offset,
+                              const std::size_t* global, const std::size_t* local, cl_uint count,
+                              const cl_event* events, cl_event* event) {
+  ++unflushed;
+  return REAL(clEnqueueNDRangeKernel)(queue, kernel, axes, offset, global, local, count, events, event);
+}
+
+cl_int clFlush(cl_command_queue queue) {
+  unflushed = 0;
+  return REAL(clFlush)(queue);
+}
+
 cl_int clGetDeviceInfo(cl_device_id device, cl_device_info what, std::size_t room, void* value, std::size_t* size) {
   constexpr cl_device_info compute_capability_major = 0x4000;
   constexpr std::string_view extensions = "cl_nv_device_attribute_query";
   constexpr cl_ulong local_bytes = 48 << 10;
+  if (const std::optional<std::string> bytes = claimed(what))
+    return answer(bytes->data(), bytes->size(), room, value, size);
   if (quirks.generation != 0) {
     if (what == compute_capability_major) return answer(&quirks.generation, sizeof(cl_uint), room, value, size);
     if (what == CL_DEVICE_LOCAL_MEM_SIZE) return answer(&local_bytes, sizeof(local_bytes), room, value, size);
@@ -120,6 +157,7 @@ cl_program clCreateProgramWithBinary(cl_context context, cl_uint count, const cl
 cl_int clBuildProgram(cl_program program, cl_uint count, const cl_device_id* devices, const char* options,
                       void(CL_CALLBACK* notify)(cl_program, void*), void* data) {
   auto& [text, refusal] = programs[program];
+  latest_options = options;
   if (quirks.refuses) refusal = quirks.refuses(text);
   return refusal ? refusal->status : REAL(clBuildProgram)(program, count, devices, options, notify, data);
 }
@@ -171,6 +209,8 @@ Acting::Acting(Quirks chosen) { quirks = std::move(chosen); }
 Acting::~Acting() { quirks = {}; }
 
 int uses_of_released_contexts() { return late_uses; }
+std::string build_options() { return latest_options; }
+int unflushed_launches() { return unflushed; }
 
 fusegrad::Device reopened(const fusegrad::Device& device) {
   cl_device_id id = device.native_device();

@@ -32,6 +32,15 @@ struct Quirks {
   std::function<std::optional<Refusal>(std::string_view)> refuses{};
   /// Unless empty, the device is llvmpipe, with this version of Mesa.
   std::string mesa{};
+  /// Unless empty, what the device says of its OpenCL.
+  std::string version{};
+  bool has_compiler = true;
+  /// The device is an Arc A770, with 512 execution units in 32 cores.
+  bool is_arc = false;
+  /// Whether the device offers correctly rounded division, if that is to differ from the truth.
+  std::optional<bool> rounds_division{};
+  /// Unless 0, the largest buffer that the device claims to have.
+  std::uint64_t largest_buffer = 0;
 };
 
 /// The driver has the quirks while this lives.
@@ -43,6 +52,12 @@ class Acting : fusegrad::detail::Pinned {  // NOLINT(*-special-member-functions)
 
 /// How often a context has been retained or waited in after its last release, which a strict driver refuses.
 int uses_of_released_contexts();
+
+/// Those of the latest build.
+std::string build_options();
+
+/// The launches that have been queued since the last flush.
+int unflushed_launches();
 
 /// The same hardware in a new context, which asks the driver for its facts again.
 fusegrad::Device reopened(const fusegrad::Device& device);

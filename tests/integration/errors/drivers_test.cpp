@@ -1,5 +1,6 @@
 // What other drivers than the installed one do.
 #include <filesystem>
+#include <fusegrad/runtime/staging_buffer.hpp>
 #include <support/backends.hpp>
 #include <unit/runtime/plans.hpp>
 
@@ -167,4 +168,57 @@ TEST_CASE("a driver that is known to compute wrong results is used only by name"
   }
   const driver::Acting current({.mesa = "25.0.7"});
   CHECK(fg::Device::best() == installed);
+}
+
+TEST_CASE("a device that cannot build the kernels is refused with the reason, however it is asked for") {
+  const fg::Device& installed = support::device();
+  const fg::Input<"x", fg::Shape<4>> x;
+  const auto expect_refusal = [&](const driver::Quirks& quirks, const char* reason) {
+    const driver::Acting acting(quirks);
+    expect_error(fg::ErrorCode::no_device, {reason}, fg::Device::best);
+    expect_error(fg::ErrorCode::no_device, {reason}, [] { fg::Device::at(0); });
+    expect_error(fg::ErrorCode::no_device, {reason}, [&] { fg::Device::find(installed.name()); });
+    expect_error(fg::ErrorCode::no_device, {reason}, [&] { fg::compile(fg::Device::all().at(0), x + 1); });
+  };
+  expect_refusal({.version = "OpenCL 1.1 Mesa 22.3.6"}, "needs OpenCL 1.2");
+  expect_refusal({.has_compiler = false}, "has no compiler");
+}
+
+TEST_CASE("plans for Intel's GPUs count cores, and not execution units") {
+  const fg::Device& installed = support::device();
+  const driver::Acting arc({.is_arc = true});
+  CHECK(driver::reopened(installed).target().compute_units == 32);
+}
+
+TEST_CASE("division is correctly rounded where the device offers that") {
+  const fg::Device& installed = support::device();
+  const fg::Input<"x", fg::Shape<4>> x;
+  for (const bool offers : {false, true}) {
+    const driver::Acting acting({.rounds_division = offers});
+    fg::compile(driver::reopened(installed), 1 / x);
+    CHECK((driver::build_options().find("correctly-rounded-divide") != std::string::npos) == offers);
+  }
+}
+
+TEST_CASE("a step reaches the device without anyone waiting for it") {
+  const fg::Input<"x", fg::Shape<4>> x;
+  const auto [result] = fg::compile(support::device(), x + 1)(x.bind(std::vector<float>(4)));
+  CHECK(driver::unflushed_launches() == 0);
+}
+
+TEST_CASE("gradients pass through the host in buckets that are together, or alone, beyond the largest allocation") {
+  const fg::Device& installed = support::device();
+  const driver::Acting limited({.too_large = 1025, .largest_buffer = 1024});
+  const fg::Device device = driver::reopened(installed);
+  const fg::detail::StagingBuffer staging(device);
+  for (const std::size_t count : {1, 1, 2}) {
+    const fg::Array<float> source(device, std::vector<float>(256, 3));
+    const std::vector<fg::AnyArray> from(count, source);
+    const std::vector<fg::AnyArray> to(count, fg::Array<float>::zeros(device, {256}));
+    const std::span<std::byte> place = staging.allocate(std::ssize(from) * 1024);
+    staging.fetch(from, place, device.mark()).wait();
+    staging.deliver(to, place);
+    staging.finish();
+    CHECK(fg::Array<float>(to.back()).to_vector() == source.to_vector());
+  }
 }

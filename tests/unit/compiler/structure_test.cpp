@@ -121,7 +121,7 @@ TEST_CASE("a chain of twenty thousand steps compiles to bounded kernels without 
   const fg::plan::Plan plan = plan_of(test.graph);
   CHECK(plan.stages.size() >= 10);
   CHECK(plan.stages.size() < 100);
-  CHECK(plan.scratch.size() == 2);
+  CHECK(plan.scratch.size() == 1);  // which each kernel overwrites
 }
 
 TEST_CASE("a long chain and its gradient compute each step once, in few launches") {

@@ -58,6 +58,38 @@ TEST_CASE("no typical device gets more local memory or work-items than it has") 
   }
 }
 
+TEST_CASE("a portable matmul does not call fma, which some drivers emulate") {
+  const fg::kir::Module module = matmul_on({}, fp32, 4096);
+  CHECK(calls(module, "multiply_add_float"));
+  CHECK_FALSE(calls(module, "fma"));
+}
+
+TEST_CASE("Hopper prefetches the next rows of a long matmul with a short K") {
+  const auto with_rows = [](std::int64_t rows) {
+    const fg::Input<"x", fg::Shape<fg::dyn, 256>> x;
+    const fg::Input<"w", fg::Shape<256, 256>> w;
+    return fg::pipeline::kernels_of(fg::graph_of(fg::matmul(x, w)), hopper, {.batch = rows});
+  };
+  CHECK(calls(with_rows(1 << 17), "PREFETCH"));
+  CHECK_FALSE(calls(with_rows(1 << 13), "PREFETCH"));
+}
+
+TEST_CASE("a loop with short steps prefetches its sequences, and waits for that before it ends") {
+  const fg::Input<"x", fg::Shape<fg::dyn, 100, 1>> x;
+  const fg::nn::GRU<1, 16> memory;
+  const fg::kir::Module module = fg::pipeline::kernels_of(fg::graph_of(memory(x).output), ampere, {.batch = 16});
+  CHECK(calls(module, "COPY_ASYNC4"));
+  CHECK(calls(module, "AWAIT_COPIES"));
+}
+
+TEST_CASE("the nvidia target divides floats, and takes their roots, without the driver's branches") {
+  const fg::Input<"x", fg::Shape<8>> x;
+  const auto kernels_for = [](const auto& y) { return fg::pipeline::kernels_of(fg::graph_of(y), ampere, {}); };
+  CHECK(calls(kernels_for(1 / x), "refined_divide"));
+  CHECK(calls(kernels_for(fg::sqrt(x)), "refined_sqrt"));
+  CHECK_FALSE(calls(kernels_for(1 / fg::sqrt(fg::cast<double>(x))), "refined_"));
+}
+
 TEST_CASE("a kernel with many costly functions calls them") {
   for (const fg::Target& target : {cpu, fg::Target{}}) {
     CHECK_FALSE(calls(sines_on(target, 4), "outlined_"));

@@ -6,8 +6,10 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
-/// Whether the node is a reduction, a matmul or a running sum.
-inline bool is_sum(const ir::Node& node) { return node.is<ir::op::Reduce, ir::op::Matmul, ir::op::Cumsum>(); }
+/// Whether the node is a reduction, a matmul, or a running sum or count.
+inline bool is_sum(const ir::Node& node) {
+  return node.is<ir::op::Reduce, ir::op::Matmul, ir::op::Cumsum, ir::op::RadixRank>();
+}
 
 inline bool is_view(const ir::Node& node) {
   return node.is<ir::op::Reshape, ir::op::Transpose, ir::op::Broadcast, ir::op::Slice, ir::op::Flip, ir::op::Window>();
@@ -75,6 +77,12 @@ inline bool is_exponential(const ir::Elementwise& function) { return function.op
 
 /// Whether the node is a scatter that replaces some elements of a state, in place.
 inline bool assigns(const ir::Node& node) { return node.is<ir::op::Scatter>() && node.as<ir::op::Scatter>()->assigns; }
+
+/// Whether the node is a scatter that combines its terms with what is in memory, and not one that only stores them.
+inline bool accumulates(const ir::Node& node) {
+  const auto* scatter = node.as<ir::op::Scatter>();
+  return scatter != nullptr && !scatter->assigns && !scatter->permutes;
+}
 
 inline constexpr std::int64_t widest_stack = 16;
 

@@ -90,7 +90,8 @@ class LoopStageBuilder {
                body,
                [&](const Value& old, std::vector<Value> operands) {
                  const auto* reduce = old->as<ir::op::Reduce>();
-                 if (old->is<ir::op::Cumsum, ir::op::Scatter, ir::op::Result>() || old->has_results() ||
+                 if (old->is<ir::op::Cumsum, ir::op::RadixRank, ir::op::Scatter, ir::op::Result>() ||
+                     old->has_results() ||
                      (reduce != nullptr && (reduce->kind == ir::Reduction::median || !domain_of(*old).k.is_fixed())))
                    is_possible_ = false;
                  if (reduce != nullptr) return in_two_rounds(reduce->kind, operands[0], *old);

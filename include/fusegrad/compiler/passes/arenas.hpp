@@ -38,7 +38,6 @@ inline void assign_arenas(Module& module, const SizeValues& sizes) {
     module.scratch.push_back({{end}, "small tensors"});
   }
   for (const auto& [tensor, offset] : offsets) module.buffers[tensor] = arenas.at(tensor->count().unit());
-  for (Kernel& kernel : module.kernels) kernel.equal_to.reset();
   module.offsets = std::move(offsets);
 }
 

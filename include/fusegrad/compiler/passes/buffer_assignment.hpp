@@ -75,31 +75,59 @@ class BufferCalendar {
   std::vector<Bits> starting_;  ///< Those with a live range that starts at one of them.
 };
 
-/// Assigns a scratch buffer to each tensor that has no buffer yet. The largest tensors go first, so no buffer has to
-/// grow, and no small tensor keeps a large one out.
-inline void assign_scratch(Module& module, const SizeValues& sizes) {
+/// Numbers a buffer for each tensor that has none yet. The largest tensors go first, so no buffer has to grow, and no
+/// small tensor keeps a large one out. The first tensor with a number is thus its largest.
+inline NodeMap<std::size_t> share_buffers(const Module& module, const SizeValues& sizes) {
   NodeMap<LiveRange> ranges = live_ranges(module.kernels, module.buffers.keys());
-  const NodeSet persistent = persistent_tensors(ranges, module.prologue().size());
-  for (const Tensor tensor : persistent) ranges.at(tensor) = {0, module.kernels.size() - 1};
+  for (const Tensor tensor : persistent_tensors(ranges, module.prologue().size()))
+    ranges.at(tensor) = {0, module.kernels.size() - 1};
+  NodeMap<Tensor> owners;  // for each result in place, the tensor that had its buffer first
   std::vector<std::pair<std::int64_t, std::size_t>> largest_first;
-  for (const auto& [tensor, range] : ranges)
+  for (const auto& [tensor, range] : ranges) {
+    const Tensor successor = module.kernels[range.last].successor_of(tensor);
+    const Tensor owner = owners.contains(tensor) ? owners.at(tensor) : tensor;
+    if (successor != tensor) owners[successor] = owner;
     largest_first.emplace_back(-byte_count(tensor->type).at(sizes), largest_first.size());
+  }
+  for (const auto& [tensor, owner] : owners) ranges.at(owner).last = ranges.at(tensor).last;
   std::ranges::sort(largest_first);
 
-  const std::size_t arenas = module.scratch.size();
+  NodeMap<std::size_t> numbers;
   BufferCalendar calendar(module.kernels.size());
   for (const auto& entry : largest_first) {
     const Tensor tensor = ranges.keys()[entry.second];
-    const std::size_t index = arenas + calendar.reserve(ranges.at(tensor));
+    numbers.emplace(tensor, owners.contains(tensor) ? std::size_t{numbers.at(owners.at(tensor))}
+                                                    : calendar.reserve(ranges.at(tensor)));
+  }
+  return numbers;
+}
+
+/// What `assign_scratch` would take.
+inline std::int64_t scratch_bytes(const Module& module, const SizeValues& sizes) {
+  std::int64_t bytes = 0;
+  for (std::size_t next = 0; const auto& [tensor, number] : share_buffers(module, sizes)) {
+    if (number != next) continue;
+    bytes += byte_count(tensor->type).at(sizes);
+    ++next;
+  }
+  return bytes;
+}
+
+inline void assign_scratch(Module& module, const SizeValues& sizes) {
+  const NodeSet persistent =
+      persistent_tensors(live_ranges(module.kernels, module.buffers.keys()), module.prologue().size());
+  const std::size_t arenas = module.scratch.size();
+  for (const auto& [tensor, number] : share_buffers(module, sizes)) {
+    const std::size_t index = arenas + number;
     module.buffers[tensor] = {plan::Argument::Role::scratch, index};
     if (index == module.scratch.size())
       module.scratch.push_back(
           {{}, ir::name_of(tensor->operation) + ", " + to_string(tensor->type), persistent.contains(tensor)});
-    std::vector<Size>& sizes = module.scratch[index].tensor_bytes;
+    std::vector<Size>& known = module.scratch[index].tensor_bytes;
     // A size that grows with the batch does not cover a fixed one, because the batch may be empty.
     const Size bytes = byte_count(tensor->type);
     const auto covers = [&](Size other) { return bytes.at_most(other) && bytes.is_fixed() == other.is_fixed(); };
-    if (std::ranges::none_of(sizes, covers)) sizes.push_back(bytes);
+    if (std::ranges::none_of(known, covers)) known.push_back(bytes);
   }
 }
 

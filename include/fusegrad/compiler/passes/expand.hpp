@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cmath>
+#include <fusegrad/compiler/analysis/nodes.hpp>
 #include <fusegrad/compiler/rewrite.hpp>
 #include <fusegrad/compiler/tile/target_info.hpp>
 #include <fusegrad/ir/arithmetic.hpp>
@@ -158,7 +159,7 @@ inline Value median(const Value& source, const Domain& domain) {
 
 inline AnalyzedGraph expand(const AnalyzedGraph& graph, const TargetInfo& target) {
   return rewrite(graph, [&](const ir::Value& old, std::vector<ir::Value> operands) {
-    if (const auto* scatter = old->as<ir::op::Scatter>(); scatter != nullptr && !scatter->assigns) {
+    if (const auto* scatter = old->as<ir::op::Scatter>(); accumulates(*old)) {
       return expansion::scatter(*scatter, operands[0], operands[1], old->shape()[scatter->axis],
                                 target.scatters_in_order());
     }
@@ -176,7 +177,7 @@ inline AnalyzedGraph expand(const AnalyzedGraph& graph, const TargetInfo& target
 /// Gives each scatter a third operand of its own: the tensor that it adds to, in place.
 inline AnalyzedGraph init_scatters(const AnalyzedGraph& graph) {
   return rewrite(graph, [](const ir::Value& old, std::vector<ir::Value> operands) {
-    if (const auto* scatter = old->as<ir::op::Scatter>(); scatter != nullptr && !scatter->assigns) {
+    if (const auto* scatter = old->as<ir::op::Scatter>(); accumulates(*old)) {
       operands.push_back(ir::constant(ir::identity_of(scatter->kind, old->element()), old->type));
     }
     return with_operands(old, std::move(operands));

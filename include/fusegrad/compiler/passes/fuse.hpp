@@ -41,8 +41,8 @@ class Fuser {
     Group group{.domain = sums_scores(root, *scores_) ? attention_domain(root) : domain_of(root), .members = {&root}};
     if (stacks_->contains(&root)) group.domain = {.n = root.shape()[0]};
     group.is_closed = assigns(root);  // its values have read the state that it writes
-    if (const auto* scatter = root.as<ir::op::Scatter>();
-        !group.is_closed && scatter != nullptr && scatters_in_order_) {
+    if (accumulates(root) && scatters_in_order_) {
+      const auto* scatter = root.as<ir::op::Scatter>();
       const std::span shape(visited_shape(root));
       group.domain = {.schedule = Schedule::reduction,
                       .m = element_count(shape.first(scatter->axis)),
@@ -135,6 +135,9 @@ class Fuser {
     };
     if (std::ranges::any_of(producers, mixes)) return "attention shares a kernel only with work on its results";
     if (consumer.is_closed) return scatter;
+    if (const auto* op = consumer.members[0]->as<ir::op::Scatter>();
+        op != nullptr && op->permutes && all.domain.schedule == Schedule::pointwise)
+      return "scattered stores need the cache to themselves";
     if (consumer.domain.schedule == Schedule::matmul) return rereads;
     if (all.domain.schedule == Schedule::matmul && consumer.members[0]->is<ir::op::Scatter>())
       return "atomics are slow in the order of a matmul's results";

@@ -177,7 +177,8 @@ inline NodeSet choose_roots(std::span<const ir::Value> order, const RootConstrai
     if ((is_sum(*value) && !constraints.never.contains(value.get())) || (computes && !settings.fuse) ||
         value->is<ir::op::Scatter, ir::op::SegmentSum>())
       roots.insert(value.get());
-    if (value->is<ir::op::Scatter>()) roots.insert(value->operands[assigns(*value) ? 1 : 2].get());
+    if (assigns(*value)) roots.insert(value->operands[1].get());
+    if (accumulates(*value)) roots.insert(value->operands[2].get());
     // If the result of a sum has to be stored, the narrow form is the one to store.
     if (value->element() == ElementType::bfloat16 && value->is<ir::op::Cast>() &&
         roots.contains(value->operands[0].get()) && is_sum(*value->operands[0]))

@@ -30,16 +30,22 @@ inline bool add_tiny_tasks(Kernel& mlp, std::span<const Task> tasks, const Targe
   return true;
 }
 
+/// Large kernels build slowly, so only tasks of a few instructions come in great numbers.
+inline bool has_room(const Kernel& kernel) {
+  constexpr std::size_t most_tasks = 16;
+  constexpr std::size_t few_instructions = 256;
+  std::size_t instructions = 0;
+  for (const Task& task : kernel.tasks) instructions += std::max<std::size_t>(task.values.size(), 8);
+  return kernel.tasks.size() < most_tasks || instructions < few_instructions;
+}
+
 /// Appends the kernels for one level.
 inline void pack_level(std::vector<Task> tasks, std::vector<Kernel> mlps, const TargetInfo& target,
                        const Settings& settings, std::vector<Kernel>& kernels) {
   if (!mlps.empty() && add_tiny_tasks(mlps[0], tasks, target, settings)) tasks.clear();
   std::ranges::move(mlps, std::back_inserter(kernels));
 
-  // A long task gains nothing by sharing a launch, and would lose registers and local memory. The number of tasks is
-  // limited because large kernels build slowly.
-  constexpr double long_task = 1 << 22;
-  constexpr std::size_t most_tasks = 16;
+  constexpr double long_task = 1 << 22;  // gains nothing by sharing a launch, and would lose registers and local memory
   std::multimap<double, Task, std::greater<>> longest_first;
   for (Task& task : tasks) longest_first.emplace(cost_of(task, settings.sizes), std::move(task));
 
@@ -52,8 +58,7 @@ inline void pack_level(std::vector<Task> tasks, std::vector<Kernel> mlps, const 
     if (solitary) {
       kernels.push_back(std::move(alone));
     } else if (shared.tasks.empty() ||
-               (shared.tasks.size() < most_tasks &&
-                std::ssize(shared.tensors) + std::ssize(alone.tensors) <= settings.most_buffers)) {
+               (has_room(shared) && std::ssize(shared.tensors) + std::ssize(alone.tensors) <= settings.most_buffers)) {
       shared.add(std::move(alone.tasks[0]));
     } else {
       kernels.push_back(std::exchange(shared, std::move(alone)));

@@ -64,7 +64,9 @@ class SiblingFuser {
     // Negligible work and the prologue have negative levels.
     if (group.is_closed || group.level < 0 || positions < least_positions) return {};
     if (domain.schedule != Schedule::reduction && !is_attention(domain)) return {};
-    const Size large = is_attention(domain) ? domain.batch * domain.m : domain.m * domain.k * domain.n;
+    constexpr std::int64_t short_sum = 32;  // whose terms are mostly the same few elements, as a butterfly's are
+    const Size terms = domain.k.at_most(short_sum) ? 1 : domain.k;
+    const Size large = is_attention(domain) ? domain.batch * domain.m : domain.m * terms * domain.n;
     std::vector<Tensor> found;
     std::ranges::copy_if(group.reads, std::back_inserter(found), [&](Tensor x) { return large.at_most(x->count()); });
     return found;

@@ -6,6 +6,7 @@
 #include <fusegrad/compiler/module.hpp>
 #include <fusegrad/compiler/passes/scatters.hpp>
 #include <fusegrad/compiler/tile/domain.hpp>
+#include <fusegrad/ir/radix_sort.hpp>
 #include <map>
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
@@ -17,37 +18,6 @@ inline Value integer(std::int64_t value) { return ir::constant(value, {{}, Eleme
 inline Value counting(Size count) { return ir::iota(count, ElementType::int32); }
 inline Value as_column(const Value& x) { return ir::reshape(x, {x->count(), 1}); }
 inline Value as_line(const Value& x) { return ir::reshape(x, {x->count()}); }
-
-/// Where a stable sort puts each of the `digits`, of which there are `counts` with each value.
-inline Value places_of(const Value& digits, const Value& counts) {
-  const Value hits = ir::cast(ir::equal(as_column(digits), counting(counts->count())), ElementType::int32);
-  const Value smaller = ir::gather(ir::cumsum(counts, 0) - counts, digits, 0);
-  return smaller + as_line(ir::gather(ir::cumsum(hits, 0), as_column(digits), 1)) - integer(1);
-}
-
-struct Sorted {
-  Value keys;
-  Value order;  ///< Where each key has come from.
-};
-
-/// A radix sort of keys, of which there are `counts` with each value. All are below `size`.
-inline Sorted sort(const Value& keys, const Value& counts, std::int64_t size) {
-  constexpr std::int64_t most_bits = 5;
-  const std::int64_t bits = std::max(std::countr_zero(static_cast<std::uint64_t>(ceil_pow2(size))), 1);
-  const std::int64_t radix = std::int64_t{1} << ceil_div(bits, ceil_div(bits, most_bits));
-  Sorted sorted{keys, counting(keys->count())};
-  for (std::int64_t unit = 1; unit < size; unit *= radix) {
-    const Value high = sorted.keys / integer(unit);
-    const Size whole = floor_div(counts->count() + ((unit * radix) - 1), unit * radix) * (unit * radix);
-    const Value padded = ir::pad(counts, 0, 0, whole - counts->count());
-    const Value by_digit = ir::reshape(padded, {padded->count() / (unit * radix), radix, unit});
-    const Value places = places_of(high - (high / integer(radix) * integer(radix)),
-                                   as_line(ir::reduce(ir::Reduction::sum, by_digit, {0, 2})));
-    const auto moved = [&](const Value& x) { return ir::scatter(ir::Reduction::sum, places, x, 0, x->count()); };
-    sorted = {moved(sorted.keys), moved(sorted.order)};
-  }
-  return sorted;
-}
 
 /// The operands come in fours, as `ir::op::SegmentSum` takes them.
 inline Value segment_sum(std::vector<Value> operands) {
@@ -67,14 +37,14 @@ class Segments {
                                           ir::size_of(size - 1, ElementType::int64)});
     const Value keys = as_line(ir::cast(held, ElementType::int32));
     const Value sizes = ir::scatter(ir::Reduction::sum, keys, ir::constant_like(keys, 1), 0, size);
-    const Sorted sorted = sort(keys, sizes, most);
-    order_ = sorted.order;
+    const auto bits = static_cast<std::int64_t>(std::bit_width(static_cast<std::uint64_t>(most - 1)));
+    order_ = as_line(ir::radix_sort(ir::reshape(keys, {1, keys->count()}), bits));
 
     const Value count = ir::size_of(keys->count(), ElementType::int32);
     const Value length = (count / integer(chunks)) + integer(1);
     const auto key_at = [&](const Value& place) {  // unlike a gather, this is safe if there are no keys
       const Value end = ir::map(ir::Arithmetic::minimum, {place + integer(1), count});
-      return as_line(segment_sum({as_column(sorted.keys), counting(keys->count()), place, end}));
+      return as_line(segment_sum({as_column(keys), order_, place, end}));
     };
     const Value start = counting(chunks) * length;
     const Value last = start + length - integer(1);

@@ -84,6 +84,7 @@ inline Domain domain_of(const ir::Node& node) {
   };
   if (const auto* op = node.as<ir::op::Reduce>()) return around(Schedule::reduction, op->splits, op->first, op->last);
   if (const auto* op = node.as<ir::op::Cumsum>()) return around(Schedule::scan, op->splits, op->axis, op->axis + 1);
+  if (node.is<ir::op::RadixRank>()) return around(Schedule::scan, 1, node.rank() - 1, node.rank());
   if (const auto* matmul = node.as<ir::op::Matmul>()) {
     const std::span left(node.operands[0]->shape());
     return {.schedule = Schedule::matmul,

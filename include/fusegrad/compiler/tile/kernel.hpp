@@ -84,6 +84,14 @@ struct Kernel {
     return any_value([&](const Instruction& value) { return value.writes() && value.tensor() == tensor; });
   }
 
+  /// The result that takes over the buffer of this operand, or else the operand itself.
+  [[nodiscard]] Tensor successor_of(Tensor operand) const {
+    for (const Instruction& value : tasks[0].values) {
+      if (value.is_in_place() && value.as<tile::Store>()->overwrites == operand) return value.tensor();
+    }
+    return operand;
+  }
+
   void add(Task task) {
     for (const Instruction& value : task.values) {
       const Tensor tensor = value.tensor();

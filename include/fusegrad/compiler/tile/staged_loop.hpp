@@ -39,6 +39,7 @@ struct LoopTiling {
   std::vector<SlotLayout> slots{};
   std::int64_t slot_bytes = 0;
   std::int64_t exchange_bytes = 0;  ///< Of global memory, for each cluster, or for each row if slots are relayed.
+  std::int64_t lead = 0;            ///< How many steps ahead its sequences are prefetched, if they are.
   double cycles = 0;                ///< That a step takes for all rows.
 
   [[nodiscard]] bool waits() const { return cluster > 1 && relayed.empty(); }

@@ -20,8 +20,10 @@ using SlotId = std::size_t;
 /// A tensor in global memory: a leaf, or a node that one task computes for others.
 using Tensor = const ir::Node*;
 
-/// A scatter works in the buffer of its third operand.
-inline Tensor storage_of(Tensor tensor) { return tensor->is<ir::op::Scatter>() ? tensor->operands[2].get() : tensor; }
+/// A scatter works in the buffer of its third operand, if it has one.
+inline Tensor storage_of(Tensor tensor) {
+  return tensor->is<ir::op::Scatter>() && tensor->operands.size() == 3 ? tensor->operands[2].get() : tensor;
+}
 
 namespace tile {
 
@@ -57,7 +59,9 @@ struct Scores {
   std::int64_t length;
 };
 /// The running sum of its operand along K.
-struct Scan {};
+struct Scan {
+  bool ranks = false;  ///< Instead, how many earlier positions have the same byte.
+};
 /// In a pointwise task, sums its first operand along a K axis of its own, from the second operand up to the third.
 struct RangeSum {
   std::int64_t width;  ///< So many neighbours have the same range.
@@ -65,8 +69,9 @@ struct RangeSum {
 struct Store {
   Tensor tensor;
   Index index;
-  const ir::Node* root;  ///< The node whose value is stored. It differs from `tensor` if that is state.
-  bool guarded = false;  ///< It reports a NaN or an infinity instead of storing it.
+  const ir::Node* root;         ///< The node whose value is stored. It differs from `tensor` if that is state.
+  bool guarded = false;         ///< It reports a NaN or an infinity instead of storing it.
+  Tensor overwrites = nullptr;  ///< An operand whose buffer it takes over.
 };
 /// Combines its operand into memory, atomically.
 struct Accumulate {
@@ -154,12 +159,15 @@ struct Instruction {
     return is<tile::Store, tile::Accumulate, tile::BatchSum, tile::WeightGradient>();
   }
   [[nodiscard]] bool updates_state() const { return is<tile::Store>() && tensor()->is<ir::op::State>(); }
+  [[nodiscard]] bool is_in_place() const { return is<tile::Store>() && as<tile::Store>()->overwrites != nullptr; }
   [[nodiscard]] bool is_guarded() const { return is<tile::Store>() && as<tile::Store>()->guarded; }
 };
 
 inline bool applies(const Instruction& value, ir::Arithmetic function) {
   return value.is<tile::Map>() && value.as<tile::Map>()->function == ir::definition_of(function);
 }
+
+inline bool is_radix_rank(const Instruction& value) { return value.is<tile::Scan>() && value.as<tile::Scan>()->ranks; }
 
 /// About how many of a processor's instructions it takes.
 inline std::int64_t instructions_for(const Instruction& value) {
@@ -288,6 +296,7 @@ inline void add_to(ir::Key& key, const Instruction& value) {
                  [&](const tile::Map& op) { key.add(op.function.get()); },
                  [&](const tile::Reduce& op) { key.add(op.kind, op.k); },
                  [&](const tile::Scores& op) { key.add(op.length); },
+                 [&](const tile::Scan& op) { key.add(op.ranks); },
                  [&](const tile::RangeSum& op) { key.add(op.width); },
                  [&](const tile::LocalStore& op) { key.add(op.slot, op.column); },
                  [&](const tile::Check& op) { key.add(op.check); },
@@ -311,7 +320,7 @@ std::string to_string(const tile::Operation& operation, const Namer& name) {
           [](const tile::Reduce& op) { return std::string(ir::name_of(op.kind)); },
           [](const tile::Offset&) { return std::string("offset"); },
           [](const tile::RangeSum&) { return std::string("segment_sum"); },
-          [](const tile::Scan&) { return std::string("cumsum"); },
+          [](const tile::Scan& op) { return std::string(op.ranks ? "radix_rank" : "cumsum"); },
           [&](const tile::Accumulate& op) {
             return fmt::format("scatter<{} into {}[{}]>", ir::name_of(op.kind), name(op.tensor), to_string(op.index));
           },

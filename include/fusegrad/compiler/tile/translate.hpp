@@ -73,10 +73,8 @@ class Translator {
     if (is_stack(root, task_.domain)) {
       for (std::int64_t column = 0; const ValueId value : columns_of(root))
         write(place(root) * root.shape()[1] + Index{.offset = column++}, value);
-    } else if (assigns(root)) {
-      write(destination(root), defined_.at(&root));
-    } else if (!root.is<ir::op::Scatter>() && !sums_columns(root, task_.domain)) {
-      write(place(root), defined_.at(&root));
+    } else if (!accumulates(root) && !sums_columns(root, task_.domain)) {
+      write(root.is<ir::op::Scatter>() ? destination(root) : place(root), defined_.at(&root));
     }
   }
 
@@ -146,6 +144,10 @@ class Translator {
     return columns;
   }
 
+  ValueId plus(ValueId a, ValueId b) {
+    return add({tile::Map{ir::definition_of(ir::Arithmetic::add)}, {a, b}, task_.values[a].element});
+  }
+
   ValueId compute(const ir::Node& root) {
     using enum Axis;
     const auto operand = [&](std::size_t i, std::initializer_list<Axis> axes) {
@@ -166,14 +168,16 @@ class Translator {
     }
     if (const auto* cumsum = root.as<ir::op::Cumsum>()) {
       const ValueId running = add({tile::Scan{}, {operand(0, {m, k, n})}, root.element(), AxisSet(k)});
-      if (cumsum->splits == 1) return running;
-      return add(
-          {tile::Map{ir::definition_of(ir::Arithmetic::add)}, {running, operand(1, {split, m, n})}, root.element()});
+      return cumsum->splits == 1 ? running : plus(running, operand(1, {split, m, n}));
+    }
+    if (root.is<ir::op::RadixRank>()) {
+      const ValueId rank = add({tile::Scan{.ranks = true}, {operand(0, {m, k})}, root.element(), AxisSet(k)});
+      return plus(rank, operand(1, {m, k}));
     }
     if (const auto* scatter = root.as<ir::op::Scatter>()) {
       const ValueId term = read(*root.operands[1], unflatten(place(root), root.operands[0]->shape()));
       const Index index = destination(root);
-      return scatter->assigns ? term : add({tile::Accumulate{&root, index, scatter->kind}, {term}, root.element()});
+      return accumulates(root) ? add({tile::Accumulate{&root, index, scatter->kind}, {term}, root.element()}) : term;
     }
     if (is_stack(root, task_.domain)) return columns_of(root).front();
     const Coordinates at = unflatten(place(root), root.shape());
@@ -188,7 +192,7 @@ class Translator {
       const ValueId sum = add({tile::RangeSum{root.shape()[1].factor()},
                                {term, read(*rest[2], {at[0]}), read(*rest[3], {at[0]})},
                                root.element()});
-      total = total ? add({tile::Map{ir::definition_of(ir::Arithmetic::add)}, {*total, sum}, root.element()}) : sum;
+      total = total ? plus(*total, sum) : sum;
     }
     return total.value_or(0);
   }

@@ -17,6 +17,7 @@ inline bool has_right_arity(const Instruction& value, std::size_t count) {
 inline ElementType operand_element(const Task& task, const Instruction& value, std::size_t operand) {
   if (value.is<tile::Select>() && operand == 0) return ElementType::boolean;
   if (value.is<tile::RangeSum>() && operand > 0) return ElementType::int32;
+  if (is_radix_rank(value)) return ElementType::uint8;
   const bool is_predicate = value.is<tile::Map>() && value.as<tile::Map>()->function->predicate;
   return is_predicate ? task.values[value.operands[0]].element : value.element;
 }

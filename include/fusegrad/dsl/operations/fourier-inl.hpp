@@ -112,6 +112,27 @@ inline Complex bluestein(const Complex& z) {
   return times(each_part(circular, [&](const Value& x) { return ir::slice(x, 1, 0, n); }), chirp);
 }
 
+inline Complex transform(const Complex& z) { return has_large_prime(length_of(z.re, 1)) ? bluestein(z) : stockham(z); }
+
+/// The frequencies up to n / 2 of a real signal. If n is even, they follow from a transform of half the length, whose
+/// real and imaginary parts are the even and the odd samples.
+inline Complex transform_real(const Complex& signal) {
+  const Value& x = signal.re;
+  const std::int64_t n = length_of(x, 1);
+  const std::int64_t half = n / 2;
+  if (n % 2 != 0 || n <= 16)
+    return each_part(transform(signal), [&](const Value& part) { return ir::slice(part, 1, 0, half + 1); });
+  const auto samples = [&](std::int64_t first) {
+    return ir::merge_axes(ir::slice(split_axis(x, 1, {half, 2}), 2, first, 1), 1) / 2;
+  };
+  const Complex z = each_part(transform({samples(0), samples(1)}),
+                              [](const Value& part) { return ir::concat({part, ir::slice(part, 1, 0, 1)}, 1); });
+  const Complex mirror = each_part(z, [](const Value& part) { return ir::flip(part, 1); });
+  const Complex odd =
+      times({z.im + mirror.im, mirror.re - z.re}, root_of_unity(with_axis(counting(half + 1), 1), n, x->element()));
+  return {z.re + mirror.re + odd.re, z.im - mirror.im + odd.im};
+}
+
 inline std::int64_t fixed_length(std::string_view operation, const Value& x, std::size_t axis) {
   const Size size = x->shape()[axis];
   require_layout(size.is_fixed() && size != 0, operation, x,
@@ -119,20 +140,21 @@ inline std::int64_t fixed_length(std::string_view operation, const Value& x, std
   return size.number();
 }
 
-inline Complex along(std::string_view operation, const Complex& z, std::size_t axis, bool inverse, FftNorm norm) {
+inline Complex along(std::string_view operation, const Complex& z, std::size_t axis, bool inverse, FftNorm norm,
+                     Complex (*algorithm)(const Complex&) = transform) {
   const std::int64_t n = fixed_length(operation, z.re, axis);
   const std::span<const Size> shape = z.re->shape();
-  const Complex signal = each_part(inverse ? conjugate(z) : z, [&](const Value& x) {
+  Complex result = algorithm(each_part(inverse ? conjugate(z) : z, [&](const Value& x) {
     return ir::reshape(x, {element_count(shape.first(axis)), n, element_count(shape.subspan(axis + 1))});
-  });
-  Complex result = has_large_prime(n) ? bluestein(signal) : stockham(signal);
+  }));
   if (!result.im) result.im = ir::constant_like(result.re, 0);
   const auto length = static_cast<double>(n);
   const double divisor = norm == FftNorm::ortho                   ? std::sqrt(length)
                          : (norm == FftNorm::backward) == inverse ? length
                                                                   : 1;
-  return each_part(inverse ? conjugate(result) : result,
-                   [&](const Value& x) { return ir::reshape(divisor == 1 ? x : x / divisor, z.re->shape()); });
+  return each_part(inverse ? conjugate(result) : result, [&](const Value& x) {
+    return ir::reshape(divisor == 1 ? x : x / divisor, resized(z.re->shape(), axis, x->shape()[1]));
+  });
 }
 
 inline std::vector<std::size_t> distinct_axes(std::string_view operation, const Complex& z, Numbers axes) {
@@ -159,10 +181,7 @@ FUSEGRAD_FUNC Complex fft(const Complex& z, Numbers axes, bool inverse, FftNorm 
 FUSEGRAD_FUNC Complex rfft(const Value& x, Numbers axes, FftNorm norm) {
   const ir::OriginScope origin("fft");
   const std::vector<std::size_t> indices = fourier::distinct_axes("rfft", {x}, axes);
-  const std::size_t last = indices.back();
-  Complex z = fourier::each_part(fourier::along("rfft", {x}, last, false, norm), [&](const Value& part) {
-    return ir::slice(part, last, 0, (length_of(x, last) / 2) + 1);
-  });
+  Complex z = fourier::along("rfft", {x}, indices.back(), false, norm, fourier::transform_real);
   for (const std::size_t axis : std::span(indices).first(indices.size() - 1))
     z = fourier::along("rfft", z, axis, false, norm);
   return z;

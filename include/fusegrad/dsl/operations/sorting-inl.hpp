@@ -6,6 +6,7 @@
 #include <fusegrad/dsl/operations/positions.hpp>
 #include <fusegrad/dsl/operations/sorting.hpp>
 #include <fusegrad/ir/order.hpp>
+#include <fusegrad/ir/radix_sort.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail::untyped {
 
@@ -16,11 +17,6 @@ inline Size length(const Value& keys) { return keys->shape()[1]; }
 
 inline Value count_of(const Value& conditions, std::size_t axis) {
   return without_axes(ir::reduce(ir::Reduction::sum, ir::cast(conditions, ElementType::int32), {axis}), {axis});
-}
-
-/// Puts each element at its place, where no two meet.
-inline Value placed(const Value& x, const Value& places) {
-  return ir::scatter(ir::Reduction::sum, places, x, 1, length(x));
 }
 
 /// Whether key j of a row, along axis 1, comes earlier than its key i, along axis 2.
@@ -41,42 +37,24 @@ inline Matching by_comparison(const Value& keys) {
   const Value own = with_axis(keys, 1);
   const Value ranks =
       count_of(where(is_earlier(length(keys)), combine(ir::Arithmetic::less_equal, other, own), other < own), 1);
-  return {placed(positions_in(keys->shape(), 1), ranks), ranks};
+  return {ir::permute(positions_in(keys->shape(), 1), ranks), ranks};
 }
 
-inline constexpr std::int64_t digit_bits = 4;  // wider digits save passes, but each compares more
-inline constexpr std::int64_t radix = 1 << digit_bits;
-
-/// Where a stable sort puts `digits` [rows, blocks, radix]: after all smaller digits, and after the equal ones in
-/// earlier blocks and in its own.
-inline Value places_of(const Value& digits) {
-  const Value counts = ir::scatter(ir::Reduction::sum, digits, ir::constant_like(digits, 1), 2, radix);
-  const Value totals = ir::reduce(ir::Reduction::sum, counts, {1});
-  const Value starts = (ir::cumsum(totals, 2) - totals) + (ir::cumsum(counts, 1) - counts);
-  const Value nearby = count_of(both(is_earlier(radix), equal(with_axis(digits, 3), with_axis(digits, 2))), 2);
-  return ir::merge_axes(ir::gather(starts, digits, 2) + nearby, 1);
-}
-
-/// A radix sort, from the least significant digit on.
-inline Matching by_digits(const Value& given) {
-  const ElementType type = given->element();
-  Value keys = ir::merge_axes(in_blocks(given, radix), 1);
-  Value order = positions_in(keys->shape(), 1);
-  const std::int64_t bits = 8 * bytes_of(type);
-  for (std::int64_t shift = 0; shift < bits; shift += digit_bits) {
-    const Value high = shift_right(keys, scalar(shift, type));
-    const Value digits = shift + digit_bits < bits ? bit_and(high, scalar(radix - 1, type))
-                                                   : high + scalar(radix / 2, type);  // which has the sign
-    const Value places = places_of(split_axis(converted(digits, ElementType::int32), 1, {length(keys) / radix, radix}));
-    keys = placed(keys, places);
-    order = placed(order, places);
+/// Wide keys are sorted by their low halves, and then by their high ones.
+inline Matching by_digits(const Value& keys) {
+  const auto sort_by = [](const Value& half) { return ir::radix_sort(half, 32); };
+  const auto from_zero = [](const Value& half) { return ir::from_order_key(half, ElementType::uint32); };
+  const bool is_wide = keys->element() == ElementType::int64;
+  Value order = sort_by(is_wide ? ir::cast(keys, ElementType::uint32) : from_zero(keys));
+  if (is_wide) {
+    const Value high = ir::cast(shift_right(keys, scalar(32, ElementType::int64)), ElementType::int32);
+    order = peek(order, sort_by(from_zero(peek(high, order, 1))), 1);
   }
-  order = ir::slice(order, 1, 0, length(given));
-  return {order, last_writers(order, 1, length(given))};
+  return {order, ir::permute(positions_in(keys->shape(), 1), order)};
 }
 
 inline Matching sorted(const Value& keys) {
-  constexpr std::int64_t short_row = 1024;  // up to here the passes of a radix sort cost more
+  constexpr std::int64_t short_row = 512;  // up to here the passes of a radix sort cost more
   return length(keys).at_most(short_row) ? by_comparison(keys) : by_digits(keys);
 }
 
@@ -100,7 +78,7 @@ class Rows {
  public:
   Rows(std::string_view operation, const Value& x, std::int64_t axis) : axis_(index_of(operation, x, axis)) {
     const Size size = x->shape()[axis_];
-    require_layout(size.factor() <= std::numeric_limits<std::int32_t>::max() - radix, operation, x,
+    require_layout(size.factor() <= std::numeric_limits<std::int32_t>::max() - (1 << 16), operation, x,
                    "shorter than 2^31 along the axis");
     const Value last = move_axis(x, axis_, x->rank() - 1);
     leading_.assign(last->shape().begin(), last->shape().end() - 1);

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <fusegrad/runtime/detail/binary.hpp>
+#include <fusegrad/runtime/detail/capabilities.hpp>
 #include <fusegrad/runtime/detail/disk_cache.hpp>
 #include <fusegrad/runtime/detail/hopper.hpp>
 #include <optional>
@@ -22,9 +23,10 @@ class Builder : Pinned {
       : context_(std::move(context)),
         device_(std::move(device)),
         is_nvidia_(is_nvidia),
+        options_(build_options_for(device_)),
         cache_(DiskCache::from_environment(gains_from_cache(device_.platform().name()))),
         identity_(fmt::format("{}\n{}\n{}\n{}\n{}\n{}\n", device_.platform().name(), device_.platform().version(),
-                              device_.name(), device_.version(), device_.driver_version(), options)) {}
+                              device_.name(), device_.version(), device_.driver_version(), options_)) {}
 
   Outcome build(const std::string& source) {
     ++builds;
@@ -45,8 +47,6 @@ class Builder : Pinned {
   std::atomic<std::int64_t> cached_builds = 0;
 
  private:
-  static constexpr const char* options = "-w";  // or PoCL would count warnings aloud on the application's stderr
-
   /// PoCL has a cache of its own, and compiles each kernel once more to give a binary. A simulator's builds depend on
   /// settings that no key can see.
   static bool gains_from_cache(std::string_view platform) {
@@ -55,7 +55,7 @@ class Builder : Pinned {
 
   [[nodiscard]] Outcome finish(compute::program program) const {
     cl_device_id id = device_.id();
-    const cl_int status = clBuildProgram(program.get(), 1, &id, options, nullptr, nullptr);
+    const cl_int status = clBuildProgram(program.get(), 1, &id, options_.c_str(), nullptr, nullptr);
     return {std::move(program), status};
   }
 
@@ -93,6 +93,7 @@ class Builder : Pinned {
   compute::context context_;
   compute::device device_;
   bool is_nvidia_;
+  std::string options_;
   std::optional<DiskCache> cache_;
   std::string identity_;  // all but the source that a binary depends on
 };

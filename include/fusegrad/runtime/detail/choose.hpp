@@ -44,15 +44,21 @@ inline std::string describe(const compute::device& device) {
   return fmt::format("{} ({})", device.name(), device.platform().name());
 }
 
-/// GPUs first, and among them those with memory of their own. Of equals, the first.
+inline const compute::device& require_usable(const compute::device& device) {
+  if (const std::string obstacle = obstacle_to(device); !obstacle.empty())
+    throw Error(ErrorCode::no_device, fmt::format("{} cannot be used: {}", describe(device), obstacle));
+  return device;
+}
+
+/// Of those that can be used, GPUs first, and among them those with memory of their own. Of equals, the first.
 inline compute::device strongest(std::span<const compute::device> devices) {
-  return *std::ranges::max_element(devices, {}, [](const compute::device& device) {
+  return require_usable(*std::ranges::max_element(devices, {}, [](const compute::device& device) {
     constexpr cl_device_info host_unified_memory = 0x1035;  // deprecated by OpenCL 2.0, but still answered
     cl_bool integrated = CL_FALSE;
     clGetDeviceInfo(device.id(), host_unified_memory, sizeof(integrated), &integrated, nullptr);
-    return std::tuple((device.type() & CL_DEVICE_TYPE_GPU) != 0, integrated == CL_FALSE,
-                      std::int64_t{device.compute_units()} * device.clock_frequency());
-  });
+    return std::tuple(obstacle_to(device).empty(), is_gpu(device), integrated == CL_FALSE,
+                      compute_units_of(device) * device.clock_frequency());
+  }));
 }
 
 /// One or two digits are an index; more are part of a name ("4090").
@@ -67,7 +73,7 @@ inline std::optional<std::size_t> as_index(std::string_view request) {
 inline compute::device matching(std::span<const compute::device> devices, std::string_view request,
                                 std::string_view origin) {
   const std::optional<std::size_t> index = as_index(request);
-  if (index && *index < devices.size()) return devices[*index];
+  if (index && *index < devices.size()) return require_usable(devices[*index]);
 
   const auto lower = [](char c) { return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c; };
   std::vector<compute::device> matches;
@@ -148,7 +154,7 @@ inline Target choose_target(Context& context, const CompileOptions& options) {
                   fmt::format("the option {} is {}, and must be at least 1", name, value.value_or(1)));
     }
   }
-  const compute::device& device = context.device;
+  const compute::device& device = require_usable(context.device);
   const std::size_t first_axis = device.get_info<std::vector<std::size_t>>(CL_DEVICE_MAX_WORK_ITEM_SIZES).at(0);
   const auto device_limit = static_cast<std::int64_t>(std::min(device.max_work_group_size(), first_axis));
   const std::int64_t group_size = std::min(device_limit, options.max_group_size.value_or(device_limit));
@@ -163,7 +169,7 @@ inline Target choose_target(Context& context, const CompileOptions& options) {
                           : width >= 8 ? 8
                                        : 4,
           .compute_units = context.compute_units,
-          .barriers_in_branches = (device.type() & CL_DEVICE_TYPE_GPU) != 0,
+          .barriers_in_branches = is_gpu(device),
           .generation = generation,
           .resident_groups = kind == TargetKind::nvidia ? context.compute_units : 1};
 }

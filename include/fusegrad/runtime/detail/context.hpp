@@ -28,7 +28,7 @@ class Context : Pinned {
         communicator(ranks),
         is_nvidia(device.supports_extension("cl_nv_device_attribute_query")),
         supports_double(device.supports_extension("cl_khr_fp64")),
-        compute_units(device.compute_units()),
+        compute_units(compute_units_of(device)),
         alignment(std::max<std::int64_t>(device.get_info<cl_uint>(CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8, 8)),
         largest_buffer(static_cast<std::int64_t>(device.max_memory_alloc_size())),
         memory(static_cast<std::int64_t>(device.global_memory_size())),

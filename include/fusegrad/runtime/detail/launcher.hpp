@@ -12,12 +12,16 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail {
 
+/// Some drivers start no command before this.
+inline void flush(cl_command_queue queue) { require_success(clFlush(queue), "start a step"); }
+
 /// Some drivers queue without limit, and a host that is quicker than its device would fill its memory with commands.
 /// So it waits once it is two windows of launches ahead, which leaves the device a whole one to go on with.
 class Pace {
  public:
   void count_launch(cl_command_queue queue) {
-    if (++launches_ % window != 0) return;
+    if (++launches_ % batch == 0) flush(queue);
+    if (launches_ % window != 0) return;
     if (mark_.get() != nullptr) require_success(clWaitForEvents(1, &mark_.get()), "wait for the device");
     mark_ = {};
     require_success(clEnqueueMarkerWithWaitList(queue, 0, nullptr, &mark_.get()), "mark the queue");
@@ -25,6 +29,7 @@ class Pace {
 
  private:
   static constexpr std::uint64_t window = 2048;
+  static constexpr std::uint64_t batch = 64;  ///< A long step starts on the device while the host queues the rest.
 
   std::uint64_t launches_ = 0;
   compute::event mark_;

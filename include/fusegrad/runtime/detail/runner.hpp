@@ -151,7 +151,7 @@ class Runner : Pinned {
     cl_command_queue queue = context_->queue.get();
     if (launcher().plan().loops.empty() && !selected_->prologue->is_stale()) {
       launcher().launch(queue);
-      end_call();
+      end_call(queue);
     } else {
       launch_each(queue, [&](std::size_t stage) { launcher().launch(queue, stage); });
     }
@@ -161,7 +161,7 @@ class Runner : Pinned {
   void launch_each(cl_command_queue queue, LoopRunner::Launch launch) {
     if (selected_->prologue->is_stale()) run_prologue(launch);
     LoopRunner(launcher(), selected_->loops, {context_, &binder_, &launcher().sizes(), queue, std::move(launch)}).run();
-    end_call();
+    end_call(queue);
   }
 
   void invalidate_prologues() {
@@ -196,8 +196,9 @@ class Runner : Pinned {
     selected_->prologue->mark_fresh();
   }
 
-  void end_call() const {
+  void end_call(cl_command_queue queue) const {
     if (monitor() != nullptr) monitor()->end_call();
+    flush(queue);
   }
 
   [[nodiscard]] Launcher& launcher() const { return selected_->launcher; }

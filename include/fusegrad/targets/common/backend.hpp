@@ -113,6 +113,10 @@ class Backend : detail::Pinned {  // NOLINT(*-special-member-functions)
   /// Leaves in the variable of each of the peers the reduction over all of them. It may use the start of local memory.
   virtual void all_reduce(Context& /*context*/, Combiner /*combiner*/, const Expr& /*variable*/,
                           Peers /*peers*/) const {}
+  /// Asks for an element to come into the cache that is nearest to the work-item. Until `await_prefetches`, that may
+  /// overwrite a word of local memory for each work-item, from `spare_offset` on.
+  virtual void prefetch_near(Context& /*context*/, const Expr& /*address*/, std::int64_t /*spare_offset*/) const {}
+  virtual void await_prefetches(Context& /*context*/) const {}
   [[nodiscard]] virtual Expr cast(ElementType to, const Expr& x) const { return cast_to(to, x); }
   /// Hides an integer's bits from the optimizer, if that helps. Constants that are added to it then end up inside
   /// instructions, and not in registers of their own.
@@ -123,6 +127,10 @@ class Backend : detail::Pinned {  // NOLINT(*-special-member-functions)
     std::int64_t count = 0;
     for (const Task& task : kernel.independent()) count += std::ranges::count_if(task.values, is_costly);
     return count > most_inlined ? MathCalls::outlined : MathCalls::inlined;
+  }
+  /// The target's own code for one of OpenCL's operators or functions, or no expression.
+  [[nodiscard]] virtual Expr own_form(const Instruction& /*map*/, std::span<const Expr> /*operands*/) const {
+    return {};
   }
   /// Whether this instruction rounds its first operand so coarsely that approximate functions will do for that.
   [[nodiscard]] virtual bool rounds_operand(const Task& /*task*/, const Instruction& /*value*/) const { return false; }

@@ -195,4 +195,9 @@ inline Expr cast_to(ElementType to, const Expr& x) {
   return convert(register_type(to), convert(memory_type(to), select(eq(x, x), x, zero_like(x)), true));
 }
 
+/// `a * b + sum`, rounded once where the device can do that at full speed. `fma` is emulated where it cannot.
+inline Expr multiply_add(const Expr& a, const Expr& b, const Expr& sum) {
+  return sum.type().is_real() ? call(sum.type(), "multiply_add_" + name_of(sum.type()), {a, b, sum}) : sum + a * b;
+}
+
 }  // namespace fusegrad::inline FUSEGRAD_ABI::targets

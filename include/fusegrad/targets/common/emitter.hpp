@@ -118,8 +118,10 @@ class Emitter {
     std::vector<Expr> x;
     x.reserve(value.operands.size());
     for (const ValueId operand : value.operands) x.push_back(known_.at(operand));
-    if (const auto* map = value.as<tile::Map>())
+    if (const auto* map = value.as<tile::Map>()) {
+      if (Expr own = context_.backend.own_form(value, x)) return own;
       return apply(*map->function, task_.values[value.operands[0]].element, std::move(x), context_.math_calls_for(id));
+    }
     if (value.is<tile::Select>()) return choose(x[0], x[1], x[2]);
     if (value.is<tile::Cast>()) return context_.backend.cast(value.element, x[0]);
     if (value.is<tile::Bitcast>()) return bitcast(register_type(value.element, x[0].lanes()), x[0]);

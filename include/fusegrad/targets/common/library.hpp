@@ -65,6 +65,13 @@ static inline void atomic_add_long(__global long* total, long term) {
 }
 #endif)"},
   });
+  if (name.starts_with("multiply_add_")) {
+    return kir::Definition{name, fmt::format(R"(static inline {1} {0}({1} a, {1} b, {1} sum) {{
+#pragma OPENCL FP_CONTRACT ON
+  return a * b + sum;
+}})",
+                                             name, name.substr(name.rfind('_') + 1))};
+  }
   std::optional<kir::Definition> definition = look_up(table, name);
   if (!definition) definition = instantiate(common_math, name);
   return definition ? definition : outline(name);

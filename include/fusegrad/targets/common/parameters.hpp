@@ -35,6 +35,9 @@ class ParameterLowering {
       }
       context_.buffers.push_back(start);
     }
+    // An operand that is overwritten is read through the result's pointer, which can then stay restricted.
+    for (std::size_t i = 0; const compiler::Tensor tensor : kernel_.tensors)
+      context_.buffers[i++] = Expr(context_.buffer(kernel_.successor_of(tensor)));
     if (has_slices || !arenas_.empty()) launch_.views = std::move(views);
   }
 

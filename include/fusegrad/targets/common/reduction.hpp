@@ -135,9 +135,9 @@ class ReductionLowering {
     }
   }
 
-  /// Others in the work-group may have read a state that these effects replace. Returns whether there is one.
+  /// Others in the work-group may have read a tensor that these effects replace. Returns whether there is one.
   bool wait_for_readers(std::span<const ValueId> effects) {
-    const auto updates = [&](ValueId id) { return task_.values[id].updates_state(); };
+    const auto updates = [&](ValueId id) { return task_.values[id].updates_state() || task_.values[id].is_in_place(); };
     if (tiling_.workers.k == 1 || std::ranges::none_of(effects, updates)) return false;
     out_.barrier(Space::global);
     return true;

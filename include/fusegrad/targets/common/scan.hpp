@@ -1,7 +1,7 @@
 // The one loop of a task with a running sum. A reduction group takes a chunk of K at a time, one position each.
 #pragma once
 
-#include <fusegrad/targets/common/reduction.hpp>
+#include <fusegrad/targets/common/radix_rank.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::targets {
 
@@ -35,6 +35,10 @@ inline void lower_scan(Emitter& emitter, const ReductionGroup& group) {
   Builder& out = emitter.context().out;
   const ReductionLoop& loop = task.loops.at(0);
   const ValueId id = *std::ranges::find_if(loop, [&](ValueId effect) { return task.values[effect].is<tile::Scan>(); });
+  if (is_radix_rank(task.values[id])) {
+    RadixRankLowering(emitter, group).lower(id);
+    return;
+  }
   const Combiner add = Combiner::of(task.values[id]);
   const Type type = add.type(emitter.vector().width);
   const bool is_alone = task.tiling.workers.k == 1;

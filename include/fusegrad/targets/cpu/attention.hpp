@@ -113,11 +113,26 @@ class AttentionLowering : TaskLowering {
     out_.assign(streamed_[step * pitch + c], 0);
   }
 
-  /// Line `l` of `result` gets the sum of `scalar(l, k)` times line `k` of the `panel`, or has it added with `op`.
+  /// Asks for a few steps of a streamed operand in the next block.
+  void prefetch(const Operand& operand, const Expr& first) {
+    const auto step = out_.range("ahead", block_lines);
+    out_.bind(var::k(), least(var::k0() + tile_.k + first + step, var::k_end() - 1));
+    const auto n =
+        out_.loop(var::n(), 0, operand.fast_extent().factor(), cache_line / register_bytes(attention_.element));
+    for (const ValueId id : dependencies(task_, std::array{operand.value})) {
+      const auto* load = task_.values[id].as<tile::Load>();
+      if (load != nullptr && task_.values[id].operands.empty() && task_.values[id].axes.contains(Axis::k))
+        context_.prefetch(address(context_.buffer(load->tensor), targets::lower(load->index)));
+    }
+  }
+
+  /// Line `l` of `result` gets the sum of `scalar(l, k)` times line `k` of the `panel`, or has it added with `op`. If
+  /// the lines are the steps of a block, the `coming` operands of the next one are prefetched meanwhile.
   void multiply(const Expr& result, std::optional<kir::Op> op, const Expr& lines, const Expr& steps,
-                const Subscript& scalar, const Expr& panel) {
+                const Subscript& scalar, const Expr& panel, std::span<const Operand> coming = {}) {
     const std::int64_t vectors = tile_.m / lanes_;
     const auto line = out_.range("line", lines, block_lines);
+    for (const Operand& operand : coming) prefetch(operand, line);
     const RegisterBlock block(out_, vector_, block_lines, vectors);
     block.multiply(
         i32, steps, [&](const Expr& i, const Expr& k) { return scalar(line + i, k); },
@@ -143,9 +158,17 @@ class AttentionLowering : TaskLowering {
     for (const ScoreMatmul& matmul : loop.scores) {
       const std::int64_t length = matmul.stationary.inner_extent.factor();
       stream(matmul.streamed, length, length);
+      std::vector coming{matmul.streamed};
+      for (const Matmul& output : loop.outputs) {
+        const auto streams_it = [&](const ScoreMatmul& other) { return other.streamed.value == output.rhs.value; };
+        if (&matmul == loop.scores.data() && std::ranges::none_of(loop.scores, streams_it))
+          coming.push_back(output.rhs);
+      }
+      std::erase_if(coming, [](const Operand& operand) { return operand.fast != Axis::n; });
       multiply(
           panels_.at(matmul.id), {}, steps_, length,
-          [&](const Expr& line, const Expr& k) { return streamed_[line * length + k]; }, stationary_.at(matmul.id));
+          [&](const Expr& line, const Expr& k) { return streamed_[line * length + k]; }, stationary_.at(matmul.id),
+          coming);
     }
     lower_terms(loop);
     for (const Matmul& output : loop.outputs) {

@@ -65,9 +65,9 @@ class GpuCostModel : public CostModel {
     const std::int64_t tiles = size.tiles(tile);
     // So many steps of a work-item are worth another launch. Each step of a scan waits at several barriers, and the
     // work before a sum of columns joins it, and would be left to its few work-groups.
-    const bool is_slow =
-        8 * tiles <= target().compute_units &&
-        (domain.schedule == Schedule::scan ? steps >= 12 : size.n > 1 && size.results() * size.k >= 1 << 17);
+    const bool is_slow = 8 * tiles <= target().compute_units && (domain.schedule == Schedule::scan ? steps >= 12
+                                                                 : size.n > 1 ? size.results() * size.k >= 1 << 17
+                                                                              : size.k >= 1 << 14);
     if (steps < 64 && !is_slow) return 1;
     const std::int64_t filling = std::min(target().compute_units / tiles, steps / 2);
     return std::max({std::min(8 * target().compute_units / tiles, steps / 16), filling, std::int64_t{1}});
@@ -170,8 +170,7 @@ class GpuCostModel : public CostModel {
     const Block workers{tile.m / rows, tile.n / columns, group_size() * rows * columns / (tile.m * tile.n)};
     tile.k = std::max<std::int64_t>(workers.k, 4);
     const double with_reads = 1 + (2.0 * static_cast<double>(rows + columns) / static_cast<double>(rows * columns));
-    return Partition{
-        {tile, workers}, with_reads * static_cast<double>(tile.m * tile.n) / unit_.multiply_adds, each == 64 ? 32 : 64};
+    return Partition{{tile, workers}, with_reads * static_cast<double>(tile.m * tile.n) / unit_.multiply_adds, 64};
   }
 
   /// Of large matmuls, over plain arithmetic.

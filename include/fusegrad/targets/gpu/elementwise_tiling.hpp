@@ -38,6 +38,10 @@ struct ElementwiseTiler {
 
   [[nodiscard]] Tiling tile(const Domain& domain, const Extents& size, const compiler::TaskTraits& traits) const {
     constexpr std::int64_t longest_cached = 1 << 17;  // beyond it, most of a row would be read again in any case
+    if (std::ranges::any_of(traits.task->values, compiler::is_radix_rank)) {
+      const Block workers = group_size >= 32 ? Block{.k = group_size} : Block{.m = group_size};
+      return {workers, workers};
+    }
     Tiling tiling = share_out(domain, size, widest_vector(*traits.task, size));
     if (traits.reread == 0 && fast_axis(domain) == Axis::n && domain.schedule == Schedule::reduction)
       widen_columns(tiling, size);
@@ -90,8 +94,9 @@ struct ElementwiseTiler {
     const auto is_shared = [](const Instruction& x) {
       return x.is<tile::Load>() && x.axes.contains(Axis::n) && !x.axes.contains(Axis::m);
     };
-    const auto cannot_repeat = [](const Instruction& x) {
-      return x.updates_state() || x.is<tile::Accumulate, tile::Check, tile::RangeSum>();
+    const auto cannot_repeat = [&](const Instruction& x) {
+      return x.updates_state() || (x.is_in_place() && !task.domain.m.divisible_by(4 * group_size)) ||
+             x.is<tile::Accumulate, tile::Check, tile::RangeSum>();
     };
     if (task.domain.schedule != Schedule::pointwise || task.domain.m == 1 || !task.domain.n.divisible_by(4) ||
         std::ssize(task.values) > 128 || std::ranges::count_if(task.values, is_shared) < 2 ||

@@ -66,7 +66,7 @@ class EpilogueLowering : TaskLowering {
       const auto k = out_.loop(var::k(), var::k_begin(), var::k_end(), 1, Unroll::once);
       Emitter values(context_, task_, {Axis::n, total.lanes()});
       const Expr lhs = values.evaluate_in_all_lanes(matmul_.lhs.value);
-      out_.assign(plain, fma(lhs, values.evaluate_in_all_lanes(matmul_.rhs.value), plain));
+      out_.assign(plain, multiply_add(lhs, values.evaluate_in_all_lanes(matmul_.rhs.value), plain));
     }
     out_.assign(total, select(is_finite(total), total, plain));
   }

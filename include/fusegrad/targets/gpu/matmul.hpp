@@ -36,11 +36,35 @@ class MatmulLowering : TaskLowering {
       lower_step(stage);
       out_.assign(stage, stages_ == 2 ? stage ^ 1 : select(eq(stage, stages_ - 1), 0, stage + 1));
     }
+    if (mma_.stages_epilogue()) prefetch_next_rows();
     mma_.drain(out_, sums_);
     epilogue.lower(sums_);
   }
 
  private:
+  /// With a short K, a tile spends much of its time waiting for its first rows. So the epilogue of one tile overlaps
+  /// with the way into the cache of the rows that its compute unit is likely to take next.
+  void prefetch_next_rows() {
+    constexpr std::int64_t short_k = 512;
+    constexpr std::int64_t cached_bytes = 16 << 20;
+    const Domain& domain = task_.domain;
+    const std::optional<PlainLoad> plain = PlainLoad::of(task_, matmul_.lhs);
+    if (!plain || plain->guard || !matmul_.lhs.is_k_major() || !domain.k.at_most(short_k) || !domain.n.is_fixed() ||
+        domain.splits > 1 || plain->load.unless_empty != 1 ||
+        (domain.m * domain.k).at(context_.module.sizes) * bytes_of(plain->load.tensor->element()) <= cached_bytes ||
+        !(domain.m * domain.k).at_most(plain->load.tensor->count()))
+      return;
+    const std::int64_t line = 128 / bytes_of(plain->load.tensor->element());
+    const std::int64_t lines = ceil_div(domain.k.factor(), line);
+    const std::int64_t ahead = ceil_div(context_.backend.target().compute_units, ceil_div(domain.n.factor(), tile_.n));
+    const auto first = out_.when(eq(var::n0(), 0));
+    const auto at = out_.loop(variable(i32, "at"), var::item(), tile_.m * lines, context_.items(), Unroll::once);
+    out_.bind(var::m(), var::m0() + ahead * tile_.m + at / lines);
+    out_.bind(var::k(), at % lines * line);
+    const auto inside = out_.when(var::m() < targets::lower(domain.m));
+    context_.prefetch(address(context_.buffer(plain->load.tensor), plain->position()));
+  }
+
   [[nodiscard]] Expr k_exists() const {
     const Domain& domain = task_.domain;
     const std::int64_t unit = domain.splits == 1 ? tile_.k : std::max(tile_.k, ir::share_unit) * domain.splits;

@@ -143,9 +143,4 @@ class Mma : detail::Pinned {  // NOLINT(*-special-member-functions)
   Tiling tiling_;
 };
 
-/// `sum + a * b`, rounded once.
-inline Expr multiply_add(const Expr& a, const Expr& b, const Expr& sum) {
-  return sum.type().is_real() ? fma(a, b, sum) : sum + a * b;
-}
-
 }  // namespace fusegrad::inline FUSEGRAD_ABI::targets::gpu

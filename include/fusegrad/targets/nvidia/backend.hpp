@@ -57,6 +57,23 @@ class NvidiaBackend final : public gpu::GpuBackend {
     all_reduce(context, combiner, variable, {1, peers.count});
   }
 
+  /// The prefetch instructions stop at the second-level cache. A copy of a word that nothing reads gets further.
+  void prefetch_near(Context& context, const Expr& address, std::int64_t spare_offset) const override {
+    const Type element = address.type().pointee();
+    const std::int64_t bytes = 4 * context.items();
+    if ((element != kir::f32 && element != i32) || spare_offset + bytes > target().local_bytes) {
+      context.prefetch(address);
+      return;
+    }
+    const auto block = context.out.block();
+    const Expr unread = context.out.local_array(element, "unread", spare_offset, bytes);
+    context.out.evaluate(call(kir::none, "COPY_ASYNC4", {unread + var::item(), address, 4}));
+  }
+  void await_prefetches(Context& context) const override {
+    gpu::commit_copies(context.out);
+    gpu::await_copies(context.out, 0);
+  }
+
   [[nodiscard]] Expr cast(ElementType to, const Expr& x) const override {
     const bool is_native =
         to == ElementType::bfloat16 && x.type().x(1) == kir::f32 && cost_model().least_precision() == Precision::bf16;
@@ -72,6 +89,18 @@ class NvidiaBackend final : public gpu::GpuBackend {
   [[nodiscard]] MathCalls math_calls(const compiler::Kernel& kernel) const override {
     const bool is_long = kernel.mlp && kernel.mlp->config.accumulates() && !kernel.mlp->config.rounds;
     return is_long ? MathCalls::paired_sines : Backend::math_calls(kernel);
+  }
+
+  /// The driver's correctly rounded forms may call a function. The latencies of a vector's lanes then add up, and
+  /// kernels with wgmma lose a sixth of their speed.
+  [[nodiscard]] Expr own_form(const Instruction& map, std::span<const Expr> operands) const override {
+    const bool divides = applies(map, ir::Arithmetic::divide);
+    if (map.element != ElementType::float32 || (!divides && map.as<tile::Map>()->function->opencl_real != "sqrt({0})"))
+      return {};
+    return make_vector(kir::f32, std::max(operands.front().lanes(), operands.back().lanes()), [&](std::int64_t i) {
+      return divides ? call(kir::f32, "refined_divide", {lane_of(operands[0], i), lane_of(operands[1], i)})
+                     : call(kir::f32, "refined_sqrt", {lane_of(operands[0], i)});
+    });
   }
 
   /// A softmax's total is as coarse as the weights that it divides.

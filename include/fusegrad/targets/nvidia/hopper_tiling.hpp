@@ -84,10 +84,12 @@ struct HopperTiler {
       return std::nullopt;
 
     const auto local_bytes = static_cast<double>(stage_bytes + (tiling.workers.m * (warpgroup_rows + n) * line_bytes));
-    const double step = std::max({static_cast<double>(m * n) / 32, static_cast<double>(stage_bytes) / bytes_per_cycle,
-                                  local_bytes / 128}) +
-                        (static_cast<double>(fetched * tiling.items()) / 32);
     const auto steps = static_cast<double>(ceil_div(size.k, k));
+    // In a long run, copies that are only two steps ahead come late now and then.
+    const double stalls = occupancy == 1 && fetched == 0 && tiling.stages == 4 && steps > 16 ? 1.07 : 1;
+    const double step = (stalls * std::max({static_cast<double>(m * n) / 32,
+                                            static_cast<double>(stage_bytes) / bytes_per_cycle, local_bytes / 128})) +
+                        (static_cast<double>(fetched * tiling.items()) / 32);
     const std::int64_t tiles = ceil_div(size.tiles(tiling.tile), target.compute_units);
     const double wait =
         fetched > 0 ? latency : latency / static_cast<double>(std::max<std::int64_t>(tiling.stages - 2, 2));

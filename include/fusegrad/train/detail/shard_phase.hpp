@@ -25,7 +25,7 @@ class ShardPhase {
  public:
   /// All ranks make one together. `rows` is the largest shard that this one will get.
   ShardPhase(const Executable& phase, std::int64_t rows, std::int64_t bucket_bytes)
-      : phase_(phase), ranks_(phase.device()), staging_(phase.device(), reduced_bytes(phase)) {
+      : phase_(phase), ranks_(phase.device()), staging_(phase.device()) {
     phase.prepare(rows);
     for (const plan::Port& output : phase.outputs())
       outputs_.push_back(AnyArray::zeros(phase.device(), {shape_at(output.type.shape, rows), output.type.element}));
@@ -65,7 +65,8 @@ class ShardPhase {
   struct Bucket {
     ElementType element;
     plan::Collective how;
-    std::span<std::byte> place;
+    std::int64_t bytes = 0;
+    std::span<std::byte> place{};
     std::vector<AnyArray> arrays{};
     std::vector<std::size_t> outputs{};  ///< The numbers of those arrays.
     std::size_t last_stage = 0;          ///< Of those that use one of them, in the plan of the latest shard.
@@ -82,15 +83,6 @@ class ShardPhase {
       if (element == ElementType::float64) fill(-HUGE_VAL, HUGE_VAL);
     }
   };
-
-  static std::int64_t reduced_bytes(const Executable& phase) {
-    std::int64_t bytes = 0;
-    for (std::size_t i = 0; i < phase.outputs().size(); ++i) {
-      if (phase.traits().collectives[i] == plan::Collective::none) continue;
-      bytes += byte_count(phase.outputs()[i].type).factor() + bytes_of(ElementType::float64);  // with room to align it
-    }
-    return bytes;
-  }
 
   /// For each output, the last stage of the current plan that uses it.
   [[nodiscard]] std::vector<std::size_t> find_last_stages() const {
@@ -126,21 +118,17 @@ class ShardPhase {
         order.emplace(std::tuple(leader[i], outputs_[i].type().element, how), i);
     }
 
-    std::size_t used = 0;
     for (const auto& [key, output] : order) {
       const auto [stage, element, how] = key;
-      if (buckets_.empty() || std::ssize(buckets_.back().place) >= bucket_bytes || buckets_.back().element != element ||
-          buckets_.back().how != how) {
-        used += used % sizeof(double);
-        buckets_.push_back({element, how, staging_.memory().subspan(used, 0)});
-      }
+      if (buckets_.empty() || buckets_.back().bytes >= bucket_bytes || buckets_.back().element != element ||
+          buckets_.back().how != how)
+        buckets_.push_back({element, how});
       Bucket& bucket = buckets_.back();
-      const auto bytes = static_cast<std::size_t>(byte_count(outputs_[output].type()).factor());
       bucket.arrays.push_back(outputs_[output]);
-      bucket.place = {bucket.place.data(), bucket.place.size() + bytes};
+      bucket.bytes += byte_count(outputs_[output].type()).factor();
       bucket.outputs.push_back(output);
-      used += bytes;
     }
+    for (Bucket& bucket : buckets_) bucket.place = staging_.allocate(bucket.bytes);
   }
 
   /// `verdict` throws if the shard held a bad index. That comes before the last reduction, so no rank updates from it.

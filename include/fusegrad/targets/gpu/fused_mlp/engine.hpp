@@ -68,7 +68,7 @@ class GpuEngine : public MlpEngine {
     const Expr lhs = out.let("lhs", read(op.left, Axis::m, i));
     for (std::int64_t lane = 0; lane < lanes; ++lane) {
       const auto j = out.unrolled("j", columns);
-      out.assign(sums[i * columns + j], fma(lane_of(lhs, lane), lane_of(rhs[j], lane), sums[i * columns + j]));
+      out.assign(sums[i * columns + j], multiply_add(lane_of(lhs, lane), lane_of(rhs[j], lane), sums[i * columns + j]));
     }
   }
 
@@ -132,7 +132,7 @@ class GpuEngine : public MlpEngine {
           out.let(sums->text + "_rows",
                   vector_at(in_slot(context, slot, k + q, var::row0() + j * group.layout.row_step), block.lanes));
       const auto i = out.unrolled("i", block.columns);
-      out.assign(sums[i][j], fma(broadcast(weight[i][q], block.lanes), rows, sums[i][j]));
+      out.assign(sums[i][j], multiply_add(broadcast(weight[i][q], block.lanes), rows, sums[i][j]));
     }
   }
 };

@@ -54,6 +54,7 @@ class GpuStagedLoop : public StagedLoopLowering {
     const auto top =
         out_.loop(var::m0(), cluster() * tiling_.rows, rows_or_one(), clusters * tiling_.rows, Unroll::once);
     body();
+    if (tiling_.lead > 0) context_.backend.await_prefetches(context_);
   }
 
   void synchronize() override { tiling_.is_spread ? meet() : out_.barrier(); }
@@ -136,6 +137,21 @@ class GpuStagedLoop : public StagedLoopLowering {
       });
     });
     fetch(stage, least(taken() + 1, var::end() - 1), false);
+    if (tiling_.lead > 0) prefetch(stage, least(taken() + tiling_.lead, var::end() - 1));
+  }
+
+  void prefetch(const Stage& stage, const Expr& number) const {
+    if (!ahead_.contains(&stage)) return;
+    const auto block = out_.block();
+    declare_step(number);
+    for_each_position(stage, [&](const Emitter&, const Expr&) {
+      for (const auto& [id, registers] : ahead_.at(&stage)) {
+        const Instruction& load = stage.task.values[id];
+        if (is_stepwise(load))
+          context_.backend.prefetch_near(
+              context_, address(context_.buffer(load.tensor()), targets::lower(*load.index())), tiling_.slot_bytes);
+      }
+    });
   }
 
   [[nodiscard]] Place declare_place(const WeightTiling& way) const {

@@ -169,6 +169,8 @@ class StagedLoopTiler {
       own.cycles = std::max(own.cycles + weights_time + (loop_->levels * unit_.memory_latency), unit_.launch);
       return true;
     }
+    // A short step can hide the wait for the first-level cache, but not that for memory.
+    if (own.cluster == 1 && step.alone < 2 * unit_.memory_latency) own.lead = 4;
     own.exchange_bytes = own.is_spread ? own.slot_bytes : 0;
     for (const StagedLoop::Matmul& matmul : loop_->matmuls) {  // two buffers take turns
       if (own.cluster > 1)
