@@ -9,6 +9,18 @@ static inline float4 exp_float4(float4 x) {
 
 static inline Index least(Index a, Index b) { return a < b ? a : b; }
 
+static inline float quick_divide(float a, float b) {
+  asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
+static inline float refined_divide(float a, float b) {
+  float reciprocal;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(b));
+  const float guess = quick_divide(a, b), rest = fma(-b, guess, a), better = fma(rest, reciprocal, guess);
+  return (fabs(rest) >= FLT_MIN) & (fabs(better) < INFINITY) ? better : guess;
+}
+
 static inline uint shuffle_xor(uint bits, int lanes) {
   asm volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+r"(bits) : "r"(lanes));
   return bits;
@@ -123,7 +135,7 @@ void softmax(
   #pragma unroll
   for (int step = 0; step < 4; step++) {
     const Index k = step * 256 + worker_k * 4;
-    const float4 v5 = cached0[step] / ((float4)acc4_1);
+    const float4 v5 = (float4)(refined_divide(cached0[step].s0, acc4_1), refined_divide(cached0[step].s1, acc4_1), refined_divide(cached0[step].s2, acc4_1), refined_divide(cached0[step].s3, acc4_1));
     if (live) *(__global float4*)&out0[m * 1024 + k] = v5;
   }
 }

@@ -108,6 +108,8 @@ inline std::string emulated(const std::string& name) {
       {"LDMATRIX_AS", "(mode, r, address) load_matrices(board, MEMORY, sizeof(mode) > 1, r, address)"},
       {"to_bf16x2", "(x) (rounded((x).lo) >> 16 | rounded((x).hi))"},
       {"max_nan", "(a, b) ((a) > (b) || (a) != (a) ? (a) : (b))"},
+      {"quick_divide", "(a, b) ((a) / (b))"},
+      {"quick_sqrt", "(x) sqrt(x)"},
       {"refined_divide", "(a, b) ((a) / (b))"},
       {"refined_sqrt", "(x) sqrt(x)"},
       {"approximate_exp_float", "(x) exp(x)"},

@@ -90,6 +90,18 @@ TEST_CASE("the nvidia target divides floats, and takes their roots, without the 
   CHECK_FALSE(calls(kernels_for(1 / fg::sqrt(fg::cast<double>(x))), "refined_"));
 }
 
+TEST_CASE("a division is left unrefined only where its last bit decides nothing") {
+  const fg::Input<"x", fg::Shape<8>> x;
+  const auto is_quick = [](const auto& y) {
+    return calls(fg::pipeline::kernels_of(fg::graph_of(y), ampere, {.precision = bf16}), "quick_divide");
+  };
+  const fg::Parameter<fg::Shape<8>> w;
+  CHECK(is_quick(fg::minimize(fg::sum(w * x), w, fg::Adam{})));
+  CHECK(is_quick(fg::cast<fg::BFloat16>(1 / x)));
+  CHECK_FALSE(is_quick(fg::cast<fg::BFloat16>(fg::floor(1 / x))));
+  CHECK_FALSE(is_quick(1 / x));
+}
+
 TEST_CASE("a kernel with many costly functions calls them") {
   for (const fg::Target& target : {cpu, fg::Target{}}) {
     CHECK_FALSE(calls(sines_on(target, 4), "outlined_"));

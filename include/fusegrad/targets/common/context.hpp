@@ -36,14 +36,18 @@ class Context : detail::Pinned {
   [[nodiscard]] std::int64_t items() const { return function.group_size; }
   [[nodiscard]] Expr item() const { return is_serial() ? 0 : var::item(); }
 
-  /// Finds the values of the task that reach its results only through a coarse rounding.
-  void note_rounded_values(const Task& task) {
+  /// Finds the values of the task that reach its results only through a coarse rounding, and those that only plain
+  /// arithmetic takes into such a rounding or into the update of a learned value.
+  void note_tolerant_values(const Task& task) {
     is_rounded_.assign(task.values.size(), true);
+    is_tolerant_.assign(task.values.size(), true);
     for (ValueId id = task.values.size(); id-- > 0;) {
       const Instruction& value = task.values[id];
       const bool passes_on = is_rounded_[id] && value.is<tile::Map, tile::Select, tile::Cast>();
+      const bool tolerates = value.is_guarded() || (is_tolerant_[id] && is_plain_arithmetic(value));
       for (std::size_t i = 0; i < value.operands.size(); ++i) {
         if (!passes_on && (i > 0 || !backend.rounds_operand(task, value))) is_rounded_[value.operands[i]] = false;
+        if (!tolerates && (i > 0 || !backend.rounds_operand(task, value))) is_tolerant_[value.operands[i]] = false;
       }
     }
   }
@@ -52,6 +56,11 @@ class Context : detail::Pinned {
     return math_calls == MathCalls::inlined && mlp == nullptr && id < is_rounded_.size() && is_rounded_[id]
                ? MathCalls::approximate
                : math_calls;
+  }
+
+  /// Whether an ulp or two make no difference to the value.
+  [[nodiscard]] bool is_tolerant(ValueId id) const {
+    return mlp == nullptr && id < is_tolerant_.size() && is_tolerant_[id];
   }
 
   /// Variables that belong to a tensor are named by this, so that equal layers have equal kernels.
@@ -106,7 +115,14 @@ class Context : detail::Pinned {
     return variable(element.pointer(Space::local), name);
   }
 
+  static bool is_plain_arithmetic(const Instruction& value) {
+    using enum ir::Arithmetic;
+    return std::ranges::any_of(std::array{add, subtract, multiply, divide, negate},
+                               [&](ir::Arithmetic function) { return applies(value, function); });
+  }
+
   std::vector<bool> is_rounded_;
+  std::vector<bool> is_tolerant_;
 };
 
 /// Where an element of a local-memory tile lies.

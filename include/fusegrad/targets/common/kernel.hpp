@@ -147,7 +147,7 @@ class KernelLowering {
     declare_k_range(task.domain);
 
     const Backend& backend = context_.backend;
-    context_.note_rounded_values(task);
+    context_.note_tolerant_values(task);
     switch (task.domain.schedule) {
       case Schedule::attention: backend.lower_attention(context_, task); break;
       case Schedule::matmul:
@@ -172,7 +172,7 @@ class KernelLowering {
     const std::int64_t window = pool.domain.k.factor();
     const std::int64_t vectors = tile.n / pool.tiling.vector;
     if (!context_.is_serial()) out_.barrier(Space::global);
-    context_.note_rounded_values(pool);
+    context_.note_tolerant_values(pool);
     const auto at = out_.loop(variable(i32, "at"), context_.item(), tile.m / window * vectors, context_.items());
     const Expr m = out_.bind(var::m(), var::m0() / window + at / vectors);
     const Expr n = out_.bind(var::n(), var::n0() + at % vectors * pool.tiling.vector);

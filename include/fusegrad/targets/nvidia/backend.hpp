@@ -93,13 +93,14 @@ class NvidiaBackend final : public gpu::GpuBackend {
 
   /// The driver's correctly rounded forms may call a function. The latencies of a vector's lanes then add up, and
   /// kernels with wgmma lose a sixth of their speed.
-  [[nodiscard]] Expr own_form(const Instruction& map, std::span<const Expr> operands) const override {
+  [[nodiscard]] Expr own_form(const Instruction& map, std::span<const Expr> operands, bool is_tolerant) const override {
     const bool divides = applies(map, ir::Arithmetic::divide);
     if (map.element != ElementType::float32 || (!divides && map.as<tile::Map>()->function->opencl_real != "sqrt({0})"))
       return {};
-    return make_vector(kir::f32, std::max(operands.front().lanes(), operands.back().lanes()), [&](std::int64_t i) {
-      return divides ? call(kir::f32, "refined_divide", {lane_of(operands[0], i), lane_of(operands[1], i)})
-                     : call(kir::f32, "refined_sqrt", {lane_of(operands[0], i)});
+    const std::string name = std::string(is_tolerant ? "quick_" : "refined_") + (divides ? "divide" : "sqrt");
+    return make_vector(kir::f32, widest(operands), [&](std::int64_t i) {
+      const Expr first = lane_of(operands[0], i);
+      return divides ? call(kir::f32, name, {first, lane_of(operands[1], i)}) : call(kir::f32, name, {first});
     });
   }
 

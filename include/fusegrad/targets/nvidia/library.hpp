@@ -25,21 +25,29 @@ inline constexpr auto intrinsics = std::to_array<LibraryEntry>({
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
 })"},
+    {"quick_divide", R"(static inline float quick_divide(float a, float b) {
+  asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+})"},
+    {"quick_sqrt", R"(static inline float quick_sqrt(float x) {
+  asm("sqrt.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+})"},
     // One step of Newton's method on the exact remainder. Zeros, infinities and NaNs keep the first guess.
     {"refined_divide", R"(static inline float refined_divide(float a, float b) {
-  float guess, reciprocal;
-  asm("div.full.f32 %0, %1, %2;" : "=f"(guess) : "f"(a), "f"(b));
+  float reciprocal;
   asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(b));
-  const float rest = fma(-b, guess, a), better = fma(rest, reciprocal, guess);
+  const float guess = quick_divide(a, b), rest = fma(-b, guess, a), better = fma(rest, reciprocal, guess);
   return (fabs(rest) >= FLT_MIN) & (fabs(better) < INFINITY) ? better : guess;
-})"},
+})",
+     "quick_divide"},
     {"refined_sqrt", R"(static inline float refined_sqrt(float x) {
-  float guess, reciprocal;
-  asm("sqrt.approx.f32 %0, %1;" : "=f"(guess) : "f"(x));
+  float reciprocal;
   asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(x));
-  const float rest = fma(-guess, guess, x);
+  const float guess = quick_sqrt(x), rest = fma(-guess, guess, x);
   return fabs(rest) >= FLT_MIN ? fma(rest, 0.5f * reciprocal, guess) : guess;
-})"},
+})",
+     "quick_sqrt"},
     {"arrive_and_wait", R"(static inline bool arrive_and_wait(__global uint* counter, uint expected) {
   asm volatile("red.release.gpu.global.add.u32 [%0], 1;" : : "l"(counter) : "memory");
   uint seen;
