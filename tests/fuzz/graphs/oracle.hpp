@@ -4,23 +4,39 @@
 #pragma once
 
 #include <fusegrad/check/primitives.hpp>
+#include <fusegrad/compiler/patterns/convolution/activations.hpp>
 #include <fusegrad/plan/target.hpp>
 
 #include "draw.hpp"
 
 namespace random_graphs {
 
+/// The images that `bf16` may store rounded, at the largest sizes that are tuned for.
+inline fg::compiler::NodeSet narrow_images(const Sample& sample, fg::Precision precision) {
+  if (precision != fg::Precision::bf16) return {};
+  fg::SizeValues sizes = sample.sizes;
+  for (const auto& [name, value] : sample.sizes.entries()) sizes.set(name, name == Size::batch() ? 30000 : 700);
+  const fg::compiler::AnalyzedGraph graph(sample.graph);
+  fg::compiler::NodeSet all;
+  for (const Value& value : graph.order()) all.insert(value.get());
+  return fg::compiler::activations::find(graph, all, sizes);
+}
+
 /// Amends each real that the interpreter computes. Its errors are `gain` times a device's; with none it only rounds.
 class Jitter {
  public:
   /// `gaps` has a place for each test of equality, in their order. A run without errors fills it, and rough runs read
   /// it.
-  Jitter(fg::Precision precision, std::uint64_t seed, double gain, std::vector<Reals>* gaps = nullptr)
-      : precision_(precision), dice_(seed), gain_(gain), gaps_(gaps) {}
+  Jitter(fg::Precision precision, std::uint64_t seed, double gain, std::vector<Reals>* gaps = nullptr,
+         fg::compiler::NodeSet narrow = {})
+      : precision_(precision), dice_(seed), gain_(gain), gaps_(gaps), narrow_(std::move(narrow)) {}
 
   void operator()(const fg::check::Visit& visit, fg::check::Elements& elements) {
     auto* const values = std::get_if<Reals>(&elements);
     if (gaps_ != nullptr && gain_ != 1) spoil_close_calls(visit, values);
+    if (values != nullptr && narrow_.contains(visit.node)) {
+      for (double& value : *values) value *= 1 + (gain_ * 0x1p-9 * dice_.real());
+    }
     if (values == nullptr || !rounds(*visit.node)) return;
     const bool is_float = visit.node->element() == ElementType::float32;
     const Reals bounds = gain_ == 0 ? Reals() : bounds_of(visit, *values, ulp_of(visit.node->element()));
@@ -124,6 +140,7 @@ class Jitter {
   Dice dice_;
   double gain_;
   std::vector<Reals>* gaps_;
+  fg::compiler::NodeSet narrow_;
   std::size_t comparisons_ = 0;
   std::map<const ir::Node*, std::vector<std::size_t>> close_calls_;
 };
@@ -169,7 +186,7 @@ class Oracle {
   }
 
   [[nodiscard]] std::vector<Reals> step(std::uint64_t seed, double gain) {
-    Jitter jitter(precision_, seed, gain, &gaps_);
+    Jitter jitter(precision_, seed, gain, &gaps_, narrow_images(*sample_, precision_));
     const auto [outputs, states] = fg::check::interpret(sample_->graph, sample_->inputs, std::ref(jitter));
     std::vector<Reals> results;
     for (const auto* tensors : {&outputs, &states}) {
