@@ -89,7 +89,7 @@ TEST_CASE("a long sort is stable, and puts NaN last" * doctest::test_suite("opti
 }
 
 TEST_CASE("a sort of several rows, on work-groups of any size") {
-  const std::vector<int> values = tied<int>(3 * 700, 70'000);
+  const std::vector<int> values = tied<int>(2100, 70'000);
   Reals order;
   for (auto row = values.begin(); row != values.end(); row += 700)
     std::ranges::copy(stable_order(std::vector(row, row + 700)), std::back_inserter(order));

@@ -178,7 +178,7 @@ TEST_CASE("a device that cannot build the kernels is refused with the reason, ho
     expect_error(fg::ErrorCode::no_device, {reason}, fg::Device::best);
     expect_error(fg::ErrorCode::no_device, {reason}, [] { fg::Device::at(0); });
     expect_error(fg::ErrorCode::no_device, {reason}, [&] { fg::Device::find(installed.name()); });
-    expect_error(fg::ErrorCode::no_device, {reason}, [&] { fg::compile(fg::Device::all().at(0), x + 1); });
+    expect_error(fg::ErrorCode::no_device, {reason}, [&] { (void)fg::compile(fg::Device::all().at(0), x + 1); });
   };
   expect_refusal({.version = "OpenCL 1.1 Mesa 22.3.6"}, "needs OpenCL 1.2");
   expect_refusal({.has_compiler = false}, "has no compiler");
@@ -195,7 +195,7 @@ TEST_CASE("division is correctly rounded where the device offers that") {
   const fg::Input<"x", fg::Shape<4>> x;
   for (const bool offers : {false, true}) {
     const driver::Acting acting({.rounds_division = offers});
-    fg::compile(driver::reopened(installed), 1 / x);
+    (void)fg::compile(driver::reopened(installed), 1 / x);
     CHECK((driver::build_options().find("correctly-rounded-divide") != std::string::npos) == offers);
   }
 }

@@ -44,7 +44,7 @@ inline std::string describe(const compute::device& device) {
   return fmt::format("{} ({})", device.name(), device.platform().name());
 }
 
-inline const compute::device& require_usable(const compute::device& device) {
+inline compute::device require_usable(compute::device device) {
   if (const std::string obstacle = obstacle_to(device); !obstacle.empty())
     throw Error(ErrorCode::no_device, fmt::format("{} cannot be used: {}", describe(device), obstacle));
   return device;
@@ -154,7 +154,7 @@ inline Target choose_target(Context& context, const CompileOptions& options) {
                   fmt::format("the option {} is {}, and must be at least 1", name, value.value_or(1)));
     }
   }
-  const compute::device& device = require_usable(context.device);
+  const compute::device device = require_usable(context.device);
   const std::size_t first_axis = device.get_info<std::vector<std::size_t>>(CL_DEVICE_MAX_WORK_ITEM_SIZES).at(0);
   const auto device_limit = static_cast<std::int64_t>(std::min(device.max_work_group_size(), first_axis));
   const std::int64_t group_size = std::min(device_limit, options.max_group_size.value_or(device_limit));
