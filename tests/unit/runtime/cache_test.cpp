@@ -1,3 +1,4 @@
+#include <fusegrad/runtime/detail/capabilities.hpp>
 #include <fusegrad/runtime/detail/disk_cache.hpp>
 #include <support/files.hpp>
 #include <support/process.hpp>
@@ -104,7 +105,9 @@ TEST_CASE_FIXTURE(Cache, "processes share a cache, mend it, and do without one")
   const fg::Device device = fg::Device::best();
   const std::string driver = device.driver().substr(device.driver().rfind(", driver ") + 9);
   const std::size_t source = whole.find(device.name());
-  CHECK(whole.find(driver + "\n-w\n" + plans::descent().source, source) != std::string::npos);
+  const std::string options =
+      fg::detail::build_options_for(fg::detail::compute::device(fg::Device::best().native_device()));
+  CHECK(whole.find(driver + "\n" + options + "\n" + plans::descent().source, source) != std::string::npos);
 
   overwrite(entry, whole.substr(0, whole.size() / 2));
   CHECK(start(folder, "0").passes());
