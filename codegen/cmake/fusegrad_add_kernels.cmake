@@ -1,9 +1,10 @@
-# fusegrad_add_kernels(<target> SOURCES <file>... [PRECISION fp32|tf32|bf16] [LIBRARIES <library>...] [HEADER_ONLY]
-#                      [DATA_PARALLEL] [C_HEADER])
+# fusegrad_add_kernels(<target> SOURCES <file>... | ONNX <file> [PRECISION fp32|tf32|bf16] [LIBRARIES <library>...]
+#                      [HEADER_ONLY] [DATA_PARALLEL] [C_HEADER])
 #
 # Makes a library <target>. Whatever links it can include "<target>.hpp", a stub whose class is <target> in CamelCase.
 #
 #   SOURCES        The model. One of the files defines `define_kernels`: see fusegrad/kernels.hpp.
+#   ONNX           A file that is the model, in place of SOURCES. The stub has `predict`, and comes with its C header.
 #   PRECISION      The precision of matmuls, unless the model sets another.
 #   LIBRARIES      What else the model's sources need.
 #   HEADER_ONLY    Users of the stub link fusegrad::header_only instead of fusegrad::fusegrad.
@@ -12,9 +13,12 @@
 #
 # The stub, and its kernels as .cl files, go to ${CMAKE_CURRENT_BINARY_DIR}/<target>/.
 function(fusegrad_add_kernels target)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "HEADER_ONLY;DATA_PARALLEL;C_HEADER" "PRECISION" "SOURCES;LIBRARIES")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "HEADER_ONLY;DATA_PARALLEL;C_HEADER" "PRECISION;ONNX" "SOURCES;LIBRARIES")
+  if(arg_ONNX)
+    _fusegrad_add_onnx_model(${target} ${arg_ONNX})
+  endif()
   if(NOT arg_SOURCES OR arg_UNPARSED_ARGUMENTS OR arg_KEYWORDS_MISSING_VALUES)
-    message(FATAL_ERROR "usage: fusegrad_add_kernels(<target> SOURCES <file>... [PRECISION fp32|tf32|bf16] "
+    message(FATAL_ERROR "usage: fusegrad_add_kernels(<target> SOURCES <file>... | ONNX <file> [PRECISION fp32|tf32|bf16] "
                         "[LIBRARIES <library>...] [HEADER_ONLY] [DATA_PARALLEL] [C_HEADER])")
   endif()
   if(NOT arg_PRECISION)

@@ -61,8 +61,9 @@ if(nlohmann_json_FOUND)
 endif()
 
 cmake_path(GET CMAKE_CURRENT_LIST_DIR PARENT_PATH codegen)
-add_library(fusegrad_codegen STATIC EXCLUDE_FROM_ALL
-  ${codegen}/c_writer.cpp ${codegen}/spelling.cpp ${codegen}/stub_writer.cpp ${codegen}/variants.cpp)
+file(GLOB writers CONFIGURE_DEPENDS ${codegen}/*.cpp)
+list(REMOVE_ITEM writers ${codegen}/main.cpp)
+add_library(fusegrad_codegen STATIC EXCLUDE_FROM_ALL ${writers})
 add_library(fusegrad::codegen ALIAS fusegrad_codegen)
 target_include_directories(fusegrad_codegen PUBLIC $<BUILD_INTERFACE:${codegen}>)
 target_link_libraries(fusegrad_codegen PUBLIC fusegrad::fusegrad)
