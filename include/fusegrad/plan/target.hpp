@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <fusegrad/core/config.hpp>
 #include <fusegrad/core/shape.hpp>
+#include <fusegrad/plan/family.hpp>
 #include <fusegrad/plan/tuning.hpp>
 #include <optional>
 #include <string_view>
@@ -27,8 +28,8 @@ constexpr std::string_view name_of(Precision precision) {
   return precision == Precision::fp32 ? "fp32" : precision == Precision::tf32 ? "tf32" : "bf16";
 }
 
-/// A plan runs on every device of its kind that meets its limits. The vector width and the compute units only affect
-/// speed.
+/// A plan runs on every device of its kind that meets its limits. The vector width, the compute units and the family
+/// only affect speed.
 struct Target {
   TargetKind kind = TargetKind::gpu;
   std::int64_t max_group_size = 256;   ///< Work-items in a one-dimensional work-group. `nvidia` needs 32 or more.
@@ -44,6 +45,7 @@ struct Target {
   std::int64_t generation = 0;
   /// How many work-groups are sure to run at the same time, and so may wait for each other.
   std::int64_t resident_groups = 1;
+  GpuFamily family = GpuFamily::unknown;
 
   friend bool operator==(const Target&, const Target&) = default;
 };

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <fusegrad/runtime/detail/compute.hpp>
 #include <string>
+#include <string_view>
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail {
 
@@ -27,12 +28,23 @@ inline std::string obstacle_to(const compute::device& device) {
   return fmt::format("it has {}, and fusegrad needs OpenCL 1.2", version);
 }
 
+/// Khronos's sub-groups, unlike Intel's, are hidden from OpenCL C 1.2.
+inline std::string_view language_options_for(const compute::device& device) {
+  if (device.supports_extension("cl_intel_subgroups") ||
+      !(device.supports_extension("cl_khr_subgroups") || device.supports_extension("cl_khr_subgroup_shuffle")))
+    return {};
+  if (device.version().starts_with("OpenCL 3")) return " -cl-std=CL3.0 -cl-uniform-work-group-size";
+  return device.get_info<std::string>(CL_DEVICE_OPENCL_C_VERSION).starts_with("OpenCL C 2")
+             ? " -cl-std=CL2.0 -cl-uniform-work-group-size"
+             : "";
+}
+
 inline std::string build_options_for(const compute::device& device) {
   std::string options = "-w";  // or PoCL would count warnings aloud on the application's stderr
   // Otherwise a quotient may be off by 2.5 ulp, and floor(41 / 41) be 0.
   if ((device.get_info<cl_device_fp_config>(CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0)
     options += " -cl-fp32-correctly-rounded-divide-sqrt";
-  return options;
+  return options.append(language_options_for(device));
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::detail

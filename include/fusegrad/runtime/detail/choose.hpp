@@ -6,6 +6,7 @@
 #include <fusegrad/core/environment.hpp>
 #include <fusegrad/plan/target.hpp>
 #include <fusegrad/runtime/detail/context.hpp>
+#include <fusegrad/runtime/detail/family.hpp>
 #include <optional>
 #include <span>
 #include <string>
@@ -171,7 +172,8 @@ inline Target choose_target(Context& context, const CompileOptions& options) {
           .compute_units = context.compute_units,
           .barriers_in_branches = is_gpu(device),
           .generation = generation,
-          .resident_groups = kind == TargetKind::nvidia ? context.compute_units : 1};
+          .resident_groups = kind == TargetKind::nvidia ? context.compute_units : 1,
+          .family = family_of(device)};
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::detail

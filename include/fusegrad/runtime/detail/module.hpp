@@ -93,7 +93,7 @@ struct Module {
 FUSEGRAD_FIELDS(TensorType, shape, element)
 FUSEGRAD_FIELDS(Fill, kind, first, second, seed, bytes)
 FUSEGRAD_FIELDS(Target, kind, max_group_size, local_bytes, argument_bytes, vector_width, compute_units,
-                barriers_in_branches, generation, resident_groups)
+                barriers_in_branches, generation, resident_groups, family)
 FUSEGRAD_FIELDS(Requirement, what, low, high, unless_empty, code)
 FUSEGRAD_FIELDS(plan::Port, name, type)
 FUSEGRAD_FIELDS(plan::Scratch, tensor_bytes, largest, is_persistent)

@@ -113,6 +113,10 @@ class Backend : detail::Pinned {  // NOLINT(*-special-member-functions)
   /// Leaves in the variable of each of the peers the reduction over all of them. It may use the start of local memory.
   virtual void all_reduce(Context& /*context*/, Combiner /*combiner*/, const Expr& /*variable*/,
                           Peers /*peers*/) const {}
+  /// How many neighbouring work-items can call `shuffle_xor` on each other; or else how many take part in
+  /// `SUB_GROUP_SUM`, `SUB_GROUP_MAX` and `SUB_GROUP_SCAN`. Both are powers of two.
+  [[nodiscard]] virtual Expr shuffle_width() const { return 1; }
+  [[nodiscard]] virtual Expr collective_width() const { return 1; }
   /// Asks for an element to come into the cache that is nearest to the work-item. Until `await_prefetches`, that may
   /// overwrite a word of local memory for each work-item, from `spare_offset` on.
   virtual void prefetch_near(Context& /*context*/, const Expr& /*address*/, std::int64_t /*spare_offset*/) const {}

@@ -91,6 +91,13 @@ class Context : detail::Pinned {
                            bytes);
   }
 
+  /// Declares `item` again in this block. The addresses that follow from it are then computed here, where a driver
+  /// would compute them all before the loop, and keep each in a register.
+  void renew_item() {
+    if (!is_serial())
+      out.bind(var::item(), backend.opaque(cast(i32, kir::launch_query("get_local_id"))) & (ceil_pow2(items()) - 1));
+  }
+
   void prefetch(const Expr& address) { out.evaluate(call(kir::none, "PREFETCH", {address})); }
 
   /// Records that check number `check` has failed, unless an earlier failure is on record.

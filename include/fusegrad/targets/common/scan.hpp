@@ -2,6 +2,7 @@
 #pragma once
 
 #include <fusegrad/targets/common/radix_rank.hpp>
+#include <fusegrad/targets/common/sub_groups.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::targets {
 
@@ -9,23 +10,31 @@ namespace fusegrad::inline FUSEGRAD_ABI::targets {
 inline Expr scan_across(Context& context, Combiner add, const Expr& prefix, const Block& workers, const Expr& worker) {
   Builder& out = context.out;
   if (workers.k == 1) return out.let("chunk", prefix);
+  Expr chunk = out.var(prefix.type(), "chunk", prefix);
+  const auto own = out.block();
+  const SubGroups sub_groups(context, add, bits_of({workers.n, workers.k}));
+  sub_groups.scan(prefix, chunk);
+  const Expr covered = declare_covered(out, sub_groups);
+  if (covered.is(workers.k)) return chunk;
+  const auto rest = beyond_sub_groups(context, covered, workers.k);
   const Expr item = var::item();
   const Expr sums = context.exchange_array(
       prefix.type(), 0, workers.m * workers.n * workers.k * prefix.lanes() * register_bytes(add.element));
-  out.assign(sums[item], prefix);
+  out.assign(sums[item], chunk);
   out.barrier();
   {
     const Expr distance = variable(i32, "distance");
-    const auto rounds = out.loop({distance, 1, distance < workers.k, 2, kir::Op::multiply});
+    const auto rounds = out.loop({distance, covered, distance < workers.k, 2, kir::Op::multiply});
     {
       const auto has_earlier = out.when(worker >= distance);
-      out.assign(prefix, add(sums[item - distance * workers.n], prefix));
+      const Expr earlier = out.let(prefix.type(), "earlier", sums[item - distance * workers.n]);
+      for (const Expr& sum : {prefix, chunk}) out.assign(sum, add(earlier, sum));
     }
     out.barrier();
-    out.assign(sums[item], prefix);
+    out.assign(sums[item], chunk);
     out.barrier();
   }
-  Expr chunk = out.let("chunk", sums[item | ((workers.k - 1) * workers.n)]);
+  out.assign(chunk, sums[item | ((workers.k - 1) * workers.n)]);
   out.barrier();
   return chunk;
 }

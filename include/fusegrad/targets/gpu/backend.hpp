@@ -6,6 +6,7 @@
 #include <fusegrad/targets/gpu/cost_model.hpp>
 #include <fusegrad/targets/gpu/elementwise.hpp>
 #include <fusegrad/targets/gpu/fused_mlp/engine.hpp>
+#include <fusegrad/targets/gpu/library.hpp>
 #include <fusegrad/targets/gpu/matmul.hpp>
 #include <fusegrad/targets/gpu/staged_loop/relay.hpp>
 
@@ -16,10 +17,16 @@ class GpuBackend : public Backend {
   explicit GpuBackend(Request request) : GpuBackend(std::make_unique<GpuCostModel>(std::move(request))) {}
 
   static std::vector<Target> typical_devices() {
-    constexpr TargetKind kind = TargetKind::gpu;
-    return {{kind, 1024, 47 << 10, 1024, 4, 132},    {kind, 256, 47 << 10, 1024, 4, 132},
-            {kind, 256, 32 << 10, 1024, 4, 32},      {kind, 256, 32 << 10, 1024, 4, 2, false},
-            {kind, 64, 16 << 10, 1024, 4, 8, false}, {kind, 1, 1 << 10, 1024, 4, 8, false}};
+    using enum GpuFamily;
+    const auto device = [](GpuFamily family, std::int64_t items, std::int64_t kib, std::int64_t units, bool branches) {
+      return Target{.max_group_size = items,
+                    .local_bytes = kib << 10,
+                    .compute_units = units,
+                    .barriers_in_branches = branches,
+                    .family = family};
+    };
+    return {device(pascal, 1024, 47, 132, true), device(gcn, 256, 47, 132, true), device(xe, 256, 32, 32, true),
+            device(unknown, 256, 32, 2, false),  device(mali, 64, 16, 8, false),  device(mali, 1, 1, 8, false)};
   }
 
   [[nodiscard]] const GpuCostModel& cost_model() const final { return *cost_model_; }
@@ -40,24 +47,22 @@ class GpuBackend : public Backend {
     loop.tiling.relayed.empty() ? GpuStagedLoop(context, loop).lower() : RelayedLoop(context, loop).lower();
   }
 
-  /// In rounds of up to 16 peers, through local memory.
   void all_reduce(Context& context, Combiner combiner, const Expr& variable, Peers peers) const override {
-    Builder& out = context.out;
-    for (std::int64_t radix = 0; peers.count > 1; peers = {peers.stride * radix, peers.count / radix}) {
-      radix = std::min<std::int64_t>(peers.count, 16);
-      const auto round = out.block();
-      const Expr parts = context.exchange_array(variable.type(), 0,
-                                                context.items() * variable.lanes() * register_bytes(combiner.element));
-      out.assign(parts[var::item()], variable);
-      out.barrier();
-      const Expr first = out.let("first", var::item() & (-1 - ((radix - 1) * peers.stride)));
-      out.assign(variable, parts[first]);
-      {
-        const auto peer = out.unrolled("peer", radix - 1);
-        combiner.accumulate(out, variable, parts[first + (peer + 1) * peers.stride]);
-      }
-      out.barrier();
-    }
+    const auto own = context.out.block();
+    const SubGroups sub_groups(context, combiner, bits_of(peers));
+    sub_groups.reduce(variable);
+    reduce_in_local_memory(context, combiner, variable, peers, declare_covered(context.out, sub_groups));
+  }
+  [[nodiscard]] Expr shuffle_width() const override { return call(i32, "SHUFFLE_WIDTH"); }
+  [[nodiscard]] Expr collective_width() const override { return call(i32, "COLLECTIVE_WIDTH"); }
+
+  void prefetch_near(Context& context, const Expr& address, std::int64_t /*spare_offset*/) const override {
+    context.prefetch(address);
+  }
+  [[nodiscard]] Expr opaque(const Expr& number) const final { return call(i32, "opaque", {number}); }
+
+  [[nodiscard]] std::optional<kir::Definition> define(const std::string& name) const override {
+    return look_up(extensions, name);
   }
 
   void add_kernel(kir::Function kernel, kir::Module& module) const final {
@@ -67,6 +72,29 @@ class GpuBackend : public Backend {
 
  protected:
   explicit GpuBackend(std::unique_ptr<GpuCostModel> cost_model) : cost_model_(std::move(cost_model)) {}
+
+  /// In rounds of up to 16 peers. Each block of `covered` peers has been reduced already.
+  static void reduce_in_local_memory(Context& context, Combiner combiner, const Expr& variable, Peers peers,
+                                     const Expr& covered) {
+    Builder& out = context.out;
+    for (std::int64_t done = 1, radix = 0; done < peers.count; done *= radix) {
+      radix = std::min<std::int64_t>(peers.count / done, 16);
+      const std::int64_t stride = peers.stride * done;
+      const auto round = beyond_sub_groups(context, covered, done * radix);
+      const Expr parts = context.exchange_array(variable.type(), 0,
+                                                context.items() * variable.lanes() * register_bytes(combiner.element));
+      out.assign(parts[var::item()], variable);
+      out.barrier();
+      const Expr first = out.let("first", var::item() & (-1 - ((radix - 1) * stride)));
+      out.assign(variable, parts[first]);
+      {
+        const auto peer = out.unrolled("peer", radix - 1);
+        const auto leads = if_leading(out, (peer + 1) * done, covered);
+        combiner.accumulate(out, variable, parts[first + (peer + 1) * stride]);
+      }
+      out.barrier();
+    }
+  }
 
  private:
   std::unique_ptr<GpuCostModel> cost_model_;

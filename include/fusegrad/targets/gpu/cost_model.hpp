@@ -18,7 +18,10 @@ struct Estimate {
 
 class GpuCostModel : public CostModel {
  public:
-  explicit GpuCostModel(Request request, ComputeUnit unit = {}) : CostModel(std::move(request)), unit_(unit) {}
+  explicit GpuCostModel(Request request)
+      : CostModel(std::move(request)), unit_(plan::compute_unit_of(target().family)) {
+    unit_.local_bytes = std::max(unit_.local_bytes, target().local_bytes);
+  }
 
   [[nodiscard]] std::int64_t group_size() const {
     return floor_pow2(std::min({std::int64_t{256}, target().max_group_size, target().local_bytes / 64}));
@@ -122,13 +125,13 @@ class GpuCostModel : public CostModel {
     const std::int64_t count = tuned(rows);
     const std::int64_t units = target().compute_units;
     if (count <= 16 * units || count < 2 * ir::share_unit) return {.largest_weights = (320 << 10) / bytes_of(element)};
-    // Several work-groups share a compute unit, unless one can take all of its local memory.
+    // Each work-group may take all the local memory that it can have.
     const std::int64_t occupancy =
-        target().local_bytes > usual_local_bytes ? 1 : std::clamp<std::int64_t>(count / units / 128, 1, 4);
+        std::clamp<std::int64_t>(std::min(count / units / 128, unit_.local_bytes / target().local_bytes), 1, 4);
     const std::int64_t groups = std::clamp<std::int64_t>(units * occupancy, 2, count / ir::share_unit);
     return {.largest_weights = largest_streamed_weights,
             .splits = groups * ceil_div(count, groups * most_rows),
-            .most_sums = group_size() * MlpPlanner::gradient_registers * 4 / bytes_of(element),
+            .most_sums = group_size() * MlpPlanner::gradient_registers(unit_) * 4 / bytes_of(element),
             .traffic_cost = 3};
   }
 
@@ -150,8 +153,7 @@ class GpuCostModel : public CostModel {
   }
 
  protected:
-  /// More is only for fused MLPs. Other kernels would lose the second work-group that hides their waits.
-  static constexpr std::int64_t usual_local_bytes = 64 << 10;
+  [[nodiscard]] const ComputeUnit& compute_unit() const { return unit_; }
 
   /// A way to share out a tile, whose K is the least that the workers can share.
   struct Partition {
@@ -163,14 +165,16 @@ class GpuCostModel : public CostModel {
   [[nodiscard]] virtual std::optional<Partition> partition(const Domain& /*domain*/, Block tile,
                                                            ElementType element) const {
     const std::int64_t each = tile.m * tile.n / group_size();
-    if (each * register_bytes(element) > 256) return std::nullopt;
+    if (each * register_bytes(element) > unit_.item_registers) return std::nullopt;
     const std::int64_t rows = each >= 64 || (each == 32 && tile.m >= tile.n) ? 8 : 4;
     const std::int64_t columns = std::max<std::int64_t>(each / rows, 4);
     if (tile.m < rows || tile.n < columns) return std::nullopt;
     const Block workers{tile.m / rows, tile.n / columns, group_size() * rows * columns / (tile.m * tile.n)};
     tile.k = std::max<std::int64_t>(workers.k, 4);
     const double with_reads = 1 + (2.0 * static_cast<double>(rows + columns) / static_cast<double>(rows * columns));
-    return Partition{{tile, workers}, with_reads * static_cast<double>(tile.m * tile.n) / unit_.multiply_adds, 64};
+    return Partition{{tile, workers},
+                     with_reads * static_cast<double>(tile.m * tile.n) / unit_.multiply_adds,
+                     unit_.item_registers / 4};
   }
 
   /// Of large matmuls, over plain arithmetic.
@@ -195,7 +199,7 @@ class GpuCostModel : public CostModel {
   }
 
   [[nodiscard]] virtual std::unique_ptr<MlpPlanner> mlp_planner(const LocalMemoryPlan& /*plan*/) const {
-    return std::make_unique<MlpPlanner>();
+    return std::make_unique<MlpPlanner>(unit_);
   }
 
  private:
@@ -204,13 +208,14 @@ class GpuCostModel : public CostModel {
 
   [[nodiscard]] ElementwiseTiler elementwise() const { return {target(), unit_, group_size()}; }
 
-  /// Whether two stages of each operand, in any layout, and the workers' partial sums fit the local memory.
+  /// Whether two stages of each operand, in any layout, and the workers' partial sums fit the local memory, beside
+  /// those of a second work-group that hides the waits.
   [[nodiscard]] bool fits(const Tiling& tiling, ElementType element) const {
     const std::unique_ptr<Mma> own = mma(tiling, element);
     const std::int64_t stages = 2 * (own->stage_bytes(Axis::m) + own->stage_bytes(Axis::n));
     const std::int64_t sums =
         tiling.workers.k == 1 ? 0 : tiling.workers.k * tiling.tile.m * tiling.tile.n * register_bytes(element);
-    return std::max(stages, sums) <= std::min<std::int64_t>(target().local_bytes, 48 << 10);
+    return std::max(stages, sums) <= std::min({target().local_bytes, unit_.local_bytes / 2, std::int64_t{48} << 10});
   }
 
   /// Makes the stages as long along K as they can be, and times the result.
@@ -272,7 +277,7 @@ class GpuCostModel : public CostModel {
 
   [[nodiscard]] AttentionTiler attention(ElementType element) const {
     return {target().local_bytes,
-            target().local_bytes > usual_local_bytes,
+            unit_,
             group_size(),
             element,
             [this, element](const Tiling& tiling) { return mma(tiling, element); },

@@ -6,15 +6,7 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::targets::gpu {
 
-/// What the cost model assumes of a compute unit, and no OpenCL query tells. The defaults suit today's large GPUs.
-struct ComputeUnit {
-  std::int64_t register_bytes = 256 << 10;
-  std::int64_t resident_items = 1024;  ///< The work-items that it takes to hide its waits.
-  double multiply_adds = 128;          ///< In a cycle.
-  double memory_bytes = 48;            ///< From global memory, in a cycle.
-  double memory_latency = 700;         ///< These two in cycles.
-  double launch = 8000;
-};
+using plan::ComputeUnit;
 
 /// Whether a task in rows has a large load whose neighbours in memory lie along M, and not along N.
 inline bool transposes(const Task& task) {
@@ -167,15 +159,19 @@ struct ElementwiseTiler {
       workers = std::clamp(wanted > 1024 ? 512 : wanted, workers, most_items());
     }
     tiling.tile.k = workers * tiling.vector;
-    const std::int64_t room = (unit.register_bytes / std::max<std::int64_t>(workers, 512)) - spare_bytes;
+    const std::int64_t room =
+        std::min(unit.register_bytes / std::max<std::int64_t>(workers, 512), 4 * unit.item_registers) - spare_bytes;
     if (length > 256 * tiling.tile.k) return tiling;  // such sums are taken in blocks
-    tiling.cached_steps = std::min(ceil_div(length, tiling.tile.k), room / (bytes * tiling.vector));
+    const std::int64_t steps = ceil_div(length, tiling.tile.k);
+    const std::int64_t most_steps = room / (bytes * tiling.vector);
+    // A small work-group has little else in flight, so its loop over the rest of the row needs registers too.
+    tiling.cached_steps = steps <= most_steps ? steps : workers < 512 ? most_steps / 2 : most_steps;
     return tiling;
   }
 
   /// Likewise for a chunk of columns or a window, if all of it fits.
-  [[nodiscard]] static Tiling cache_columns(Tiling tiling, std::int64_t length, std::int64_t bytes) {
-    constexpr std::int64_t room = 320;
+  [[nodiscard]] Tiling cache_columns(Tiling tiling, std::int64_t length, std::int64_t bytes) const {
+    const std::int64_t room = std::min<std::int64_t>(320, 5 * unit.item_registers / 2);
     const std::int64_t steps = ceil_div(length, tiling.tile.k);
     if (steps * bytes * tiling.vector <= room) tiling.cached_steps = steps;
     return tiling;

@@ -28,15 +28,12 @@ class FmaMma final : public Mma {
             .row_number = s / own_.n,
             .first_in_row = Accumulators::r() * own_.n,
             .peers = workers().n,
-            .peer = worker(Axis::n)};
+            .peer = worker(Axis::n),
+            .peer_bits = threads().bits(Axis::n)};
   }
 
-  /// The bits go to the two axes in turn, so that any few neighbours form a square.
   void declare_position(Builder& out) const override {
-    ThreadLayout threads(workers());
-    for (std::int64_t reach = 1; reach < std::max(workers().n, workers().m); reach *= 2)
-      threads.assign(Axis::n, 1).assign(Axis::m, 1);
-    for (const Axis axis : {Axis::n, Axis::m}) out.bind(worker(axis), threads[axis]);
+    for (const Axis axis : {Axis::n, Axis::m}) out.bind(worker(axis), threads()[axis]);
     out.bind(worker(Axis::k), workers().k == 1 ? 0 : var::item() / (workers().m * workers().n));
   }
 
@@ -59,6 +56,14 @@ class FmaMma final : public Mma {
   }
 
  private:
+  /// The bits go to the two axes in turn, so that any few neighbours form a square.
+  [[nodiscard]] ThreadLayout threads() const {
+    ThreadLayout layout(workers());
+    for (std::int64_t reach = 1; reach < std::max(workers().n, workers().m); reach *= 2)
+      layout.assign(Axis::n, 1).assign(Axis::m, 1);
+    return layout;
+  }
+
   ElementType element_;
   Block own_;  ///< The sums of one work-item.
 };

@@ -4,6 +4,7 @@
 
 #include <fusegrad/targets/common/elements.hpp>
 #include <fusegrad/targets/common/matmul.hpp>
+#include <fusegrad/targets/common/sub_groups.hpp>
 #include <fusegrad/targets/gpu/thread_layout.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::targets::gpu {
@@ -59,7 +60,7 @@ struct Accumulators {
   Expr first_in_row;   ///< An `s` in row number `r`.
   std::int64_t peers;  ///< The work-items that share a row.
   Expr peer;
-  bool are_peers_neighbours = false;
+  PeerBits peer_bits;  ///< Of `peer`, or its lowest ones.
 
   /// The widest vectors of sums that an axis of this extent never cuts.
   [[nodiscard]] std::int64_t lanes_for(Size extent) const { return extent.divisible_by(lanes) ? lanes : 1; }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <bit>
-#include <fusegrad/targets/common/backend.hpp>
+#include <fusegrad/targets/common/sub_groups.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::targets::gpu {
 
@@ -16,12 +16,12 @@ class ThreadLayout {
 
   /// Gives up to `count` of the next bits to `axis`.
   ThreadLayout& assign(Axis axis, std::int64_t count = 32) {
-    auto& [value, taken] = coordinates_.at(static_cast<std::size_t>(axis));
+    auto& [value, held] = coordinates_.at(static_cast<std::size_t>(axis));
+    const std::int64_t taken = std::ssize(held);
     const std::int64_t bits =
         std::min<std::int64_t>(count, std::countr_zero(static_cast<std::uint64_t>(workers_[axis])) - taken);
     value = value | ((var::item() >> (next_ - taken)) & (((std::int64_t{1} << bits) - 1) << taken));
-    taken += bits;
-    next_ += bits;
+    for (const std::int64_t end = next_ + bits; next_ < end; ++next_) held.push_back(std::int64_t{1} << next_);
     return *this;
   }
 
@@ -31,11 +31,12 @@ class ThreadLayout {
   }
 
   const Expr& operator[](Axis axis) const { return coordinates_.at(static_cast<std::size_t>(axis)).value; }
+  [[nodiscard]] const PeerBits& bits(Axis axis) const { return coordinates_.at(static_cast<std::size_t>(axis)).bits; }
 
  private:
   struct Coordinate {
     Expr value = 0;
-    std::int64_t bits = 0;
+    PeerBits bits{};
   };
 
   Block workers_;

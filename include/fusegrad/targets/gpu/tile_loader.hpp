@@ -45,9 +45,19 @@ class TileLoader : TaskLowering {
   [[nodiscard]] const OperandLayout& layout() const { return layout_; }
   [[nodiscard]] bool is_async() const { return async_bytes_ > 0; }
 
+  /// The array that a stage passes through, unless it is copied asynchronously.
+  [[nodiscard]] Type register_vector() const {
+    return (is_packed() ? kir::u16 : register_type(task_.values[operand_.value].element)).x(lanes_);
+  }
+  [[nodiscard]] std::int64_t turns() const { return ceil_div(vectors_, context_.items()); }
+
   void declare_registers() {
-    const Type type = is_packed() ? kir::u16 : register_type(task_.values[operand_.value].element);
-    if (!is_async()) registers_ = out_.array(type.x(lanes_), operand_.name + "_next", {turns()});
+    if (!is_async()) registers_ = out_.array(register_vector(), operand_.name + "_next", {turns()});
+  }
+  /// Instead, for loaders that take turns: a part of an array.
+  void use_registers(Expr array, std::int64_t first) {
+    registers_ = std::move(array);
+    first_register_ = first;
   }
 
   /// Starts to load the stage with this corner. Unless the operand is a formula, no work-item waits for memory yet.
@@ -69,10 +79,10 @@ class TileLoader : TaskLowering {
       return;
     }
     const Expr is_needed = place.is_in_stage && exists;
-    if (!is_needed.is(1)) out_.assign(registers_[i], 0);
+    if (!is_needed.is(1)) out_.assign(held(i), 0);
     const auto inside = out_.when(is_needed);
-    out_.assign(registers_[i], plain_ && (is_packed() || plain_->guard) ? load(*plain_, vector)
-                                                                        : emitter_for(vector).evaluate(operand_.value));
+    out_.assign(held(i), plain_ && (is_packed() || plain_->guard) ? load(*plain_, vector)
+                                                                  : emitter_for(vector).evaluate(operand_.value));
   }
 
   /// Takes what has come into registers the rest of the way.
@@ -81,8 +91,8 @@ class TileLoader : TaskLowering {
     const auto i = out_.unrolled("i", turns());
     const Place place = locate(i);
     const auto inside = out_.when(place.is_in_stage);
-    store_vector(out_, mma_, {stage, layout_}, place.outer, place.inner,
-                 is_packed() ? from_bfloat16(registers_[i]) : registers_[i], operand_.is_k_major());
+    store_vector(out_, mma_, {stage, layout_}, place.outer, place.inner, is_packed() ? from_bfloat16(held(i)) : held(i),
+                 operand_.is_k_major());
   }
 
  private:
@@ -103,7 +113,7 @@ class TileLoader : TaskLowering {
     return is_packed() ? memory.load_raw(shifted) : broadcast(memory.load(shifted), lanes_);
   }
 
-  [[nodiscard]] std::int64_t turns() const { return ceil_div(vectors_, context_.items()); }
+  [[nodiscard]] Expr held(const Expr& turn) const { return registers_[turn + first_register_]; }
 
   /// A digit of the vector's number, `item + i * items`. It is this work-item's place plus a constant, which ends up
   /// inside the instructions. Only the top digit's radix may be other than a power of two.
@@ -138,6 +148,7 @@ class TileLoader : TaskLowering {
   std::int64_t lanes_;
   std::int64_t vectors_;  ///< In a stage.
   Expr registers_;
+  std::int64_t first_register_ = 0;
 };
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::targets::gpu

@@ -14,9 +14,9 @@ class NvidiaBackend final : public gpu::GpuBackend {
 
   static std::vector<Target> typical_devices() {
     constexpr TargetKind kind = TargetKind::nvidia;
-    return {{kind, 1024, plan::nvidia_local_bytes, 4096, 4, 132},
-            {kind, 1024, plan::nvidia_local_bytes, 4096, 4, 40},
-            {kind, 1024, plan::hopper_local_bytes, 4096, 4, 132, true, 9, 16}};
+    return {{kind, 1024, plan::nvidia_local_bytes, 4096, 4, 132, true, 0, 1, GpuFamily::a100},
+            {kind, 1024, plan::nvidia_local_bytes, 4096, 4, 40, true, 0, 1, GpuFamily::ampere},
+            {kind, 1024, plan::hopper_local_bytes, 4096, 4, 132, true, 9, 16, GpuFamily::hopper}};
   }
 
   [[nodiscard]] std::optional<kir::Definition> define(const std::string& name) const override {
@@ -31,16 +31,12 @@ class NvidiaBackend final : public gpu::GpuBackend {
   void all_reduce(Context& context, Combiner combiner, const Expr& variable, Peers peers) const override {
     Builder& out = context.out;
     const bool spans_whole_warps = peers.stride == 1;
-    for (; register_bytes(combiner.element) == 4 && peers.stride < warp_size && peers.count > 1;
-         peers = {peers.stride * 2, peers.count / 2}) {
-      const Expr bits = make_vector(kir::u32, variable.lanes(), [&](std::int64_t i) {
-        return call(kir::u32, "shuffle_xor", {bitcast(kir::u32, lane_of(variable, i)), peers.stride});
-      });
-      const auto round = out.block();
-      combiner.accumulate(out, variable, out.let("other", bitcast(variable.type(), bits)));
-    }
+    const SubGroups warps(context, combiner, bits_of(peers));
+    warps.reduce(variable);
+    const std::int64_t covered = warps.covered()->value;
+    peers = {peers.stride * covered, peers.count / covered};
     if (peers.stride != warp_size || !spans_whole_warps || peers.count == 1) {
-      GpuBackend::all_reduce(context, combiner, variable, peers);
+      reduce_in_local_memory(context, combiner, variable, peers, 1);
       return;
     }
     // Each warp has one value now. Every warp takes them all, one for each lane, and shuffles again.
@@ -56,6 +52,9 @@ class NvidiaBackend final : public gpu::GpuBackend {
     out.barrier();
     all_reduce(context, combiner, variable, {1, peers.count});
   }
+
+  [[nodiscard]] Expr shuffle_width() const override { return warp_size; }
+  [[nodiscard]] Expr collective_width() const override { return 1; }
 
   /// The prefetch instructions stop at the second-level cache. A copy of a word that nothing reads gets further.
   void prefetch_near(Context& context, const Expr& address, std::int64_t spare_offset) const override {
@@ -82,8 +81,6 @@ class NvidiaBackend final : public gpu::GpuBackend {
     if (x.lanes() == 1) return from_bfloat16(bits);
     return call(x.type(), numbered("from_bf16x", x.lanes()), {bitcast(kir::u32.x(x.lanes() / 2), bits)});
   }
-
-  [[nodiscard]] Expr opaque(const Expr& number) const override { return call(i32, "opaque", {number}); }
 
   /// The multiply-adds of a fused MLP nearly fill the instruction cache, where tensor cores leave room.
   [[nodiscard]] MathCalls math_calls(const compiler::Kernel& kernel) const override {

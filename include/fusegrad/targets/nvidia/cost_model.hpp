@@ -87,7 +87,8 @@ class NvidiaCostModel final : public gpu::GpuCostModel {
   }
 
   [[nodiscard]] std::unique_ptr<gpu::MlpPlanner> mlp_planner(const LocalMemoryPlan& plan) const override {
-    return plan.config.rounds ? std::make_unique<TensorCorePlanner>(unit()) : GpuCostModel::mlp_planner(plan);
+    return plan.config.rounds ? std::make_unique<TensorCorePlanner>(compute_unit(), unit())
+                              : GpuCostModel::mlp_planner(plan);
   }
 
  private:
@@ -107,8 +108,7 @@ class NvidiaCostModel final : public gpu::GpuCostModel {
   }
 
   [[nodiscard]] bool has_warpgroups() const {
-    return target().generation == 9 && group_size() >= 2 * warpgroup_size &&
-           target().local_bytes > 3 * usual_local_bytes;
+    return target().generation == 9 && group_size() >= 2 * warpgroup_size && target().local_bytes > 192 << 10;
   }
 };
 

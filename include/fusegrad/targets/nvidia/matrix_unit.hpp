@@ -71,7 +71,7 @@ inline gpu::Accumulators warp_accumulators(Block size, const Expr& m, const Expr
           .first_in_row = is_one_row ? r * 2 : r / 2 * (4 * blocks) + r % 2 * 2,
           .peers = 4 * peers,
           .peer = n * 4 + (lane() & 3),
-          .are_peers_neighbours = peers == 1};
+          .peer_bits = {1, 2}};
 }
 
 /// A 32-bit address in local memory.

@@ -38,7 +38,6 @@ class MlpLowering {
       copy(plan_.copies[number], context_.copy(number));
     for (const Result& result : results_) start_sums(result);
     if (plan_.config.accumulates()) {
-      for (const Task& stage : context_.kernel.stages()) hoist_invariants(stage);
       const auto m0 = out_.loop(var::m0(), m_begin(), m_end(), tile);
       prefetch(m0 + tile);
       barrier();
@@ -97,24 +96,6 @@ class MlpLowering {
     out_.assign(*pointer_to(stored.type(), array + offset_in(tile, line, position)), stored);
   }
 
-  /// The costly functions of sizes alone, such as a mean's divisor. They may branch, so a driver leaves them in the
-  /// loop.
-  void hoist_invariants(const Task& stage) {
-    const auto is_pure = [&](ValueId id) {
-      return stage.values[id].is<tile::Constant, tile::SizeOf, tile::Map, tile::Cast, tile::Select>();
-    };
-    for (ValueId id = 0; id < stage.values.size(); ++id) {
-      const Instruction& value = stage.values[id];
-      if (!value.is<tile::Map>() || instructions_for(value) == 1 ||
-          !std::ranges::all_of(dependencies(stage, std::array{id}), is_pure))
-        continue;
-      const std::string name = numbered(numbered("invariant", &stage - context_.kernel.tasks.data()) + "_", id);
-      const Expr result = invariants_[&stage][id] = out_.var(register_type(value.element), name, 0);
-      const auto block = out_.block();
-      out_.assign(result, Emitter(context_, stage).evaluate(id));
-    }
-  }
-
   /// The rows that the tile from `first` on will load.
   void prefetch(const Expr& first) {
     constexpr std::int64_t cache_line = 128;
@@ -140,10 +121,11 @@ class MlpLowering {
       const Builder::Scope aside(out_, stages);
       const auto block = out_.block();
       for (std::string& line : describe(stage, context_.names)) out_.comment(std::move(line));
+      if (plan_.config.accumulates() && !plan_.config.rounds) context_.renew_item();
       if (stage.domain.schedule == Schedule::mlp_gradient) {
         engine_.accumulate_gradient(context_, stage, batch_sums_for(context_, stage.values[0].tensor()));
       } else {
-        StageLowering(context_, stage, engine_, invariants_[&stage]).lower();
+        StageLowering(context_, stage, engine_).lower();
       }
     }
     if (!context_.is_serial()) stages = place_barriers(std::move(stages), slots_);
@@ -242,7 +224,6 @@ class MlpLowering {
   Builder& out_;
   const LocalMemoryPlan& plan_;
   const MlpEngine& engine_;
-  std::map<const Task*, std::map<ValueId, Expr>> invariants_;
   std::vector<Result> results_;
   std::vector<kir::LocalArray> slots_;
 };

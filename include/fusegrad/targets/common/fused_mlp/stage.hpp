@@ -14,10 +14,8 @@ inline Expr batch_sums_for(const Context& context, compiler::Tensor tensor) {
 
 class StageLowering : TaskLowering {
  public:
-  /// The `invariants` have been computed before the loop over the tiles.
-  StageLowering(Context& context, const Task& stage, const MlpEngine& engine, std::map<ValueId, Expr> invariants)
+  StageLowering(Context& context, const Task& stage, const MlpEngine& engine)
       : TaskLowering(context, stage),
-        invariants_(std::move(invariants)),
         plan_(*context.mlp),
         engine_(engine),
         block_(stage.tiling),
@@ -71,11 +69,7 @@ class StageLowering : TaskLowering {
     });
   }
 
-  [[nodiscard]] Emitter emitter(bool masked = true) const {
-    Emitter values = emitter_for({Axis::m, block_.lanes, masked});
-    for (const auto& [id, value] : invariants_) values.define(id, value);
-    return values;
-  }
+  [[nodiscard]] Emitter emitter(bool masked = true) const { return emitter_for({Axis::m, block_.lanes, masked}); }
   [[nodiscard]] Expr column(const Expr& i) const { return var::column0() + i * layout_.column_step; }
   [[nodiscard]] Expr row(const Expr& j) const { return var::row0() + j * layout_.row_step; }
 
@@ -221,7 +215,6 @@ class StageLowering : TaskLowering {
     });
   }
 
-  std::map<ValueId, Expr> invariants_;
   const LocalMemoryPlan& plan_;
   const MlpEngine& engine_;
   WorkerBlock block_;

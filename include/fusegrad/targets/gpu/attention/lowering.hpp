@@ -92,6 +92,10 @@ class AttentionLowering : TaskLowering {
       Statistics statistics(context_, task_, plan_, loop);
       statistics.fetch(range_.begin);
       const auto k0 = out_.loop(var::k0(), range_.begin, range_.end, tile_.k, Unroll::once);
+      if (task_.tiling.worker_items == 1) {
+        context_.renew_item();
+        mma_.declare_position(out_);
+      }
       statistics.store();
       statistics.fetch(k0 + tile_.k);
       lower_block(loop, stream, statistics);
@@ -248,12 +252,15 @@ class AttentionLowering : TaskLowering {
 
   /// `sums` has an element for each of the work-item's rows.
   void reduce_across_peers(ValueId id, const Expr& sums) {
-    if (own_.are_peers_neighbours && register_bytes(combiner(id).element) == 4) {
+    const SubGroups sub_groups(context_, combiner(id), own_.peer_bits);
+    {
       const auto r = out_.unrolled("r", own_.rows);
-      context_.backend.all_reduce(context_, combiner(id), sums[r], {1, own_.peers});
-      return;
+      sub_groups.reduce(sums[r]);
     }
+    if (sub_groups.covered().is(own_.peers)) return;
     const auto block = out_.block();
+    const Expr covered = declare_covered(out_, sub_groups);
+    const auto rest = beyond_sub_groups(context_, covered, own_.peers);
     const Expr parts = context_.exchange_array(combiner(id).type(), plan_.weights_offset, 0);
     out_.barrier();
     for_each_row(out_, own_,
@@ -262,6 +269,7 @@ class AttentionLowering : TaskLowering {
     for_each_row(out_, own_, [&](const Expr& r, const Expr& row) {
       out_.assign(sums[r], parts[row]);
       const auto peer = out_.unrolled("peer", own_.peers - 1);
+      const auto leads = if_leading(out_, peer + 1, covered);
       combiner(id).accumulate(out_, sums[r], parts[(peer + 1) * tile_.m + row]);
     });
     out_.barrier();

@@ -5,6 +5,7 @@
 #include <fusegrad/targets/common/attention.hpp>
 #include <fusegrad/targets/gpu/attention/plan.hpp>
 #include <fusegrad/targets/gpu/tile_loader.hpp>
+#include <map>
 
 namespace fusegrad::inline FUSEGRAD_ABI::targets::gpu {
 
@@ -41,15 +42,11 @@ class OperandStream : TaskLowering {
 
   /// Comes before the loop, whose first block starts at `k`. Returns whether there are asynchronous copies.
   bool start(const Expr& k) {
-    bool is_async = false;
-    for (Turn& turn : turns_) {
-      for (Transfer& transfer : turn.transfers) {
-        transfer.loader.declare_registers();
-        is_async = is_async || transfer.loader.is_async();
-      }
-    }
+    share_registers();
     if (!turns_.empty()) fetch(turns_[0], k, 0);
-    return is_async;
+    return std::ranges::any_of(turns_, [](const Turn& turn) {
+      return std::ranges::any_of(turn.transfers, &TileLoader::is_async, &Transfer::loader);
+    });
   }
 
   /// Calls `multiply` for each slice of the next matmul. Before the barrier at which a stage is ready, `publish` runs.
@@ -59,6 +56,7 @@ class OperandStream : TaskLowering {
     const bool is_new = next_step_ == 1 || plan_.staging != Staging::block;
     const auto start =
         turn.length > turn.slice ? out_.range("slice", turn.length, turn.slice, Unroll::once) : Builder::Loop(0);
+    if (turn.length > turn.slice) context_.renew_item();
     if (is_new) take_turn(step.turn, start, publish);
     std::vector<StagedOperand> operands;
     operands.reserve(step.tiles.size());
@@ -83,6 +81,22 @@ class OperandStream : TaskLowering {
     std::size_t turn;
     std::vector<std::pair<std::int64_t, OperandLayout>> tiles;
   };
+
+  /// One turn is in flight at a time. A driver cannot tell that, and would keep the registers of all.
+  void share_registers() {
+    std::map<std::string, std::pair<Type, std::int64_t>> arrays;
+    for (Turn& turn : turns_) {
+      std::map<std::string, std::int64_t> taken;
+      for (auto& [loader, offset] : turn.transfers) {
+        if (loader.is_async()) continue;
+        const Type type = loader.register_vector();
+        const std::string name = "next_" + name_of(type);
+        loader.use_registers(variable(type.pointer(Space::thread), name), taken[name]);
+        arrays[name] = {type, std::max(arrays[name].second, taken[name] += loader.turns())};
+      }
+    }
+    for (const auto& [name, array] : arrays) out_.array(array.first, name, {array.second});
+  }
 
   [[nodiscard]] Expr in_stage(const Expr& stage, std::int64_t offset, const OperandLayout& layout) const {
     return pointer_to(layout.element, ring_ + (stage * plan_.stage_bytes + offset));

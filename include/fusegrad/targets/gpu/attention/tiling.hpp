@@ -7,7 +7,7 @@ namespace fusegrad::inline FUSEGRAD_ABI::targets::gpu {
 
 struct AttentionTiler {
   std::int64_t local_bytes;
-  bool is_all_local_memory;  ///< Whether `local_bytes` is all that a compute unit has.
+  plan::ComputeUnit unit;
   std::int64_t group_size;
   ElementType element;
   AttentionPlan::MakeMma make_mma;
@@ -17,7 +17,7 @@ struct AttentionTiler {
   /// largest that fits.
   [[nodiscard]] std::optional<Tiling> tile(const compiler::AttentionShape& shape) const {
     for (const bool is_plain : {false, true}) {
-      for (const std::int64_t room : {is_all_local_memory ? (local_bytes / 2) - 1024 : local_bytes, local_bytes}) {
+      for (const std::int64_t room : {std::min((unit.local_bytes / 2) - 1024, local_bytes), local_bytes}) {
         if (const std::optional<Tiling> tiling = largest_within(room, shape, is_plain)) return tiling;
       }
     }
@@ -39,25 +39,32 @@ struct AttentionTiler {
     const auto stagings =
         is_plain ? std::array{Staging::operand, Staging::slice} : std::array{Staging::block, Staging::operand};
     for (const auto& [m, k] : {std::pair{64, 64}, {64, 32}, {32, 32}, {32, 16}, {16, 16}}) {
-      std::optional<Tiling> tiling = is_plain ? on_plain_units({m, shape.n, k}) : on_matrix_units({m, shape.n, k});
-      if (!tiling || tiling->items() > group_size) continue;
-      for (const Staging staging : stagings) {
-        tiling->staging = staging;
-        if (fits(*tiling, shape, room)) return tiling;
+      for (Tiling tiling : tilings_of({m, shape.n, k}, is_plain)) {
+        for (const Staging staging : stagings) {
+          tiling.staging = staging;
+          if (tiling.items() <= group_size && fits(tiling, shape, room)) return tiling;
+        }
       }
     }
     return std::nullopt;
   }
 
-  [[nodiscard]] static Tiling on_plain_units(Block tile) {
+  /// On plain units a work-item has 8 rows if that leaves enough work-items, or else 4.
+  [[nodiscard]] std::vector<Tiling> tilings_of(Block tile, bool is_plain) const {
+    std::vector<Tiling> all;
+    if (!is_plain) {
+      if (const std::optional<Tiling> tiling = on_matrix_units(tile)) all.push_back(*tiling);
+      return all;
+    }
     tile.n = ceil_pow2(std::max<std::int64_t>(tile.n, 16));
     const std::int64_t peers = std::min(tile.k, tile.n) / 4;
-    const std::int64_t rows = tile.m * peers >= 1024 && tile.n <= 2 * tile.k ? 8 : 4;
-    return {.tile = tile, .workers = {tile.m / rows, peers}};
+    if (tile.m * peers >= 1024 && tile.n <= 2 * tile.k) all.push_back({.tile = tile, .workers = {tile.m / 8, peers}});
+    all.push_back({.tile = tile, .workers = {tile.m / 4, peers}});
+    return all;
   }
 
   [[nodiscard]] bool fits(const Tiling& tiling, const compiler::AttentionShape& shape, std::int64_t room) const {
-    constexpr std::int64_t most_register_bytes = 896;
+    const std::int64_t most_register_bytes = 4 * (unit.item_registers - 32);
     const AttentionPlan plan(tiling, shape, element, make_mma);
     const std::int64_t fetched =
         plan.whole->copied_precision() ? 0 : plan.stage_elements * register_bytes(element) / tiling.items();

@@ -16,10 +16,11 @@ inline const tile::LocalMatmul* first_matmul(const Task& stage) {
 
 class MlpPlanner : detail::Pinned {  // NOLINT(*-special-member-functions)
  public:
+  explicit MlpPlanner(const plan::ComputeUnit& unit) : compute_unit_(unit) {}
   virtual ~MlpPlanner() = default;
 
   /// The registers of a work-item that may hold gradients.
-  static constexpr std::int64_t gradient_registers = 128;
+  static std::int64_t gradient_registers(const plan::ComputeUnit& unit) { return unit.item_registers / 2; }
 
   /// `rows` is how many a work-group can expect.
   [[nodiscard]] bool plan(compiler::Kernel& kernel, LocalMemoryPlan& plan, std::int64_t rows, std::int64_t most_items,
@@ -28,7 +29,8 @@ class MlpPlanner : detail::Pinned {  // NOLINT(*-special-member-functions)
     const std::int64_t most_rows = plan.most_rows = std::min<std::int64_t>(ceil_pow2(rows), 256);
     // Copies of the weights are worth a tile that is half or a quarter as tall.
     for (const bool copies : {true, false}) {
-      if (copies ? !streams : plan.config.rounds) continue;
+      // Tensor cores would starve on weights that the first-level cache has no room for.
+      if (copies ? !streams : plan.config.rounds && 2 * local_bytes > compute_unit_.local_bytes) continue;
       const std::int64_t least_rows = !streams                        ? 1
                                       : copies && !plan.config.rounds ? std::min<std::int64_t>(most_rows, 64)
                                                                       : 16;
@@ -61,7 +63,8 @@ class MlpPlanner : detail::Pinned {  // NOLINT(*-special-member-functions)
     for (const ReductionLoop& loop : stage.loops) {
       for (const ValueId id : loop) words += register_bytes(stage.values[id].element) / 4;
     }
-    const std::int64_t most_results = std::max<std::int64_t>(32 / std::max<std::int64_t>(words, 1), 1);
+    const std::int64_t most_results =
+        std::max<std::int64_t>(compute_unit_.item_registers / 8 / std::max<std::int64_t>(words, 1), 1);
     Cheapest<Tiling> best;
     for (std::int64_t rows = 1; rows <= std::min<std::int64_t>(plan.tile_rows, 8); rows *= 2) {
       for (Block workers{plan.tile_rows / rows}; workers.k * workers.m <= plan.items && (workers.k == 1 || words > 0);
@@ -117,15 +120,17 @@ class MlpPlanner : detail::Pinned {  // NOLINT(*-special-member-functions)
     return widest;
   }
 
-  /// Enough work-items to hold the gradients, and so few that each has a whole block.
-  static std::int64_t items_for(const compiler::Kernel& kernel, const LocalMemoryPlan& plan, std::int64_t most_items) {
+  /// Enough work-items to hold the gradients with room to spare, and so few that each has a whole block.
+  [[nodiscard]] std::int64_t items_for(const compiler::Kernel& kernel, const LocalMemoryPlan& plan,
+                                       std::int64_t most_items) const {
     std::int64_t words = 0;
     for (const compiler::Tensor tensor : kernel.tensors) {
       if (kernel.any_value([&](const Instruction& x) { return x.is<tile::WeightGradient>() && x.tensor() == tensor; }))
         words += byte_count(tensor->type).factor() / plan.config.splits / 4;
     }
-    const std::int64_t wanted = std::max({plan.tile_rows * widest_stage(kernel) / least_block,
-                                          ceil_div(words, gradient_registers), plan.tile_rows, std::int64_t{64}});
+    const std::int64_t wanted =
+        std::max({plan.tile_rows * widest_stage(kernel) / least_block,
+                  ceil_div(words, 3 * gradient_registers(compute_unit_) / 4), plan.tile_rows, std::int64_t{64}});
     return std::min(ceil_pow2(wanted), most_items);
   }
 
@@ -221,9 +226,11 @@ class MlpPlanner : detail::Pinned {  // NOLINT(*-special-member-functions)
         if (counted.insert(stage.values[0].tensor()).second)
           registers += words * tiling.tile.m * tiling.tile.n * tiling.workers.k / plan.items;
       }
-      if (registers <= gradient_registers) return;
+      if (registers <= gradient_registers(compute_unit_)) return;
     }
   }
+
+  plan::ComputeUnit compute_unit_;
 };
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::targets::gpu

@@ -75,7 +75,7 @@ class GpuStagedLoop : public StagedLoopLowering {
   }
 
   void begin_steps() override {
-    std::int64_t spare = 48;  // registers
+    std::int64_t spare = 3 * plan::compute_unit_of(context_.backend.target().family).item_registers / 16;
     for (const bool varies : {true, false}) {
       for (const Stage& stage : loop_.stages) {
         const StageShape shape(tiling_, stage);

@@ -75,7 +75,6 @@ class StagedLoopTiler {
     return all;
   }
 
-  static constexpr std::int64_t weight_registers = 128;  ///< Of a work-item.
   static constexpr std::int64_t warp = 32;
   static constexpr double schedulers = 4;
   static constexpr double barrier = 70;  ///< These two in cycles, with the wait for what follows.
@@ -142,7 +141,7 @@ class StagedLoopTiler {
     for (std::size_t i = 0; i < loop_->weights.size(); ++i) {
       const std::int64_t spare = std::ssize(loop_->weights) <= 4 ? 8 : 0;  // which lets a small matrix have some
       const std::optional<WeightTiling> way =
-          tile_weights(own, i, std::max(weight_registers * size_of(i) / weights, spare));
+          tile_weights(own, i, std::max(unit_.item_registers / 2 * size_of(i) / weights, spare));
       if (!way) return false;
       const MatmulShare share(own.weights.emplace_back(*way), own.rows);
       registers += way->in_registers ? share.depth * share.columns * words_of(i) : 0;
@@ -157,7 +156,7 @@ class StagedLoopTiler {
         own.cluster > 1
             ? 1
             : std::clamp<std::int64_t>(std::min(unit_.register_bytes / (4 * registers * own.items),
-                                                target_.local_bytes / std::max<std::int64_t>(own.slot_bytes, 1)),
+                                                unit_.local_bytes / std::max<std::int64_t>(own.slot_bytes, 1)),
                                        1, 8);
     if (places == 0) return false;
     own.groups = std::min(tiles, places * occupancy) * own.cluster;

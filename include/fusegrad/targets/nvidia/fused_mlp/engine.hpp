@@ -44,8 +44,10 @@ class TensorCoreEngine final : public gpu::GpuEngine {
         out.let("edge", var::turn() * group.stage.tiling.tile.n + gpu::worker(Axis::n) * (8 * block.columns));
     const auto busy = out.when(visited - (8 * block.columns) >= padded ? edge < padded : true);
     const auto step = along_k(out, round_up(group.first.k, unit_.k), 0, 1);
-    const Expr a = load_all(out, "a_fragments", block.columns / 2, true,
-                            {weights.array, weights.tile, weights.is_k_major, edge, visited, padded});
+    const Expr a = find_copy(*context.mlp, group.stage, group.first)
+                       ? load_all(out, "a_fragments", block.columns / 2, true,
+                                  {weights.array, weights.tile, weights.is_k_major, edge, visited, padded})
+                       : load_in_place(out, group, weights, edge, visited);
     for (const auto& [slot, sums] : group.sums) {
       const auto j = out.unrolled("j", block.vectors, 2);
       const Expr b = out.array(kir::u32, "b_fragment", {4});
@@ -146,6 +148,27 @@ class TensorCoreEngine final : public gpu::GpuEngine {
     Expr fragments = out.array(kir::u32, name, {count, 4});
     const auto i = out.unrolled("i", count);
     load(out, fragments[i], is_lhs, source, i * 16);
+    return fragments;
+  }
+
+  /// The fragments of weights that have no copy in local memory. Each lane rounds its own elements, and has zeros
+  /// beyond the matrix.
+  Expr load_in_place(Builder& out, const MatmulGroup& group, const Weights& weights, const Expr& edge,
+                     std::int64_t visited) const {
+    const std::int64_t count = WorkerBlock(group.stage.tiling).columns / 2;
+    const std::int64_t width = width_of(group.stage);
+    const std::int64_t lanes = 4 / unit_.element_bytes();
+    Expr fragments = out.array(kir::u32, "a_fragments", {count, 4});
+    const auto i = out.unrolled("i", count);
+    const auto q = out.unrolled("q", 4);
+    const Expr column = out.let("column", edge + (lane() >> 2) + i * 16 + (q & 1) * 8);
+    const Expr k = out.let("k", (lane() & 3) * lanes + k_of_step() + (q >> 1) * (unit_.k / 2));
+    const Expr elements = make_vector(kir::f32, lanes, [&](std::int64_t next) {
+      const Expr exists = (visited <= width ? true : column < width) &&
+                          (group.first.k % unit_.k == 0 ? true : k + next < group.first.k);
+      return select(exists, weights.array[weights.offset(column, k + next)], 0);
+    });
+    out.assign(fragments[i][q], bitcast(kir::u32, unit_.round(elements)));
     return fragments;
   }
 

@@ -8,7 +8,8 @@ namespace fusegrad::inline FUSEGRAD_ABI::targets::nvidia {
 
 class TensorCorePlanner final : public gpu::MlpPlanner {
  public:
-  explicit TensorCorePlanner(const MatrixUnit& unit) : unit_(unit) {}
+  TensorCorePlanner(const plan::ComputeUnit& compute_unit, const MatrixUnit& unit)
+      : MlpPlanner(compute_unit), unit_(unit) {}
 
  protected:
   /// Eight spare elements put the lines of one load on different banks.

@@ -1,0 +1,3 @@
+add_executable(write_kernels EXCLUDE_FROM_ALL write_kernels.cpp)
+target_include_directories(write_kernels PRIVATE ..)
+target_link_libraries(write_kernels PRIVATE benchmark_workloads)
