@@ -1,10 +1,12 @@
 // check_devices [CHECK...]
 // Runs typical steps on every device and on the host, and prints how far they part, fit to paste into a bug report.
-// It exits with 1 if any differ by more than rounding.
+// The check `speed` times other steps. It exits with 1 if any results differ by more than rounding.
 #include <algorithm>
 #include <fusegrad/fusegrad.hpp>
 #include <iostream>
 #include <set>
+
+#include "speed.hpp"
 
 namespace fg = fusegrad;
 
@@ -56,7 +58,8 @@ bool report(const fg::Device& device, const std::vector<Check>& checks) {
   const fg::Target best = device.target();
   std::cout << "\n== " << device.name() << '\n'
             << device.driver() << '\n'
-            << best.compute_units << " compute units, " << device.memory().total / (1 << 20) << " MiB\n\n";
+            << "family " << name_of(best.family) << ", " << best.compute_units << " compute units, "
+            << device.memory().total / (1 << 20) << " MiB\n\n";
   bool good = true;
   for (const fg::TargetKind target : std::set{best.kind, fg::TargetKind::gpu}) {
     for (const auto& [name, graph] : checks) {
@@ -85,10 +88,12 @@ int main(int argc, char** argv) try {
                             {"double", dense<double>()},
                             {"convolution", convolution()},
                             {"attention", attention()}};
-  if (const std::set<std::string> chosen(argv + 1, argv + argc); !chosen.empty()) {
+  std::set<std::string> chosen(argv + 1, argv + argc);
+  const bool times = argc == 1 || chosen.erase("speed") == 1;
+  if (argc > 1) {
     std::erase_if(checks, [&](const Check& check) { return !chosen.contains(check.name); });
     if (checks.size() != chosen.size()) {
-      std::cerr << "usage: check_devices [functions] [dense] [double] [convolution] [attention]\n";
+      std::cerr << "usage: check_devices [functions] [dense] [double] [convolution] [attention] [speed]\n";
       return 2;
     }
   }
@@ -96,7 +101,11 @@ int main(int argc, char** argv) try {
   if (devices.empty()) fg::Device::best();  // which throws, and says what to install
 
   std::cout << "Each device against float64 on the host\n";
-  const auto bad = std::ranges::count_if(devices, [&](const fg::Device& device) { return !report(device, checks); });
+  const auto bad = std::ranges::count_if(devices, [&](const fg::Device& device) {
+    const bool good = report(device, checks);
+    if (times) report_speed(device);
+    return !good;
+  });
   std::cout << (bad == 0 ? "\nall devices agree with the host\n" : "\nSUSPECT devices: " + std::to_string(bad) + '\n');
   return bad == 0 ? 0 : 1;
 } catch (const std::exception& error) {

@@ -41,12 +41,12 @@ def intel(chip: str, source: Path, drivers: Path) -> int:
     return most(r"spilled around (\d+)", log)
 
 
-def nvidia(chip: str, source: Path, _: Path) -> int:
+def nvidia(chip: str, source: Path, drivers: Path) -> int:
     ptx = source.with_suffix(".ptx")
     run("clang-19", "-x", "cl", "-Dasm=__asm__", "-w", "-O3", "-S", "-target", "nvptx64-nvidia-nvcl", f"-march={chip}",
         "-Xclang", "-target-feature", "-Xclang", "+ptx78", "-Xclang", "-mlink-builtin-bitcode", "-Xclang",
         "/usr/lib/clc/nvptx64--nvidiacl.bc", source, "-o", ptx)
-    log = run("ptxas", "-v", f"-arch={chip}", ptx, "-o", source.with_suffix(".cubin"))
+    log = run(drivers / "nvidia/bin/ptxas", "-v", f"-arch={chip}", ptx, "-o", source.with_suffix(".cubin"))
     return most(r"(\d+) bytes spill stores", log) // 4
 
 

@@ -13,6 +13,15 @@
 #define FUSEGRAD_FUNC inline
 #endif
 
+// Microsoft's <windows.h> defines these as macros, which would replace `fg::max` and `std::max` alike.
+#ifdef _WIN32
+#ifndef NOMINMAX
+#define NOMINMAX
+#endif
+#undef min
+#undef max
+#endif
+
 #ifdef _MSC_VER
 #define FUSEGRAD_NOINLINE __declspec(noinline)
 #else

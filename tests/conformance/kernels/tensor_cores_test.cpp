@@ -27,11 +27,12 @@ struct Request {
   std::int64_t units = 1;  ///< With more, a matmul is split.
   std::int64_t batch = 8192;
   bool is_fused_mlp = false;
+  std::int64_t local_kib = 48;  ///< Before Hopper.
 };
 
 std::optional<fg::Executable> build_for(const Case& test, Chip chip, Request request) {
   const fg::Target target{.kind = fg::TargetKind::nvidia,
-                          .local_bytes = (chip.generation == 9 ? 227 : 48) << 10,
+                          .local_bytes = (chip.generation == 9 ? 227 : request.local_kib) << 10,
                           .compute_units = request.units,
                           .barriers_in_branches = false,
                           .generation = chip.generation};
@@ -160,5 +161,15 @@ TEST_CASE("tensor cores take a fused MLP forward and backward") {
     Case test;
     add_network(test, {5, 19, 48, 3});
     check_on_chip(test, chip, is_simulated() ? 37 : 1001, {.expected = "m_last", .batch = 128, .is_fused_mlp = true});
+  }
+}
+
+TEST_CASE("tensor cores read a fused MLP's weights in place if local memory has no room for them") {
+  for (const Chip chip : std::span(chips).first(2)) {
+    Case test;
+    add_network(test, {5, 51, 48, 3});
+    const std::int64_t kib = chip.precision == fg::Precision::tf32 ? 16 : 12;
+    check_on_chip(test, chip, is_simulated() ? 19 : 1001,
+                  {.expected = "own_k", .batch = 128, .is_fused_mlp = true, .local_kib = kib});
   }
 }

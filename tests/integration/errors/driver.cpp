@@ -42,12 +42,17 @@ std::string bytes_of(const auto value) { return {reinterpret_cast<const char*>(&
 /// What a quirk says in place of the driver, if any does.
 std::optional<std::string> claimed(cl_device_info what) {
   constexpr cl_device_info execution_units_per_core = 0x4254;
+  constexpr cl_device_info compute_capability_minor = 0x4001;
   if (what == CL_DEVICE_VERSION && !quirks.version.empty()) return quirks.version + '\0';
   if (what == CL_DEVICE_COMPILER_AVAILABLE && !quirks.has_compiler) return bytes_of(cl_bool{CL_FALSE});
   if (what == CL_DEVICE_MAX_MEM_ALLOC_SIZE && quirks.largest_buffer != 0)
     return bytes_of(cl_ulong{quirks.largest_buffer});
   if (what == CL_DEVICE_SINGLE_FP_CONFIG && quirks.rounds_division)
     return bytes_of<cl_device_fp_config>(*quirks.rounds_division ? CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT : 0);
+  if (!quirks.gpu.empty() && what == CL_DEVICE_TYPE) return bytes_of(cl_device_type{CL_DEVICE_TYPE_GPU});
+  if (!quirks.gpu.empty() && what == CL_DEVICE_NAME) return quirks.gpu + '\0';
+  if (!quirks.gpu.empty() && what == CL_DEVICE_VENDOR) return std::string(1, '\0');
+  if (quirks.generation != 0 && what == compute_capability_minor) return bytes_of(cl_uint{0});
   if (!quirks.is_arc) return std::nullopt;
   switch (what) {
     case CL_DEVICE_TYPE: return bytes_of(cl_device_type{CL_DEVICE_TYPE_GPU});

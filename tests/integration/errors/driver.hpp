@@ -41,6 +41,8 @@ struct Quirks {
   std::optional<bool> rounds_division{};
   /// Unless 0, the largest buffer that the device claims to have.
   std::uint64_t largest_buffer = 0;
+  /// Unless empty, the device is a GPU of this name, from no vendor.
+  std::string gpu{};
 };
 
 /// The driver has the quirks while this lives.

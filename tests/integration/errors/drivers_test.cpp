@@ -190,6 +190,29 @@ TEST_CASE("plans for Intel's GPUs count cores, and not execution units") {
   CHECK(driver::reopened(installed).target().compute_units == 32);
 }
 
+TEST_CASE("a GPU's family follows from what its driver says") {
+  using enum fg::GpuFamily;
+  const fg::Device& installed = support::device();
+  const auto family_with = [&](const driver::Quirks& quirks) {
+    const driver::Acting acting(quirks);
+    return driver::reopened(installed).target({.target = fg::TargetKind::gpu}).family;
+  };
+  CHECK(family_with({.generation = 6}) == pascal);
+  CHECK(family_with({.generation = 8}) == a100);
+  CHECK(family_with({.generation = 12}) == ampere);
+  for (const auto& [name, family] : {std::pair{"gfx90a:sramecc+:xnack-", cdna},
+                                     {"gfx906", gcn},
+                                     {"gfx1100", rdna},
+                                     {"AMD Radeon RX 6800 (radeonsi, navi21, LLVM 19.1.7)", rdna},
+                                     {"AMD Radeon RX 580 (radeonsi, polaris10)", gcn},
+                                     {"Intel(R) Arc(TM) A770", xe},
+                                     {"Apple M2", apple},
+                                     {"Mali-G610 r0p0", mali},
+                                     {"QUALCOMM Adreno(TM) 740", adreno},
+                                     {"PowerVR B-Series", unknown}})
+    CHECK_MESSAGE(family_with({.gpu = name}) == family, std::string(name));
+}
+
 TEST_CASE("division is correctly rounded where the device offers that") {
   const fg::Device& installed = support::device();
   const fg::Input<"x", fg::Shape<4>> x;

@@ -31,10 +31,12 @@ case_newest() {
   two_units clang++-19 -stdlib=libc++ -isystem newest/include
 }
 
-# Windows' own header comes first, with its macros. Microsoft's form of it also defines `small`.
+# Windows' own header comes first, with its macros. Microsoft's form of it also defines `small`, `min` and `max`,
+# which only Microsoft's standard library survives.
 case_mingw() {
   other_system system
-  { printf '#include <windows.h>\n#define small char\n' && everything && cat "$here/consumer/derivative.cpp"; } >windows.cpp
+  { printf '%s\n' '#include <windows.h>' '#include <bits/stdc++.h>' '#undef NOMINMAX' '#define small char' \
+    '#define min(a, b) macro' '#define max(a, b) macro' && everything && cat "$here/consumer/derivative.cpp"; } >windows.cpp
   x86_64-w64-mingw32-g++-posix "${strict[@]}" -I"$root/include" -isystem system -fsyntax-only windows.cpp
 }
 

@@ -92,19 +92,25 @@ case_archives() {
 }
 
 # The generator is built for this machine, and the program for another. That one's OpenCL loader is a stand-in with no
-# drivers, so the program gets as far as looking for a device.
+# drivers, so the program gets as far as looking for a device. With ARM64_ROOT, a tree that has PoCL, it also trains.
 case_aarch64() {
   other_system sysroot
   nm --dynamic --defined-only "$(g++ -print-file-name=libOpenCL.so)" |
     sed -nE 's/.* T (cl[A-Za-z0-9]+).*/int \1(void) { return -1001; }/p' |
-    aarch64-linux-gnu-gcc -x c - -shared -o sysroot/libOpenCL.so
+    aarch64-linux-gnu-gcc -x c - -shared -Wl,-soname,libOpenCL.so.1 -o sysroot/libOpenCL.so.1
+  ln -s libOpenCL.so.1 sysroot/libOpenCL.so
   sources consumer/fusegrad
   consume -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ \
     -DOpenCL_LIBRARY="$PWD/sysroot/libOpenCL.so" -DOpenCL_INCLUDE_DIR="$PWD/sysroot" -DSTUB_OPTIONS=HEADER_ONLY \
+    -DCMAKE_SKIP_RPATH=ON \
     -Dfmt_DIR="/usr/lib/$(g++ -print-multiarch)/cmake/fmt" \
     -DBoost_DIR="$(dirname "$(find /usr/lib/*/cmake -name BoostConfig.cmake)")"
   CMAKE_BUILD_PARALLEL_LEVEL=1 cmake --build out --target deployed
   file out/deployed | grep aarch64
-  ! qemu-aarch64 -L /usr/aarch64-linux-gnu out/deployed 2>errors || fail "the stand-in has a device"
+  ! qemu-aarch64 -L /usr/aarch64-linux-gnu -E LD_LIBRARY_PATH="$PWD/sysroot" out/deployed 2>errors || fail "the stand-in has a device"
   grep "no OpenCL device" errors
+  [[ -n ${ARM64_ROOT:-} ]] || return 0
+  local emulated=(env -u OCL_ICD_FILENAMES OCL_ICD_VENDORS="$ARM64_ROOT/etc/OpenCL/vendors" qemu-aarch64 -L "$ARM64_ROOT")
+  prints 40 "${emulated[@]}" out/deployed
+  prints 21 "${emulated[@]}" out/deployed
 }

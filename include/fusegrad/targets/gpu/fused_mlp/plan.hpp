@@ -51,7 +51,8 @@ class MlpPlanner : detail::Pinned {  // NOLINT(*-special-member-functions)
   using GradientCost = std::tuple<std::int64_t, std::int64_t, std::int64_t>;
 
   /// The spare vector puts the lines on different banks.
-  [[nodiscard]] virtual LocalTile tile_of_slot(const compiler::Slot& slot, std::int64_t rows) const {
+  [[nodiscard]] virtual LocalTile tile_of_slot(const compiler::Slot& slot, std::int64_t rows,
+                                               bool /*has_weights*/) const {
     return {slot.element, slot.width, rows + (rows > 4 ? 4 : 0)};
   }
   [[nodiscard]] virtual LocalTile tile_of_weights(ElementType element, std::int64_t lines, std::int64_t length) const {
@@ -193,7 +194,7 @@ class MlpPlanner : detail::Pinned {  // NOLINT(*-special-member-functions)
 
   bool lay_out(compiler::Kernel& kernel, LocalMemoryPlan& plan, bool copies, std::int64_t local_bytes) const {
     choose_copies(kernel, plan, copies);
-    for (compiler::Slot& slot : plan.slots) slot.tile = tile_of_slot(slot, plan.tile_rows);
+    for (compiler::Slot& slot : plan.slots) slot.tile = tile_of_slot(slot, plan.tile_rows, copies);
     std::int64_t start = 0;  // of the tiles, after the room in which workers exchange their sums
     for (Task& stage : kernel.tasks) {
       if (stage.domain.schedule == Schedule::mlp_gradient) continue;

@@ -162,7 +162,7 @@ class TensorCoreEngine final : public gpu::GpuEngine {
     const auto i = out.unrolled("i", count);
     const auto q = out.unrolled("q", 4);
     const Expr column = out.let("column", edge + (lane() >> 2) + i * 16 + (q & 1) * 8);
-    const Expr k = out.let("k", (lane() & 3) * lanes + k_of_step() + (q >> 1) * (unit_.k / 2));
+    const Expr k = out.let("own_k", (lane() & 3) * lanes + k_of_step() + (q >> 1) * (unit_.k / 2));
     const Expr elements = make_vector(kir::f32, lanes, [&](std::int64_t next) {
       const Expr exists = (visited <= width ? true : column < width) &&
                           (group.first.k % unit_.k == 0 ? true : k + next < group.first.k);

@@ -12,8 +12,11 @@ class TensorCorePlanner final : public gpu::MlpPlanner {
       : MlpPlanner(compute_unit), unit_(unit) {}
 
  protected:
-  /// Eight spare elements put the lines of one load on different banks.
-  [[nodiscard]] LocalTile tile_of_slot(const compiler::Slot& slot, std::int64_t rows) const override {
+  /// Eight spare elements put the lines of one load on different banks. Without the weights beside them, floats make do
+  /// with four, because each tile reads all the weights and so should be as tall as can be.
+  [[nodiscard]] LocalTile tile_of_slot(const compiler::Slot& slot, std::int64_t rows, bool has_weights) const override {
+    if (!has_weights && (!slot.rounded || unit_.element_bytes() == 4))
+      return {slot.element, slot.rounded ? round_up(slot.width, unit_.k) : slot.width, rows + 4};
     return slot.rounded ? tile_of_weights(slot.element, slot.width, rows)
                         : LocalTile{slot.element, slot.width, rows + 8};
   }
