@@ -23,7 +23,7 @@ fg::Explanation explain_training(const fg::Device& device, std::int64_t rows) {
   std::vector<float> data(static_cast<std::size_t>((rows * ... * sizes) * (is_gpu ? 16 : 1)));
   std::ranges::generate(data, [i = 0.0F]() mutable { return std::sin(++i); });
   const fg::Array<float> input(device, data);
-  return fg::compile(device, fg::minimize(fg::mean(fg::square(net(x))), net, fg::Adam{})).explain({x.bind(input)});
+  return fg::compile(device, fg::minimize(fg::mean(fg::square(net(x))), net, fg::Adam{})).explain(x.bind(input));
 }
 
 void print(std::string_view name, const fg::Explanation& step) {

@@ -12,15 +12,13 @@ from hashlib import sha256
 from pathlib import Path
 
 MOST_SPILLED = 8
+BROKEN = 99999  # stands for a kernel that does not compile
 HEAD = "__kernel "
 ROUNDING = "-cl-fp32-correctly-rounded-divide-sqrt"
 
 
 def run(*command: str | Path, **environment: str) -> str:
-    done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, check=False)
-    if done.returncode != 0:
-        raise RuntimeError(done.stdout + done.stderr)
-    return done.stdout + done.stderr
+    return subprocess.check_output(command, env=os.environ | environment, stderr=subprocess.STDOUT, text=True)
 
 
 def most(pattern: str, text: str) -> int:
@@ -55,7 +53,11 @@ def most_spilled(chip: str, text: str, drivers: Path) -> int:
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder, "kernel.cl")
         source.write_text(text)
-        return compiler(chip, source, drivers)
+        try:
+            return compiler(chip, source, drivers)
+        except subprocess.CalledProcessError as error:
+            print(error.stdout, file=sys.stderr)
+            return BROKEN
 
 
 def record_of(chip: str, text: str, drivers: Path) -> Path:

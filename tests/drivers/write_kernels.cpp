@@ -36,10 +36,13 @@ fg::Target variant_for(const fg::Target& device) {
 /// Passes over a kernel that differs from an earlier one only in names.
 class Writer {
  public:
+  bool has_double = true;
+
   void write(const benchmark::Entry& entry, std::string_view form, const fg::Target& target, fg::Precision precision) {
     const benchmark::Workload workload = entry.workload(true, precision);
     fg::kir::Module module = fg::pipeline::kernels_of(
         workload.step, target, {.precision = precision, .batch = workload.batch, .sizes = workload.named});
+    if (module.needs_double && !has_double) return;
     const std::vector<fg::kir::Definition> library = module.definitions;
     for (const fg::kir::Function& kernel : std::exchange(module.functions, {})) {
       const auto is_equal = [&](const fg::kir::Function& other) { return are_equivalent(kernel, other); };
@@ -67,6 +70,7 @@ int main(int argc, char** argv) try {
   const fg::Target device = target_of(arguments.at(0));
   const std::set<std::string> chosen(arguments.begin() + 1, arguments.end());
   Writer writer;
+  writer.has_double = device.family != fg::GpuFamily::xe;
   for (const benchmark::Entry& entry : benchmark::all_workloads()) {
     if (!chosen.empty() && !chosen.contains(entry.name)) continue;
     for (const fg::Precision precision : {fp32, tf32, bf16}) {

@@ -59,6 +59,7 @@ void weight_matmul_add_relu(
     rhs_next[i] = v1;
   }
   Index stage = 0;
+  #pragma unroll 1
   for (Index k0 = k_begin; k0 < k_end; k0 += 8) {
     __local float* const lhs = lhs_ring + stage * 1056;
     #pragma unroll

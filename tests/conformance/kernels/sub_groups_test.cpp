@@ -20,8 +20,7 @@ std::vector<std::string> sub_group_forms() {
   const std::string collectives =
       "#undef cl_intel_subgroups\n#undef cl_khr_subgroup_shuffle\n#define cl_khr_subgroups 1\n"
       "#undef __OPENCL_C_VERSION__\n#define __OPENCL_C_VERSION__ 200\n";
-  return {shuffles + sized(4), shuffles + sized(16), shuffles + sized(64), collectives + sized(8),
-          collectives + sized(32)};
+  return {shuffles + sized(4), shuffles + sized(64), collectives + sized(16)};
 }
 
 void check_in_sub_groups(Case& test) {

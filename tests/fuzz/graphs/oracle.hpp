@@ -4,6 +4,7 @@
 #pragma once
 
 #include <fusegrad/check/primitives.hpp>
+#include <fusegrad/compiler/loops/bodies.hpp>
 #include <fusegrad/compiler/patterns/convolution/activations.hpp>
 #include <fusegrad/plan/target.hpp>
 
@@ -17,9 +18,7 @@ inline fg::compiler::NodeSet narrow_images(const Sample& sample, fg::Precision p
   fg::SizeValues sizes = sample.sizes;
   for (const auto& [name, value] : sample.sizes.entries()) sizes.set(name, name == Size::batch() ? 30000 : 700);
   const fg::compiler::AnalyzedGraph graph(sample.graph);
-  fg::compiler::NodeSet all;
-  for (const Value& value : graph.order()) all.insert(value.get());
-  return fg::compiler::activations::find(graph, all, sizes);
+  return fg::compiler::activations::find(graph, fg::compiler::set_of(graph.order()), sizes);
 }
 
 /// Amends each real that the interpreter computes. Its errors are `gain` times a device's; with none it only rounds.
@@ -154,7 +153,7 @@ class Oracle {
  public:
   /// The sample must outlive it, and its state must be as it was whenever a member is called.
   Oracle(const Sample& sample, fg::Precision precision)
-      : sample_(&sample), precision_(precision), centres_(step(0, 0)) {
+      : sample_(&sample), precision_(precision), narrow_(narrow_images(sample, precision)), centres_(step(0, 0)) {
     for (const Reals& centre : centres_) spreads_.emplace_back(centre.size());
     widen(3, 1);
   }
@@ -186,7 +185,7 @@ class Oracle {
   }
 
   [[nodiscard]] std::vector<Reals> step(std::uint64_t seed, double gain) {
-    Jitter jitter(precision_, seed, gain, &gaps_, narrow_images(*sample_, precision_));
+    Jitter jitter(precision_, seed, gain, &gaps_, narrow_);
     const auto [outputs, states] = fg::check::interpret(sample_->graph, sample_->inputs, std::ref(jitter));
     std::vector<Reals> results;
     for (const auto* tensors : {&outputs, &states}) {
@@ -221,6 +220,7 @@ class Oracle {
 
   const Sample* sample_;
   fg::Precision precision_;
+  fg::compiler::NodeSet narrow_;
   std::vector<Reals> gaps_;
   std::vector<Reals> centres_;
   std::vector<Reals> spreads_;

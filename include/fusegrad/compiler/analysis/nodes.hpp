@@ -116,4 +116,7 @@ inline const ir::Node& behind_views(const ir::Node& node) {
   return *source;
 }
 
+/// By its formula, since a user's function may have any name.
+inline bool is_square_root(const ir::Elementwise& function) { return function.opencl_real == "sqrt({0})"; }
+
 }  // namespace fusegrad::inline FUSEGRAD_ABI::compiler

@@ -52,6 +52,25 @@ inline NodeMap<int> find_cheap(std::span<const ir::Value> order) {
   return cheap;
 }
 
+/// In a step that takes no longer than its launches, the arithmetic on scalars is cheap too. The factor that clips a
+/// gradient then needs no launch of its own.
+inline void add_cheap_scalars(std::span<const ir::Value> order, const SizeValues& sizes, NodeMap<int>& cheap) {
+  constexpr std::int64_t largest = 1 << 16;
+  constexpr std::int64_t most_scalars = 256;
+  const auto is_exact_scalar = [](const ir::Value& x) {
+    const auto* map = x->as<ir::op::Map>();
+    if (map == nullptr) return x->count() == 1 && x->is<ir::op::Select, ir::op::Cast>();
+    return x->count() == 1 &&
+           (map->function->cheap || is_square_root(*map->function) || ir::applies(*x, ir::Arithmetic::divide));
+  };
+  if (std::ranges::any_of(order, [&](const ir::Value& x) { return x->count().at(sizes) > largest; }) ||
+      std::ranges::count_if(order, is_exact_scalar) > most_scalars)
+    return;
+  for (const ir::Value& value : order) {
+    if (is_exact_scalar(value)) cheap.try_emplace(value.get(), 1);
+  }
+}
+
 /// A transposed tensor that is broadcast to many positions, as a depthwise filter is, gets a copy that loads as
 /// vectors.
 inline void add_strided_broadcasts(const ir::Node& node, const SizeValues& sizes, NodeSet& roots) {
@@ -187,7 +206,8 @@ inline NodeSet choose_roots(std::span<const ir::Value> order, const RootConstrai
   }
   NodeSet pinned = constraints.pinned;
   pinned.merge(roots);
-  const NodeMap<int> cheap = root_choice::find_cheap(order);
+  NodeMap<int> cheap = root_choice::find_cheap(order);
+  root_choice::add_cheap_scalars(order, settings.sizes, cheap);
   root_choice::add_shared(order, cheap, constraints.never, roots);
   NodeSet recomputed = Rematerializer(order, cheap, std::move(pinned), roots).run();
   recomputed.merge(constraints.never);

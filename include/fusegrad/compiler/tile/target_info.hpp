@@ -33,6 +33,8 @@ struct MlpConfig {
   std::int64_t splits = 1;
   std::int64_t most_sums = 0;  ///< How many elements of weight gradients a work-group can accumulate.
   bool rounds = false;         ///< Whether matmuls round their operands to a lower precision.
+  /// If a kernel that rounds does not fit, matrices up to this size are quicker fused without rounding than apart.
+  std::int64_t largest_unrounded = 0;
 
   /// How many times as long a fused MLP takes to move a row through global memory as other kernels do. 0 if only the
   /// number of launches counts.

@@ -111,9 +111,10 @@ inline Builder::Scope beyond_sub_groups(Context& context, const Expr& covered, s
   return may_branch ? context.out.when(covered < count) : context.out.block();
 }
 
-/// Opens the code for a peer that is the first of its block.
-inline Builder::Scope if_leading(Builder& out, const Expr& peer, const Expr& covered) {
-  return out.when(eq(peer & (covered - 1), 0));
+/// A loop over the peers after the first that each stand for `step` peers. Where the driver's compiler is not known, it
+/// stays a loop: some would put off the additions, and keep all the terms of several reductions in registers.
+inline Builder::Loop other_peers(Builder& out, std::int64_t count, const Expr& step) {
+  return out.loop(variable(i32, "peer"), step, count, step, is_known(step) ? Unroll::fully : kir::unroll_by(4));
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::targets

@@ -88,9 +88,8 @@ class GpuBackend : public Backend {
       const Expr first = out.let("first", var::item() & (-1 - ((radix - 1) * stride)));
       out.assign(variable, parts[first]);
       {
-        const auto peer = out.unrolled("peer", radix - 1);
-        const auto leads = if_leading(out, (peer + 1) * done, covered);
-        combiner.accumulate(out, variable, parts[first + (peer + 1) * stride]);
+        const auto peer = other_peers(out, radix, (covered + (done - 1)) / done);
+        combiner.accumulate(out, variable, parts[first + peer * stride]);
       }
       out.barrier();
     }

@@ -76,6 +76,10 @@ class ElementwiseLowering : TaskLowering {
     const Expr own = declare_worker();
     {
       const auto top = out_.loop(variable(idx, "top"), var::at(Axis::m, "_begin"), end, workers_.m, Unroll::once);
+      if (std::ssize(sums) * tiling.cached_steps * tiling.vector >= 64) {  // no room for weights beside those
+        context_.renew_item();
+        declare_worker();
+      }
       out_.bind(var::m(), least(top + row(), end - 1));
       lower_at_position(context_, task_, vector_, {own, out_.let("live", top + row() < end)});
     }

@@ -160,7 +160,7 @@ struct ElementwiseTiler {
     }
     tiling.tile.k = workers * tiling.vector;
     const std::int64_t room =
-        std::min(unit.register_bytes / std::max<std::int64_t>(workers, 512), 4 * unit.item_registers) - spare_bytes;
+        std::min((unit.register_bytes / std::max<std::int64_t>(workers, 512)) - spare_bytes, 2 * unit.item_registers);
     if (length > 256 * tiling.tile.k) return tiling;  // such sums are taken in blocks
     const std::int64_t steps = ceil_div(length, tiling.tile.k);
     const std::int64_t most_steps = room / (bytes * tiling.vector);

@@ -31,17 +31,24 @@ class MatmulLowering : TaskLowering {
     epilogue.prefetch();
     const Expr stage = out_.var(idx, "stage", 0);
     {
-      const auto k0 = out_.loop(var::k0(), var::k_begin(), var::k_end(), tile_.k,
-                                lead_ > 0 ? Unroll::once : Unroll::as_driver_likes);
+      const auto k0 = out_.loop(var::k0(), var::k_begin(), var::k_end(), tile_.k, Unroll::once);
       lower_step(stage);
       out_.assign(stage, stages_ == 2 ? stage ^ 1 : select(eq(stage, stages_ - 1), 0, stage + 1));
     }
+    if (!has_step(1) && task_.tiling.worker_items == 1 && matmul_.element == ElementType::float32) settle_sums();
     if (mma_.stages_epilogue()) prefetch_next_rows();
     mma_.drain(out_, sums_);
     epilogue.lower(sums_);
   }
 
  private:
+  /// With no loop to hold them, a driver may move the multiply-adds into the branches of the epilogue, and keep both
+  /// operands in registers until then.
+  void settle_sums() {
+    const auto s = mma_.accumulators().for_each(out_, 1);
+    out_.assign(sums_[s], bitcast(kir::f32, context_.backend.opaque(bitcast(i32, sums_[s]))));
+  }
+
   /// With a short K, a tile spends much of its time waiting for its first rows. So the epilogue of one tile overlaps
   /// with the way into the cache of the rows that its compute unit is likely to take next.
   void prefetch_next_rows() {

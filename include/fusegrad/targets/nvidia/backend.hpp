@@ -92,7 +92,7 @@ class NvidiaBackend final : public gpu::GpuBackend {
   /// kernels with wgmma lose a sixth of their speed.
   [[nodiscard]] Expr own_form(const Instruction& map, std::span<const Expr> operands, bool is_tolerant) const override {
     const bool divides = applies(map, ir::Arithmetic::divide);
-    if (map.element != ElementType::float32 || (!divides && map.as<tile::Map>()->function->opencl_real != "sqrt({0})"))
+    if (map.element != ElementType::float32 || (!divides && !compiler::is_square_root(*map.as<tile::Map>()->function)))
       return {};
     const std::string name = std::string(is_tolerant ? "quick_" : "refined_") + (divides ? "divide" : "sqrt");
     return make_vector(kir::f32, widest(operands), [&](std::int64_t i) {

@@ -37,6 +37,9 @@ class NvidiaCostModel final : public gpu::GpuCostModel {
   [[nodiscard]] compiler::MlpConfig mlp_config(Size rows, ElementType element) const override {
     compiler::MlpConfig config = GpuCostModel::mlp_config(rows, element);
     config.rounds = config.accumulates() && element == ElementType::float32 && least_precision() != Precision::fp32;
+    // From about this width on, plain multiply-adds take longer than the rows would take through memory.
+    const auto width = static_cast<std::int64_t>(compute_unit().multiply_adds) / 2;
+    config.largest_unrounded = width * width;
     return config;
   }
 

@@ -73,9 +73,21 @@ class MlpPlanner {
     }
     if (depth > least_depth) {
       regions_ = finder_.find(std::max(static_cast<int>(ceil_div(depth, 2 * floor_pow2(excess))), least_depth));
+    } else if (regions_.config.rounds && excess == 1 && are_narrow(declined)) {
+      finder_.stop_rounding();
+      kernels_ = {};
+      regions_ = finder_.find(most_stages);
     } else {
       give_up(declined);
     }
+  }
+
+  [[nodiscard]] bool are_narrow(const std::set<int>& partitions) const {
+    return std::ranges::all_of(graph_.order(), [&](const ir::Value& x) {
+      const Member* const member = regions_.find(*x);
+      return member == nullptr || member->role != MlpRole::matmul || !partitions.contains(member->partition) ||
+             x->operands[1]->count().at_most(regions_.config.largest_unrounded);
+    });
   }
 
   void give_up(const std::set<int>& partitions) {

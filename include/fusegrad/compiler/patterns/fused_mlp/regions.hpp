@@ -70,6 +70,8 @@ class RegionFinder {
     for (const ir::Update& update : graph->updates) users_[&behind_views(*update.next)].push_back(nullptr);
   }
 
+  void stop_rounding() { regions_.config.rounds = false; }
+
   /// No partition gets more than `most_depth` matmuls in a row.
   MlpRegions find(int most_depth) {
     if (regions_.config.largest_weights == 0) return {};

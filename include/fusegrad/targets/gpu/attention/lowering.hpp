@@ -268,9 +268,8 @@ class AttentionLowering : TaskLowering {
     out_.barrier();
     for_each_row(out_, own_, [&](const Expr& r, const Expr& row) {
       out_.assign(sums[r], parts[row]);
-      const auto peer = out_.unrolled("peer", own_.peers - 1);
-      const auto leads = if_leading(out_, peer + 1, covered);
-      combiner(id).accumulate(out_, sums[r], parts[(peer + 1) * tile_.m + row]);
+      const auto peer = other_peers(out_, own_.peers, covered);
+      combiner(id).accumulate(out_, sums[r], parts[peer * tile_.m + row]);
     });
     out_.barrier();
   }

@@ -31,9 +31,10 @@ class MlpPlanner : detail::Pinned {  // NOLINT(*-special-member-functions)
     for (const bool copies : {true, false}) {
       // Tensor cores would starve on weights that the first-level cache has no room for.
       if (copies ? !streams : plan.config.rounds && 2 * local_bytes > compute_unit_.local_bytes) continue;
-      const std::int64_t least_rows = !streams                        ? 1
-                                      : copies && !plan.config.rounds ? std::min<std::int64_t>(most_rows, 64)
-                                                                      : 16;
+      const std::int64_t least_rows = !streams             ? 1
+                                      : plan.config.rounds ? 16
+                                      : copies             ? std::min<std::int64_t>(most_rows, 64)
+                                                           : 8;
       for (plan.tile_rows = most_rows; plan.tile_rows >= least_rows; plan.tile_rows /= 2) {
         plan.items = streams ? items_for(kernel, plan, most_items) : most_items;
         if (!lay_out(kernel, plan, copies, local_bytes)) continue;
@@ -121,7 +122,7 @@ class MlpPlanner : detail::Pinned {  // NOLINT(*-special-member-functions)
     return widest;
   }
 
-  /// Enough work-items to hold the gradients with room to spare, and so few that each has a whole block.
+  /// Enough work-items to hold the gradients, and so few that each has a whole block.
   [[nodiscard]] std::int64_t items_for(const compiler::Kernel& kernel, const LocalMemoryPlan& plan,
                                        std::int64_t most_items) const {
     std::int64_t words = 0;
@@ -131,7 +132,7 @@ class MlpPlanner : detail::Pinned {  // NOLINT(*-special-member-functions)
     }
     const std::int64_t wanted =
         std::max({plan.tile_rows * widest_stage(kernel) / least_block,
-                  ceil_div(words, 3 * gradient_registers(compute_unit_) / 4), plan.tile_rows, std::int64_t{64}});
+                  ceil_div(words, gradient_registers(compute_unit_)), plan.tile_rows, std::int64_t{64}});
     return std::min(ceil_pow2(wanted), most_items);
   }
 
