@@ -73,8 +73,8 @@ class ReductionLowering {
     range.workers = tiling_.workers.k;
     range.worker = group_.worker;
     // Unrolling keeps several loads in flight, as far as the registers go.
-    const std::int64_t registers = plan::compute_unit_of(context_.backend.target().family).item_registers;
-    if (range.workers > 1) range.unroll = kir::unroll_by(std::ssize(task_.values) * tiling_.vector > registers ? 2 : 4);
+    if (range.workers > 1)
+      range.unroll = kir::unroll_by(std::ssize(task_.values) * tiling_.vector > context_.item_registers() ? 2 : 4);
     return range;
   }
 

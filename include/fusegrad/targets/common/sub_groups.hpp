@@ -111,10 +111,14 @@ inline Builder::Scope beyond_sub_groups(Context& context, const Expr& covered, s
   return may_branch ? context.out.when(covered < count) : context.out.block();
 }
 
-/// A loop over the peers after the first that each stand for `step` peers. Where the driver's compiler is not known, it
-/// stays a loop: some would put off the additions, and keep all the terms of several reductions in registers.
-inline Builder::Loop other_peers(Builder& out, std::int64_t count, const Expr& step) {
-  return out.loop(variable(i32, "peer"), step, count, step, is_known(step) ? Unroll::fully : kir::unroll_by(4));
+/// Visits the peers after the first whose number, times the stride, starts a block of `covered`. With an unknown driver
+/// that stays a loop: some would put off the additions, and keep all the terms of several reductions in registers.
+inline void for_other_peers(Builder& out, Peers peers, const Expr& covered,
+                            const std::function<void(const Expr&)>& visit) {
+  const auto peer =
+      out.loop(variable(i32, "peer"), 1, peers.count, 1, is_known(covered) ? Unroll::fully : kir::unroll_by(4));
+  const auto leads = out.when(eq((peer * peers.stride) & (covered - 1), 0));
+  visit(peer);
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::targets

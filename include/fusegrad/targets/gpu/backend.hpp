@@ -87,10 +87,8 @@ class GpuBackend : public Backend {
       out.barrier();
       const Expr first = out.let("first", var::item() & (-1 - ((radix - 1) * stride)));
       out.assign(variable, parts[first]);
-      {
-        const auto peer = other_peers(out, radix, (covered + (done - 1)) / done);
-        combiner.accumulate(out, variable, parts[first + peer * stride]);
-      }
+      for_other_peers(out, {done, radix}, covered,
+                      [&](const Expr& peer) { combiner.accumulate(out, variable, parts[first + peer * stride]); });
       out.barrier();
     }
   }

@@ -76,7 +76,8 @@ class ElementwiseLowering : TaskLowering {
     const Expr own = declare_worker();
     {
       const auto top = out_.loop(variable(idx, "top"), var::at(Axis::m, "_begin"), end, workers_.m, Unroll::once);
-      if (std::ssize(sums) * tiling.cached_steps * tiling.vector >= 64) {  // no room for weights beside those
+      if (std::ssize(sums) * tiling.cached_steps * tiling.vector >=
+          context_.item_registers() / 4) {  // no room for weights beside those
         context_.renew_item();
         declare_worker();
       }

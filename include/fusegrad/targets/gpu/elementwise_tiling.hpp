@@ -74,6 +74,7 @@ struct ElementwiseTiler {
     if (std::ranges::any_of(task.values, is_scalar)) return 1;
     std::int64_t lanes = moves_halves(task, size) ? 8 : 4;
     if (task.domain.schedule == Schedule::pointwise && std::ranges::any_of(task.values, is_wide)) lanes = 2;
+    if (task.domain.schedule == Schedule::reduction && std::ssize(task.values) > unit.item_registers / 2) lanes /= 2;
     for (const Instruction& value : task.values) {
       if (const auto* sum = value.as<tile::RangeSum>()) lanes = std::gcd(lanes, sum->width);
     }
@@ -126,7 +127,8 @@ struct ElementwiseTiler {
       const std::int64_t vectors = ceil_div(size.k, lanes);
       const std::int64_t items =
           results == 1 && vectors >= 8 * group_size ? most_items() : group_size;  // nothing else would hide its waits
-      workers.k = std::min(items, ceil_pow2(ceil_div(vectors, results * vectors > 4 * device_items ? 4 : 1)));
+      workers.k = std::min(
+          items, ceil_pow2(ceil_div(vectors, results * vectors > 4 * device_items ? unit.item_registers / 64 : 1)));
       workers.m = items / workers.k;
       return {{workers.m, 1, workers.k * lanes}, workers, lanes};
     }

@@ -268,8 +268,8 @@ class AttentionLowering : TaskLowering {
     out_.barrier();
     for_each_row(out_, own_, [&](const Expr& r, const Expr& row) {
       out_.assign(sums[r], parts[row]);
-      const auto peer = other_peers(out_, own_.peers, covered);
-      combiner(id).accumulate(out_, sums[r], parts[peer * tile_.m + row]);
+      for_other_peers(out_, {1, own_.peers}, covered,
+                      [&](const Expr& peer) { combiner(id).accumulate(out_, sums[r], parts[peer * tile_.m + row]); });
     });
     out_.barrier();
   }

@@ -75,7 +75,7 @@ class GpuStagedLoop : public StagedLoopLowering {
   }
 
   void begin_steps() override {
-    std::int64_t spare = 3 * plan::compute_unit_of(context_.backend.target().family).item_registers / 16;
+    std::int64_t spare = (context_.item_registers() - 64) / 4;
     for (const bool varies : {true, false}) {
       for (const Stage& stage : loop_.stages) {
         const StageShape shape(tiling_, stage);
@@ -125,7 +125,13 @@ class GpuStagedLoop : public StagedLoopLowering {
     body(Emitter(context_, stage.task, {Axis::n, shape.lanes}), turn);
   }
 
+  /// A step is quicker with its addresses in registers, if there are enough of those.
+  void forget_addresses() const {
+    if (context_.item_registers() < 256) context_.renew_item();
+  }
+
   void lower_stage(const Stage& stage) override {
+    forget_addresses();
     for_each_position(stage, [&](Emitter emitter, const Expr& turn) {
       if (const auto fetched = ahead_.find(&stage); fetched != ahead_.end()) {
         for (const auto& [id, registers] : fetched->second) emitter.define(id, registers[turn]);
@@ -185,6 +191,7 @@ class GpuStagedLoop : public StagedLoopLowering {
     const std::int64_t k = loop_.slots[matmul.operand].width;
     const std::int64_t chains =
         share.rows_together * share.columns < 4 ? 4 : 1;  // of sums that do not wait for each other
+    forget_addresses();
     const Place place = declare_place(way);
     const auto inside = out_.when(place.has_work);
     const auto first = out_.range("first", share.rows, share.rows_together, Unroll::once);

@@ -138,10 +138,10 @@ class StagedLoopTiler {
     std::int64_t weights = 0;
     for (std::size_t i = 0; i < loop_->weights.size(); ++i) weights += size_of(i);
     std::int64_t registers = 64;
+    const std::int64_t for_weights = (3 * unit_.item_registers / 4) - registers;
     for (std::size_t i = 0; i < loop_->weights.size(); ++i) {
       const std::int64_t spare = std::ssize(loop_->weights) <= 4 ? 8 : 0;  // which lets a small matrix have some
-      const std::optional<WeightTiling> way =
-          tile_weights(own, i, std::max(unit_.item_registers / 2 * size_of(i) / weights, spare));
+      const std::optional<WeightTiling> way = tile_weights(own, i, std::max(for_weights * size_of(i) / weights, spare));
       if (!way) return false;
       const MatmulShare share(own.weights.emplace_back(*way), own.rows);
       registers += way->in_registers ? share.depth * share.columns * words_of(i) : 0;
