@@ -23,6 +23,13 @@ while [[ ${1:-} == -* ]]; do
   shift
 done
 
+# Passes the output of a suite on. It fails unless the suite ended, and each error was the refusal of a step that is beyond
+# the device: one in double, or one that was planned for more local memory.
+judge() {
+  awk '{ print } /ERROR:/ && !/computes in double, which|bytes of local memory, and/ { wrong = 1 } /test cases:/ { ended = 1 }
+    END { exit wrong || !ended }'
+}
+
 # conform DRIVER
 conform() {
   local suite suites=(kernels composites language layers loops operations) only=()
@@ -31,7 +38,7 @@ conform() {
   build "$folder" random_graphs
   for suite in "${suites[@]}"; do
     build "$folder" "${suite}_test"
-    "on_$1" "$folder/tests/${suite}_test" "${only[@]}"
+    { "on_$1" "$folder/tests/${suite}_test" "${only[@]}" || true; } | judge
   done
   "on_$1" "$folder/tests/fuzz/graphs/random_graphs" 22000 "$graphs" --unfused-every 8
 }
@@ -55,9 +62,11 @@ windows() {
   { echo EXPORTS && nm --dynamic --defined-only "$(g++ -print-file-name=libOpenCL.so)" |
     sed -nE 's/.* T (cl[A-Za-z0-9]+).*/\1/p'; } >OpenCL.def
   x86_64-w64-mingw32-dlltool --input-def OpenCL.def --dllname OpenCL.dll --output-lib libOpenCL.a
-  ccache x86_64-w64-mingw32-g++-posix -std=c++20 -Wa,-mbig-obj -I"$root/include" -I"$folder/tests/drivers" \
-    -isystem include -c "$here/resume.cpp"
-  x86_64-w64-mingw32-g++-posix -static resume.o -L. -lOpenCL -o resume.exe
+  # The library's own units, since the object format has no room for the names of a header-only program.
+  printf '%s\n' "$folder"/fusegrad/{compiler,targets,language,runtime,safetensors}.cpp "$here/resume.cpp" |
+    xargs --max-procs "$jobs" --max-args 1 ccache x86_64-w64-mingw32-g++-posix -std=c++20 -Wa,-mbig-obj \
+      -DFUSEGRAD_COMPILED -I"$root/include" -I"$folder/tests/drivers" -isystem include -c
+  x86_64-w64-mingw32-g++-posix -static ./*.o -L. -lOpenCL -o resume.exe
   LC_ALL=C.UTF-8 WINEPREFIX=$PWD/prefix WINEDEBUG=-all wine resume.exe
 }
 

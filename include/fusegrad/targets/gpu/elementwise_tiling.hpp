@@ -165,7 +165,8 @@ struct ElementwiseTiler {
         std::min((unit.register_bytes / std::max<std::int64_t>(workers, 512)) - spare_bytes, 2 * unit.item_registers);
     if (length > 256 * tiling.tile.k) return tiling;  // such sums are taken in blocks
     const std::int64_t steps = ceil_div(length, tiling.tile.k);
-    const std::int64_t most_steps = room / (bytes * tiling.vector);
+    // Each single load has an address of its own.
+    const std::int64_t most_steps = std::min(room / (bytes * tiling.vector), 25 * unit.item_registers / 64);
     // A small work-group has little else in flight, so its loop over the rest of the row needs registers too.
     tiling.cached_steps = steps <= most_steps ? steps : workers < 512 ? most_steps / 2 : most_steps;
     return tiling;
