@@ -7,7 +7,7 @@ jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(getconf _NPROCESSORS_ONLN)}
 # What the library and the examples need, by its Debian and Ubuntu names.
 # shellcheck disable=SC2034 # for the scripts that source this one
 library_packages=(g++ cmake ninja-build ccache libboost-dev libfmt-dev doctest-dev libcli11-dev zlib1g-dev
-  nlohmann-json3-dev libstb-dev libicu-dev ocl-icd-opencl-dev opencl-headers pocl-opencl-icd)
+  nlohmann-json3-dev libprotozero-dev libstb-dev libicu-dev ocl-icd-opencl-dev opencl-headers pocl-opencl-icd)
 
 # Without this, ccache passes over all files that use a precompiled header.
 export CCACHE_SLOPPINESS=pch_defines,time_macros
@@ -17,8 +17,8 @@ export CCACHE_SLOPPINESS=pch_defines,time_macros
 install_packages() {
   if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
     echo "This is not Debian or Ubuntu, so nothing is installed. You need a C++20 compiler, CMake 3.22, Boost 1.74," \
-      "fmt 8, doctest, CLI11, zlib, nlohmann-json, stb, ICU, the OpenCL loader and headers, a driver such as PoCL, and" \
-      "the Fashion-MNIST files. Debian's names are: $*"
+      "fmt 8, doctest, CLI11, zlib, nlohmann-json, protozero, stb, ICU, the OpenCL loader and headers, a driver such" \
+      "as PoCL, and the Fashion-MNIST files. Debian's names are: $*"
     return
   fi
   local package missing=() apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq)

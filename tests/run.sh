@@ -6,7 +6,7 @@ set -euo pipefail
 source "$(dirname "$0")/../examples/setup.sh"
 
 install_packages "${library_packages[@]}" dataset-fashion-mnist oclgrind libclblast-dev libopenmpi-dev openmpi-bin \
-  libsndfile1-dev python3 mold
+  libsndfile1-dev libonnx-testdata python3 mold
 
 # Unoptimized: the time goes into compiling the tests and their kernels, not into running host code. There are about
 # 60 programs, so a fast linker pays.

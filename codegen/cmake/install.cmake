@@ -40,7 +40,7 @@ if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_DEBIAN_PACKAGE_SECTION libdevel)
   set(CPACK_DEBIAN_PACKAGE_DEPENDS
     "libboost-dev (>= 1.74), libfmt-dev (>= 8), ocl-icd-opencl-dev | opencl-dev, nlohmann-json3-dev, zlib1g-dev")
-  set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "pocl-opencl-icd | opencl-icd")
+  set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "pocl-opencl-icd | opencl-icd, libprotozero-dev")
   set(CPACK_SOURCE_GENERATOR TGZ)
   set(CPACK_SOURCE_PACKAGE_FILE_NAME fusegrad-${PROJECT_VERSION})
   set(CPACK_VERBATIM_VARIABLES ON)

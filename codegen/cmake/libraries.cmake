@@ -42,11 +42,15 @@ function(_fusegrad_add_unit name pattern wanted)
 endfunction()
 
 # There are few units, since each compiles the same standard templates again. A stub's program links only `runtime` of
-# the large ones, and one that reads no IDX or safetensors files links neither zlib nor the JSON parser.
+# the large ones, and one that reads no data or safetensors files links neither zlib nor the JSON parser.
 file(GLOB_RECURSE bodies CONFIGURE_DEPENDS RELATIVE ${fusegrad_headers} ${fusegrad_headers}/fusegrad/*-inl.hpp)
+list(FILTER bodies EXCLUDE REGEX "/onnx-inl")  # a library of its own: see onnx.cmake
+if(NOT ZLIB_FOUND)
+  list(FILTER bodies EXCLUDE REGEX "/(idx|npz)-inl")
+endif()
 _fusegrad_add_unit(compiler "^fusegrad/compiler/" ON)
 _fusegrad_add_unit(targets "/generate-inl" ON)
-_fusegrad_add_unit(idx "/idx-inl" "${ZLIB_FOUND}")
+_fusegrad_add_unit(data_files "/(csv|idx|npz)-inl" ON)
 _fusegrad_add_unit(safetensors "/(safetensors|checkpoint|weights|c_interface)-inl" "${nlohmann_json_FOUND}")
 _fusegrad_add_unit(runtime "^fusegrad/(core|io|plan|runtime|train)/" ON)
 _fusegrad_add_unit(language "." ON)
@@ -55,6 +59,7 @@ if(fmt_VERSION MATCHES "^(9|10|11[.]2|12)[.]")  # see core/format-inl.hpp
 endif()
 if(ZLIB_FOUND)
   target_link_libraries(fusegrad PRIVATE ZLIB::ZLIB)
+  target_compile_definitions(fusegrad PRIVATE FUSEGRAD_WITH_ZLIB)
 endif()
 if(nlohmann_json_FOUND)
   target_link_libraries(fusegrad PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
@@ -74,3 +79,4 @@ add_library(fusegrad::generator_main ALIAS fusegrad_generator_main)
 target_link_libraries(fusegrad_generator_main PUBLIC fusegrad::codegen)
 
 include(${CMAKE_CURRENT_LIST_DIR}/mpi.cmake)
+include(${CMAKE_CURRENT_LIST_DIR}/onnx.cmake)

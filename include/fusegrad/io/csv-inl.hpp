@@ -8,6 +8,10 @@
 #include <fusegrad/io/file_kind.hpp>
 #include <set>
 
+#ifdef FUSEGRAD_WITH_ZLIB
+#include <fusegrad/io/inflate.hpp>
+#endif
+
 namespace fusegrad::inline FUSEGRAD_ABI {
 namespace detail::csv {
 
@@ -21,11 +25,25 @@ inline void require_valid(const CsvOptions& options) {
   require(options.skip_lines.value_or(0) >= 0, "skip_lines cannot be negative");
 }
 
+inline std::string read_bytes(InputFile& file, const CsvOptions& options) {
+  const bool is_packed = file.peek(2) == "\x1f\x8b";
+  if (!is_packed) require_kind(file, file_kind::text);
+  if (std::cmp_greater(file.remaining(), options.max_bytes))
+    file.fail(fmt::format("it is over max_bytes = {}", options.max_bytes));
+  if (!is_packed) return file.read_text(file.remaining(), "the text");
+#ifdef FUSEGRAD_WITH_ZLIB
+  std::string text = gunzip(file, {options.max_bytes, options.max_ratio});
+  if (const auto why = other_kind(std::string_view(text).substr(0, file_kind_bytes), file_kind::text))
+    file.fail("unpacked, " + *why);
+  return text;
+#else
+  file.fail("it is packed with gzip: unpack it first, or build fusegrad with -DFUSEGRAD_WITH_ZLIB and link zlib");
+#endif
+}
+
 /// In UTF-8, with '\n' between its lines.
-inline std::string read_text(InputFile& file, std::int64_t max_bytes) try {
-  require_kind(file, file_kind::text);
-  if (std::cmp_greater(file.remaining(), max_bytes)) file.fail(fmt::format("it is over max_bytes = {}", max_bytes));
-  std::string text = file.read_text(file.remaining(), "the text");
+inline std::string read_text(InputFile& file, const CsvOptions& options) try {
+  std::string text = read_bytes(file, options);
   if (text.starts_with("\xfe\xff") || text.starts_with("\xff\xfe")) {
     if (text.size() % 2 != 0) file.fail("it is cut short inside a UTF-16 character");
     std::u16string units(text.size() / 2, u'\0');
@@ -66,7 +84,7 @@ FUSEGRAD_FUNC Table read_csv(const std::filesystem::path& path, const CsvOptions
   namespace csv = detail::csv;
   csv::require_valid(options);
   detail::InputFile file(path);
-  const std::string text = csv::read_text(file, options.max_bytes);
+  const std::string text = csv::read_text(file, options);
   csv::Cursor cursor{text};
   while (cursor.line <= options.skip_lines && !cursor.rest.empty())
     cursor.take(std::min(cursor.rest.find('\n'), cursor.rest.size()) + 1);

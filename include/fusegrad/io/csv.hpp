@@ -25,6 +25,8 @@ struct CsvOptions {
   std::int64_t max_bytes = std::int64_t{4} << 30;
   /// False drops the rows whose fields are all empty, which a spreadsheet may have as padding.
   bool empty_rows = true;
+  /// A gzipped file may grow past 64 MiB only up to so many times its size, unlike a gzip bomb.
+  std::int64_t max_ratio = 100;
 };
 
 struct Labels {
@@ -34,7 +36,8 @@ struct Labels {
 
 class Table;
 
-/// Reads UTF-8, or UTF-16 with a byte order mark. Throws `bad_file`.
+/// Reads UTF-8, or UTF-16 with a byte order mark. The file may be gzipped if the library is built with
+/// FUSEGRAD_WITH_ZLIB, which CMake defines if it finds zlib. Throws `bad_file`.
 FUSEGRAD_FUNC Table read_csv(const std::filesystem::path& path, const CsvOptions& options = {});
 
 /// A file's fields. A column is interpreted only when it is asked for, so the others may hold anything. Whatever the

@@ -35,16 +35,17 @@ inline constexpr FileKind pytorch{"a PyTorch file, a zip archive of pickled obje
 inline constexpr FileKind pickle{"a Python pickle, as older PyTorch files are", from_pytorch};
 inline constexpr FileKind shard_index{
     "the JSON index of a model that is split into shards",
-    "Load each safetensors file that its weight_map names, with load_weights and {.strict = false}"};
+    "Read it with read_safetensors or load_weights"};
 inline constexpr FileKind lfs{"a Git LFS pointer", "Fetch the file that it stands for with `git lfs pull`"};
 inline constexpr FileKind annex{"a git-annex pointer", "Fetch the file that it stands for with `git annex get`"};
 inline constexpr FileKind page{"an HTML or XML page",
                                "If it came from a download, fetch the raw file instead of its web page"};
 inline constexpr FileKind json{"JSON text", "Pass the file that holds the data, or convert it to CSV or npy"};
-inline constexpr FileKind npz{"an npz file, a zip archive of npy files", "Unpack it, and read each with read_npy"};
+inline constexpr FileKind npz{"an npz file, a zip archive of npy files", "Read it with read_npz"};
+inline constexpr FileKind onnx{"an ONNX model", "Read it with read_onnx"};
 inline constexpr FileKind workbook{"a spreadsheet's workbook, as Excel saves one", "Save the sheet as CSV in UTF-8"};
 inline constexpr FileKind zip{
-    "a zip archive", "Unpack it first, as for an npz file. If it is PyTorch's, save its state_dict as safetensors"};
+    "a zip archive", "Unpack it first, or read it with read_npz if it is an npz file. If it is PyTorch's, save its state_dict as safetensors"};
 inline constexpr FileKind gzip{"packed with gzip", "Unpack it first"};
 
 constexpr FileKind archive(std::string_view name) { return {name, "Unpack it first"}; }
@@ -111,7 +112,7 @@ inline constexpr auto signatures = std::to_array<Signature>({
     {"\x89HDF", foreign("an HDF5 file, as Keras and h5py write")},
     {"GGUF", foreign("a GGUF model"), "\0"sv},
     {"TFL3", foreign("a TensorFlow Lite model"), "\0"sv, 4},
-    {"\x08", foreign("a protocol buffer, as an ONNX model is"), "\x12"},
+    {"\x08", onnx, "\x12"},
     {"PAR1\x15", foreign("a Parquet file")},
     {"ARROW1\0"sv, foreign("an Arrow or Feather file")},
     {"MATLAB ", foreign("a MATLAB file"), "MAT-file"},

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <fusegrad/core/format.hpp>
+#include <fusegrad/io/beside.hpp>
 #include <fusegrad/io/file_kind.hpp>
 #include <fusegrad/io/safetensors.hpp>
 #include <fusegrad/io/stored.hpp>
@@ -131,28 +132,86 @@ inline Json describe(const HostArray& array, std::uint64_t offset) {
           {"data_offsets", {offset, offset + array.bytes.size()}}};
 }
 
+inline Safetensors read_one(InputFile& file) {
+  require_kind(file, file_kind::safetensors);
+  Header header(file);
+  std::ranges::sort(header.entries, {}, &Entry::offsets);
+
+  Safetensors contents{.metadata = std::move(header.metadata)};
+  std::uint64_t offset = 0;
+  for (const Entry& entry : header.entries) {
+    const std::string what = tensor_named(entry.name);
+    if (entry.offsets.first != offset) {
+      file.fail(
+          fmt::format("{} starts at offset {}, and the data before it end at {}", what, entry.offsets.first, offset));
+    }
+    contents.tensors.emplace(entry.name, read_elements(file, entry.stored, what));
+    offset = entry.offsets.second;
+  }
+  if (file.remaining() > 0) file.fail(fmt::format("it goes on for {} bytes after its last tensor", file.remaining()));
+  return contents;
+}
+
+/// The file of each tensor, from the index's `weight_map`. Nothing else of the index is kept.
+inline std::map<std::string, std::string> read_index(InputFile& file) {
+  constexpr int max_depth = 64;
+  if (file.remaining() > max_header_bytes) file.fail(fmt::format("it is over the limit for an index, {} bytes", max_header_bytes));
+  std::map<std::string, std::string> shard_of;
+  bool in_map = false;
+  std::string name;
+  const auto keep = [&](int depth, Json::parse_event_t event, const Json& json) {
+    if (depth > max_depth) file.fail(fmt::format("it is nested more than {} deep", max_depth));
+    const bool is_key = event == Json::parse_event_t::key;
+    if (depth == 1 && is_key) in_map = json == "weight_map";
+    if (depth == 2 && in_map && is_key) name = json.get<std::string>();
+    if (depth == 2 && in_map && !is_key && (!json.is_string() || !shard_of.emplace(name, json.get<std::string>()).second))
+      file.fail(fmt::format("its weight_map does not name exactly one file for {}", tensor_named(name)));
+    return depth == 0 || (in_map && (depth == 1 || is_key));
+  };
+  try {
+    [[maybe_unused]] const Json emptied = Json::parse(file.read_text(file.remaining(), "the index"), keep);
+  } catch (const Json::exception& error) {
+    file.fail(fmt::format("it is not JSON: {:.200}", error.what()));
+  }
+  if (shard_of.empty()) file.fail("it is an index of shards without a tensor in its weight_map");
+  return shard_of;
+}
+
+/// The index decides where each tensor comes from, and must list all that its shards hold.
+inline Safetensors read_shards(InputFile& index, const std::filesystem::path& path) {
+  const std::map<std::string, std::string> shard_of = read_index(index);
+  std::map<std::string, std::filesystem::path> paths;
+  std::map<std::filesystem::path, Safetensors> shards;
+  Safetensors all;
+  for (const auto& [name, location] : shard_of) {
+    if (!paths.contains(location)) paths.emplace(location, file_beside(index, path, location, tensor_named(name)));
+    const auto [shard, is_new] = shards.try_emplace(paths.at(location));
+    if (is_new) {
+      InputFile file(shard->first);
+      shard->second = read_one(file);
+      all.metadata.merge(shard->second.metadata);
+    }
+    if (!all.tensors.insert(shard->second.tensors.extract(name)).inserted)
+      index.fail(fmt::format("{} is not in {}, where its weight_map puts it", tensor_named(name), excerpt(location)));
+  }
+  for (const auto& [location, shard] : paths) {
+    for (const auto& [name, array] : shards.at(shard).tensors) {
+      if (!shard_of.contains(name)) index.fail(fmt::format("its weight_map lacks {} of {}", tensor_named(name), excerpt(location)));
+    }
+  }
+  return all;
+}
+
 }  // namespace detail::safetensors
 
 FUSEGRAD_FUNC Safetensors read_safetensors(const std::filesystem::path& path) {
   namespace format = detail::safetensors;
   detail::InputFile file(path);
-  detail::require_kind(file, detail::file_kind::safetensors);
-  format::Header header(file);
-  std::ranges::sort(header.entries, {}, &format::Entry::offsets);
-
-  Safetensors contents{.metadata = std::move(header.metadata)};
-  std::uint64_t offset = 0;
-  for (const format::Entry& entry : header.entries) {
-    const std::string what = format::tensor_named(entry.name);
-    if (entry.offsets.first != offset) {
-      file.fail(
-          fmt::format("{} starts at offset {}, and the data before it end at {}", what, entry.offsets.first, offset));
-    }
-    contents.tensors.emplace(entry.name, detail::read_elements(file, entry.stored, what));
-    offset = entry.offsets.second;
-  }
-  if (file.remaining() > 0) file.fail(fmt::format("it goes on for {} bytes after its last tensor", file.remaining()));
-  return contents;
+  const std::optional<detail::FileKind> kind = detail::kind_of_file(file.peek(detail::file_kind_bytes));
+  // Long metadata may come before the weight_map of an index, which then starts like any JSON.
+  const bool is_index = kind && (kind->name == detail::file_kind::shard_index.name ||
+                                 (kind->name == detail::file_kind::json.name && path.stem().extension() == ".index"));
+  return is_index ? format::read_shards(file, path) : format::read_one(file);
 }
 
 FUSEGRAD_FUNC void write_safetensors(const std::filesystem::path& path, const Safetensors& contents) {

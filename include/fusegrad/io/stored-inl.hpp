@@ -10,12 +10,6 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail {
 
-/// Between `order` and the host's, in either direction.
-inline void reorder_bytes(std::span<std::byte> bytes, std::size_t width, std::endian order) {
-  if (order == std::endian::native || width == 1) return;
-  for (std::size_t at = 0; at < bytes.size(); at += width) std::ranges::reverse(bytes.subspan(at, width));
-}
-
 /// `bytes` are in the host's order.
 template <std::integral Short>
 std::vector<std::byte> widen_to_int32(std::span<const std::byte> bytes) {
@@ -29,21 +23,6 @@ std::vector<std::byte> widen_to_int32(std::span<const std::byte> bytes) {
   return wide;
 }
 
-FUSEGRAD_FUNC Dims checked_shape(const InputFile& file, std::span<const std::uint64_t> sizes, std::string_view what) {
-  if (sizes.size() > max_stored_rank) {
-    file.fail(fmt::format("{} has {} axes, and the limit is {}", what, sizes.size(), max_stored_rank));
-  }
-  // Empty axes count as 1, since they do not keep the product of the others from overflowing.
-  std::uint64_t room = std::uint64_t{1} << 56U;
-  for (const std::uint64_t size : sizes) room /= std::max<std::uint64_t>(size, 1);
-  if (room == 0) {
-    file.fail(fmt::format("{} has the shape [{}], and the limit is 2^56 elements", what, fmt::join(sizes, ", ")));
-  }
-  Dims shape;
-  for (const std::uint64_t size : sizes) shape.emplace_back(static_cast<std::int64_t>(size));
-  return shape;
-}
-
 FUSEGRAD_FUNC HostArray to_host_array(const StoredArray& stored, std::vector<std::byte> bytes) {
   const StoredElement& element = stored.element;
   reorder_bytes(bytes, element.bytes, stored.order);
@@ -55,16 +34,6 @@ FUSEGRAD_FUNC HostArray to_host_array(const StoredArray& stored, std::vector<std
                                 : widen_to_int32<std::uint16_t>(bytes);
   }
   return {stored.type(), std::move(bytes)};
-}
-
-FUSEGRAD_FUNC HostArray read_elements(InputFile& file, const StoredArray& stored, std::string_view what) {
-  HostArray array =
-      to_host_array(stored, file.read(stored.bytes(), fmt::format("{}, {},", what, to_string(stored.type()))));
-  if (stored.element.read_as == ElementType::int64 && !stored.element.is_signed &&
-      std::ranges::any_of(array.to_vector<std::int64_t>(), [](std::int64_t value) { return value < 0; })) {
-    file.fail(fmt::format("{} holds an unsigned value that is too large for int64", what));
-  }
-  return array;
 }
 
 FUSEGRAD_FUNC void require_storable(const AtomicFile& file, const HostArray& array, std::string_view what) {

@@ -3,10 +3,12 @@
 
 #include <algorithm>
 #include <bit>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <fusegrad/core/config.hpp>
 #include <fusegrad/core/file.hpp>
+#include <fusegrad/core/format.hpp>
 #include <fusegrad/io/host_array.hpp>
 #include <span>
 #include <string_view>
@@ -15,6 +17,28 @@
 namespace fusegrad::inline FUSEGRAD_ABI::detail {
 
 inline constexpr std::size_t max_stored_rank = 64;
+
+/// An `InputFile`, or a member of an archive.
+template <class Source>
+concept ByteSource = requires(Source& source, std::uint64_t count, std::string_view text) {
+  source.fail(text);
+  source.read_text(count, text);
+  { source.read(count, text) } -> std::same_as<std::vector<std::byte>>;
+  { source.remaining() } -> std::same_as<std::uint64_t>;
+};
+
+/// Of up to 8 bytes.
+inline std::uint64_t little_endian(std::string_view bytes) {
+  std::uint64_t value = 0;
+  for (std::size_t i = 0; i < bytes.size(); ++i) value |= std::uint64_t{static_cast<std::uint8_t>(bytes[i])} << (8 * i);
+  return value;
+}
+
+/// Between `order` and the host's, in either direction.
+inline void reorder_bytes(std::span<std::byte> bytes, std::size_t width, std::endian order) {
+  if (order == std::endian::native || width == 1) return;
+  for (std::size_t at = 0; at < bytes.size(); at += width) std::ranges::reverse(bytes.subspan(at, width));
+}
 
 /// One of a format's element types. Where several read as the same type, the first in its table is the one written.
 struct StoredElement {
@@ -42,13 +66,34 @@ struct StoredArray {
 };
 
 /// The shape that a header announces for `what`. No product of its sizes overflows.
-FUSEGRAD_FUNC Dims checked_shape(const InputFile& file, std::span<const std::uint64_t> sizes, std::string_view what);
+Dims checked_shape(const ByteSource auto& file, std::span<const std::uint64_t> sizes, std::string_view what) {
+  if (sizes.size() > max_stored_rank) {
+    file.fail(fmt::format("{} has {} axes, and the limit is {}", what, sizes.size(), max_stored_rank));
+  }
+  // Empty axes count as 1, since they do not keep the product of the others from overflowing.
+  std::uint64_t room = std::uint64_t{1} << 56U;
+  for (const std::uint64_t size : sizes) room /= std::max<std::uint64_t>(size, 1);
+  if (room == 0) {
+    file.fail(fmt::format("{} has the shape [{}], and the limit is 2^56 elements", what, fmt::join(sizes, ", ")));
+  }
+  Dims shape;
+  for (const std::uint64_t size : sizes) shape.emplace_back(static_cast<std::int64_t>(size));
+  return shape;
+}
 
 /// With the host's order of bytes, and short integers widened.
 FUSEGRAD_FUNC HostArray to_host_array(const StoredArray& stored, std::vector<std::byte> bytes);
 
 /// Reads the elements that come next in the file.
-FUSEGRAD_FUNC HostArray read_elements(InputFile& file, const StoredArray& stored, std::string_view what);
+HostArray read_elements(ByteSource auto& file, const StoredArray& stored, std::string_view what) {
+  HostArray array =
+      to_host_array(stored, file.read(stored.bytes(), fmt::format("{}, {},", what, to_string(stored.type()))));
+  if (stored.element.read_as == ElementType::int64 && !stored.element.is_signed &&
+      std::ranges::any_of(array.to_vector<std::int64_t>(), [](std::int64_t value) { return value < 0; })) {
+    file.fail(fmt::format("{} holds an unsigned value that is too large for int64", what));
+  }
+  return array;
+}
 
 /// Refuses an array that could not be read back.
 FUSEGRAD_FUNC void require_storable(const AtomicFile& file, const HostArray& array, std::string_view what);

@@ -1,4 +1,4 @@
-if(NOT TARGET gpt2 OR NOT TARGET resnet18)
+if(NOT TARGET gpt2 OR NOT TARGET resnet18 OR NOT TARGET fusegrad::onnx)
   return()
 endif()
 
@@ -12,4 +12,4 @@ set_tests_properties(conformance.real_models.without_weights PROPERTIES PASS_REG
 
 # For run.sh.
 add_executable(real_model_results EXCLUDE_FROM_ALL results.cpp)
-target_link_libraries(real_model_results PRIVATE gpt2_model resnet18_pictures)
+target_link_libraries(real_model_results PRIVATE gpt2_model resnet18_pictures fusegrad::onnx)

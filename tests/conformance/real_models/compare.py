@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Compare the gpt2 and resnet18 examples with transformers and timm. run.sh is the command to use.
+"""Compare published models with transformers, timm and ONNX Runtime. run.sh is the command to use.
 
-The references run in float64: PyTorch's own float32 gradients of GPT-2 are further than the limit from those.
+The first two run in float64: PyTorch's own float32 gradients of GPT-2 are further than the limit from those.
 """
 import argparse
 import itertools
@@ -19,7 +19,7 @@ from safetensors.torch import load_file, save_file
 
 LIMIT = 1e-3
 RATE = 1e-2
-REPOSITORIES = {"gpt2": "openai-community/gpt2", "resnet18": "timm/resnet18.a1_in1k"}
+REPOSITORIES = {"gpt2": "openai-community/gpt2", "resnet18": "timm/resnet18.a1_in1k", "minilm": "Xenova/all-MiniLM-L6-v2"}
 TEXTS = [
     ("The lighthouse keeper's daughter didn't trust the tide tables, so every morning at 6 she measured the water "
      "herself, and wrote what she'd found in a green notebook that nobody else was allowed to read."),
@@ -125,6 +125,30 @@ def resnet18(folder: Path, ask: Ask, scratch: Path) -> Iterator[Finding]:
     yield from fine_tune(net, loss, ours)
 
 
+def minilm(folder: Path, ask: Ask, scratch: Path) -> Iterator[Finding]:
+    import onnxruntime
+    from tokenizers import Tokenizer
+
+    def reference(path: Path, tokens: torch.Tensor) -> torch.Tensor:
+        inputs = {"input_ids": tokens, "attention_mask": (tokens != 0).long(), "token_type_ids": 0 * tokens}
+        results = onnxruntime.InferenceSession(path).run(None, {name: x.numpy() for name, x in inputs.items()})
+        return torch.from_numpy(results[0])
+
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    batches = {}
+    for rows, length in ((1, 3), (3, 128), (1, 512), (2, 45)):
+        tokenizer.enable_truncation(length)
+        tokenizer.enable_padding(length=length)
+        texts = tokenizer.encode_batch([TEXTS[0] * 20, *TEXTS[1:]][:rows])
+        batches[f"tokens {len(batches)}"] = torch.tensor([text.ids for text in texts])
+    masks = {f"mask of {name}": (tokens != 0).long() for name, tokens in batches.items()}
+    ours = ask(batches | masks, {"tuned": str(scratch / "tuned.onnx")})
+    for name, tokens in batches.items():
+        yield f"states of {list(tokens.shape)} tokens", largest(ours[name], reference(folder / "onnx/model.onnx", tokens)), LIMIT
+    assert largest(ours["tuned"], ours[name]) > 10 * LIMIT, "the step has changed too little to tell"
+    yield "states from the file that was written back", largest(ours["tuned"], reference(scratch / "tuned.onnx", tokens)), LIMIT
+
+
 def compare(program: str, name: str, folder: Path, scratch: Path) -> bool:
     def ask(tensors: Tensors, texts: dict[str, str]) -> Tensors:
         save_file(tensors | {"lr": torch.tensor(RATE)}, scratch / "questions", texts)
@@ -133,7 +157,7 @@ def compare(program: str, name: str, folder: Path, scratch: Path) -> bool:
 
     torch.manual_seed(0)
     agrees = True
-    for what, difference, limit in {"gpt2": gpt2, "resnet18": resnet18}[name](folder, ask, scratch):
+    for what, difference, limit in {"gpt2": gpt2, "resnet18": resnet18, "minilm": minilm}[name](folder, ask, scratch):
         print(f"{name}: {what}: {difference:.2g}{'' if difference <= limit else f', above {limit}'}", flush=True)
         agrees &= difference <= limit
     return agrees
@@ -149,6 +173,7 @@ def main() -> None:
     agrees = True
     for name in [options.only] if options.only else REPOSITORIES:
         files = ["model.safetensors", "config.json", "vocab.json", "merges.txt", "tokenizer.json"]
+        files += ["onnx/model.onnx"] if name == "minilm" else []
         folder = getattr(options, name) or snapshot_download(REPOSITORIES[name], allow_patterns=files)
         with tempfile.TemporaryDirectory() as scratch:
             agrees &= compare(options.program, name, Path(folder), Path(scratch))

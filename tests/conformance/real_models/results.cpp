@@ -1,6 +1,7 @@
-// real_model_results gpt2|resnet18 FOLDER QUESTIONS ANSWERS
+// real_model_results gpt2|resnet18|minilm FOLDER QUESTIONS ANSWERS
 // What the examples' code makes of the inputs in one safetensors file, written to another for compare.py.
 #include <fusegrad/fusegrad.hpp>
+#include <fusegrad/io/onnx.hpp>
 #include <fusegrad/io/safetensors.hpp>
 #include <gpt2/model.hpp>
 #include <gpt2/tokenizer.hpp>
@@ -61,6 +62,29 @@ class Examination {
               {pictures.bind(pixels), labels.bind(asked_.tensors.at("labels").to_vector<int>())});
   }
 
+  /// One program with one set of kernels takes all the batches. The last is then trained on, and the model is written
+  /// to the file that the questions name.
+  void run_minilm(const std::string& folder) {
+    constexpr auto length = fg::dyn_dim<"length">;
+    using Tokens = fg::Tensor<Shape<dyn, length>, std::int64_t>;
+    const auto net = fg::read_onnx<fg::Tensor<Shape<dyn, length, 384>>(Tokens, Tokens, Tokens)>(folder + "/onnx/model.onnx");
+    const fg::Input<"tokens", Shape<dyn, length>, std::int64_t> tokens;
+    const fg::Input<"mask", Shape<dyn, length>, std::int64_t> mask;
+    const auto states = net(tokens, mask, tokens * 0);
+    const auto embed = fg::compile(device_, {.size_classes = false}, states);
+    std::vector<fg::Binding> batch;
+    for (const auto& [name, texts] : asked_.tensors) {
+      if (!name.starts_with("tokens")) continue;
+      batch = {tokens.bind(texts.to_vector<std::int64_t>(), texts.type.shape),
+               mask.bind(asked_.tensors.at("mask of " + name).to_vector<std::int64_t>(), texts.type.shape)};
+      keep(name, fg::Array<float>(embed.run(batch).front()));
+    }
+    const double rate = asked_.tensors.at("lr").to_vector<double>().front();
+    fg::compile(device_, fg::minimize(fg::mean(fg::square(states)), net, fg::SGD{.lr = rate})).run(batch);
+    keep("tuned", fg::Array<float>(embed.run(batch).front()));
+    fg::write_onnx(asked_.metadata.at("tuned"), net);
+  }
+
   [[nodiscard]] const fg::Safetensors& answers() const { return answers_; }
 
  private:
@@ -93,7 +117,9 @@ class Examination {
 int main(int argc, char** argv) try {
   const std::vector<std::string> arguments(argv, argv + argc);
   Examination examination(arguments.at(3));
-  arguments[1] == "gpt2" ? examination.run_gpt2(arguments[2]) : examination.run_resnet18(arguments[2]);
+  if (arguments[1] == "gpt2") examination.run_gpt2(arguments[2]);
+  if (arguments[1] == "resnet18") examination.run_resnet18(arguments[2]);
+  if (arguments[1] == "minilm") examination.run_minilm(arguments[2]);
   fg::write_safetensors(arguments.at(4), examination.answers());
 } catch (const std::exception& error) {
   std::cerr << "error: " << error.what() << '\n';

@@ -7,6 +7,8 @@
 #include <fusegrad/io/csv.hpp>
 #include <fusegrad/io/idx.hpp>
 #include <fusegrad/io/npy.hpp>
+#include <fusegrad/io/npz.hpp>
+#include <fusegrad/io/onnx.hpp>
 #include <fusegrad/io/safetensors.hpp>
 #include <fusegrad/io/tuning.hpp>
 #include <fusegrad/runtime/detail/disk_cache.hpp>
@@ -57,12 +59,61 @@ void try_npy() {
   require(fg::read_npy(again) == array);
 }
 
+void seed_shards(const Path& corpus) {
+  fg::write_safetensors(folder / "1", {{{"w", matrix()}, {"b", matrix()}}});
+  fg::write_safetensors(folder / "2", {{{"v", matrix()}}});
+  put(corpus / "a", R"({"metadata": {"total_size": 72}, "weight_map": {"b": "1", "v": "2", "w": "1"}})");
+}
+
+/// The directory and the member of a zip archive, without compression.
+void seed_npz(const Path& corpus) {
+  const std::string bytes("\x93NUMPY\1\0\x30\0{'descr':'|u1','fortran_order':False,'shape':()}7"sv);
+  const auto word = [](std::uint64_t value) { return std::string(reinterpret_cast<const char*>(&value), 4); };
+  const std::string facts = word(crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size())) +
+                            word(bytes.size()) + word(bytes.size()) + word(5);
+  const std::string member = "PK\3\4" + std::string(10, '\0') + facts + "x.npy" + bytes;
+  put(corpus / "a", member + "PK\1\2" + std::string(12, '\0') + facts + std::string(14, '\0') + "x.npy" + "PK\5\6" + word(0) +
+                        word(0x10001) + word(51) + word(member.size()) + word(0));
+  require(fg::read_npz(corpus / "a").size() == 1);
+}
+void try_npz() {
+  for (const auto& array : fg::read_npz(sample)) require_whole(array.second);
+}
+
+/// run.sh adds the standard's cases.
+void seed_onnx(const Path& corpus) {
+  const Path policy = Path(__FILE__).parent_path() / "../../conformance/onnx/policy.onnx";
+  fg::write_onnx(folder / "external", fg::read_onnx(policy), {.external_weights = true});
+  copy_file(folder / "external", corpus / "a");
+}
+/// A model that is read may still be unsupported, or break the rules of its operators when it is called.
+void try_onnx() try {
+  const fg::AnyOnnxModel model = fg::read_onnx(sample);
+  require(!model.describe().empty());
+  fg::write_onnx(again, model);
+  require(fg::read_onnx(again, {.untie = false}).inputs().size() == model.inputs().size());
+  // Vectors of integers become constants, so that the operators that take shapes get past them.
+  std::vector<fg::ir::Value> inputs;
+  for (const auto& [name, element, shape] : model.inputs()) {
+    const fg::TensorType type{shape.value_or(fg::Dims()), element};
+    const bool is_setting = !inputs.empty() && type.shape.size() < 2;
+    inputs.push_back(is_setting ? fg::ir::constant(std::ssize(name) - 2, type) : fg::ir::input(name, type));
+  }
+  require(!model.results(inputs).all().empty());
+} catch (const fg::Error& error) {
+  require(error.code() != fg::ErrorCode::internal);
+}
+
+void put_gzipped(const Path& path, std::string_view bytes) {
+  gzFile packed = gzopen(path.c_str(), "wb");
+  gzwrite(packed, bytes.data(), static_cast<unsigned>(bytes.size()));
+  gzclose(packed);
+}
+
 void seed_idx(const Path& corpus) {
   const std::string_view bytes = "\0\0\x0b\x02\0\0\0\x02\0\0\0\x01\x01\x02\xff\xfe"sv;
   put(corpus / "a", bytes);
-  gzFile packed = gzopen((corpus / "b").c_str(), "wb");
-  gzwrite(packed, bytes.data(), static_cast<unsigned>(bytes.size()));
-  gzclose(packed);
+  put_gzipped(corpus / "b", bytes);
 }
 void try_idx() { require_whole(fg::read_idx(sample)); }
 
@@ -75,6 +126,7 @@ void seed_csv(const Path& corpus) {
       "2\0\n\0"
       "3\0\t\0"
       "4\0"sv);
+  put_gzipped(corpus / "d", "a,b\n1,2\n");
 }
 void try_csv() {
   const fg::Table table = fg::read_csv(sample);
@@ -111,7 +163,10 @@ struct Reader {
 };
 
 const Reader& reader() {
-  static constexpr std::array<Reader, 6> readers{{{"safetensors", seed_safetensors, try_safetensors},
+  static constexpr std::array<Reader, 9> readers{{{"safetensors", seed_safetensors, try_safetensors},
+{"shards", seed_shards, try_safetensors},
+{"npz", seed_npz, try_npz},
+{"onnx", seed_onnx, try_onnx},
                                                   {"npy", seed_npy, try_npy},
                                                   {"idx", seed_idx, try_idx},
                                                   {"csv", seed_csv, try_csv},
