@@ -67,23 +67,46 @@ double milliseconds_of_call(const fg::Executable& program, const std::vector<fg:
   return times[times.size() / 2];
 }
 
-void run(const fg::AnyOnnxModel& model, const std::vector<fg::HostArray>& arrays, const fs::path& folder) {
+/// The model's results for these arrays, of which the first `bound` are inputs and the others constants.
+struct Step {
+  Step(const fg::AnyOnnxModel& model, const std::vector<fg::HostArray>& arrays, std::size_t bound) {
+    std::vector<fg::ir::Value> arguments;
+    for (std::size_t i = 0; i < arrays.size(); ++i) {
+      const fg::HostData data{.element = arrays[i].type.element, .bytes = arrays[i].bytes};
+      if (i < bound) {
+        graph.kept.push_back(fg::ir::input(model.inputs()[i].name, arrays[i].type));
+        bindings.emplace_back(model.inputs()[i].name, data);
+      }
+      arguments.push_back(i < bound ? graph.kept.back() : fg::detail::make_constant(arrays[i].type, data));
+    }
+    for (const fg::OnnxResults results = model.results(arguments); const auto& [name, value] : results.all()) {
+      names.push_back(name);
+      graph.outputs.push_back(value);
+    }
+  }
+
   fg::ir::Graph graph;
   std::vector<fg::Binding> bindings;
-  for (const fg::HostArray& array : arrays) {
-    const std::string& name = model.inputs()[bindings.size()].name;
-    graph.kept.push_back(fg::ir::input(name, array.type));
-    bindings.emplace_back(name, fg::HostData{.element = array.type.element, .bytes = array.bytes});
-  }
-  const fg::OnnxResults named = fg::evaluating(model).results(graph.kept);
-  for (const fg::NamedValue& result : named.all()) graph.outputs.push_back(result.value);
+  std::vector<std::string> names;
+};
+
+/// An input that gives a shape or an axis must be known while the graph is built, and so has to be a constant.
+Step step_of(const fg::AnyOnnxModel& model, const std::vector<fg::HostArray>& arrays, std::size_t bound) try {
+  return {model, arrays, bound};
+} catch (const fg::Error& error) {
+  if (bound == 0 || error.code() != fg::ErrorCode::unsupported) throw;
+  return step_of(model, arrays, bound - 1);
+}
+
+void run(const fg::AnyOnnxModel& model, const std::vector<fg::HostArray>& arrays, const fs::path& folder) {
+  const auto [graph, bindings, names] = step_of(fg::evaluating(model), arrays, arrays.size());
   if (!folder.empty()) fs::create_directories(folder);
 
-  const fg::AnyProgram program(fg::Device::best(), std::move(graph));
+  const fg::AnyProgram program(fg::Device::best(), graph);
   const std::vector<fg::HostArray> results = call(program, bindings);
   std::set<std::string> taken;
   for (std::size_t i = 0; i < results.size(); ++i) {
-    const fs::path file = file_for(named.all()[i].name, taken);
+    const fs::path file = file_for(names[i], taken);
     if (!folder.empty()) fg::write_npy(folder / file, results[i]);
     std::cout << (folder.empty() ? file.stem() : folder / file).string() << ": " << to_string(results[i].type) << '\n';
   }

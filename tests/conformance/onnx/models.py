@@ -119,6 +119,7 @@ def vit() -> Sample:
 
 def bert() -> Sample:
     net = transformers.BertModel(transformers.BertConfig(vocab_size=50, **SMALL), add_pooling_layer=False)
+    net.embeddings.word_embeddings.padding_idx = None  # a file does not say that a row gets no gradient
     return Sample(FirstResult(net, "input_ids", "attention_mask"), text, SENTENCES)
 
 

@@ -14,11 +14,10 @@ namespace {
 namespace fs = std::filesystem;
 using Arrays = std::vector<fg::HostArray>;
 
-/// Cases whose numbers no correct program need give. Their results must still have the right types.
+/// Cases that record what NumPy happened to draw. Only the types of their results are compared.
 bool has_arbitrary_values(std::string_view name) {
-  const bool draws = name.starts_with("test_bernoulli") ||
-                     (name.starts_with("test_training_dropout") && name.find("zero_ratio") == std::string_view::npos);
-  return draws;
+  return name.starts_with("test_bernoulli") ||
+         (name.starts_with("test_training_dropout") && name.find("zero_ratio") == std::string_view::npos);
 }
 
 Arrays read_arrays(const fs::path& folder, const std::string& kind) {
@@ -100,8 +99,10 @@ void run(const fg::AnyOnnxModel& model, const fs::path& folder, bool on_device) 
   }
 }
 
-/// Nothing if the model is refused for an operator or an element type that is not claimed.
+/// Nothing if the model is refused for an operator or an element type that is not claimed. The data of the cases for
+/// bfloat16 are of such a type, uint16.
 std::optional<fg::AnyOnnxModel> claimed(const fs::path& folder) try {
+  if (folder.filename().string().find("BFLOAT16") != std::string::npos) return std::nullopt;
   return fg::read_onnx(folder / "model.onnx");
 } catch (const fg::Error& error) {
   CHECK_MESSAGE(error.code() == fg::ErrorCode::unsupported, error.what());
@@ -109,8 +110,8 @@ std::optional<fg::AnyOnnxModel> claimed(const fs::path& folder) try {
 }
 
 TEST_CASE("every node case whose operators and element types are claimed passes") {
-  const std::string given = fg::detail::environment("FUSEGRAD_ONNX_CASES");
-  const std::string stride = fg::detail::environment("FUSEGRAD_ONNX_STRIDE");
+  const std::string given(fg::detail::environment("FUSEGRAD_ONNX_CASES"));
+  const std::string stride(fg::detail::environment("FUSEGRAD_ONNX_STRIDE"));
   const fs::path root = given.empty() ? "/usr/share/libonnx-testdata/data/node" : given;
   REQUIRE_MESSAGE(exists(root), "install libonnx-testdata, or set FUSEGRAD_ONNX_CASES");
   const std::set<fs::path> folders(fs::directory_iterator(root), {});
@@ -121,7 +122,7 @@ TEST_CASE("every node case whose operators and element types are claimed passes"
     if (model) CHECK_NOTHROW(run(*model, folder, ++count % (stride.empty() ? 40 : std::stoi(stride)) == 0));
   }
   MESSAGE(count, " of ", folders.size(), " cases are claimed");
-  CHECK(count >= 780);
+  CHECK(count >= 814);
 }
 
 TEST_CASE("the manual lists the operators that are claimed") {

@@ -26,7 +26,7 @@ class Examiner {
   void fine_tune(const std::string& tuned) {
     fg::Tensor<fg::Shape<>> loss = fg::full<fg::Shape<>>(0);
     for (const fg::ir::Value& result : graph_.outputs) loss += fg::sum(fg::sin(fg::AnyTensor<>(result)));
-    fg::ir::Graph graph = fg::graph_of(fg::minimize(loss, model_, fg::SGD{.lr = 1e-3}));
+    fg::ir::Graph graph = fg::graph_of(fg::minimize(loss, model_, fg::Adam{.lr = 1e-2}));
     std::vector<std::string> names{"loss"};
     const auto add = [&](const std::string& name, const fg::ir::Value& value) {
       names.push_back(name);

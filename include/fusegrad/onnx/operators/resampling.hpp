@@ -128,8 +128,8 @@ class Resizer {
       return to == 1 ? Places{0, low + high, 2 * under} : Places{high - low, low * (to - 1), under * (to - 1)};
     }
     if (placement_ != "align_corners") return {2 * q, q - p, 2 * p};
-    // PyTorch aligns the last whole element, and the standard the end of a length that may have a fraction.
-    return call_->trace().model->is_from_pytorch() ? Places{from - 1, 0, to - 1} : Places{(from - 1) * q, 0, (from * p) - q};
+    // The standard's cases for the older opsets align the end of a length that may have a fraction. PyTorch never has.
+    return call_->opset() >= 18 || call_->trace().model->is_from_pytorch() ? Places{from - 1, 0, to - 1} : Places{(from - 1) * q, 0, (from * p) - q};
   }
 
   static Value floor_quotient(const Value& a, const Value& b) { return where(a < 0, a - b + 1, a) / b; }

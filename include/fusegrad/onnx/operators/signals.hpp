@@ -15,7 +15,7 @@ inline Value transformed(const Value& x, std::size_t axis, bool inverse, bool on
     invalid(fmt::format("{} is no signal along axis {}", to_string(x->type), axis));
   const untyped::Complex z{untyped::select(x, -1, 0), parts == 2 ? untyped::select(x, -1, 1) : Value()};
   const Integers axes{static_cast<std::int64_t>(axis)};
-  if (onesided && (inverse || z.im)) lacking("a one-sided transform of a complex signal");
+  if (onesided && (inverse || z.im)) invalid("a one-sided transform takes a real signal");
   const untyped::Complex spectrum = onesided ? untyped::rfft(z.re, axes, FftNorm::backward)
                                              : untyped::fft({z.re, z.im ? z.im : ir::constant_like(z.re, 0)}, axes, inverse, FftNorm::backward);
   return untyped::stack({spectrum.re, spectrum.im}, -1);
@@ -24,6 +24,12 @@ inline Value transformed(const Value& x, std::size_t axis, bool inverse, bool on
 inline Value dft(const Call& c) {
   const Value& x = c[0];
   const std::size_t axis = c.opset() < 20 ? c.axis(1) : index_of("axis", x, c.has(2) ? c.size(2).number() : -2);
+  if (c.flag("inverse") && c.flag("onesided")) {
+    const std::int64_t length = (c.has(1) ? c.size(1) : 2 * (x->shape()[axis] - 1)).number();
+    if (axis + 1 == x->rank() || x->shape().back() != 2 || length < 1) invalid("its input is not half a spectrum");
+    const untyped::Complex half{untyped::select(x, -1, 0), untyped::select(x, -1, 1)};
+    return with_axis(untyped::irfft(half, Integers{static_cast<std::int64_t>(axis)}, length, FftNorm::backward), x->rank() - 1);
+  }
   const Value signal = c.has(1) ? ir::pad(x, axis, 0, c.size(1) - x->shape()[axis]) : x;
   require_within_limits(signal->shape());
   return transformed(signal, axis, c.flag("inverse"), c.flag("onesided"));

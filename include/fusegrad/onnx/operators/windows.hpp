@@ -1,7 +1,6 @@
 // Convolutions and pools.
 #pragma once
 
-#include <fusegrad/dsl/operations/indexing.hpp>
 #include <fusegrad/nn/convolution.hpp>
 #include <fusegrad/nn/pooling.hpp>
 #include <fusegrad/onnx/operators/normalization.hpp>
@@ -120,10 +119,9 @@ inline Value conv_transpose(const Call& c) {
   return c.has(2) ? y + laid_along(c[2], 1, y->rank()) : y;
 }
 
-inline Geometry geometry_of_pool(const Call& c) { return {c, c.sizes(c.node().inputs.size(), "kernel_shape")}; }
-
 inline PoolKind pool_of(const Call& c, bool largest, bool count_padding) {
-  const Geometry geometry = geometry_of_pool(c).padded();
+  const Integers kernel = c.integers("kernel_shape");
+  const Geometry geometry = Geometry(c, {kernel.begin(), kernel.end()}).padded();
   for (const Slide& slide : geometry.slides()) {
     if (std::max(slide.before, slide.after) >= slide.span()) invalid("its padding is as wide as its kernel");
   }
@@ -151,19 +149,6 @@ inline Values max_pool(const Call& c) {
   const PoolKind kind = pool_of(c, true, false);
   const Value maxima = untyped::pool(kind, c[0]);
   return {maxima, c.wants(1) ? positions_of_maxima(c, kind, maxima) : Value()};
-}
-
-inline Value max_unpool(const Call& c) {
-  const Geometry geometry = geometry_of_pool(c);
-  Dims shape = c[0]->shape();
-  for (std::size_t i = 0; i < geometry.axes(); ++i) shape[2 + i] = geometry.slides()[i].length(shape[2 + i]);
-  require_within_limits(shape);
-  const Value zeros = ir::constant(0.0, {{element_count(shape)}, c[0]->element()});
-  Value y = ir::reshape(untyped::scatter("max_unpool", Merge::assign, zeros, 0, c[1], c[0]), shape);
-  const Dims wanted = c.has(2) ? c.shape(2) : shape;
-  if (wanted.size() != shape.size()) invalid(fmt::format("its output_shape is {}", to_string(wanted)));
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) y = ir::pad(y, axis, 0, wanted[axis] - shape[axis]);
-  return y;
 }
 
 inline Value lp_pool(const Call& c) {
@@ -196,7 +181,6 @@ inline Operators window_operators() {
       {"GlobalMaxPool", 1, global_pool<true>},
       {"LpPool", 2, lp_pool},
       {"MaxPool", 1, max_pool},
-      {"MaxUnpool", 9, max_unpool},
   };
 }
 
