@@ -7,6 +7,8 @@
 #include <fusegrad/io/csv.hpp>
 #include <fusegrad/io/idx.hpp>
 #include <fusegrad/io/npy.hpp>
+#include <fusegrad/io/npz.hpp>
+#include <fusegrad/io/onnx.hpp>
 #include <fusegrad/io/safetensors.hpp>
 #include <fusegrad/kernels.hpp>
 #include <fusegrad/train/weights.hpp>
@@ -72,6 +74,10 @@ namespace matrices {
 extern const fg::Tensor<fg::Shape<fg::dyn, 3, 3>> hessians, covariance;
 extern const Rows<3> gradients, residuals;
 }  // namespace matrices
+
+namespace onnx {
+extern fg::Kernels kernels;
+}  // namespace onnx
 
 namespace precision {
 extern fg::Kernels kernels;
