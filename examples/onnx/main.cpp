@@ -25,7 +25,8 @@ std::vector<fg::HostArray> read_inputs(const fg::AnyOnnxModel& model, std::vecto
   std::vector<fg::HostArray> arrays;
   for (const fg::OnnxInput& input : model.inputs()) {
     const std::string prefix = input.name + '=';
-    const auto given = std::ranges::find_if(arguments, [&](const std::string& text) { return text.starts_with(prefix); });
+    const auto given =
+        std::ranges::find_if(arguments, [&](const std::string& text) { return text.starts_with(prefix); });
     if (given == arguments.end()) throw std::invalid_argument("the model needs --input " + prefix + "FILE.npy");
     arrays.push_back(read_as(given->substr(prefix.size()), input.element));
     arguments.erase(given);
@@ -39,7 +40,8 @@ std::vector<fg::HostArray> read_inputs(const fg::AnyOnnxModel& model, std::vecto
 fs::path file_for(std::string name, std::set<std::string>& taken) {
   constexpr std::size_t longest = 200;
   constexpr std::string_view reserved = "/\\:*?\"<>|";
-  std::ranges::replace_if(name, [&](char c) { return (c >= 0 && c < ' ') || reserved.find(c) != std::string_view::npos; }, '_');
+  std::ranges::replace_if(
+      name, [&](char c) { return (c >= 0 && c < ' ') || reserved.find(c) != std::string_view::npos; }, '_');
   name.resize(std::min(name.size(), longest));
   std::string unique = name;
   for (int repeat = 2; !taken.insert(unique).second; ++repeat) unique = name + '_' + std::to_string(repeat);
@@ -49,7 +51,8 @@ fs::path file_for(std::string name, std::set<std::string>& taken) {
 std::vector<fg::HostArray> call(const fg::Executable& program, const std::vector<fg::Binding>& bindings) {
   std::vector<fg::HostArray> results;
   for (const fg::AnyArray& array : program.run(bindings)) {
-    results.push_back({array.type(), std::vector<std::byte>(static_cast<std::size_t>(byte_count(array.type()).number()))});
+    results.push_back(
+        {array.type(), std::vector<std::byte>(static_cast<std::size_t>(byte_count(array.type()).number()))});
     array.read(results.back().bytes);
   }
   return results;
@@ -110,7 +113,8 @@ void run(const fg::AnyOnnxModel& model, const std::vector<fg::HostArray>& arrays
     if (!folder.empty()) fg::write_npy(folder / file, results[i]);
     std::cout << (folder.empty() ? file.stem() : folder / file).string() << ": " << to_string(results[i].type) << '\n';
   }
-  std::cout << "a call takes " << milliseconds_of_call(program, bindings) << " ms on " << program.device().name() << '\n';
+  std::cout << "a call takes " << milliseconds_of_call(program, bindings) << " ms on " << program.device().name()
+            << '\n';
 }
 
 }  // namespace

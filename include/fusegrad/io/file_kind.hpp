@@ -33,9 +33,8 @@ inline constexpr std::string_view from_pytorch =
     "Load it with torch.load in Python, and save its state_dict with safetensors.torch.save_file";
 inline constexpr FileKind pytorch{"a PyTorch file, a zip archive of pickled objects", from_pytorch};
 inline constexpr FileKind pickle{"a Python pickle, as older PyTorch files are", from_pytorch};
-inline constexpr FileKind shard_index{
-    "the JSON index of a model that is split into shards",
-    "Read it with read_safetensors or load_weights"};
+inline constexpr FileKind shard_index{"the JSON index of a model that is split into shards",
+                                      "Read it with read_safetensors or load_weights"};
 inline constexpr FileKind lfs{"a Git LFS pointer", "Fetch the file that it stands for with `git lfs pull`"};
 inline constexpr FileKind annex{"a git-annex pointer", "Fetch the file that it stands for with `git annex get`"};
 inline constexpr FileKind page{"an HTML or XML page",
@@ -44,8 +43,9 @@ inline constexpr FileKind json{"JSON text", "Pass the file that holds the data, 
 inline constexpr FileKind npz{"an npz file, a zip archive of npy files", "Read it with read_npz"};
 inline constexpr FileKind onnx{"an ONNX model", "Read it with read_onnx"};
 inline constexpr FileKind workbook{"a spreadsheet's workbook, as Excel saves one", "Save the sheet as CSV in UTF-8"};
-inline constexpr FileKind zip{
-    "a zip archive", "Unpack it first, or read it with read_npz if it is an npz file. If it is PyTorch's, save its state_dict as safetensors"};
+inline constexpr FileKind zip{"a zip archive",
+                              "Unpack it first, or read it with read_npz if it is an npz file. If it is PyTorch's, "
+                              "save its state_dict as safetensors"};
 inline constexpr FileKind gzip{"packed with gzip", "Unpack it first"};
 
 constexpr FileKind archive(std::string_view name) { return {name, "Unpack it first"}; }

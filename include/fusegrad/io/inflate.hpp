@@ -22,7 +22,8 @@ struct UnpackLimits {
 
   void require(const InputFile& file, std::uint64_t packed, std::uint64_t unpacked) const {
     if (std::cmp_greater(unpacked, max_bytes)) file.fail(fmt::format("unpacked, it is over max_bytes = {}", max_bytes));
-    if (unpacked > harmless_bytes && static_cast<double>(unpacked) > static_cast<double>(max_ratio) * static_cast<double>(packed))
+    if (unpacked > harmless_bytes &&
+        static_cast<double>(unpacked) > static_cast<double>(max_ratio) * static_cast<double>(packed))
       file.fail(fmt::format("unpacked, it is more than max_ratio = {} times its {} bytes", max_ratio, packed));
   }
 };
@@ -56,7 +57,8 @@ void inflate_all(const InputFile& file, std::string_view packed, Packing packing
 inline std::string gunzip(InputFile& file, const UnpackLimits& limits) {
   const std::string packed = file.read_text(file.remaining(), "the packed text");
   std::uint64_t size = 0;
-  inflate_all(file, packed, Packing::gzip, [&](std::string_view piece) { limits.require(file, packed.size(), size += piece.size()); });
+  inflate_all(file, packed, Packing::gzip,
+              [&](std::string_view piece) { limits.require(file, packed.size(), size += piece.size()); });
   std::string text;
   text.reserve(size);
   inflate_all(file, packed, Packing::gzip, [&](std::string_view piece) { text += piece; });

@@ -15,7 +15,9 @@ class MemberBytes {
   MemberBytes(const InputFile& archive, std::string_view name, std::string_view bytes)
       : archive_(&archive), name_(name), rest_(bytes) {}
 
-  [[noreturn]] void fail(std::string_view why) const { archive_->fail(fmt::format("the array {}: {}", excerpt(name_), why)); }
+  [[noreturn]] void fail(std::string_view why) const {
+    archive_->fail(fmt::format("the array {}: {}", excerpt(name_), why));
+  }
   [[nodiscard]] std::uint64_t remaining() const { return rest_.size(); }
 
   std::vector<std::byte> read(std::uint64_t count, std::string_view what) {
@@ -23,7 +25,8 @@ class MemberBytes {
     return {bytes.begin(), bytes.end()};
   }
   std::string_view read_text(std::uint64_t count, std::string_view what) {
-    if (count > rest_.size()) fail(fmt::format("it is cut short: {} takes {} bytes, and {} are left", what, count, rest_.size()));
+    if (count > rest_.size())
+      fail(fmt::format("it is cut short: {} takes {} bytes, and {} are left", what, count, rest_.size()));
     return std::exchange(rest_, rest_.substr(count)).substr(0, count);
   }
 
@@ -34,7 +37,8 @@ class MemberBytes {
 };
 
 /// By their names without ".npy". An archive that was packed again on macOS also has notes of that system.
-inline std::map<std::string_view, const ZipArchive::Member*> arrays_in(const InputFile& file, const ZipArchive& archive) {
+inline std::map<std::string_view, const ZipArchive::Member*> arrays_in(const InputFile& file,
+                                                                       const ZipArchive& archive) {
   constexpr std::string_view suffix = ".npy";
   std::map<std::string_view, const ZipArchive::Member*> arrays;
   for (const ZipArchive::Member& member : archive.members()) {
@@ -48,7 +52,8 @@ inline std::map<std::string_view, const ZipArchive::Member*> arrays_in(const Inp
 
 }  // namespace detail::npz
 
-FUSEGRAD_FUNC std::map<std::string, HostArray, std::less<>> read_npz(const std::filesystem::path& path, const NpzOptions& options) {
+FUSEGRAD_FUNC std::map<std::string, HostArray, std::less<>> read_npz(const std::filesystem::path& path,
+                                                                     const NpzOptions& options) {
   detail::InputFile file(path);
   const std::optional<detail::FileKind> kind = detail::kind_of_file(file.peek(detail::file_kind_bytes));
   if (kind && kind->name != detail::file_kind::zip.name) detail::require_kind(file, detail::file_kind::npz);
@@ -57,7 +62,9 @@ FUSEGRAD_FUNC std::map<std::string, HostArray, std::less<>> read_npz(const std::
   for (const std::string& name : options.only) {
     if (!members.contains(name)) file.fail(fmt::format("it has no array {}", detail::excerpt(name)));
   }
-  std::erase_if(members, [&](const auto& member) { return !options.only.empty() && std::ranges::count(options.only, member.first) == 0; });
+  std::erase_if(members, [&](const auto& member) {
+    return !options.only.empty() && std::ranges::count(options.only, member.first) == 0;
+  });
 
   const detail::UnpackLimits limits{options.max_bytes, options.max_ratio};
   std::uint64_t total = 0;

@@ -27,9 +27,11 @@ inline void require_supported(const Source& source) {
   const std::map<std::string, std::string> lacks = unsupported_parts(source.model);
   if (lacks.empty()) return;
   std::string list;
-  for (const auto& [part, place] : lacks | std::views::take(most_listed)) list += fmt::format("\n  {} ({})", part, place);
+  for (const auto& [part, place] : lacks | std::views::take(most_listed))
+    list += fmt::format("\n  {} ({})", part, place);
   if (lacks.size() > most_listed) list += fmt::format("\n  and {} more", lacks.size() - most_listed);
-  throw Error(ErrorCode::unsupported, fmt::format("read {}: it uses what fusegrad does not support:{}", source.name, list));
+  throw Error(ErrorCode::unsupported,
+              fmt::format("read {}: it uses what fusegrad does not support:{}", source.name, list));
 }
 
 inline std::vector<OnnxInput> inputs_of(const Model& model, const InputFile& file, const SizesByName& sizes) {
@@ -61,18 +63,21 @@ inline void require_suits(const OnnxInput& input, const Value& given) {
   const auto suits = [](Size stated, Size size) { return !stated.is_fixed() || stated == size; };
   const bool has_shape = !input.shape || std::ranges::equal(*input.shape, given->shape(), suits);
   if (has_shape && given->element() == input.element) return;
-  const bool fixes_batch = !has_shape && input.shape->size() == given->rank() && !suits(input.shape->front(), given->shape()[0]);
-  throw Error(has_shape ? ErrorCode::type_mismatch : ErrorCode::shape_mismatch,
-              fmt::format("its input {} is {}{}, and is given {}{}", excerpt(input.name), name_of(input.element),
-                          input.shape ? to_string(*input.shape) : "", to_string(given->type),
-                          fixes_batch ? ". For other batches, export it with a dynamic first axis, or call it in vmap" : ""));
+  const bool fixes_batch =
+      !has_shape && input.shape->size() == given->rank() && !suits(input.shape->front(), given->shape()[0]);
+  throw Error(
+      has_shape ? ErrorCode::type_mismatch : ErrorCode::shape_mismatch,
+      fmt::format("its input {} is {}{}, and is given {}{}", excerpt(input.name), name_of(input.element),
+                  input.shape ? to_string(*input.shape) : "", to_string(given->type),
+                  fixes_batch ? ". For other batches, export it with a dynamic first axis, or call it in vmap" : ""));
 }
 
 inline void require_input_count(const Source& source, std::size_t count) {
   if (count == source.inputs.size()) return;
   std::vector<std::string> names(source.inputs.size());
   std::ranges::transform(source.inputs, names.begin(), [](const OnnxInput& input) { return excerpt(input.name); });
-  throw Error(ErrorCode::bad_binding, fmt::format("{} takes the inputs [{}], and is given {}", source.name, fmt::join(names, ", "), count));
+  throw Error(ErrorCode::bad_binding,
+              fmt::format("{} takes the inputs [{}], and is given {}", source.name, fmt::join(names, ", "), count));
 }
 
 /// Where a type leaves a size open, the file's is taken.
@@ -97,13 +102,16 @@ FUSEGRAD_FUNC const ir::Value& OnnxResults::find(std::string_view name) const {
   const auto found = std::ranges::find(results_, name, &NamedValue::name);
   if (found != results_.end()) return found->value;
   std::vector<std::string> names(results_.size());
-  std::ranges::transform(results_, names.begin(), [](const NamedValue& result) { return detail::excerpt(result.name); });
-  throw Error(ErrorCode::invalid_option, fmt::format("the model has no result {}, only {}", detail::excerpt(name), fmt::join(names, ", ")));
+  std::ranges::transform(results_, names.begin(),
+                         [](const NamedValue& result) { return detail::excerpt(result.name); });
+  throw Error(ErrorCode::invalid_option,
+              fmt::format("the model has no result {}, only {}", detail::excerpt(name), fmt::join(names, ", ")));
 }
 
 FUSEGRAD_FUNC const ir::Value& OnnxResults::at(std::size_t position) const {
   if (position < results_.size()) return results_[position].value;
-  throw Error(ErrorCode::invalid_option, fmt::format("the model has {} results, and so none at position {}", results_.size(), position));
+  throw Error(ErrorCode::invalid_option,
+              fmt::format("the model has {} results, and so none at position {}", results_.size(), position));
 }
 
 FUSEGRAD_FUNC OnnxResults AnyOnnxModel::results(const detail::Values& inputs) const {
@@ -118,7 +126,8 @@ FUSEGRAD_FUNC OnnxResults AnyOnnxModel::results(const detail::Values& inputs) co
     onnx::Tracer::Scope weights;
     for (const onnx::Tensor& tensor : source.model.graph.initializers) {
       if (tensor.role != onnx::Role::constant)
-        weights.emplace(tensor.name, onnx::converted(onnx::node_of(weights_.at(tensor.name)), tensor.array->type.element));
+        weights.emplace(tensor.name,
+                        onnx::converted(onnx::node_of(weights_.at(tensor.name)), tensor.array->type.element));
     }
     return onnx::Tracer(source.model, mode_, generator_.value()).call(inputs, std::move(weights));
   };
@@ -134,11 +143,13 @@ FUSEGRAD_FUNC ir::Graph AnyOnnxModel::graph() const {
   ir::Graph graph;
   for (const auto& [name, element, shape] : inputs()) {
     if (!shape) {
-      throw Error(ErrorCode::unsupported, fmt::format("{} gives no shape for its input {}: call the model on an Input", source_.get().name, detail::excerpt(name)));
+      throw Error(ErrorCode::unsupported, fmt::format("{} gives no shape for its input {}: call the model on an Input",
+                                                      source_.get().name, detail::excerpt(name)));
     }
     graph.kept.push_back(ir::input(name, {*shape, element}));
   }
-  for (const OnnxResults given = results(graph.kept); const NamedValue& result : given.all()) graph.outputs.push_back(result.value);
+  for (const OnnxResults given = results(graph.kept); const NamedValue& result : given.all())
+    graph.outputs.push_back(result.value);
   return graph;
 }
 
@@ -155,12 +166,17 @@ FUSEGRAD_FUNC void AnyOnnxModel::require_signature(const std::vector<detail::onn
   // In evaluation mode, so that the check takes no stream from the generator for a dropout.
   const OnnxResults given = evaluating(*this).results(stand_ins);
   if (given.all().size() < results.size()) {
-    throw Error(ErrorCode::shape_mismatch, fmt::format("{} has {} results, and its type states {}", source.name, given.all().size(), results.size()));
+    throw Error(ErrorCode::shape_mismatch, fmt::format("{} has {} results, and its type states {}", source.name,
+                                                       given.all().size(), results.size()));
   }
   for (std::size_t i = 0; i < results.size(); ++i) {
     const NamedValue& result = given.all()[i];
-    detail::within([&] { return fmt::format("the result {} of {} is not as its type states", detail::excerpt(result.name), source.name); },
-                   [&] { detail::require_type(result.value->type, *results[i].extents, results[i].element); });
+    detail::within(
+        [&] {
+          return fmt::format("the result {} of {} is not as its type states", detail::excerpt(result.name),
+                             source.name);
+        },
+        [&] { detail::require_type(result.value->type, *results[i].extents, results[i].element); });
   }
 }
 
@@ -168,8 +184,8 @@ FUSEGRAD_FUNC AnyOnnxModel read_onnx(const std::filesystem::path& path, const On
   namespace onnx = detail::onnx;
   detail::InputFile file(path);
   const std::u8string name = path.u8string();
-  const auto source = std::make_shared<onnx::Source>(onnx::Source{
-      '"' + std::string(name.begin(), name.end()) + '"', onnx::Reader(file, path, options.max_bytes).read()});
+  const auto source = std::make_shared<onnx::Source>(onnx::Source{'"' + std::string(name.begin(), name.end()) + '"',
+                                                                  onnx::Reader(file, path, options.max_bytes).read()});
   onnx::require_supported(*source);
   source->inputs = onnx::inputs_of(source->model, file, options.sizes);
   onnx::RoleAssigner(source->model, file).run(options.trains, options.untie);
@@ -182,7 +198,8 @@ FUSEGRAD_FUNC AnyOnnxModel read_onnx(const std::filesystem::path& path, const On
   return {std::move(weights), Generator(), Mode::training, onnx::SharedSource(source)};
 }
 
-FUSEGRAD_FUNC void write_onnx(const std::filesystem::path& path, const AnyOnnxModel& model, const OnnxWriteOptions& options) {
+FUSEGRAD_FUNC void write_onnx(const std::filesystem::path& path, const AnyOnnxModel& model,
+                              const OnnxWriteOptions& options) {
   namespace onnx = detail::onnx;
   onnx::Writer(path, options.external_weights).write(model.source_.get().model, [&](const onnx::Tensor& tensor) {
     if (tensor.role == onnx::Role::constant) return *tensor.array;

@@ -129,7 +129,8 @@ class AnyOnnxModel {
   /// The weights are listed under an empty name, so that their paths are the file's names.
   struct hana_accessors_impl {  // NOLINT(readability-identifier-naming): Hana's name
     static auto apply() {
-      return boost::hana::make_tuple(listed<&AnyOnnxModel::weights_>(""), listed<&AnyOnnxModel::generator_>("generator"),
+      return boost::hana::make_tuple(listed<&AnyOnnxModel::weights_>(""),
+                                     listed<&AnyOnnxModel::generator_>("generator"),
                                      listed<&AnyOnnxModel::mode_>("mode"), listed<&AnyOnnxModel::source_>("source"));
     }
   };
@@ -177,7 +178,8 @@ class OnnxModel<Result(Inputs...)> : public AnyOnnxModel {
 
   Result operator()(const Inputs&... inputs, FUSEGRAD_CALLER) const {
     detail::Values nodes;
-    for (const OnnxResults given = results(inputs...); const NamedValue& result : given.all()) nodes.push_back(result.value);
+    for (const OnnxResults given = results(inputs...); const NamedValue& result : given.all())
+      nodes.push_back(result.value);
     return detail::Bundled<Result>::typed(nodes);
   }
 };

@@ -155,7 +155,8 @@ inline Safetensors read_one(InputFile& file) {
 /// The file of each tensor, from the index's `weight_map`. Nothing else of the index is kept.
 inline std::map<std::string, std::string> read_index(InputFile& file) {
   constexpr int max_depth = 64;
-  if (file.remaining() > max_header_bytes) file.fail(fmt::format("it is over the limit for an index, {} bytes", max_header_bytes));
+  if (file.remaining() > max_header_bytes)
+    file.fail(fmt::format("it is over the limit for an index, {} bytes", max_header_bytes));
   std::map<std::string, std::string> shard_of;
   bool in_map = false;
   std::string name;
@@ -164,7 +165,8 @@ inline std::map<std::string, std::string> read_index(InputFile& file) {
     const bool is_key = event == Json::parse_event_t::key;
     if (depth == 1 && is_key) in_map = json == "weight_map";
     if (depth == 2 && in_map && is_key) name = json.get<std::string>();
-    if (depth == 2 && in_map && !is_key && (!json.is_string() || !shard_of.emplace(name, json.get<std::string>()).second))
+    if (depth == 2 && in_map && !is_key &&
+        (!json.is_string() || !shard_of.emplace(name, json.get<std::string>()).second))
       file.fail(fmt::format("its weight_map does not name exactly one file for {}", tensor_named(name)));
     return depth == 0 || (in_map && (depth == 1 || is_key));
   };
@@ -196,7 +198,8 @@ inline Safetensors read_shards(InputFile& index, const std::filesystem::path& pa
   }
   for (const auto& [location, shard] : paths) {
     for (const auto& [name, array] : shards.at(shard).tensors) {
-      if (!shard_of.contains(name)) index.fail(fmt::format("its weight_map lacks {} of {}", tensor_named(name), excerpt(location)));
+      if (!shard_of.contains(name))
+        index.fail(fmt::format("its weight_map lacks {} of {}", tensor_named(name), excerpt(location)));
     }
   }
   return all;

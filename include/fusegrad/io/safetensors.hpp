@@ -18,8 +18,8 @@ struct Safetensors {
   friend bool operator==(const Safetensors&, const Safetensors&) = default;
 };
 
-/// Reads one file, or all the shards that an index such as `model.safetensors.index.json` names. Signed bytes and 16-bit
-/// integers arrive as int32, and uint64 as int64. Throws `bad_file`.
+/// Reads one file, or all the shards that an index such as `model.safetensors.index.json` names. Signed bytes and
+/// 16-bit integers arrive as int32, and uint64 as int64. Throws `bad_file`.
 FUSEGRAD_FUNC Safetensors read_safetensors(const std::filesystem::path& path);
 
 /// Replaces the file atomically: a failure throws `bad_file`, and leaves the old one whole.

@@ -47,17 +47,22 @@ class ZipArchive : Pinned {
       bytes += piece;
     };
     member.is_deflated ? inflate_all(*file_, member.packed, Packing::deflate, take) : take(member.packed);
-    if (bytes.size() != member.size || crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()) != member.checksum) refuse();
+    if (bytes.size() != member.size ||
+        crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()) != member.checksum)
+      refuse();
     return bytes;
   }
 
  private:
   [[nodiscard]] std::string_view part(std::uint64_t at, std::uint64_t count) const {
-    if (at > bytes_.size() || count > bytes_.size() - at) file_->fail("it is cut short or damaged: its directory points past its end");
+    if (at > bytes_.size() || count > bytes_.size() - at)
+      file_->fail("it is cut short or damaged: its directory points past its end");
     return std::string_view(bytes_).substr(at, count);
   }
 
-  [[nodiscard]] std::uint64_t number(std::uint64_t at, std::size_t width) const { return little_endian(part(at, width)); }
+  [[nodiscard]] std::uint64_t number(std::uint64_t at, std::size_t width) const {
+    return little_endian(part(at, width));
+  }
 
   [[nodiscard]] std::uint64_t require_record(std::uint64_t at, std::string_view signature) const {
     if (part(at, signature.size()) != signature) file_->fail("its zip directory is damaged");
@@ -69,7 +74,8 @@ class ZipArchive : Pinned {
     const std::uint64_t method = number(entry + 10, 2);
     if ((number(entry + 8, 2) & 1U) != 0) file_->fail(fmt::format("its member {} is encrypted", excerpt(name)));
     if (method != 0 && method != Z_DEFLATED)
-      file_->fail(fmt::format("its member {} is packed by method {}, and only deflate is supported", excerpt(name), method));
+      file_->fail(
+          fmt::format("its member {} is packed by method {}, and only deflate is supported", excerpt(name), method));
 
     // Those of the size, the packed size and the offset that need 64 bits are in the extra field of type 1.
     std::uint64_t wide = entry + 46 + name.size();

@@ -24,7 +24,9 @@ using untyped::infinity, untyped::with_axis, untyped::without_axes;
 /// The node breaks a rule of its operator.
 [[noreturn]] inline void invalid(const std::string& why) { throw Error(ErrorCode::bad_file, why); }
 /// The node is valid, and the importer lacks this form of it.
-[[noreturn]] inline void lacking(const std::string& what) { throw Error(ErrorCode::unsupported, what + " is not supported"); }
+[[noreturn]] inline void lacking(const std::string& what) {
+  throw Error(ErrorCode::unsupported, what + " is not supported");
+}
 
 /// So that no arithmetic on the sizes overflows. Empty axes count as 1.
 inline void require_within_limits(const Dims& shape) {
@@ -90,9 +92,9 @@ class Call {
   [[nodiscard]] const Value& ranked(std::size_t slot, std::size_t least, std::size_t most = max_rank) const {
     const Value& x = (*this)[slot];
     if (x->rank() >= least && x->rank() <= most) return x;
-    throw Error(ErrorCode::shape_mismatch, fmt::format("input {} needs {} {} axes, and is {}", slot,
-                                                       x->rank() < least ? "at least" : "at most",
-                                                       x->rank() < least ? least : most, to_string(x->shape())));
+    throw Error(ErrorCode::shape_mismatch,
+                fmt::format("input {} needs {} {} axes, and is {}", slot, x->rank() < least ? "at least" : "at most",
+                            x->rank() < least ? least : most, to_string(x->shape())));
   }
   [[nodiscard]] Values from(std::size_t first) const {
     Values values;
@@ -158,7 +160,9 @@ class Call {
     if (integer(name) < 1) invalid(fmt::format("the attribute {} is {}, and must be at least 1", name, integer(name)));
     return integer(name);
   }
-  [[nodiscard]] bool flag(std::string_view name, bool absent = false) const { return integer(name, absent ? 1 : 0) != 0; }
+  [[nodiscard]] bool flag(std::string_view name, bool absent = false) const {
+    return integer(name, absent ? 1 : 0) != 0;
+  }
   [[nodiscard]] double real(std::string_view name, double absent) const {
     return has(name) ? single(attribute(name).reals, name) : absent;
   }
@@ -177,7 +181,9 @@ class Call {
     return *type.element;
   }
   /// The attribute `axis`, as an axis of the first input.
-  [[nodiscard]] std::size_t axis(std::int64_t absent) const { return index_of("axis", (*this)[0], integer("axis", absent)); }
+  [[nodiscard]] std::size_t axis(std::int64_t absent) const {
+    return index_of("axis", (*this)[0], integer("axis", absent));
+  }
   [[nodiscard]] const Graph& graph(std::string_view name) const {
     if (!attribute(name).graph) invalid(fmt::format("the attribute {} is no graph", name));
     return *attribute(name).graph;
@@ -223,7 +229,8 @@ class Call {
 class Operator {
  public:
   /// `since` is the first opset in which the operator means what the function does.
-  Operator(std::string_view type, std::int64_t opset, Value (*one)(const Call&)) : name(type), since(opset), one_(one) {}
+  Operator(std::string_view type, std::int64_t opset, Value (*one)(const Call&))
+      : name(type), since(opset), one_(one) {}
   Operator(std::string_view type, std::int64_t opset, Values (*several)(const Call&))
       : name(type), since(opset), several_(several) {}
 

@@ -7,12 +7,15 @@ namespace fusegrad::inline FUSEGRAD_ABI::detail::onnx {
 
 /// As the file declares it.
 inline std::string describe(const Port& port) {
-  const std::string head = fmt::format("  {}: {}", excerpt(port.name), port.element ? name_of(*port.element) : "any type");
+  const std::string head =
+      fmt::format("  {}: {}", excerpt(port.name), port.element ? name_of(*port.element) : "any type");
   if (!port.shape) return head + '\n';
   std::vector<std::string> sizes;
   for (const Dimension& dimension : *port.shape) {
     const auto* name = std::get_if<std::string>(&dimension);
-    sizes.push_back(name == nullptr ? std::to_string(std::get<std::int64_t>(dimension)) : name->empty() ? "?" : excerpt(*name));
+    sizes.push_back(name == nullptr ? std::to_string(std::get<std::int64_t>(dimension))
+                    : name->empty() ? "?"
+                                    : excerpt(*name));
   }
   return fmt::format("{}[{}]\n", head, fmt::join(sizes, ", "));
 }

@@ -22,7 +22,8 @@ class Dimensions {
                                 excerpt(name), to_string(size), fmt::join(names, ", ")));
       }
     }
-    const auto named_batch = std::ranges::find_if(names, [](const std::string& name) { return name.starts_with("batch"); });
+    const auto named_batch =
+        std::ranges::find_if(names, [](const std::string& name) { return name.starts_with("batch"); });
     if (named_batch != names.end()) {
       sizes_.emplace(*named_batch, Size::batch());
     } else if (!inputs.empty()) {

@@ -101,7 +101,8 @@ class Folder {
     for (std::int64_t flat = 0; flat < node.count().factor(); ++flat) {
       Position position(node.rank());
       std::int64_t rest = flat;
-      for (std::size_t axis = node.rank(); axis-- > 0; rest /= length(node, axis)) position[axis] = rest % length(node, axis);
+      for (std::size_t axis = node.rank(); axis-- > 0; rest /= length(node, axis))
+        position[axis] = rest % length(node, axis);
       known.elements.push_back(
           std::visit([&](const auto& op) { return this->element(op, node, position); }, node.operation));
     }
@@ -215,8 +216,8 @@ class Folder {
     Folded total = ir::identity_of(op.kind, node.element());
     for (std::size_t i = 0; i < terms; ++i) {
       const Folded& term = find(x)->elements.at(offset(*x, position) + (i * stride));
-      total = i == 0 ? term
-                     : formulas_.apply(*ir::definition_of(op.kind), {total, term}, node.element(), node.element());
+      total =
+          i == 0 ? term : formulas_.apply(*ir::definition_of(op.kind), {total, term}, node.element(), node.element());
     }
     return total;
   }

@@ -82,7 +82,8 @@ class Formulas {
   static Folded compute(const std::function<T(std::span<const T>)>& function, const std::vector<Folded>& operands,
                         ElementType to) {
     std::vector<T> numbers(operands.size());
-    std::ranges::transform(operands, numbers.begin(), [](const Folded& x) { return std::get<T>(std::get<ir::Scalar>(x)); });
+    std::ranges::transform(operands, numbers.begin(),
+                           [](const Folded& x) { return std::get<T>(std::get<ir::Scalar>(x)); });
     return function ? Folded(ir::convert(function(numbers), to)) : Folded();
   }
 

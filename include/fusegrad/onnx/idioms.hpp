@@ -1,5 +1,6 @@
 // Recognizes the operations that exporters spell out, so that they get the library's own forms, with their kernels and
-// their derivatives. Each function looks back from the last node of its idiom, and returns no value if that is not there.
+// their derivatives. Each function looks back from the last node of its idiom, and returns no value if that is not
+// there.
 #pragma once
 
 #include <fusegrad/nn/activations.hpp>
@@ -41,7 +42,9 @@ class Idioms {
     const Value& x = difference->front();
     const std::optional<double> eps = number(sum->back());
     const Value squares = averaged(sum->front());
-    if (!eps || !std::isfinite(*eps) || *eps < 0 || averaged(difference->back()) != x || !squares || !is_power(squares, centred, 2)) return {};
+    if (!eps || !std::isfinite(*eps) || *eps < 0 || averaged(difference->back()) != x || !squares ||
+        !is_power(squares, centred, 2))
+      return {};
     return untyped::layer_norm(x, {}, *eps);
   }
 

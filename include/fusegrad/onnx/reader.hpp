@@ -86,7 +86,8 @@ class Reader {
 
   Node read_node(std::string_view message, int depth) {
     namespace tag = field::node;
-    Node node{.name = std::string(text_field(message, tag::name)), .type = std::string(text_field(message, tag::op_type))};
+    Node node{.name = std::string(text_field(message, tag::name)),
+              .type = std::string(text_field(message, tag::op_type))};
     if (const std::string_view domain = text_field(message, tag::domain); !is_default_domain(domain))
       node.type = fmt::format("{}.{}", domain, node.type);
     for_each_field(message, [&](const Field& field) {

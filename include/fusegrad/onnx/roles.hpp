@@ -2,68 +2,12 @@
 // all tensors with equal values, such as the biases that start at zero. Those are taken apart again here.
 #pragma once
 
-#include <cmath>
-#include <fusegrad/onnx/proto.hpp>
+#include <fusegrad/onnx/hints.hpp>
 #include <set>
 #include <unordered_map>
 #include <utility>
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail::onnx {
-
-/// What an input is to its operator.
-enum class Slot : char { operand = '.', weight = 'w', bias = 'b', statistic = 's', setting = '-' };
-
-inline Slot slot_of(const Node& node, std::size_t index) {
-  static const std::map<std::string_view, std::string_view> slots{
-      {"Attention", "...-"},       {"BatchNormalization", ".wwss"},
-      {"CastLike", ".-"},          {"Clip", ".--"},
-      {"Conv", ".wb"},             {"ConvTranspose", ".wb"},
-      {"Dropout", ".-"},           {"GRU", ".wwb"},
-      {"Gather", "w"},             {"Gemm", "wwb"},
-      {"GroupNormalization", ".ww"}, {"InstanceNormalization", ".ww"},
-      {"LSTM", ".wwb...w"},        {"LayerNormalization", ".ww"},
-      {"MatMul", "ww"},            {"NegativeLogLikelihoodLoss", "..-"},
-      {"OneHot", "---"},           {"PRelu", ".w"},
-      {"Pad", ".--"},              {"Pow", ".-"},
-      {"RMSNormalization", ".w"},  {"RNN", ".wwb"},
-      {"Range", "---"},            {"Resize", ".--"},
-      {"RotaryEmbedding", ".--"},  {"STFT", ".--"},
-      {"Shape", "-"},              {"SoftmaxCrossEntropyLoss", "..-"},
-      {"Upsample", ".-"}};
-  const auto found = slots.find(node.type);
-  return found != slots.end() && index < found->second.size() ? Slot{found->second[index]} : Slot::operand;
-}
-
-/// What `torch.export` has noted of the module's tensors, in lines such as "p_a: PARAMETER target='a'".
-class ExportNotes {
- public:
-  explicit ExportNotes(std::string_view signature) {
-    constexpr std::string_view mark = " target='";
-    for (std::size_t at = 0; (at = signature.find(mark)) != std::string_view::npos;) {
-      const bool is_parameter = signature.substr(0, at).ends_with("PARAMETER");
-      signature.remove_prefix(at + mark.size());
-      parameters_.emplace(signature.substr(0, signature.find('\'')), is_parameter);
-    }
-  }
-
-  [[nodiscard]] bool empty() const { return parameters_.empty(); }
-
-  /// Whether the tensor is a parameter or was computed from one. Nothing if the notes do not tell.
-  [[nodiscard]] std::optional<bool> is_parameter(const Tensor& tensor) const {
-    if (const auto own = parameters_.find(tensor.name); own != parameters_.end()) return own->second;
-    std::optional<bool> verdict;
-    for (std::string_view rest = tensor.folded_from; !rest.empty();) {
-      const std::string_view word = rest.substr(0, rest.find('\''));
-      rest.remove_prefix(std::min(word.size() + 1, rest.size()));
-      if (const auto source = parameters_.find(word); source != parameters_.end())
-        verdict = verdict.value_or(false) || source->second;
-    }
-    return verdict;
-  }
-
- private:
-  std::map<std::string_view, bool> parameters_;
-};
 
 /// Gets a tensor's name and whether it would train, and says whether it does.
 using TrainsRule = std::function<bool(const std::string&, bool)>;
@@ -99,6 +43,7 @@ class RoleAssigner {
     Slot slot;
     Place place{};
     std::size_t index = 0;
+    std::string_view type{};  ///< Of the node.
   };
 
   struct Facts {
@@ -118,7 +63,7 @@ class RoleAssigner {
 
   std::size_t add_copy(std::size_t source, std::string name) {
     Tensor copy = graph_->initializers[source];
-    if ((copied_bytes_ += std::ssize(copy.array->bytes)) > max_structure_bytes) {
+    if ((copied_bytes_ += std::ssize(copy.array->bytes) + std::ssize(copy.folded_from)) > max_structure_bytes) {
       file_->fail(fmt::format("its merged tensors need more than {} MiB once they are apart: pass {{.untie = false}}",
                               max_structure_bytes >> 20));
     }
@@ -135,9 +80,11 @@ class RoleAssigner {
     std::vector<Node> kept;
     for (Node& node : graph_->nodes) {
       const bool is_alias = node.type == "Identity" && node.inputs.size() == 1 && node.outputs.size() == 1;
-      if (const std::optional<std::size_t> source = is_alias && !node.outputs[0].empty() ? find(node.inputs[0]) : std::nullopt) {
+      if (const std::optional<std::size_t> source =
+              is_alias && !node.outputs[0].empty() ? find(node.inputs[0]) : std::nullopt) {
         if (untie && (facts_[*source].is_uniform || graph_->initializers[*source].array->type.shape.size() < 2)) {
           add_copy(*source, node.outputs[0]);
+          names_its_merges_ = true;
           continue;
         }
         numbers_.emplace(node.outputs[0], *source);
@@ -161,17 +108,24 @@ class RoleAssigner {
     return {&node, graph_->initializers.size() + places_.size()};
   }
 
+  void add_use(const std::string& name, const Use& use) {
+    if (const std::optional<std::size_t> tensor = find(name)) facts_[*tensor].uses.push_back(use);
+  }
+
   void find_uses() {
     std::set<std::string_view> products;
+    const std::set<std::string_view> data = data_of(*graph_);
     for (Node& node : graph_->nodes) {
-      if (node.type == "Identity" && !node.outputs.empty() && aliases_.contains(node.outputs[0])) continue;
+      if (node.type == "Shape" || node.outputs.empty() || aliases_.contains(node.outputs[0])) continue;
+      const bool is_data =
+          std::ranges::any_of(node.outputs, [&](const std::string& name) { return data.contains(name); });
       const Place place = place_of(node);
       const bool adds_bias = node.type == "Add" && std::ranges::any_of(node.inputs, [&](const std::string& input) {
                                return products.contains(input);
                              });
       for (std::size_t i = 0; i < node.inputs.size(); ++i) {
-        if (const std::optional<std::size_t> tensor = find(node.inputs[i]))
-          facts_[*tensor].uses.push_back({&node.inputs[i], adds_bias ? Slot::bias : slot_of(node, i), place, i});
+        const Slot slot = adds_bias ? Slot::bias : slot_of(node, i);
+        add_use(node.inputs[i], {&node.inputs[i], is_data ? slot : Slot::setting, place, i, node.type});
       }
       const bool is_linear = node.type == "MatMul" && node.inputs.size() == 2 && find(node.inputs[1]);
       for (const std::string& output : node.outputs) {
@@ -186,22 +140,7 @@ class RoleAssigner {
 
   void find_inner_uses(const Graph& subgraph) {
     for_each_node(subgraph, [&](const Node& node) {
-      for (std::size_t i = 0; i < node.inputs.size(); ++i) {
-        if (const std::optional<std::size_t> tensor = find(node.inputs[i]))
-          facts_[*tensor].uses.push_back({nullptr, slot_of(node, i)});
-      }
-    });
-  }
-
-  /// Masks hold infinities or the largest reals.
-  static bool is_mask(const HostArray& array) {
-    return visit_element(array.type.element, [&]<Element T>(T value) {
-      constexpr double far = std::same_as<T, Float16> ? 65000 : 1e30;
-      for (std::size_t at = 0; at < array.bytes.size(); at += sizeof(T)) {
-        std::memcpy(&value, &array.bytes[at], sizeof(T));
-        if (std::abs(static_cast<double>(value)) >= far) return true;
-      }
-      return false;
+      for (std::size_t i = 0; i < node.inputs.size(); ++i) add_use(node.inputs[i], {nullptr, slot_of(node, i)});
     });
   }
 
@@ -212,13 +151,26 @@ class RoleAssigner {
     if (slot == Slot::weight || slot == Slot::bias) {
       // Zeros and ones may have been merged with a buffer, whose name they then bear.
       const bool is_scalar = tensor.array->type.shape.empty();
-      trains = noted.value_or(!is_scalar) || (facts_[number].is_uniform && facts_[number].uses.size() > 1 && !is_scalar);
+      trains =
+          noted.value_or(!is_scalar) || (facts_[number].is_uniform && facts_[number].uses.size() > 1 && !is_scalar);
     } else if (slot == Slot::operand) {
       const bool is_folded = tensor.name.starts_with('/') || tensor.name.starts_with("val_");
+      const bool has_module_name =
+          model_->is_from_pytorch() && !tensor.name.starts_with("onnx::") && tensor.name[0] >= 'A';
       trains = noted.value_or(notes_.empty() && !is_folded &&
-                              (model_->is_from_pytorch() || element_count(tensor.array->type.shape) != 1));
+                              (has_module_name || element_count(tensor.array->type.shape) != 1));
     }
     return trains ? Role::parameter : Role::constant;
+  }
+
+  /// A gain for each layer is applied in one way. What several kinds of node read, as a policy's log deviation, is one
+  /// parameter.
+  static bool has_operands_apart(const HostArray& array, const std::vector<Use>& uses) {
+    std::set<std::string_view> types;
+    for (const Use& use : uses) {
+      if (use.slot == Slot::operand) types.insert(use.type);
+    }
+    return types.size() == 1 && is_untrained(array);
   }
 
   /// Gives the tensor its role, and a copy of it to each further layer that seems to share it by accident.
@@ -226,10 +178,12 @@ class RoleAssigner {
     const HostArray& array = *graph_->initializers[number].array;
     if (!is_real(array.type.element) || array.bytes.empty() || is_mask(array)) return;
     const std::optional<bool> noted = notes_.is_parameter(graph_->initializers[number]);
-    const std::vector<Use> uses = facts_[number].uses;
-    const bool is_merged = facts_[number].is_uniform ||
-                           std::ranges::all_of(uses, [](const Use& use) { return use.slot == Slot::bias; });
-    if (!untie || !is_merged || !std::ranges::all_of(uses, &Use::name)) {
+    std::vector<Use> uses = facts_[number].uses;
+    std::ranges::stable_partition(
+        uses, [](const Use& use) { return use.slot != Slot::setting; });  // the first keeps the name
+    const bool is_merged =
+        facts_[number].is_uniform || std::ranges::all_of(uses, [](const Use& use) { return use.slot == Slot::bias; });
+    if (!untie || names_its_merges_ || !is_merged || !std::ranges::all_of(uses, &Use::name)) {
       Role& role = graph_->initializers[number].role;
       for (const Use& use : uses) role = std::max(role, role_in(use.slot, number, noted));
       return;
@@ -238,11 +192,13 @@ class RoleAssigner {
     using Layer = std::tuple<Role, std::size_t, std::size_t, std::size_t, int>;
     std::map<std::tuple<const Node*, std::size_t, std::size_t>, int> branches;
     std::map<Layer, std::size_t> copies;
+    const bool splits_operands = has_operands_apart(array, uses);
     for (const Use& use : uses) {
       const Role role = role_in(use.slot, number, noted);
       const auto& [start, weight, distance] = use.place;
-      const Layer layer = role == Role::constant
-                              ? Layer()
+      const bool is_shared = role == Role::constant || (use.slot == Slot::operand && !splits_operands);
+      const Layer layer = is_shared
+                              ? Layer(role, 0, 0, 0, -1)
                               : Layer(role, weight, distance, use.index, branches[{start, distance, use.index}]++);
       const auto [copy, is_new] = copies.try_emplace(layer, number);
       if (is_new && copies.size() > 1) copy->second = add_copy(number, free_name(number, copies.size()));
@@ -253,7 +209,8 @@ class RoleAssigner {
 
   [[nodiscard]] std::string free_name(std::size_t number, std::size_t copy) const {
     std::string name = fmt::format("{}_{}", graph_->initializers[number].name, copy);
-    while (numbers_.contains(name) || places_.contains(name) || std::ranges::count(graph_->inputs, name, &Port::name) != 0)
+    while (numbers_.contains(name) || places_.contains(name) ||
+           std::ranges::count(graph_->inputs, name, &Port::name) != 0)
       name += '_';
     return name;
   }
@@ -267,6 +224,7 @@ class RoleAssigner {
   std::vector<Facts> facts_;
   std::unordered_map<std::string, Place> places_;  // of the nodes' outputs
   std::int64_t copied_bytes_ = 0;
+  bool names_its_merges_ = false;  // then no other has to be guessed at
 };
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::detail::onnx

@@ -95,7 +95,8 @@ class TensorReader {
         append(bytes, field.text());
       } else if (!lists_integers && number == (width == sizeof(float) ? tag::float_data : tag::double_data)) {
         append(bytes, field.reals(width));
-      } else if (lists_integers && (number == tag::int32_data || number == tag::int64_data || number == tag::uint64_data)) {
+      } else if (lists_integers &&
+                 (number == tag::int32_data || number == tag::int64_data || number == tag::uint64_data)) {
         field.for_each_integer(append_integer);
       }
     });

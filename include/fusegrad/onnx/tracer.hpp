@@ -21,18 +21,19 @@ class Tracer : Pinned {
 
  private:
   /// Loops in loops can ask for any number.
-  static constexpr std::size_t most_nodes = 250'000;
+  static constexpr std::size_t most_parts = 500'000;
 
   Values run(const Graph& graph, const Values& arguments, Scope scope) {
     if (arguments.size() != graph.inputs.size())
       invalid(fmt::format("a subgraph has {} inputs, and is given {}", graph.inputs.size(), arguments.size()));
-    spend(1 + graph.initializers.size() + graph.nodes.size());
+    spend(1 + graph.inputs.size() + graph.initializers.size() + graph.outputs.size());
     for (std::size_t i = 0; i < arguments.size(); ++i) scope.emplace(graph.inputs[i].name, arguments[i]);
     for (const Tensor& tensor : graph.initializers) {
       if (!scope.contains(tensor.name)) scope.emplace(tensor.name, trace_.constant(*tensor.array));
     }
     scopes_.push_back(std::move(scope));
     for (const Node& node : graph.nodes) {
+      spend(1 + node.inputs.size() + node.outputs.size());
       Values inputs;
       for (const std::string& name : node.inputs) inputs.push_back(name.empty() ? Value() : look_up(name));
       within([&] { return describe(node, inputs); }, [&] { run(node, inputs); });
@@ -50,7 +51,7 @@ class Tracer : Pinned {
       if (i >= results.size() || !results[i]) lacking(fmt::format("its output {}", i));
       require_within_limits(results[i]->shape());
       const Value result = trace_.folder.simplest(results[i]);
-      if (!result->operands.empty() && std::ranges::count(inputs, result) == 0)
+      if (node.outputs.size() == 1 && !result->operands.empty() && std::ranges::count(inputs, result) == 0)
         trace_.producers.try_emplace(result.get(), Producer{&node, inputs, result});
       scopes_.back().insert_or_assign(node.outputs[i], result);
     }
@@ -63,8 +64,9 @@ class Tracer : Pinned {
     internal_error("a value of an ONNX graph is used before it is defined");
   }
 
-  void spend(std::size_t nodes) {
-    if ((nodes_ += nodes) > most_nodes) lacking(fmt::format("a model of more than {} nodes", most_nodes));
+  void spend(std::size_t parts) {
+    if ((parts_ += parts) > most_parts)
+      lacking(fmt::format("a model of more than {} nodes, inputs and outputs", most_parts));
   }
 
   static std::string describe(const Node& node, const Values& inputs) {
@@ -77,7 +79,7 @@ class Tracer : Pinned {
 
   Trace trace_;
   std::vector<Scope> scopes_;
-  std::size_t nodes_ = 0;
+  std::size_t parts_ = 0;
 };
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::detail::onnx

@@ -32,10 +32,18 @@ enum Type : std::uint8_t { float32 = 1, int8 = 3, int64 = 7, boolean = 9, float1
 
 // Parts of a node.
 
-inline std::string attribute(std::string_view name, const std::string& value) { return field(5, field(1, name) + value); }
-inline std::string integer(std::string_view name, std::int64_t value) { return attribute(name, field(3, value) + field(20, 2)); }
-inline std::string text(std::string_view name, std::string_view value) { return attribute(name, field(4, value) + field(20, 3)); }
-inline std::string subgraph(std::string_view name, const std::string& graph) { return attribute(name, field(6, graph) + field(20, 5)); }
+inline std::string attribute(std::string_view name, const std::string& value) {
+  return field(5, field(1, name) + value);
+}
+inline std::string integer(std::string_view name, std::int64_t value) {
+  return attribute(name, field(3, value) + field(20, 2));
+}
+inline std::string text(std::string_view name, std::string_view value) {
+  return attribute(name, field(4, value) + field(20, 3));
+}
+inline std::string subgraph(std::string_view name, const std::string& graph) {
+  return attribute(name, field(6, graph) + field(20, 5));
+}
 inline std::string integers(std::string_view name, const Integers& values) {
   std::string list = field(20, 7);
   for (const std::int64_t value : values) list += field(8, value);
@@ -61,9 +69,11 @@ inline std::string floats(std::string_view name, const Integers& shape, const st
 inline std::string longs(std::string_view name, const Integers& shape, const Integers& values) {
   return tensor(name, int64, shape, field(9, bytes_of(values)));
 }
-inline std::string external(std::string_view name, const Integers& shape, std::string_view location, std::string_view offset = "0") {
+inline std::string external(std::string_view name, const Integers& shape, std::string_view location,
+                            std::string_view offset = "0") {
   return tensor(name, float32, shape,
-                field(13, field(1, "location") + field(2, location)) + field(13, field(1, "offset") + field(2, offset)) + field(14, 1));
+                field(13, field(1, "location") + field(2, location)) +
+                    field(13, field(1, "offset") + field(2, offset)) + field(14, 1));
 }
 
 /// A size that is all digits is a number, and any other a name.

@@ -5,13 +5,16 @@ namespace onnx_file {
 
 TEST_CASE_FIXTURE(Models, "one error lists all that is unsupported, each with a place") {
   const std::string branch = node("Unique", {"x"}, {"u"}, field(3, "inner")) + output("u");
-  const std::string graph = input("x", {"2"}) + tensor("q", int8, {1}, field(9, "a")) + node("NonZero", {"x"}, {"a"}, field(3, "first")) +
-                            node("NonZero", {"x"}, {"b"}) + node("FusedConv", {"x"}, {"c"}, field(7, "com.microsoft")) +
+  const std::string graph = input("x", {"2"}) + tensor("q", int8, {1}, field(9, "a")) +
+                            node("NonZero", {"x"}, {"a"}, field(3, "first")) + node("NonZero", {"x"}, {"b"}) +
+                            node("FusedConv", {"x"}, {"c"}, field(7, "com.microsoft")) +
                             node("If", {"x"}, {"y"}, subgraph("then_branch", branch)) + output("y");
   support::expect_error(fg::ErrorCode::unsupported,
-                        {"\"NonZero\" (node \"first\")", "\"Unique\" (node \"inner\")", "\"com.microsoft.FusedConv\" (the node that gives \"c\")", "int8 (tensor \"q\")", "opset 24"},
+                        {"\"NonZero\" (node \"first\")", "\"Unique\" (node \"inner\")",
+                         "\"com.microsoft.FusedConv\" (the node that gives \"c\")", "int8 (tensor \"q\")", "opset 24"},
                         [&] { fg::read_onnx(holding(model(graph, 24))); });
-  support::expect_error(fg::ErrorCode::unsupported, {"\"Gemm\" before opset 7"}, [&] { fg::read_onnx(holding(model(line_graph(), 6))); });
+  support::expect_error(fg::ErrorCode::unsupported, {"\"Gemm\" before opset 7"},
+                        [&] { fg::read_onnx(holding(model(line_graph(), 6))); });
 }
 
 TEST_CASE_FIXTURE(Models, "a file that is cut anywhere is refused") {
@@ -21,7 +24,9 @@ TEST_CASE_FIXTURE(Models, "a file that is cut anywhere is refused") {
 }
 
 TEST_CASE_FIXTURE(Models, "a file that lies or is nested too deeply is refused") {
-  const auto refused = [&](std::string_view why, const std::string& graph) { expect_bad_file(why, [&] { return read(graph + output("y")); }); };
+  const auto refused = [&](std::string_view why, const std::string& graph) {
+    expect_bad_file(why, [&] { return read(graph + output("y")); });
+  };
   refused("takes 4398046511104 bytes, and has 4", floats("y", {1 << 20, 1 << 20}, {1}));
   refused("takes 4 bytes, and has more", floats("y", {1}, {1, 2}));
   refused("size -1", floats("y", {-1}, {}));
@@ -43,12 +48,14 @@ TEST_CASE_FIXTURE(Models, "a file that lies or is nested too deeply is refused")
 
 TEST_CASE_FIXTURE(Models, "a node that breaks its operator's rules is named when the model is called") {
   const auto refused = [&](fg::ErrorCode code, std::string_view why, const std::string& bad) {
-    support::expect_error(code, {"the node that gives \"y\"", why}, [&] { return read(input("x", {"1", "1", "4"}) + bad + output("y")).graph(); });
+    support::expect_error(code, {"the node that gives \"y\"", why},
+                          [&] { return read(input("x", {"1", "1", "4"}) + bad + output("y")).graph(); });
   };
   refused(fg::ErrorCode::bad_file, "input 1 is missing", node("Add", {"x"}, {"y"}));
   refused(fg::ErrorCode::bad_file, "strides has 0", node("Conv", {"x", "x"}, {"y"}, integers("strides", {0})));
   refused(fg::ErrorCode::shape_mismatch, "no axis 3", node("Softmax", {"x"}, {"y"}, integer("axis", 3)));
-  refused(fg::ErrorCode::unsupported, "2^40 elements", longs("s", {2}, {1 << 30, 1 << 30}) + node("ConstantOfShape", {"s"}, {"y"}));
+  refused(fg::ErrorCode::unsupported, "2^40 elements",
+          longs("s", {2}, {1 << 30, 1 << 30}) + node("ConstantOfShape", {"s"}, {"y"}));
 }
 
 TEST_CASE_FIXTURE(Models, "external weights are read from the model's own folder, and from no other") {
@@ -58,10 +65,12 @@ TEST_CASE_FIXTURE(Models, "external weights are read from the model's own folder
     std::ofstream(folder / "model/net.onnx", std::ios::binary) << model(tensors + output("y"));
     return fg::read_onnx(folder / "model/net.onnx");
   };
-  for (const char* name : {"model/below/weights", "secret"}) std::ofstream(folder / name, std::ios::binary) << bytes_of<float>({1, 2, 3});
+  for (const char* name : {"model/below/weights", "secret"})
+    std::ofstream(folder / name, std::ios::binary) << bytes_of<float>({1, 2, 3});
   fs::create_symlink("../secret", folder / "model/link");
   CHECK(result_of(load(external("y", {2}, "below/weights", "4")).graph()) == Reals{2, 3});
-  for (const std::string& location : {std::string("../secret"), (folder / "secret").string(), std::string("below/../../secret"), std::string("link")})
+  for (const std::string& location :
+       {std::string("../secret"), (folder / "secret").string(), std::string("below/../../secret"), std::string("link")})
     expect_bad_file("outside its folder", [&] { load(external("y", {2}, location)); });
   expect_bad_file("\"missing\", which must lie beside it", [&] { load(external("y", {2}, "missing")); });
   expect_bad_file("cut short", [&] { load(external("y", {2}, "below/weights", "8")); });
@@ -75,7 +84,9 @@ TEST_CASE_FIXTURE(Models, "external weights are read from the model's own folder
 }
 
 TEST_CASE_FIXTURE(Models, "large weights are written beside the model if that is asked for") {
-  const fg::AnyOnnxModel net = read(floats("v", {300}, std::vector<float>(300, 1)) + floats("w", {300}, std::vector<float>(300, 2)) + node("Sub", {"v", "w"}, {"y"}) + output("y"));
+  const fg::AnyOnnxModel net =
+      read(floats("v", {300}, std::vector<float>(300, 1)) + floats("w", {300}, std::vector<float>(300, 2)) +
+           node("Sub", {"v", "w"}, {"y"}) + output("y"));
   fg::write_onnx(folder / "copy.onnx", net, {.external_weights = true});
   CHECK(file_size(folder / "copy.onnx.data") == 2400);
   CHECK(result_of(fg::read_onnx(folder / "copy.onnx").graph()) == Reals(300, -1));

@@ -63,41 +63,61 @@ TEST_CASE_FIXTURE(Models, "an imported model trains beside a layer, and is froze
 TEST_CASE_FIXTURE(Models, "stated types are checked on loading, and other inputs when the model is called") {
   using enum fg::ErrorCode;
   const fg::AnyOnnxModel net = read(line_graph());
-  support::expect_error(shape_mismatch, {"\"x\"", "[batch, 2]", "[batch, 3]"}, [&] { fg::read_onnx<Rows<1>(Rows<3>)>(path); });
-  support::expect_error(shape_mismatch, {"\"y\"", "[batch, 1]", "[batch, 2]"}, [&] { fg::read_onnx<Rows<2>(Rows<2>)>(path); });
-  support::expect_error(shape_mismatch, {"has 1 results"}, [&] { fg::read_onnx<std::tuple<Rows<1>, Rows<1>>(Rows<2>)>(path); });
+  support::expect_error(shape_mismatch, {"\"x\"", "[batch, 2]", "[batch, 3]"},
+                        [&] { fg::read_onnx<Rows<1>(Rows<3>)>(path); });
+  support::expect_error(shape_mismatch, {"\"y\"", "[batch, 1]", "[batch, 2]"},
+                        [&] { fg::read_onnx<Rows<2>(Rows<2>)>(path); });
+  support::expect_error(shape_mismatch, {"has 1 results"},
+                        [&] { fg::read_onnx<std::tuple<Rows<1>, Rows<1>>(Rows<2>)>(path); });
   support::expect_error(type_mismatch, {"float32", "int32"}, [&] { net(fg::full<fg::Shape<1, 2>, int>(0)); });
   support::expect_error(bad_binding, {"[\"x\"]", "given 0"}, [&] { net(); });
-  support::expect_error(invalid_option, {"no result \"z\"", "\"y\""}, [&] { return net.results(fg::full<fg::Shape<1, 2>>(0)).get("z"); });
+  support::expect_error(invalid_option, {"no result \"z\"", "\"y\""},
+                        [&] { return net.results(fg::full<fg::Shape<1, 2>>(0)).get("z"); });
   const fg::AnyOnnxModel single = read(input("x", {"1", "2"}) + node("Neg", {"x"}, {"y"}) + output("y"));
   support::expect_error(shape_mismatch, {"vmap"}, [&] { single(fg::Input<"x", fg::Shape<fg::dyn, 2>>()); });
 }
 
 TEST_CASE_FIXTURE(Models, "weights train, and constants, masks and statistics do not") {
   const std::string graph =
-      input("x", {"n", "2"}) + floats("gain", {2}, {1, 2}) + floats("shift", {2}, {3, 4}) + floats("mean", {2}, {5, 6}) +
-      floats("variance", {2}, {7, 8}) + floats("/folded", {2}, {9, 10}) + floats("mask", {2}, {0, -support::inf}) +
-      floats("bound", {}, {1}) + floats("buffer", {2}, {11, 12}) +
-      node("BatchNormalization", {"x", "gain", "shift", "mean", "variance"}, {"a"}) + node("Clip", {"a", "bound"}, {"b"}) +
-      node("Sum", {"b", "/folded", "mask", "buffer"}, {"y"}) + output("y");
+      input("x", {"n", "2"}) + floats("gain", {2}, {1, 2}) + floats("shift", {2}, {3, 4}) +
+      floats("mean", {2}, {5, 6}) + floats("variance", {2}, {7, 8}) + floats("/folded", {2}, {9, 10}) +
+      floats("mask", {2}, {0, -support::inf}) + floats("onnx::Clip_1", {}, {1}) + floats("scales", {2}, {1, 2}) +
+      floats("buffer", {2}, {11, 12}) + node("BatchNormalization", {"x", "gain", "shift", "mean", "variance"}, {"a"}) +
+      node("Clip", {"a", "onnx::Clip_1"}, {"b"}) + node("Abs", {"scales"}, {"s"}) +
+      node("Resize", {"x", "", "s"}, {"z"}) + output("z") + node("Sum", {"b", "/folded", "mask", "buffer"}, {"y"}) +
+      output("y");
   CHECK(parameter_names(read(graph)) == Names{"buffer", "gain", "shift"});
   CHECK(fg::weights_of(read(graph)).members.size() == 5);
-  const auto trains = [](const std::string& name, bool by_default) { return name == "bound" || (by_default && name != "buffer"); };
-  CHECK(parameter_names(read(graph, {.trains = trains})) == Names{"bound", "gain", "shift"});
-  const std::string notes = field(16, field(1, "pkg.torch.export.ExportedProgram.graph_signature") +
-                                          field(2, "p: PARAMETER target='gain'\nb: BUFFER target='buffer' persistent=True"));
+  const auto trains = [](const std::string& name, bool by_default) {
+    return name == "mask" || (by_default && name != "buffer");
+  };
+  CHECK(parameter_names(read(graph, {.trains = trains})) == Names{"gain", "mask", "shift"});
+  const std::string notes =
+      field(16, field(1, "pkg.torch.export.ExportedProgram.graph_signature") +
+                    field(2, "p: PARAMETER target='gain'\nb: BUFFER target='buffer' persistent=True"));
   CHECK(parameter_names(read(graph + notes)) == Names{"gain", "shift"});
 }
 
-TEST_CASE_FIXTURE(Models, "a bias that was merged by accident ties no layers, and a layer that is applied twice stays one") {
-  const std::string weights = input("x", {"n", "2"}) + floats("v", {2, 2}, {1, 2, 3, 4}) + floats("w", {2, 2}, {5, 6, 7, 8}) + floats("b", {2}, {0, 0}) + output("y");
+TEST_CASE_FIXTURE(Models,
+                  "a bias that was merged by accident ties no layers, and a layer that is applied twice stays one") {
+  const std::string weights = input("x", {"n", "2"}) + floats("v", {2, 2}, {1, 2, 3, 4}) +
+                              floats("w", {2, 2}, {5, 6, 7, 8}) + floats("b", {2}, {0, 0}) + output("y");
   const std::string first = node("Gemm", {"x", "v", "b"}, {"h"});
   const std::string merged = weights + first + node("MatMul", {"h", "w"}, {"p"}) + node("Add", {"p", "b"}, {"y"});
   CHECK(parameter_names(read(merged, {.untie = false})) == Names{"b", "v", "w"});
   CHECK(parameter_names(read(weights + first + node("Gemm", {"h", "v", "b"}, {"y"}))) == Names{"b", "v"});
-  CHECK(parameter_names(read(weights + node("Identity", {"b"}, {"c"}) + first + node("Gemm", {"h", "w", "c"}, {"y"}))) == Names{"b", "c", "v", "w"});
-  CHECK(parameter_names(read(weights + floats("g", {2}, {1, 1}) + first + node("LayerNormalization", {"h", "g"}, {"p"}) +
-                             node("LayerNormalization", {"h", "g"}, {"q"}) + node("Add", {"p", "q"}, {"y"}))) == Names{"b", "g", "g_2", "v"});
+  CHECK(parameter_names(read(weights + node("Identity", {"b"}, {"c"}) + first +
+                             node("Gemm", {"h", "w", "c"}, {"y"}))) == Names{"b", "c", "v", "w"});
+  CHECK(
+      parameter_names(read(weights + floats("g", {2}, {1, 1}) + first + node("LayerNormalization", {"h", "g"}, {"p"}) +
+                           node("LayerNormalization", {"h", "g"}, {"q"}) + node("Add", {"p", "q"}, {"y"}))) ==
+      Names{"b", "g", "g_2", "v"});
+
+  const std::string gained =
+      weights + node("MatMul", {"x", "v"}, {"h"}) + node("Mul", {"h", "b"}, {"p"}) + node("MatMul", {"p", "w"}, {"q"});
+  CHECK(parameter_names(read(gained + node("Mul", {"q", "b"}, {"y"}))) == Names{"b", "b_2", "v", "w"});
+  CHECK(parameter_names(read(gained + node("Exp", {"b"}, {"e"}) + node("Mul", {"q", "e"}, {"y"}))) ==
+        Names{"b", "v", "w"});
 
   const fg::AnyOnnxModel net = read(merged);
   REQUIRE(parameter_names(net) == Names{"b", "b_2", "v", "w"});
@@ -107,7 +127,9 @@ TEST_CASE_FIXTURE(Models, "a bias that was merged by accident ties no layers, an
 }
 
 TEST_CASE_FIXTURE(Models, "16-bit weights train as floats, and are written back in their own type") {
-  const fg::AnyOnnxModel net = read(input("x", {"2"}, float16) + tensor("w", float16, {2}, field(5, 0x3c00) + field(5, 0x4000)) + node("Mul", {"x", "w"}, {"y"}) + output("y"));
+  const fg::AnyOnnxModel net =
+      read(input("x", {"2"}, float16) + tensor("w", float16, {2}, field(5, 0x3c00) + field(5, 0x4000)) +
+           node("Mul", {"x", "w"}, {"y"}) + output("y"));
   CHECK(fg::parameters(net).at(0).value->element() == fg::ElementType::float32);
   CHECK(result_of(net.graph(), {{"x", Reals{3, 3}}}) == Reals{3, 6});
   fg::initialize(net, fg::init::constant(0.5));
@@ -115,12 +137,13 @@ TEST_CASE_FIXTURE(Models, "16-bit weights train as floats, and are written back 
   CHECK(result_of(fg::read_onnx(path).graph(), {{"x", Reals{3, 3}}}) == Reals{1.5, 1.5});
 }
 
-TEST_CASE_FIXTURE(Models, "evaluating switches off the dropout and the batch statistics of a file that was exported for training") {
-  const fg::AnyOnnxModel net = read(
-      input("x", {"2", "1"}) + floats("g", {1}, {1}) + floats("b", {1}, {0}) + floats("m", {1}, {0}) + floats("v", {1}, {1}) +
-      floats("ratio", {}, {0.5}) + tensor("on", boolean, {}, field(5, 1)) +
-      node("BatchNormalization", {"x", "g", "b", "m", "v"}, {"y"}, integer("training_mode", 1)) +
-      node("Dropout", {"x", "ratio", "on"}, {"z"}) + output("y") + output("z"));
+TEST_CASE_FIXTURE(
+    Models, "evaluating switches off the dropout and the batch statistics of a file that was exported for training") {
+  const fg::AnyOnnxModel net =
+      read(input("x", {"2", "1"}) + floats("g", {1}, {1}) + floats("b", {1}, {0}) + floats("m", {1}, {0}) +
+           floats("v", {1}, {1}) + floats("ratio", {}, {0.5}) + tensor("on", boolean, {}, field(5, 1)) +
+           node("BatchNormalization", {"x", "g", "b", "m", "v"}, {"y"}, integer("training_mode", 1)) +
+           node("Dropout", {"x", "ratio", "on"}, {"z"}) + output("y") + output("z"));
   const fg::check::HostInputs inputs{{"x", Reals{3, 5}}};
   const fg::ir::Graph training = fg::detail::finish_graph(net.graph());
   support::expect_close(result_of(training, inputs), {-1, 1}, {1e-4});

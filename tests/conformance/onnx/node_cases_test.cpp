@@ -76,7 +76,8 @@ void compare(const fg::TensorType& type, const fg::check::Elements& got, const f
   const fg::check::Elements expected = fg::check::decode(wanted.bytes, type.element);
   if (any_values) return;
   if (is_real(type.element)) {
-    support::expect_close(fg::check::to_reals(fg::check::convert(got, type.element)), fg::check::to_reals(expected), {1e-3, 1e-7});
+    support::expect_close(fg::check::to_reals(fg::check::convert(got, type.element)), fg::check::to_reals(expected),
+                          {1e-3, 1e-7});
   } else {
     CHECK(got == expected);
   }
@@ -92,7 +93,8 @@ void run(const fg::AnyOnnxModel& model, const fs::path& folder, bool on_device) 
   for (std::size_t i = 0; i < wanted.size(); ++i) compare(results[i].type, results[i].elements, wanted[i], any_values);
   if (!on_device) return;
   INFO("on the device");
-  for (std::size_t i = 0; const fg::AnyArray& array : fg::AnyProgram(support::device(), step.graph).run(step.bindings)) {
+  for (std::size_t i = 0;
+       const fg::AnyArray& array : fg::AnyProgram(support::device(), step.graph).run(step.bindings)) {
     std::vector<std::byte> bytes(wanted[i].bytes.size());
     array.read(bytes);
     compare(array.type(), fg::check::decode(bytes, array.type().element), wanted[i++], any_values);

@@ -41,7 +41,8 @@ class Examiner {
       add("input gradient", fg::grad(loss, x).value());
       add("tangent", fg::jvp(loss, x, fg::cos(x)).value());
     }
-    for (std::size_t i = 0; fg::HostArray& result : prepared(graph)(calls_ - 1)) answers_.tensors[names[i++]] = std::move(result);
+    for (std::size_t i = 0; fg::HostArray & result : prepared(graph)(calls_ - 1))
+      answers_.tensors[names[i++]] = std::move(result);
     keep("tuned", prepared(graph_)(calls_ - 1));
     fg::write_onnx(tuned, model_);
   }
@@ -59,15 +60,19 @@ class Examiner {
 
   /// One set of kernels serves all sizes.
   [[nodiscard]] Step prepared(const fg::ir::Graph& graph) const {
-    if (!on_device_) return [this, graph = fg::detail::finish_graph(graph)](int call) { return interpret(graph, call); };
-    return [this, program = fg::AnyProgram(fg::Device::best(), graph, {.size_classes = false})](int call) { return run(program, call); };
+    if (!on_device_)
+      return [this, graph = fg::detail::finish_graph(graph)](int call) { return interpret(graph, call); };
+    return [this, program = fg::AnyProgram(fg::Device::best(), graph, {.size_classes = false})](int call) {
+      return run(program, call);
+    };
   }
 
   [[nodiscard]] std::vector<fg::HostArray> run(const fg::AnyProgram& program, int call) const {
     std::vector<fg::Binding> bindings;
     for (const fg::OnnxInput& input : model_.inputs()) {
       const fg::HostArray& array = asked_.at(key(call, input.name));
-      bindings.emplace_back(input.name, fg::HostData{.element = array.type.element, .bytes = array.bytes, .shape = array.type.shape});
+      bindings.emplace_back(
+          input.name, fg::HostData{.element = array.type.element, .bytes = array.bytes, .shape = array.type.shape});
     }
     std::vector<fg::HostArray> results;
     for (const fg::AnyArray& array : program.run(bindings))
@@ -85,7 +90,9 @@ class Examiner {
     const fg::check::Evaluation step = fg::check::interpret(graph, inputs);
     fg::check::advance(graph, step);
     std::vector<fg::HostArray> results;
-    for (const auto& [type, elements] : step.outputs) results.push_back({type, fg::check::encode(elements, type.element)});  // NOLINT(performance-inefficient-vector-operation)
+    for (const auto& [type, elements] : step.outputs)
+      results.push_back(
+          {type, fg::check::encode(elements, type.element)});  // NOLINT(performance-inefficient-vector-operation)
     return results;
   }
 

@@ -25,11 +25,13 @@ struct Block {
     return mixed + down(fg::gelu(up(second(mixed))));
   }
 
-  BOOST_HANA_DEFINE_STRUCT(Block, (nn::LayerNorm<width>, first), (Attention, attention), (nn::LayerNorm<width>, second), (Up, up), (Down, down));
+  BOOST_HANA_DEFINE_STRUCT(Block, (nn::LayerNorm<width>, first), (Attention, attention), (nn::LayerNorm<width>, second),
+                           (Up, up), (Down, down));
 };
 
 template <fg::ShapeType S>
-void race(const std::function<fg::AnyTensor<>(const fg::Tensor<S>&)>& written, const std::vector<std::string>& arguments) {
+void race(const std::function<fg::AnyTensor<>(const fg::Tensor<S>&)>& written,
+          const std::vector<std::string>& arguments) {
   const fg::Device device = fg::Device::best();
   const std::int64_t batch = std::stoll(arguments.at(2));
   const fg::Input<"x", S> x;

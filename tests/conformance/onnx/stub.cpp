@@ -10,7 +10,8 @@ TEST_CASE("the stub of an ONNX file predicts what the imported model does") {
   std::vector<float> views(22);
   for (std::size_t i = 0; i < views.size(); ++i) views[i] = std::sin(static_cast<float>(i));
   const fg::check::HostInputs inputs{{"view", support::Reals(views.begin(), views.end())}};
-  const support::Reals wanted = fg::check::to_reals(fg::check::interpret(fg::read_onnx(POLICY).graph(), inputs).outputs[0].elements);
+  const support::Reals wanted =
+      fg::check::to_reals(fg::check::interpret(fg::read_onnx(POLICY).graph(), inputs).outputs[0].elements);
 
   const Policy stub(fg::Device::best());
   std::vector<float> means = std::get<0>(stub.predict({.view = views})).to_vector();

@@ -67,7 +67,8 @@ class Examination {
   void run_minilm(const std::string& folder) {
     constexpr auto length = fg::dyn_dim<"length">;
     using Tokens = fg::Tensor<Shape<dyn, length>, std::int64_t>;
-    const auto net = fg::read_onnx<fg::Tensor<Shape<dyn, length, 384>>(Tokens, Tokens, Tokens)>(folder + "/onnx/model.onnx");
+    const auto net =
+        fg::read_onnx<fg::Tensor<Shape<dyn, length, 384>>(Tokens, Tokens, Tokens)>(folder + "/onnx/model.onnx");
     const fg::Input<"tokens", Shape<dyn, length>, std::int64_t> tokens;
     const fg::Input<"mask", Shape<dyn, length>, std::int64_t> mask;
     const auto states = net(tokens, mask, tokens * 0);

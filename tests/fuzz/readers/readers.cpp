@@ -72,8 +72,8 @@ void seed_npz(const Path& corpus) {
   const std::string facts = word(crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size())) +
                             word(bytes.size()) + word(bytes.size()) + word(5);
   const std::string member = "PK\3\4" + std::string(10, '\0') + facts + "x.npy" + bytes;
-  put(corpus / "a", member + "PK\1\2" + std::string(12, '\0') + facts + std::string(14, '\0') + "x.npy" + "PK\5\6" + word(0) +
-                        word(0x10001) + word(51) + word(member.size()) + word(0));
+  put(corpus / "a", member + "PK\1\2" + std::string(12, '\0') + facts + std::string(14, '\0') + "x.npy" + "PK\5\6" +
+                        word(0) + word(0x10001) + word(51) + word(member.size()) + word(0));
   require(fg::read_npz(corpus / "a").size() == 1);
 }
 void try_npz() {
@@ -164,9 +164,9 @@ struct Reader {
 
 const Reader& reader() {
   static constexpr std::array<Reader, 9> readers{{{"safetensors", seed_safetensors, try_safetensors},
-{"shards", seed_shards, try_safetensors},
-{"npz", seed_npz, try_npz},
-{"onnx", seed_onnx, try_onnx},
+                                                  {"shards", seed_shards, try_safetensors},
+                                                  {"npz", seed_npz, try_npz},
+                                                  {"onnx", seed_onnx, try_onnx},
                                                   {"npy", seed_npy, try_npy},
                                                   {"idx", seed_idx, try_idx},
                                                   {"csv", seed_csv, try_csv},

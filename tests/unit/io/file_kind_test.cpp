@@ -13,7 +13,7 @@ TEST_CASE_FIXTURE(support::Files, "each reader says what a file of another kind 
   const std::map<std::string, std::function<void()>> readers{{"read_safetensors", [&] { fg::read_safetensors(path); }},
                                                              {"read_npy", [&] { fg::read_npy(path); }},
                                                              {"read_npz", [&] { fg::read_npz(path); }},
-{"read_idx", [&] { fg::read_idx(path); }},
+                                                             {"read_idx", [&] { fg::read_idx(path); }},
                                                              {"read_csv", [&] { fg::read_csv(path); }},
                                                              {"read_tuning", [&] { return fg::read_tuning(path); }}};
   const std::string zip = "PK\3\4\0\0\x08\x08"s + std::string(22, '\0');

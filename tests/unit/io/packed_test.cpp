@@ -29,7 +29,8 @@ struct PackedFiles : support::Files {
   }
 
   /// With each size in the 64-bit extra field, as in a large archive. `claimed` overrides the sizes.
-  [[nodiscard]] std::string zip_of(const std::map<std::string, std::string>& members, bool deflated, std::uint64_t claimed = 0) const {
+  [[nodiscard]] std::string zip_of(const std::map<std::string, std::string>& members, bool deflated,
+                                   std::uint64_t claimed = 0) const {
     std::string archive;
     std::string directory;
     for (const auto& [name, bytes] : members) {
@@ -53,7 +54,8 @@ struct PackedFiles : support::Files {
 
 TEST_CASE_FIXTURE(PackedFiles, "an npz file gives its arrays by name, whether it is compressed or not") {
   for (const bool deflated : {false, true}) {
-    const std::string archive = zip_of({{"x.npy", npy_of(matrix)}, {"a/y.npy", npy_of(labels)}, {"__MACOSX/._x.npy", "note"}}, deflated);
+    const std::string archive =
+        zip_of({{"x.npy", npy_of(matrix)}, {"a/y.npy", npy_of(labels)}, {"__MACOSX/._x.npy", "note"}}, deflated);
     CHECK(fg::read_npz(holding(archive)) == decltype(fg::read_npz(path)){{"a/y", labels}, {"x", matrix}});
   }
   static_cast<void>(holding(zip_of({{"x.npy", npy_of(matrix)}, {"names.npy", "pickled"}}, true)));
@@ -80,7 +82,8 @@ TEST_CASE_FIXTURE(PackedFiles, "a gzipped table reads like the plain one") {
   CHECK(fg::read_csv(holding(packed)).numbers({"price"}).to_vector<float>() == std::vector{2.5F, 4.25F});
   expect_bad_file("cut short", [&] { fg::read_csv(holding(packed.substr(0, packed.size() - 1))); });
   expect_bad_file("damaged", [&] { fg::read_csv(holding(packed + "more")); });
-  expect_bad_file("unpacked, it is not a table, but an npy file", [&] { fg::read_csv(holding(gzip_of(npy_of(matrix)))); });
+  expect_bad_file("unpacked, it is not a table, but an npy file",
+                  [&] { fg::read_csv(holding(gzip_of(npy_of(matrix)))); });
 
   const std::string megabyte = gzip_of(std::string(1U << 20U, '1'));
   std::string bomb;
@@ -92,7 +95,8 @@ TEST_CASE_FIXTURE(PackedFiles, "a gzipped table reads like the plain one") {
 TEST_CASE_FIXTURE(PackedFiles, "an index gives the tensors of all its shards") {
   const auto read = [&](const std::string& map, const std::string& note = "") {
     const std::filesystem::path index = folder / "model.safetensors.index.json";
-    std::ofstream(index) << R"({"metadata": {"total_size": 40, "note": [")" << note << R"("]}, "weight_map": {)" << map << "}}";
+    std::ofstream(index) << R"({"metadata": {"total_size": 40, "note": [")" << note << R"("]}, "weight_map": {)" << map
+                         << "}}";
     return fg::read_safetensors(index);
   };
   fg::write_safetensors(folder / "1", {{{"w", matrix}, {"b", labels}}, {{"format", "pt"}}});

@@ -28,13 +28,17 @@ inline Scanned split_results(const Values& results, std::size_t states) {
 
 /// A condition that depends on data selects between the results of both branches.
 inline Values if_then_else(const Call& c) {
-  const auto branch = [&](bool taken) { return c.trace().run_subgraph(c.graph(taken ? "then_branch" : "else_branch"), {}); };
+  const auto branch = [&](bool taken) {
+    return c.trace().run_subgraph(c.graph(taken ? "then_branch" : "else_branch"), {});
+  };
   if (const std::optional<double> truth = known_number(c, c[0])) return branch(*truth != 0);
   Values results = branch(true);
   const Values others = branch(false);
   const auto type = [](const Value& x) { return x->type; };
   if (!std::ranges::equal(results, others, {}, type, type))
-    lacking("a condition that only a call decides, with branches whose shapes differ,");
+    throw Error(
+        ErrorCode::unsupported,
+        "its branches differ in their shapes, so its condition can depend neither on data nor on run-time sizes");
   for (std::size_t i = 0; i < results.size(); ++i) results[i] = where(ir::reshape(c[0], {}), results[i], others[i]);
   return results;
 }
@@ -44,8 +48,7 @@ inline Values if_then_else(const Call& c) {
 class Loop {
  public:
   explicit Loop(const Call& c)
-      : call_(&c),
-        first_(joined({c.has(1) ? ir::reshape(c[1], {}) : scalar(1.0, ElementType::boolean)}, c.from(2))) {}
+      : call_(&c), first_(joined({c.has(1) ? ir::reshape(c[1], {}) : scalar(1.0, ElementType::boolean)}, c.from(2))) {}
 
   [[nodiscard]] Values run() const {
     std::optional<Scanned> done = unrolled();
@@ -59,7 +62,8 @@ class Loop {
 
   /// Without a first condition, those of the steps are ignored.
   [[nodiscard]] Scanned step(const Value& number, const Values& states) const {
-    Scanned next = split_results(call_->trace().run_subgraph(call_->graph("body"), joined({number}, states)), states.size());
+    Scanned next =
+        split_results(call_->trace().run_subgraph(call_->graph("body"), joined({number}, states)), states.size());
     next.states[0] = call_->has(1) ? ir::reshape(next.states[0], {}) : states[0];
     return next;
   }
@@ -85,7 +89,8 @@ class Loop {
 
   /// Whether it takes all its steps, and their number is a size.
   [[nodiscard]] bool is_counted() const {
-    if (!call_->has(0) || call_->trace().folder.find((*call_)[0]) == nullptr || known_number(*call_, first_[0]) != 1) return false;
+    if (!call_->has(0) || call_->trace().folder.find((*call_)[0]) == nullptr || known_number(*call_, first_[0]) != 1)
+      return false;
     Values stand_ins{first_[0]};
     for (const Value& state : call_->from(2)) stand_ins.push_back(ir::argument(state->type));
     return known_number(*call_, step(ir::argument({{}, ElementType::int64}), stand_ins).states[0]) == 1;
@@ -94,7 +99,8 @@ class Loop {
   [[nodiscard]] Scanned counted() const {
     const Size count = call_->size(0);
     const Value numbers = ir::iota(count.factor() < 0 ? 0 : count, ElementType::int64);
-    return detail::scan(first_, {numbers}, {}, [&](const Values& states, const Values& slices) { return step(slices[0], states); });
+    return detail::scan(first_, {numbers}, {},
+                        [&](const Values& states, const Values& slices) { return step(slices[0], states); });
   }
 
   /// The last state counts the steps.
@@ -107,7 +113,8 @@ class Loop {
       return joined(next.states, {states.back() + 1});
     };
     const auto condition = [&](const Values& states) { return both(states.front(), states.back() < most); };
-    Values last = detail::while_loop(joined(first_, {int64_of(0)}), call_->trace().folder.simplest(most), condition, body, {.at_limit = AtLimit::keep_last});
+    Values last = detail::while_loop(joined(first_, {int64_of(0)}), call_->trace().folder.simplest(most), condition,
+                                     body, {.at_limit = AtLimit::keep_last});
     last.pop_back();
     return {last, {}};
   }
@@ -125,14 +132,14 @@ inline Values scan(const Call& c) {
     return i < list.size() ? list[i] : 0;
   };
   auto [first, sequences] = split_results(inputs, inputs.size() - scanned);
-  for (std::size_t i = 0; Value& x : sequences) {
+  for (std::size_t i = 0; Value & x : sequences) {
     x = move_axis(x, index_of("scan_input_axes", x, setting("scan_input_axes", i)), 0);
     if (setting("scan_input_directions", i++) != 0) x = ir::flip(x, 0);
   }
   Scanned done = detail::scan(first, sequences, {}, [&](const Values& states, const Values& slices) {
     return split_results(c.trace().run_subgraph(c.graph("body"), joined(states, slices)), states.size());
   });
-  for (std::size_t i = 0; Value& y : done.outputs) {
+  for (std::size_t i = 0; Value & y : done.outputs) {
     if (setting("scan_output_directions", i) != 0) y = ir::flip(y, 0);
     y = move_axis(y, 0, index_of("scan_output_axes", y, setting("scan_output_axes", i++)));
   }

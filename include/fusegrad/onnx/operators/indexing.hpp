@@ -49,8 +49,10 @@ inline Rows rows_of(const Call& c, std::int64_t batch_axes) {
   for (std::size_t axis = 0; axis < addressed; ++axis) {
     const Size length = x->shape()[axis];
     const Value index =
-        axis < shared ? laid_along(ir::iota(length, ElementType::int64), axis, row->rank())
-                      : ir::check(from_start(c, untyped::select(tuples, -1, static_cast<std::int64_t>(axis - shared)), length), length, "an index");
+        axis < shared
+            ? laid_along(ir::iota(length, ElementType::int64), axis, row->rank())
+            : ir::check(from_start(c, untyped::select(tuples, -1, static_cast<std::int64_t>(axis - shared)), length),
+                        length, "an index");
     row = axis == 0 ? ir::broadcast(index, row->shape()) : (row * int64_of(length)) + index;
   }
   Dims shape = sizes_between(x, addressed, x->rank());
@@ -67,7 +69,10 @@ inline Value gather_nd(const Call& c) {
 inline std::optional<Merge> merge_of(const Call& c) {
   const std::string_view reduction = c.choice("reduction", {"none", "add", "mul", "max", "min"});
   if (reduction == "mul") return std::nullopt;
-  return reduction == "none" ? Merge::assign : reduction == "add" ? Merge::add : reduction == "max" ? Merge::max : Merge::min;
+  return reduction == "none"  ? Merge::assign
+         : reduction == "add" ? Merge::add
+         : reduction == "max" ? Merge::max
+                              : Merge::min;
 }
 
 /// Each position along the axis goes through all the updates.
@@ -75,7 +80,8 @@ inline Value multiplied_at(const Value& x, std::size_t axis, const Value& indice
   const Size length = x->shape()[axis];
   const Value positions = laid_along(ir::iota(length, indices->element()), axis, x->rank() + 1);
   const Value hits = equal(positions, with_axis(ir::check(indices, length, "an index"), axis));
-  return x * without_axes(ir::reduce(ir::Reduction::prod, where(hits, with_axis(updates, axis), 1), {axis + 1}), {axis + 1});
+  return x * without_axes(ir::reduce(ir::Reduction::prod, where(hits, with_axis(updates, axis), 1), {axis + 1}),
+                          {axis + 1});
 }
 
 inline Value scattered_into(const Call& c, const Value& x) {
@@ -112,7 +118,8 @@ inline Value one_hot(const Call& c) {
   if (depth.factor() < 1) invalid(fmt::format("its depth is {}", to_string(depth)));
   const Value indices = from_start(c, as_int64(c[0]), depth);
   const std::size_t axis = untyped::index_among(indices->rank() + 1, "axis", indices, c.integer("axis", -1));
-  const Value hits = equal(with_axis(indices, axis), laid_along(ir::iota(depth, ElementType::int64), axis, indices->rank() + 1));
+  const Value hits =
+      equal(with_axis(indices, axis), laid_along(ir::iota(depth, ElementType::int64), axis, indices->rank() + 1));
   const Value& values = c.ranked(2, 1, 1);
   return where(hits, untyped::select(values, 0, 1), untyped::select(values, 0, 0));
 }

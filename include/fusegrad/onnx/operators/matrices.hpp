@@ -19,7 +19,9 @@ inline Value gemm(const Call& c) {
     const Value x = widened(c.ranked(slot, 2, 2));
     return c.flag(transposed) ? ir::transpose(x) : x;
   };
-  const auto scaled = [&](const Value& x, std::string_view factor) { return c.real(factor, 1) == 1 ? x : x * c.real(factor, 1); };
+  const auto scaled = [&](const Value& x, std::string_view factor) {
+    return c.real(factor, 1) == 1 ? x : x * c.real(factor, 1);
+  };
   Value y = scaled(ir::matmul(operand(0, "transA"), operand(1, "transB")), "alpha");
   if (c.has(2) && c.real("beta", 1) != 0) y = y + untyped::stretched("C", scaled(widened(c[2]), "beta"), y->shape());
   return converted(y, c[0]->element());
@@ -38,7 +40,8 @@ inline Value einsum(const Call& c) {
 
 inline Value det(const Call& c) {
   const Value& x = c.ranked(0, 2);
-  untyped::require_layout(x->shape().back() == x->shape()[x->rank() - 2] && is_real(x->element()), "det", x, "square matrices of reals");
+  untyped::require_layout(x->shape().back() == x->shape()[x->rank() - 2] && is_real(x->element()), "det", x,
+                          "square matrices of reals");
   return converted(untyped::det(widened(x)), x->element());
 }
 
@@ -55,9 +58,11 @@ inline Value out_of_heads(const Call& c, const Value& y) {
 }
 
 /// Attention with all its stages stored, for a cap on the scores, or for the output that shows one of the stages.
-inline std::pair<Value, Value> staged_attention(const Call& c, const untyped::AttentionInputs& inputs, const AttentionOptions& options) {
+inline std::pair<Value, Value> staged_attention(const Call& c, const untyped::AttentionInputs& inputs,
+                                                const AttentionOptions& options) {
   const double cap = c.real("softcap", 0);
-  const Value scaled = ir::matmul(widened(inputs.query), ir::transpose(widened(inputs.key))) * options.scale.value_or(1);
+  const Value scaled =
+      ir::matmul(widened(inputs.query), ir::transpose(widened(inputs.key))) * options.scale.value_or(1);
   const Value capped = cap > 0 ? cap * untyped::apply<Tanh>(scaled / cap) : scaled;
   Value masked = capped;
   if (const Value& mask = options.mask.value)
@@ -68,7 +73,8 @@ inline std::pair<Value, Value> staged_attention(const Call& c, const untyped::At
   const std::array stages{scaled, capped, masked, weights};
   const std::int64_t shown = c.integer("qk_matmul_output_mode", 0);
   if (shown < 0 || shown >= std::ssize(stages)) invalid(fmt::format("qk_matmul_output_mode is {}", shown));
-  return {ir::matmul(weights, widened(inputs.value)), converted(stages.at(static_cast<std::size_t>(shown)), c[0]->element())};
+  return {ir::matmul(weights, widened(inputs.value)),
+          converted(stages.at(static_cast<std::size_t>(shown)), c[0]->element())};
 }
 
 inline Values attention(const Call& c) {
@@ -92,9 +98,11 @@ inline Values attention(const Call& c) {
   options.causal = c.flag("is_causal") && !is_staged && !c.has(4);
   if (c.flag("is_causal") && !options.causal) {
     const Value own = with_axis(ir::iota(queries->shape()[2], ElementType::int64), 1);
-    options.blocked.value = own + int64_of(c.has(4) ? c[4]->shape()[2] : 0) < ir::iota(keys->shape()[2], ElementType::int64);
+    options.blocked.value =
+        own + int64_of(c.has(4) ? c[4]->shape()[2] : 0) < ir::iota(keys->shape()[2], ElementType::int64);
   }
-  const auto [y, stage] = is_staged ? staged_attention(c, inputs, options) : std::pair(untyped::attention(inputs, options), Value());
+  const auto [y, stage] =
+      is_staged ? staged_attention(c, inputs, options) : std::pair(untyped::attention(inputs, options), Value());
   return {out_of_heads(c, y), keys, values, stage};
 }
 
@@ -119,8 +127,9 @@ inline Value rotary_embedding(const Call& c) {
 
 inline Operators matrix_operators() {
   return {
-      {"Attention", 23, attention}, {"Det", 11, det},       {"Einsum", 12, einsum},
-      {"Gemm", 7, gemm},            {"MatMul", 1, mat_mul}, {"RotaryEmbedding", 23, rotary_embedding},
+      {"Attention", 23, attention}, {"Det", 11, det},
+      {"Einsum", 12, einsum},       {"Gemm", 7, gemm},
+      {"MatMul", 1, mat_mul},       {"RotaryEmbedding", 23, rotary_embedding},
   };
 }
 

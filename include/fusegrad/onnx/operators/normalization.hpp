@@ -26,10 +26,13 @@ inline Values batch_normalization(const Call& c) {
   const untyped::Statistics running{vector(3), vector(4)};
   const double kept = c.real("momentum", 0.9);
   const auto normalized = [&](const untyped::Statistics& statistics, Mode mode) {
-    return converted(untyped::batch_norm(x, statistics, affine, {.mode = mode, .momentum = 1 - kept, .eps = epsilon(c)}), c[0]->element());
+    return converted(
+        untyped::batch_norm(x, statistics, affine, {.mode = mode, .momentum = 1 - kept, .eps = epsilon(c)}),
+        c[0]->element());
   };
   const bool trains = c.opset() < 14 ? c.wants(1) : c.flag("training_mode");
-  if (!trains || c.trace().mode == Mode::evaluation) return {normalized(running, Mode::evaluation), c[3], c[4], c[3], c[4]};
+  if (!trains || c.trace().mode == Mode::evaluation)
+    return {normalized(running, Mode::evaluation), c[3], c[4], c[3], c[4]};
 
   Integers axes = axes_from(x, 1);
   axes[0] = 0;
@@ -39,7 +42,9 @@ inline Values batch_normalization(const Call& c) {
   };
   const Value y = is_tracked(running.mean) && is_tracked(running.variance) ? normalized(running, Mode::training)
                                                                            : normalized(seen, Mode::evaluation);
-  const auto blend = [&](const Value& old, const Value& now) { return converted((old * kept) + (now * (1 - kept)), c[3]->element()); };
+  const auto blend = [&](const Value& old, const Value& now) {
+    return converted((old * kept) + (now * (1 - kept)), c[3]->element());
+  };
   return {y, blend(running.mean, seen.mean), blend(running.variance, seen.variance), seen.mean, seen.variance};
 }
 
@@ -49,13 +54,15 @@ inline Value normalized_rows(const Call& c, const std::function<Value(const Valu
   const std::size_t axis = c.axis(-1);
   const Dims row = sizes_between(x, axis, x->rank());
   const Value shift = c.optional(2);
-  if (c[1]->shape() == row && (!shift || shift->shape() == row) && c[1]->element() == x->element()) return norm(x, {c[1], shift});
+  if (c[1]->shape() == row && (!shift || shift->shape() == row) && c[1]->element() == x->element())
+    return norm(x, {c[1], shift});
   const Value scaled = converted(ir::reshape(norm(flattened_from(x, axis), {}), x->shape()), c[1]->element()) * c[1];
   return shift ? scaled + shift : scaled;
 }
 
 inline Values layer_normalization(const Call& c) {
-  const Value y = normalized_rows(c, [&](const Value& x, const untyped::Affine& affine) { return untyped::layer_norm(x, affine, epsilon(c)); });
+  const Value y = normalized_rows(
+      c, [&](const Value& x, const untyped::Affine& affine) { return untyped::layer_norm(x, affine, epsilon(c)); });
   if (!c.wants(1) && !c.wants(2)) return {y};
   const Value x = widened(c[0]);
   const Integers axes = axes_from(x, c.axis(-1));
@@ -65,7 +72,9 @@ inline Values layer_normalization(const Call& c) {
 }
 
 inline Value rms_normalization(const Call& c) {
-  return normalized_rows(c, [&](const Value& x, const untyped::Affine& affine) { return untyped::rms_norm(x, affine.weight, epsilon(c)); });
+  return normalized_rows(c, [&](const Value& x, const untyped::Affine& affine) {
+    return untyped::rms_norm(x, affine.weight, epsilon(c));
+  });
 }
 
 /// Before opset 21, the gain and the shift have an element for each group.
@@ -74,7 +83,8 @@ inline Value group_normalization(const Call& c) {
   const Size channels = c.ranked(0, 2)->shape()[1];
   const auto vector = [&](std::size_t slot) {
     const Value& given = c.ranked(slot, 1, 1);
-    return given->count() == channels ? given : ir::merge_axes(untyped::repeated(given, 1, floor_div(channels, groups)), 0);
+    return given->count() == channels ? given
+                                      : ir::merge_axes(untyped::repeated(given, 1, floor_div(channels, groups)), 0);
   };
   return untyped::group_norm(c[0], groups, {vector(1), vector(2)}, epsilon(c));
 }
@@ -94,14 +104,16 @@ inline Value local_response_normalization(const Call& c) {
   const std::int64_t size = c.positive("size");
   const std::array<Slide, 1> slide{{{.taps = size, .before = (size - 1) / 2, .after = size / 2}}};
   const Value squares = untyped::mean(untyped::windows(x * x, 1, slide), Integers{2}, false);
-  return converted(x / untyped::pow(c.real("bias", 1) + (c.real("alpha", 1e-4) * squares), c.real("beta", 0.75)), c[0]->element());
+  return converted(x / untyped::pow(c.real("bias", 1) + (c.real("alpha", 1e-4) * squares), c.real("beta", 0.75)),
+                   c[0]->element());
 }
 
 inline Operators normalization_operators() {
   return {
       {"BatchNormalization", 9, batch_normalization},
       {"GroupNormalization", 18, group_normalization},
-      {"InstanceNormalization", 6, [](const Call& c) { return untyped::group_norm(c[0], {}, {c[1], c[2]}, epsilon(c)); }},
+      {"InstanceNormalization", 6,
+       [](const Call& c) { return untyped::group_norm(c[0], {}, {c[1], c[2]}, epsilon(c)); }},
       {"LRN", 1, local_response_normalization},
       {"LayerNormalization", 17, layer_normalization},
       {"LpNormalization", 1, lp_normalization},

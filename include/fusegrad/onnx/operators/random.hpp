@@ -29,7 +29,8 @@ inline Value bernoulli(const Call& c) {
 
 inline Value multinomial(const Call& c) {
   const Value weights = untyped::softmax(widened(c.ranked(0, 2, 2)), 1);
-  const Value classes = untyped::random_categorical(c.trace().key, weights, c.has("sample_size") ? c.positive("sample_size") : 1);
+  const Value classes =
+      untyped::random_categorical(c.trace().key, weights, c.has("sample_size") ? c.positive("sample_size") : 1);
   return converted(classes, c.element("dtype", ElementType::int32));
 }
 
@@ -38,7 +39,9 @@ inline Values dropout(const Call& c) {
   const Value& x = c[0];
   if (!c.has(2) || c.real(2) == 0 || c.trace().mode == Mode::evaluation)
     return {x, ir::constant(1.0, {x->shape(), ElementType::boolean})};
-  const auto thinned = [&](const Value& y) { return untyped::dropout(y, c.trace().key, c.has(1) ? c.real(1) : 0.5, Mode::training); };
+  const auto thinned = [&](const Value& y) {
+    return untyped::dropout(y, c.trace().key, c.has(1) ? c.real(1) : 0.5, Mode::training);
+  };
   if (!c.wants(1)) return {thinned(x)};
   const Value factors = thinned(ir::constant_like(x, 1));
   return {x * factors, 0 < factors};

@@ -12,7 +12,10 @@ class Direction {
  public:
   /// `defaults` are the activations that the kind of layer has.
   Direction(const Call& c, std::int64_t number, std::span<const std::string_view> defaults)
-      : call_(&c), number_(number), width_(c.ranked(2, 3, 3)->shape()[2]), activations_(defaults.begin(), defaults.end()) {
+      : call_(&c),
+        number_(number),
+        width_(c.ranked(2, 3, 3)->shape()[2]),
+        activations_(defaults.begin(), defaults.end()) {
     const Attribute* given = c.node().find("activations");
     if (given == nullptr) return;
     const std::size_t first = static_cast<std::size_t>(number) * defaults.size();
@@ -42,12 +45,14 @@ class Direction {
     const Value& hidden = states[0];
     const bool resets_last = call_->flag("linear_before_reset");
     const auto rows = [&](const Value& x, Size first, Size count) {
-      return with_bias(ir::matmul(x, ir::transpose(ir::slice(own(2), 0, first * width_, count * width_))), (3 + first) * width_);
+      return with_bias(ir::matmul(x, ir::transpose(ir::slice(own(2), 0, first * width_, count * width_))),
+                       (3 + first) * width_);
     };
     const Value recurrent = rows(hidden, 0, resets_last ? 3 : 2);
     const Value keep = activate(0, gate(driven, 0) + gate(recurrent, 0));
     const Value reset = activate(0, gate(driven, 1) + gate(recurrent, 1));
-    const Value candidate = activate(1, gate(driven, 2) + (resets_last ? reset * gate(recurrent, 2) : rows(reset * hidden, 2, 1)));
+    const Value candidate =
+        activate(1, gate(driven, 2) + (resets_last ? reset * gate(recurrent, 2) : rows(reset * hidden, 2, 1)));
     return {candidate + (keep * (hidden - candidate))};
   }
 
@@ -95,7 +100,8 @@ class Direction {
 using Step = Values (Direction::*)(const Value& driven, const Values& states) const;
 
 /// `x` is [steps, batch, inputs]. `running` is [steps, batch, 1], or no value if all sequences have all steps.
-inline Scanned run_direction(const Direction& direction, Step step, const Value& x, const Value& running, const Values& first, bool backwards) {
+inline Scanned run_direction(const Direction& direction, Step step, const Value& x, const Value& running,
+                             const Values& first, bool backwards) {
   const auto in_order = [&](const Value& sequence) { return backwards ? ir::flip(sequence, 0) : sequence; };
   Values sequences{in_order(direction.project(x, false))};
   if (running) sequences.push_back(in_order(running));
@@ -103,7 +109,8 @@ inline Scanned run_direction(const Direction& direction, Step step, const Value&
     Values next = (direction.*step)(slices[0], states);
     if (!running) return Scanned{next, {next[0]}};
     const Value output = where(slices[1], next[0], 0);
-    std::ranges::transform(next, states, next.begin(), [&](const Value& a, const Value& b) { return where(slices[1], a, b); });
+    std::ranges::transform(next, states, next.begin(),
+                           [&](const Value& a, const Value& b) { return where(slices[1], a, b); });
     return Scanned{next, {output}};
   };
   // As for the library's layers: the gates of all steps are in memory anyway.
@@ -115,7 +122,8 @@ inline Values recur(const Call& c, Step step, std::size_t states, std::initializ
   const std::string_view way = c.choice("direction", {"forward", "reverse", "bidirectional"});
   const bool batch_first = c.flag("layout");
   Value x = widened(batch_first ? move_axis(c.ranked(0, 3, 3), 0, 1) : c.ranked(0, 3, 3));
-  if (c.ranked(1, 3, 3)->element() != c[0]->element()) invalid("its input and its weights differ in their element types");
+  if (c.ranked(1, 3, 3)->element() != c[0]->element())
+    invalid("its input and its weights differ in their element types");
   Value running;
   if (c.has(4)) {
     const Value lengths = at_most(c[4], x->shape()[0], "a sequence's length");

@@ -45,12 +45,14 @@ Value arg_extreme(const Call& c) {
   const std::size_t axis = c.axis(0);
   const bool last = c.flag("select_last_index");
   const Value x = last ? ir::flip(c[0], axis) : c[0];
-  const Value first = as_int64(untyped::position_of(kind, x, Integers{static_cast<std::int64_t>(axis)}, c.flag("keepdims", true)));
+  const Value first =
+      as_int64(untyped::position_of(kind, x, Integers{static_cast<std::int64_t>(axis)}, c.flag("keepdims", true)));
   return last ? int64_of(x->shape()[axis] - 1) - first : first;
 }
 
 inline Value cum_sum(const Call& c) {
-  return untyped::cumulative("cumsum", Cumulative::sum, c[0], c.size(1).number(), {.exclusive = c.flag("exclusive"), .reverse = c.flag("reverse")});
+  return untyped::cumulative("cumsum", Cumulative::sum, c[0], c.size(1).number(),
+                             {.exclusive = c.flag("exclusive"), .reverse = c.flag("reverse")});
 }
 
 inline Values top_k(const Call& c) {
@@ -76,11 +78,15 @@ Value along_rows(const Call& c) {
 }
 
 inline Value class_loss(const Call& c, ClassScores kind) {
-  ClassLossOptions options{.ignore_index = c.has("ignore_index") ? std::optional(c.integer("ignore_index")) : std::nullopt};
+  ClassLossOptions options{.ignore_index =
+                               c.has("ignore_index") ? std::optional(c.integer("ignore_index")) : std::nullopt};
   options.class_weights.value = c.optional(2);
   const std::string_view how = c.choice("reduction", {"mean", "sum", "none"});
-  const LossReduction reduction = how == "mean" ? LossReduction::mean : how == "sum" ? LossReduction::sum : LossReduction::none;
-  return converted(reduce_loss(reduction, untyped::class_loss("the loss", kind, c.ranked(0, 2), c[1], 1, options)), c[0]->element());
+  const LossReduction reduction = how == "mean"  ? LossReduction::mean
+                                  : how == "sum" ? LossReduction::sum
+                                                 : LossReduction::none;
+  return converted(reduce_loss(reduction, untyped::class_loss("the loss", kind, c.ranked(0, 2), c[1], 1, options)),
+                   c[0]->element());
 }
 
 inline Values softmax_cross_entropy(const Call& c) {

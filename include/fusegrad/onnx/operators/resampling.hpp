@@ -18,7 +18,8 @@ inline Fraction simplest_fraction(double value) {
   if (std::isnan(value) || std::abs(value) > largest) invalid(fmt::format("a scale or a bound is {}", value));
   std::array<double, 2> over{1, std::floor(value)};
   std::array<double, 2> under{0, 1};
-  for (double rest = value - over[1]; rest > 0 && static_cast<float>(over[1] / under[1]) != static_cast<float>(value);) {
+  for (double rest = value - over[1];
+       rest > 0 && static_cast<float>(over[1] / under[1]) != static_cast<float>(value);) {
     const double term = std::floor(1 / rest);
     if ((term * under[1]) + under[0] > largest) break;
     over = {over[1], (term * over[1]) + over[0]};
@@ -44,11 +45,14 @@ class Resizer {
   explicit Resizer(const Call& c)
       : call_(&c),
         mode_(c.choice("mode", {"nearest", "linear", "cubic"})),
-        placement_(c.opset() < 11 ? "asymmetric"
-                                  : c.choice("coordinate_transformation_mode",
-                                             {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
-                                              "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"})),
-        rounding_(c.opset() < 11 ? "floor" : c.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"})) {}
+        placement_(c.opset() < 11
+                       ? "asymmetric"
+                       : c.choice("coordinate_transformation_mode",
+                                  {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
+                                   "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"})),
+        rounding_(c.opset() < 11
+                      ? "floor"
+                      : c.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"})) {}
 
   [[nodiscard]] Value run() const {
     Value y = mode_ == "nearest" ? (*call_)[0] : widened((*call_)[0]);
@@ -64,7 +68,8 @@ class Resizer {
   [[nodiscard]] std::vector<Stretch> stretches() const {
     const Call& c = *call_;
     std::vector<Stretch> all;
-    for (const std::size_t axis : untyped::indices_of("axes", c[0], c.integers("axes"))) all.push_back({axis, c[0]->shape()[axis]});
+    for (const std::size_t axis : untyped::indices_of("axes", c[0], c.integers("axes")))
+      all.push_back({axis, c[0]->shape()[axis]});
     const bool has_sizes = c.has(3) && c[3]->count() != 0;
     if (c.ranked(0, all.size()) && (has_sizes ? c[3] : c[c.opset() < 11 ? 1 : 2])->count() != std::ssize(all))
       invalid(fmt::format("it needs a scale or a size for each of {} axes", all.size()));
@@ -93,7 +98,8 @@ class Resizer {
     const Dims sizes = call_->shape(3);
     for (std::size_t i = 0; i < all.size(); ++i) {
       all[i].to = sizes[i];
-      all[i].scale = sizes[i].divisible_by(all[i].from) ? Fraction{sizes[i] / all[i].from} : Fraction{sizes[i], all[i].from};
+      all[i].scale =
+          sizes[i].divisible_by(all[i].from) ? Fraction{sizes[i] / all[i].from} : Fraction{sizes[i], all[i].from};
     }
     const std::string_view policy = call_->choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
     if (policy == "stretch" || all.empty()) return;
@@ -101,7 +107,8 @@ class Resizer {
       if (x.from == 0) invalid("an axis is empty");
       return static_cast<double>(x.to.number()) / static_cast<double>(x.from.number());
     };
-    const Fraction scale = (policy == "not_larger" ? std::ranges::min(all, {}, factor) : std::ranges::max(all, {}, factor)).scale;
+    const Fraction scale =
+        (policy == "not_larger" ? std::ranges::min(all, {}, factor) : std::ranges::max(all, {}, factor)).scale;
     for (Stretch& stretch : all) {
       stretch.scale = scale;
       stretch.to = floor_div((2 * stretch.from * scale.over) + scale.under, 2 * scale.under.number());
@@ -129,7 +136,8 @@ class Resizer {
     }
     if (placement_ != "align_corners") return {2 * q, q - p, 2 * p};
     // The standard's cases for the older opsets align the end of a length that may have a fraction. PyTorch never has.
-    return call_->opset() >= 18 || call_->trace().model->is_from_pytorch() ? Places{from - 1, 0, to - 1} : Places{(from - 1) * q, 0, (from * p) - q};
+    return call_->opset() >= 18 || call_->trace().model->is_from_pytorch() ? Places{from - 1, 0, to - 1}
+                                                                           : Places{(from - 1) * q, 0, (from * p) - q};
   }
 
   static Value floor_quotient(const Value& a, const Value& b) { return where(a < 0, a - b + 1, a) / b; }
@@ -162,7 +170,8 @@ class Resizer {
     if (repeats(stretch)) return ir::merge_axes(untyped::repeated(x, axis + 1, stretch.scale.over), axis);
     if (call_->flag("antialias") && mode_ != "nearest" && !stretch.from.never_exceeds(stretch.to)) lacking("antialias");
     const auto [step, first, whole] = places_of(stretch);
-    Value over = (laid_along(ir::iota(stretch.to, ElementType::int64), axis, x->rank()) * int64_of(step)) + int64_of(first);
+    Value over =
+        (laid_along(ir::iota(stretch.to, ElementType::int64), axis, x->rank()) * int64_of(step)) + int64_of(first);
     if (placement_ == "pytorch_half_pixel") over = where(1 < int64_of(stretch.to), over, 0);
     const Value under = maximum(int64_of(whole), 1);
     const Value last = int64_of(stretch.from - 1);
@@ -170,7 +179,8 @@ class Resizer {
       const Value inside = ir::cast(minimum(maximum(source, 0), last), ElementType::int32);
       return ir::gather(x, ir::broadcast(inside, resized(x->shape(), axis, stretch.to)), axis);
     };
-    const Value y = mode_ == "nearest" ? read(nearest(over, under)) : interpolate(read, over, under, last, x->element());
+    const Value y =
+        mode_ == "nearest" ? read(nearest(over, under)) : interpolate(read, over, under, last, x->element());
     return crops() ? where(maximum(over < 0, last * under < over), call_->real("extrapolation_value", 0), y) : y;
   }
 
@@ -200,11 +210,14 @@ inline Value resize(const Call& c) { return Resizer(c).run(); }
 inline Value grid_sample(const Call& c) {
   const std::string_view mode = c.choice("mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"});
   const std::string_view padding = c.choice("padding_mode", {"zeros", "border", "reflection"});
-  return untyped::grid_sample(
-      c[0], c[1],
-      {.mode = mode == "nearest" ? Interpolation::nearest : mode.ends_with("cubic") ? Interpolation::cubic : Interpolation::linear,
-       .padding = padding == "zeros" ? GridPadding::zeros : padding == "border" ? GridPadding::border : GridPadding::reflection,
-       .align_corners = c.flag("align_corners")});
+  return untyped::grid_sample(c[0], c[1],
+                              {.mode = mode == "nearest"         ? Interpolation::nearest
+                                       : mode.ends_with("cubic") ? Interpolation::cubic
+                                                                 : Interpolation::linear,
+                               .padding = padding == "zeros"    ? GridPadding::zeros
+                                          : padding == "border" ? GridPadding::border
+                                                                : GridPadding::reflection,
+                               .align_corners = c.flag("align_corners")});
 }
 
 inline Value affine_grid(const Call& c) {
@@ -214,7 +227,10 @@ inline Value affine_grid(const Call& c) {
 }
 
 inline Operators resampling_operators() {
-  return {{"AffineGrid", 20, affine_grid}, {"GridSample", 16, grid_sample}, {"Resize", 10, resize}, {"Upsample", 9, resize}};
+  return {{"AffineGrid", 20, affine_grid},
+          {"GridSample", 16, grid_sample},
+          {"Resize", 10, resize},
+          {"Upsample", 9, resize}};
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::detail::onnx::op

@@ -16,8 +16,9 @@ inline Value transformed(const Value& x, std::size_t axis, bool inverse, bool on
   const untyped::Complex z{untyped::select(x, -1, 0), parts == 2 ? untyped::select(x, -1, 1) : Value()};
   const Integers axes{static_cast<std::int64_t>(axis)};
   if (onesided && (inverse || z.im)) invalid("a one-sided transform takes a real signal");
-  const untyped::Complex spectrum = onesided ? untyped::rfft(z.re, axes, FftNorm::backward)
-                                             : untyped::fft({z.re, z.im ? z.im : ir::constant_like(z.re, 0)}, axes, inverse, FftNorm::backward);
+  const untyped::Complex spectrum =
+      onesided ? untyped::rfft(z.re, axes, FftNorm::backward)
+               : untyped::fft({z.re, z.im ? z.im : ir::constant_like(z.re, 0)}, axes, inverse, FftNorm::backward);
   return untyped::stack({spectrum.re, spectrum.im}, -1);
 }
 
@@ -28,7 +29,8 @@ inline Value dft(const Call& c) {
     const std::int64_t length = (c.has(1) ? c.size(1) : 2 * (x->shape()[axis] - 1)).number();
     if (axis + 1 == x->rank() || x->shape().back() != 2 || length < 1) invalid("its input is not half a spectrum");
     const untyped::Complex half{untyped::select(x, -1, 0), untyped::select(x, -1, 1)};
-    return with_axis(untyped::irfft(half, Integers{static_cast<std::int64_t>(axis)}, length, FftNorm::backward), x->rank() - 1);
+    return with_axis(untyped::irfft(half, Integers{static_cast<std::int64_t>(axis)}, length, FftNorm::backward),
+                     x->rank() - 1);
   }
   const Value signal = c.has(1) ? ir::pad(x, axis, 0, c.size(1) - x->shape()[axis]) : x;
   require_within_limits(signal->shape());

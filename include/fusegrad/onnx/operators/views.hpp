@@ -12,7 +12,8 @@ inline Value constant(const Call& c) {
     if (value.array) return c.trace().constant(*value.array);
     if (value.name == "value_float") return scalar(c.real(value.name, 0), ElementType::float32);
     if (value.name == "value_int") return scalar(value.integers.empty() ? 0 : value.integers[0], ElementType::int64);
-    if (value.name == "value_floats") return constant_of(HostArray::of(value.reals, {std::ssize(value.reals)}).as<float>());
+    if (value.name == "value_floats")
+      return constant_of(HostArray::of(value.reals, {std::ssize(value.reals)}).as<float>());
     if (value.name == "value_ints") return constant_of(HostArray::of(value.integers, {std::ssize(value.integers)}));
   }
   lacking("a sparse constant or a text");
@@ -22,7 +23,8 @@ inline Value constant_of_shape(const Call& c) {
   const Attribute* given = c.node().find("value");
   if (given == nullptr) return ir::constant(0.0, {c.shape(0), ElementType::float32});
   if (!given->array || element_count(given->array->type.shape) != 1) invalid("its value must have one element");
-  return ir::constant(constant_of(*given->array)->as<ir::op::Constant>()->value, {c.shape(0), given->array->type.element});
+  return ir::constant(constant_of(*given->array)->as<ir::op::Constant>()->value,
+                      {c.shape(0), given->array->type.element});
 }
 
 inline Value shape(const Call& c) {
@@ -48,8 +50,10 @@ inline Value range(const Call& c) {
   };
   Size count;
   if (is_number(0) && is_number(1)) {
-    const double steps = std::get<double>(ir::convert((c.real(1) - c.real(0)) / delta, is_real(element) ? element : ElementType::float64));
-    count = std::clamp<std::int64_t>(std::get<std::int64_t>(ir::convert(std::ceil(steps), ElementType::int64)), 0, Call::endless);
+    const double steps = std::get<double>(
+        ir::convert((c.real(1) - c.real(0)) / delta, is_real(element) ? element : ElementType::float64));
+    count = std::clamp<std::int64_t>(std::get<std::int64_t>(ir::convert(std::ceil(steps), ElementType::int64)), 0,
+                                     Call::endless);
   } else {
     const std::int64_t step = std::abs(c.size(2).number());
     count = floor_div((delta > 0 ? c.size(1) - c.size(0) : c.size(0) - c.size(1)) + (step - 1), step);
@@ -99,7 +103,8 @@ inline Value unsqueeze(const Call& c) {
   const Integers axes = c.integers(1, "axes");
   if (axes.size() > max_rank) invalid("it adds too many axes");
   std::set<std::size_t> added;
-  for (const std::int64_t axis : axes) added.insert(untyped::index_among(c[0]->rank() + axes.size(), "axes", c[0], axis));
+  for (const std::int64_t axis : axes)
+    added.insert(untyped::index_among(c[0]->rank() + axes.size(), "axes", c[0], axis));
   if (added.size() != axes.size()) invalid("it names an axis twice");
   Dims shape = c[0]->shape();
   for (const std::size_t axis : added) shape.insert(shape.begin() + static_cast<std::ptrdiff_t>(axis), 1);
@@ -117,14 +122,16 @@ inline Value expand(const Call& c) {
   Dims shape = c.shape(1);
   const Dims& own = c[0]->shape();
   if (shape.size() < own.size()) shape.insert(shape.begin(), own.size() - shape.size(), 1);
-  std::transform(own.rbegin(), own.rend(), shape.rbegin(), shape.rbegin(), [](Size from, Size to) { return to == 1 ? from : to; });
+  std::transform(own.rbegin(), own.rend(), shape.rbegin(), shape.rbegin(),
+                 [](Size from, Size to) { return to == 1 ? from : to; });
   return ir::broadcast(c[0], shape);
 }
 
 inline Value tile(const Call& c) {
   const Dims copies = c.shape(1);
   Value x = c.ranked(0, copies.size(), copies.size());
-  for (std::size_t axis = 0; axis < copies.size(); ++axis) x = ir::merge_axes(untyped::repeated(x, axis, copies[axis]), axis);
+  for (std::size_t axis = 0; axis < copies.size(); ++axis)
+    x = ir::merge_axes(untyped::repeated(x, axis, copies[axis]), axis);
   return x;
 }
 
@@ -158,7 +165,8 @@ inline Size slice_bound(const Formulas& formulas, Size bound, Size length, Size 
   return formulas.at_most(bound, low) ? low : formulas.at_most(high, bound) ? high : bound;
 }
 
-inline Value slice_axis(const Formulas& formulas, const Value& x, std::size_t axis, Size start, Size end, std::int64_t step) {
+inline Value slice_axis(const Formulas& formulas, const Value& x, std::size_t axis, Size start, Size end,
+                        std::int64_t step) {
   const Size length = x->shape()[axis];
   if (step == 0) invalid("a step is 0");
   if (step > 0) {
@@ -178,7 +186,8 @@ inline Value slice(const Call& c) {
   const Integers axes = c.integers(3, "axes");
   const Integers steps = c.integers(4, "steps");
   const auto fits = [&](const Integers& list) { return list.empty() || list.size() == starts.size(); };
-  if (ends.size() != starts.size() || !fits(axes) || !fits(steps)) invalid("its starts, ends, axes and steps differ in number");
+  if (ends.size() != starts.size() || !fits(axes) || !fits(steps))
+    invalid("its starts, ends, axes and steps differ in number");
   Value x = c.ranked(0, starts.size());
   for (std::size_t i = 0; i < starts.size(); ++i) {
     const std::size_t axis = axes.empty() ? i : index_of("axes", x, axes[i]);
@@ -190,7 +199,8 @@ inline Value slice(const Call& c) {
 /// Negative widths cut positions off first.
 inline Value pad_from_itself(const Value& x, std::size_t axis, std::int64_t before, std::int64_t after, PadMode mode) {
   const Value kept = ir::pad(x, axis, std::min<std::int64_t>(before, 0), std::min<std::int64_t>(after, 0));
-  return untyped::pad(kept, static_cast<std::int64_t>(axis), std::max<std::int64_t>(before, 0), std::max<std::int64_t>(after, 0), {.mode = mode});
+  return untyped::pad(kept, static_cast<std::int64_t>(axis), std::max<std::int64_t>(before, 0),
+                      std::max<std::int64_t>(after, 0), {.mode = mode});
 }
 
 inline Value pad(const Call& c) {
@@ -205,12 +215,14 @@ inline Value pad(const Call& c) {
       const Size after = widths[i + axes.size()];
       if (before == 0 && after == 0) continue;
       const PadMode how = mode == "edge" ? PadMode::edge : mode == "wrap" ? PadMode::periodic : PadMode::reflect;
-      x = mode == "constant" ? ir::pad(x, axes[i], before, after, blank) : pad_from_itself(x, axes[i], before.number(), after.number(), how);
+      x = mode == "constant" ? ir::pad(x, axes[i], before, after, blank)
+                             : pad_from_itself(x, axes[i], before.number(), after.number(), how);
     }
     return x;
   };
   if (value || mode != "constant") return padded(c[0], value.value_or(0));
-  return where(padded(ir::constant(1.0, {c[0]->shape(), ElementType::boolean}), 0), padded(c[0], 0), ir::reshape(c[2], {}));
+  return where(padded(ir::constant(1.0, {c[0]->shape(), ElementType::boolean}), 0), padded(c[0], 0),
+               ir::reshape(c[2], {}));
 }
 
 inline Value depth_to_space(const Call& c) {

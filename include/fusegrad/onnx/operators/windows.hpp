@@ -31,7 +31,8 @@ class Geometry {
   /// An attribute of `count` numbers, whose least value is also their default.
   [[nodiscard]] Integers list(std::string_view name, std::size_t count, std::int64_t least) const {
     const Integers given = call_->integers(name);
-    if (!given.empty() && given.size() != count) invalid(fmt::format("{} has {} numbers, and needs {}", name, given.size(), count));
+    if (!given.empty() && given.size() != count)
+      invalid(fmt::format("{} has {} numbers, and needs {}", name, given.size(), count));
     for (const std::int64_t value : given) require_in_range(name, value, least);
     return given.empty() ? Integers(count, least) : given;
   }
@@ -70,7 +71,8 @@ class Geometry {
  private:
   static void require_in_range(std::string_view name, std::int64_t value, std::int64_t least) {
     constexpr std::int64_t most = 1 << 20;
-    if (value < least || value > most) invalid(fmt::format("{} has {}, and must be from {} to {}", name, value, least, most));
+    if (value < least || value > most)
+      invalid(fmt::format("{} has {}, and must be from {} to {}", name, value, least, most));
   }
 
   const Call* call_;
@@ -126,8 +128,12 @@ inline PoolKind pool_of(const Call& c, bool largest, bool count_padding) {
     if (std::max(slide.before, slide.after) >= slide.span()) invalid("its padding is as wide as its kernel");
   }
   const ConvOptions how = geometry.convolution();
-  const bool ceil_mode = c.flag("ceil_mode") && !geometry.auto_pad().starts_with("SAME") && geometry.auto_pad() != "VALID";
-  return {geometry.axes(), largest, geometry.each(&Slide::taps), {how.stride, how.padding, how.padding_after, how.dilation, ceil_mode, count_padding}};
+  const bool ceil_mode =
+      c.flag("ceil_mode") && !geometry.auto_pad().starts_with("SAME") && geometry.auto_pad() != "VALID";
+  return {geometry.axes(),
+          largest,
+          geometry.each(&Slide::taps),
+          {how.stride, how.padding, how.padding_after, how.dilation, ceil_mode, count_padding}};
 }
 
 /// Where in the whole input each maximum lies.
@@ -138,7 +144,9 @@ inline Value positions_of_maxima(const Call& c, const PoolKind& kind, const Valu
   const Value stored = ir::reshape(ir::iota(x->count(), ElementType::int64), ir::transpose(x, order)->shape());
   std::vector<Slide> slides;
   for (std::size_t i = 0; i < kind.axes; ++i) slides.push_back(kind.slide(i));
-  const auto taps = [&](const Value& image, double padding) { return flattened_from(untyped::windows(image, 2, slides, padding), x->rank()); };
+  const auto taps = [&](const Value& image, double padding) {
+    return flattened_from(untyped::windows(image, 2, slides, padding), x->rank());
+  };
   const Value positions = taps(ir::transpose(stored, order), -1);
   const Value wins = both(equal(taps(x, 0), with_axis(maxima, x->rank())), -1 < positions);
   const Value first = untyped::position_of(ir::Reduction::max, ir::cast(wins, ElementType::int32), Integers{-1}, true);
@@ -173,7 +181,8 @@ inline Value global_lp_pool(const Call& c) {
 
 inline Operators window_operators() {
   return {
-      {"AveragePool", 1, [](const Call& c) { return untyped::pool(pool_of(c, false, c.flag("count_include_pad")), c[0]); }},
+      {"AveragePool", 1,
+       [](const Call& c) { return untyped::pool(pool_of(c, false, c.flag("count_include_pad")), c[0]); }},
       {"Conv", 1, conv},
       {"ConvTranspose", 1, conv_transpose},
       {"GlobalAveragePool", 1, global_pool<false>},
