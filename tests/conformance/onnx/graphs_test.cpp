@@ -49,6 +49,16 @@ TEST_CASE_FIXTURE(Models, "symbolic dimensions may be sums, and may be given oth
                         [&] { return read(graph, {.sizes = {{"q", 3}}}); });
 }
 
+TEST_CASE_FIXTURE(Models, "a size that is a multiple of a run-time one can be halved and doubled again") {
+  const std::string graph = input("x", {"n", "1", "height"}) + floats("scales", {3}, {1, 1, 2}) +
+      node("MaxPool", {"x"}, {"half"}, integers("kernel_shape", {2}) + integers("strides", {2})) +
+      node("Resize", {"half", "", "scales"}, {"whole"}) + node("Sub", {"whole", "x"}, {"y"}) + output("y");
+  support::expect_error(fg::ErrorCode::shape_mismatch, {"Sub", "2*(height/2)"}, [&] { return read(graph).graph(); });
+  fg::check::HostInputs inputs{{"x", Reals{1, 3, 7, 2}}};
+  inputs.shapes["x"] = {1, 1, 4};
+  CHECK(result_of(read(graph, {.sizes = {{"height", 2 * fg::Size::named("rows")}}}).graph(), inputs) == Reals{2, 0, 0, 5});
+}
+
 TEST_CASE_FIXTURE(Models, "names from a file are never code") {
   const fg::AnyOnnxModel net =
       read(input("x\"*/ #error\n", {"n", "float", "k", "*/ a;"}) + floats("w*/\n#error", {2, 1, 1}, {2, 3}) +
