@@ -121,7 +121,8 @@ class Folder {
   }
 
   void spend(std::int64_t elements) {
-    if ((spent_ += elements) <= most_elements_in_all) return;
+    spent_ += elements;
+    if (spent_ <= most_elements_in_all) return;
     throw Error(ErrorCode::unsupported, fmt::format("the model folds more than {} constants", most_elements_in_all));
   }
 

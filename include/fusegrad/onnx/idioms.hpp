@@ -143,7 +143,7 @@ class Idioms {
 
   /// The keys, from their transpose. One exporter transposes them with their leading axes merged.
   [[nodiscard]] Value keys_of(const Value& transposed) const {
-    const Value keys = ir::transpose(transposed);
+    Value keys = ir::transpose(transposed);
     const Values* outer = made(transposed, "Reshape", 2);
     const auto* swap = outer != nullptr ? outer->front()->as<ir::op::Transpose>() : nullptr;
     if (swap == nullptr || swap->order != std::vector<std::size_t>{0, 2, 1}) return keys;

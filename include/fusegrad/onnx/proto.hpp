@@ -34,7 +34,7 @@ namespace graph {
 enum : std::uint8_t { node = 1, initializer = 5, input = 11, output = 12, sparse_initializer = 15, metadata = 16 };
 }
 namespace node {
-enum : std::uint8_t { input = 1, output, name, op_type, attribute, domain = 7 };
+enum : std::uint8_t { input = 1, output = 2, name = 3, op_type = 4, attribute = 5, domain = 7 };
 }
 namespace attribute {
 enum : std::uint8_t { name = 1, f, i, s, t, g, floats, ints, strings };
@@ -42,16 +42,16 @@ enum : std::uint8_t { name = 1, f, i, s, t, g, floats, ints, strings };
 namespace tensor {
 enum : std::uint8_t {
   dims = 1,
-  data_type,
+  data_type = 2,
   float_data = 4,
-  int32_data,
+  int32_data = 5,
   int64_data = 7,
-  name,
-  raw_data,
-  double_data,
-  uint64_data,
+  name = 8,
+  raw_data = 9,
+  double_data = 10,
+  uint64_data = 11,
   external_data = 13,
-  data_location,
+  data_location = 14,
   metadata = 16
 };
 }

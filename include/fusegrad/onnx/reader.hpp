@@ -55,7 +55,8 @@ class Reader {
   /// Two bytes of the file can ask for an item, so each is paid for. A vector may hold room for twice its items.
   template <std::movable T>
   void add(std::vector<T>& items, std::type_identity_t<T> item) {
-    if (std::cmp_greater(structure_bytes_ += 2 * sizeof(T), max_structure_bytes))
+    structure_bytes_ += 2 * sizeof(T);
+    if (std::cmp_greater(structure_bytes_, max_structure_bytes))
       file_->fail(fmt::format("its nodes, names and attributes need more than {} MiB", max_structure_bytes >> 20));
     items.push_back(std::move(item));
   }

@@ -63,7 +63,8 @@ class RoleAssigner {
 
   std::size_t add_copy(std::size_t source, std::string name) {
     Tensor copy = graph_->initializers[source];
-    if ((copied_bytes_ += std::ssize(copy.array->bytes) + std::ssize(copy.folded_from)) > max_structure_bytes) {
+    copied_bytes_ += std::ssize(copy.array->bytes) + std::ssize(copy.folded_from);
+    if (copied_bytes_ > max_structure_bytes) {
       file_->fail(fmt::format("its merged tensors need more than {} MiB once they are apart: pass {{.untie = false}}",
                               max_structure_bytes >> 20));
     }

@@ -122,8 +122,9 @@ class TensorReader {
       file_->fail(fmt::format("{} is cut short: {} takes {} bytes from offset {}, and the file has {}",
                               excerpt(location), what, wanted, offset, external.bytes.size()));
     }
+    external.claimed += wanted;
     // Or a small file could fill the memory by being named again and again.
-    if ((external.claimed += wanted) > external.bytes.size())
+    if (external.claimed > external.bytes.size())
       file_->fail(fmt::format("{} overlaps other tensors in {}", what, excerpt(location)));
     std::vector<std::byte> bytes;
     append(bytes, std::string_view(external.bytes).substr(offset, wanted));

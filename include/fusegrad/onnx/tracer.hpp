@@ -65,8 +65,8 @@ class Tracer : Pinned {
   }
 
   void spend(std::size_t parts) {
-    if ((parts_ += parts) > most_parts)
-      lacking(fmt::format("a model of more than {} nodes, inputs and outputs", most_parts));
+    parts_ += parts;
+    if (parts_ > most_parts) lacking(fmt::format("a model of more than {} nodes, inputs and outputs", most_parts));
   }
 
   static std::string describe(const Node& node, const Values& inputs) {

@@ -10,8 +10,8 @@ TEST_CASE_FIXTURE(Models, "one error lists all that is unsupported, each with a 
                             node("FusedConv", {"x"}, {"c"}, field(7, "com.microsoft")) +
                             node("If", {"x"}, {"y"}, subgraph("then_branch", branch)) + output("y");
   support::expect_error(fg::ErrorCode::unsupported,
-                        {"\"NonZero\" (node \"first\")", "\"Unique\" (node \"inner\")",
-                         "\"com.microsoft.FusedConv\" (the node that gives \"c\")", "int8 (tensor \"q\")", "opset 24"},
+                        {R"*("NonZero" (node "first"))*", R"*("Unique" (node "inner"))*",
+                         R"*("com.microsoft.FusedConv" (the node that gives "c"))*", "int8 (tensor \"q\")", "opset 24"},
                         [&] { fg::read_onnx(holding(model(graph, 24))); });
   support::expect_error(fg::ErrorCode::unsupported, {"\"Gemm\" before opset 7"},
                         [&] { fg::read_onnx(holding(model(line_graph(), 6))); });

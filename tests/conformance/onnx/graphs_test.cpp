@@ -4,18 +4,19 @@
 #include "fixture.hpp"
 
 namespace onnx_file {
+namespace {
 
-inline int count_of(const fg::ir::Graph& graph, std::string_view operation) {
+int count_of(const fg::ir::Graph& graph, std::string_view operation) {
   const auto is_it = [&](const fg::ir::Value& x) { return fg::ir::name_of(x->operation) == operation; };
   return static_cast<int>(std::ranges::count_if(fg::ir::topological_order(graph), is_it));
 }
 
-inline std::string number(std::string_view name, double value) { return floats(name, {}, {static_cast<float>(value)}); }
+std::string number(std::string_view name, double value) { return floats(name, {}, {static_cast<float>(value)}); }
 
 /// Tells that no initializer is a parameter.
-inline std::string no_parameters() {
-  return field(16, field(1, ".graph_signature") + field(2, "b: BUFFER target='b'"));
-}
+std::string no_parameters() { return field(16, field(1, ".graph_signature") + field(2, "b: BUFFER target='b'")); }
+
+}  // namespace
 
 TEST_CASE_FIXTURE(Models, "shape arithmetic leaves no node, and gives formulas of run-time sizes") {
   // As TorchScript writes x.view(n, -1).expand(2, -1, -1), and a size that goes through floats.
@@ -51,12 +52,14 @@ TEST_CASE_FIXTURE(Models, "symbolic dimensions may be sums, and may be given oth
 
 TEST_CASE_FIXTURE(Models, "a size that is a multiple of a run-time one can be halved and doubled again") {
   const std::string graph = input("x", {"n", "1", "height"}) + floats("scales", {3}, {1, 1, 2}) +
-      node("MaxPool", {"x"}, {"half"}, integers("kernel_shape", {2}) + integers("strides", {2})) +
-      node("Resize", {"half", "", "scales"}, {"whole"}) + node("Sub", {"whole", "x"}, {"y"}) + output("y");
+                            node("MaxPool", {"x"}, {"half"}, integers("kernel_shape", {2}) + integers("strides", {2})) +
+                            node("Resize", {"half", "", "scales"}, {"whole"}) + node("Sub", {"whole", "x"}, {"y"}) +
+                            output("y");
   support::expect_error(fg::ErrorCode::shape_mismatch, {"Sub", "2*(height/2)"}, [&] { return read(graph).graph(); });
   fg::check::HostInputs inputs{{"x", Reals{1, 3, 7, 2}}};
   inputs.shapes["x"] = {1, 1, 4};
-  CHECK(result_of(read(graph, {.sizes = {{"height", 2 * fg::Size::named("rows")}}}).graph(), inputs) == Reals{2, 0, 0, 5});
+  CHECK(result_of(read(graph, {.sizes = {{"height", 2 * fg::Size::named("rows")}}}).graph(), inputs) ==
+        Reals{2, 0, 0, 5});
 }
 
 TEST_CASE_FIXTURE(Models, "names from a file are never code") {

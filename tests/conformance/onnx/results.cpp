@@ -90,9 +90,9 @@ class Examiner {
     const fg::check::Evaluation step = fg::check::interpret(graph, inputs);
     fg::check::advance(graph, step);
     std::vector<fg::HostArray> results;
+    results.reserve(step.outputs.size());
     for (const auto& [type, elements] : step.outputs)
-      results.push_back(
-          {type, fg::check::encode(elements, type.element)});  // NOLINT(performance-inefficient-vector-operation)
+      results.push_back({type, fg::check::encode(elements, type.element)});
     return results;
   }
 

@@ -105,7 +105,7 @@ TEST_CASE_FIXTURE(PackedFiles, "an index gives the tensors of all its shards") {
   CHECK(read(R"("b": "1", "v": "2", "w": "1")") == all);
   CHECK(read(R"("b": "1", "v": "2", "w": "./1")", std::string(2000, 'x')) == all);
 
-  expect_bad_file("\"v\" is not in \"1\"", [&] { read(R"("b": "1", "v": "1", "w": "1")"); });
+  expect_bad_file(R"("v" is not in "1")", [&] { read(R"("b": "1", "v": "1", "w": "1")"); });
   expect_bad_file("lacks the tensor \"w\"", [&] { read(R"("b": "1")"); });
   expect_bad_file("\"3\", which must lie beside it", [&] { read(R"("v": "3")"); });
   expect_bad_file("outside its folder", [&] { read(R"("v": "../2")"); });

@@ -34,7 +34,7 @@ inline Value mul(const Call& c) { return preferring(Idioms(c.trace()).gated(c[0]
 inline Value div(const Call& c) { return preferring(Idioms(c.trace()).normalized(c[0], c[1]), c[0] / c[1]); }
 
 inline Value mod(const Call& c) {
-  const Value rest = is_real(c[0]->element()) ? untyped::apply<Fmod>(c[0], c[1]) : untyped::remainder(c[0], c[1]);
+  Value rest = is_real(c[0]->element()) ? untyped::apply<Fmod>(c[0], c[1]) : untyped::remainder(c[0], c[1]);
   if (c.flag("fmod")) return rest;
   return where(maximum(both(rest < 0, 0 < c[1]), both(0 < rest, c[1] < 0)), rest + c[1], rest);
 }

@@ -122,8 +122,8 @@ inline Value expand(const Call& c) {
   Dims shape = c.shape(1);
   const Dims& own = c[0]->shape();
   if (shape.size() < own.size()) shape.insert(shape.begin(), own.size() - shape.size(), 1);
-  std::transform(own.rbegin(), own.rend(), shape.rbegin(), shape.rbegin(),
-                 [](Size from, Size to) { return to == 1 ? from : to; });
+  const std::span<Size> last = std::span(shape).last(own.size());
+  std::ranges::transform(own, last, last.begin(), [](Size from, Size to) { return to == 1 ? from : to; });
   return ir::broadcast(c[0], shape);
 }
 

@@ -136,16 +136,20 @@ inline PoolKind pool_of(const Call& c, bool largest, bool count_padding) {
           {how.stride, how.padding, how.padding_after, how.dilation, ceil_mode, count_padding}};
 }
 
+inline std::vector<Slide> slides_of(const PoolKind& kind) {
+  std::vector<Slide> slides(kind.axes);
+  for (std::size_t i = 0; i < kind.axes; ++i) slides[i] = kind.slide(i);
+  return slides;
+}
+
 /// Where in the whole input each maximum lies.
 inline Value positions_of_maxima(const Call& c, const PoolKind& kind, const Value& maxima) {
   const Value& x = c[0];
   std::vector<std::size_t> order = untyped::indices_of("pool", x, {});
   if (c.flag("storage_order")) std::reverse(order.begin() + 2, order.end());
   const Value stored = ir::reshape(ir::iota(x->count(), ElementType::int64), ir::transpose(x, order)->shape());
-  std::vector<Slide> slides;
-  for (std::size_t i = 0; i < kind.axes; ++i) slides.push_back(kind.slide(i));
   const auto taps = [&](const Value& image, double padding) {
-    return flattened_from(untyped::windows(image, 2, slides, padding), x->rank());
+    return flattened_from(untyped::windows(image, 2, slides_of(kind), padding), x->rank());
   };
   const Value positions = taps(ir::transpose(stored, order), -1);
   const Value wins = both(equal(taps(x, 0), with_axis(maxima, x->rank())), -1 < positions);
@@ -160,10 +164,7 @@ inline Values max_pool(const Call& c) {
 }
 
 inline Value lp_pool(const Call& c) {
-  const PoolKind kind = pool_of(c, false, true);
-  std::vector<Slide> slides;
-  for (std::size_t i = 0; i < kind.axes; ++i) slides.push_back(kind.slide(i));
-  const Value taps = untyped::windows(c[0], 2, slides);
+  const Value taps = untyped::windows(c[0], 2, slides_of(pool_of(c, false, true)));
   return untyped::norm(taps, axes_from(taps, c[0]->rank()), false, {.p = static_cast<double>(c.integer("p", 2))});
 }
 
