@@ -10,6 +10,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail {
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <fusegrad/dsl/operations/indexing.hpp>
+#include <fusegrad/dsl/operations/views.hpp>
 #include <fusegrad/onnx/call.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail::onnx::op {

@@ -153,8 +153,8 @@ class Resizer {
     if (mode_ == "linear") return {{0, 1 - t}, {1, t}};
     const double a = call_->real("cubic_coeff_a", -0.75);
     const Value u = 1 - t;
-    const auto near = [a](const Value& d) { return 1 + (d * d * (((a + 2) * d) - (a + 3))); };
-    return {{-1, a * t * u * u}, {0, near(t)}, {1, near(u)}, {2, a * u * t * t}};
+    const auto inner = [a](const Value& d) { return 1 + (d * d * (((a + 2) * d) - (a + 3))); };
+    return {{-1, a * t * u * u}, {0, inner(t)}, {1, inner(u)}, {2, a * u * t * t}};
   }
 
   /// Whether each old element is only repeated, which is a view.
