@@ -180,8 +180,8 @@ class RoleAssigner {
     if (!is_real(array.type.element) || array.bytes.empty() || is_mask(array)) return;
     const std::optional<bool> noted = notes_.is_parameter(graph_->initializers[number]);
     std::vector<Use> uses = facts_[number].uses;
-    std::ranges::stable_partition(
-        uses, [](const Use& use) { return use.slot != Slot::setting; });  // the first keeps the name
+    // The first use keeps the name, which should not go to a constant.
+    std::ranges::rotate(uses, std::ranges::find_if(uses, [](const Use& use) { return use.slot != Slot::setting; }));
     const bool is_merged =
         facts_[number].is_uniform || std::ranges::all_of(uses, [](const Use& use) { return use.slot == Slot::bias; });
     if (!untie || names_its_merges_ || !is_merged || !std::ranges::all_of(uses, &Use::name)) {
