@@ -16,7 +16,7 @@ case ${1:-} in
 esac
 areas=("${suites[@]##*/}")
 
-install_packages "${library_packages[@]}" python3
+install_packages "${library_packages[@]}" libonnx-testdata python3
 folder=$root/build-$1
 configure "$folder" -DCMAKE_CXX_FLAGS="$flags" -DFUSEGRAD_BUILD_EXAMPLES=OFF -DFUSEGRAD_BUILD_TESTS=ON \
   -DFUSEGRAD_UNITY_TESTS=ON

@@ -10,7 +10,8 @@ find_package(nlohmann_json 3.10 QUIET)
 add_library(fusegrad_header_only INTERFACE)
 add_library(fusegrad::header_only ALIAS fusegrad_header_only)
 target_compile_features(fusegrad_header_only INTERFACE cxx_std_20)
-target_compile_options(fusegrad_header_only INTERFACE $<$<COMPILE_LANG_AND_ID:CXX,MSVC>:/utf-8>)
+target_compile_options(fusegrad_header_only INTERFACE "$<$<COMPILE_LANG_AND_ID:CXX,MSVC>:/utf-8;/bigobj>"
+  $<$<AND:$<COMPILE_LANG_AND_ID:CXX,GNU>,$<PLATFORM_ID:Windows>>:-Wa,-mbig-obj>)
 target_include_directories(fusegrad_header_only INTERFACE $<BUILD_INTERFACE:${fusegrad_headers}>)
 target_link_libraries(fusegrad_header_only INTERFACE Boost::headers OpenCL::OpenCL Threads::Threads)
 # Only fmt's headers: whether its library is linked is the application's choice.

@@ -3,8 +3,8 @@
 //   g++ -std=c++20 -O2 -Iinclude -c include/fusegrad/fusegrad.cpp
 //   g++ -std=c++20 -Iinclude -DFUSEGRAD_COMPILED app.cpp fusegrad.o -lOpenCL
 //
-// It includes safetensors and checkpoints if nlohmann-json is installed. For IDX files, compile it with
-// -DFUSEGRAD_WITH_ZLIB, and link with -lz.
+// It includes safetensors and checkpoints if nlohmann-json is installed. For IDX, npz and gzipped CSV files,
+// compile it with -DFUSEGRAD_WITH_ZLIB, and link with -lz. For ONNX models, add -DFUSEGRAD_WITH_ONNX.
 
 // Once config.hpp has chosen the compiled form, the macro is taken away so that each header includes its bodies.
 #undef FUSEGRAD_COMPILED
@@ -27,4 +27,9 @@
 
 #ifdef FUSEGRAD_WITH_ZLIB
 #include <fusegrad/io/idx.hpp>
+#include <fusegrad/io/npz.hpp>
+#endif
+
+#ifdef FUSEGRAD_WITH_ONNX
+#include <fusegrad/io/onnx.hpp>
 #endif

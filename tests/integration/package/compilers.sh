@@ -6,7 +6,7 @@ strict=(-std=c++20 -Wall -Wextra -Werror)
 # other_system FOLDER: the headers that we need, apart from those of this machine's C library.
 other_system() {
   mkdir "$1"
-  ln -s /usr/include/{boost,CL,fmt,nlohmann,zlib.h,zconf.h} "$1"
+  ln -s /usr/include/{boost,CL,fmt,nlohmann,protozero,zlib.h,zconf.h} "$1"
 }
 
 everything() { find "$root/include" -name '*.hpp' ! -name '*-inl.hpp' ! -name mpi.hpp -printf '#include <%P>\n' | sort; }

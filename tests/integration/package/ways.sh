@@ -49,7 +49,7 @@ case_installed() {
 # The implementation file, as it is installed. It must hold all bodies but fmt's, which it takes from fmt's headers.
 case_one_file() {
   cmake --install "$folder" --prefix "$PWD"
-  g++ "${strict[@]}" -Iinclude -DFUSEGRAD_WITH_ZLIB -MMD -c include/fusegrad/fusegrad.cpp
+  g++ "${strict[@]}" -Iinclude -DFUSEGRAD_WITH_ZLIB -DFUSEGRAD_WITH_ONNX -MMD -c include/fusegrad/fusegrad.cpp
   ! find include -name '*-inl.hpp' ! -path '*/core/format-inl.hpp' | grep -vxFf <(tr ' ' '\n' <fusegrad.d) ||
     fail "fusegrad.cpp lacks these bodies"
   g++ -std=c++20 -Iinclude -DFUSEGRAD_COMPILED "$here/consumer/derivative.cpp" fusegrad.o -lOpenCL -lz

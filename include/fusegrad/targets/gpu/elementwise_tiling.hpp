@@ -166,7 +166,7 @@ struct ElementwiseTiler {
     if (length > 256 * tiling.tile.k) return tiling;  // such sums are taken in blocks
     const std::int64_t steps = ceil_div(length, tiling.tile.k);
     // Each single load has an address of its own.
-    const std::int64_t most_steps = std::min(room / (bytes * tiling.vector), 25 * unit.item_registers / 64);
+    const std::int64_t most_steps = std::min(room / (bytes * tiling.vector), (unit.item_registers - 48) / 2);
     // A small work-group has little else in flight, so its loop over the rest of the row needs registers too.
     tiling.cached_steps = steps <= most_steps ? steps : workers < 512 ? most_steps / 2 : most_steps;
     return tiling;
