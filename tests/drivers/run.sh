@@ -62,9 +62,9 @@ windows() {
   { echo EXPORTS && nm --dynamic --defined-only "$(g++ -print-file-name=libOpenCL.so)" |
     sed -nE 's/.* T (cl[A-Za-z0-9]+).*/\1/p'; } >OpenCL.def
   x86_64-w64-mingw32-dlltool --input-def OpenCL.def --dllname OpenCL.dll --output-lib libOpenCL.a
-  # The library's own units, since the object format has no room for the names of a header-only program.
+  # The library's own units, a little optimized: the assembler has room for only 10 MB of names.
   printf '%s\n' "$folder"/fusegrad/{compiler,targets,language,runtime,safetensors}.cpp "$here/resume.cpp" |
-    xargs --max-procs "$jobs" --max-args 1 ccache x86_64-w64-mingw32-g++-posix -std=c++20 -Wa,-mbig-obj \
+    xargs --max-procs "$jobs" --max-args 1 ccache x86_64-w64-mingw32-g++-posix -std=c++20 -Og -Wa,-mbig-obj \
       -DFUSEGRAD_COMPILED -I"$root/include" -I"$folder/tests/drivers" -isystem include -c
   x86_64-w64-mingw32-g++-posix -static ./*.o -L. -lOpenCL -o resume.exe
   LC_ALL=C.UTF-8 WINEPREFIX=$PWD/prefix WINEDEBUG=-all wine resume.exe

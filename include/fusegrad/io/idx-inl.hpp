@@ -18,11 +18,16 @@
 namespace fusegrad::inline FUSEGRAD_ABI {
 namespace detail {
 
+#ifdef _WIN32
+inline gzFile open_gzip(const std::filesystem::path& path) { return gzopen_w(path.c_str(), "rb"); }
+#else
+inline gzFile open_gzip(const std::filesystem::path& path) { return gzopen(path.c_str(), "rb"); }
+#endif
+
 /// A plain or gzipped file, whose errors all name it.
 class IdxStream {
  public:
-  explicit IdxStream(const std::filesystem::path& path)
-      : name_(path.string()), file_(gzopen(name_.c_str(), "rb"), gzclose) {
+  explicit IdxStream(const std::filesystem::path& path) : name_(path.string()), file_(open_gzip(path), gzclose) {
     if (!file_) fail(std::generic_category().message(errno));
   }
 
