@@ -57,6 +57,19 @@ inline Body place_barriers(Body statements, std::span<const LocalArray> arrays) 
   return result;
 }
 
+/// Removes the statements that only call this function.
+inline void drop_calls(Body& body, std::string_view function) {
+  std::erase_if(body, [&](const Stmt& x) { return x.as<Evaluate>() != nullptr && x.as<Evaluate>()->call->text == function; });
+  for (Stmt& statement : body) {
+    if (auto* block = std::get_if<Block>(&statement.kind)) drop_calls(block->body, function);
+    if (auto* loop = std::get_if<For>(&statement.kind)) drop_calls(loop->body, function);
+    if (auto* branch = std::get_if<If>(&statement.kind)) {
+      drop_calls(branch->body, function);
+      drop_calls(branch->otherwise, function);
+    }
+  }
+}
+
 /// Gives the module the definitions that its functions need, directly or through other definitions.
 inline void link(Module& module, const Library& library) {
   std::set<std::string> seen;

@@ -1,15 +1,18 @@
-// The kernel IR as OpenCL C 1.2. No other code makes the text of a kernel.
+// The kernel IR as OpenCL C 1.2. No code but this class, and those derived from it, makes the text of a kernel.
 #pragma once
 
 #include <charconv>
+#include <fusegrad/core/pinned.hpp>
 #include <fusegrad/core/visit.hpp>
 #include <fusegrad/kernel/passes.hpp>
 #include <span>
 
 namespace fusegrad::inline FUSEGRAD_ABI::kir {
 
-class Printer {
+class Printer : detail::Pinned {  // NOLINT(*-special-member-functions)
  public:
+  virtual ~Printer() = default;
+
   [[nodiscard]] std::string text() && { return std::move(text_); }
 
   void print(const Module& module) {
@@ -47,7 +50,7 @@ class Printer {
     if (bracketed) text_ += ')';
   }
 
- private:
+ protected:
   struct Infix {
     std::string_view symbol;
     int precedence;
@@ -86,11 +89,14 @@ class Printer {
     return is_negative || x->op >= Op::vector ? prefix : postfix;
   }
 
-  static std::string spell(Type type) {
+  [[nodiscard]] virtual std::string spell(Type type) const {
     constexpr std::array<std::string_view, 3> spaces{"", "__local ", "__global "};
     return std::string(spaces.at(static_cast<std::size_t>(type.space))) + (type.is_const ? "const " : "") +
            (type.is_volatile ? "volatile " : "") + name_of(type) + (type.is_pointer() ? "*" : "");
   }
+
+  /// The `{T}` of a formula, which casts its constants.
+  [[nodiscard]] virtual std::string spell_in_formula(Type type) const { return spell(type); }
 
   FUSEGRAD_NOINLINE void put(std::initializer_list<std::string_view> pieces) {
     for (const std::string_view piece : pieces) text_ += piece;
@@ -107,7 +113,7 @@ class Printer {
   }
 
   /// Few readers know how tightly shifts and bitwise operators bind, so their operands get brackets in any case.
-  void print_binary(const Expr& x) {
+  virtual void print_binary(const Expr& x) {
     const auto [symbol, precedence] = infix(x->op);
     const bool is_bitwise =
         x->op == Op::shift_left || x->op == Op::shift_right || (x->op >= Op::bit_and && x->op <= Op::bit_or);
@@ -118,7 +124,7 @@ class Printer {
     put(" ", x->operands[1], "", operand);
   }
 
-  void print_other(const Expr& x) {
+  virtual void print_other(const Expr& x) {
     const std::vector<Expr>& operands = x->operands;
     switch (x->op) {
       case Op::integer: text_ += std::to_string(x->value); break;
@@ -149,7 +155,8 @@ class Printer {
       const std::size_t close = rest.find('}', open);
       std::size_t number = 0;
       std::from_chars(&rest[open + 1], &rest[close], number);
-      put(rest.substr(0, open), x->operands.at(number), "", postfix);
+      rest[open + 1] == 'T' ? put({rest.substr(0, open), spell_in_formula(x->operands.at(0).type())})
+                            : put(rest.substr(0, open), x->operands.at(number), "", postfix);
       rest.remove_prefix(close + 1);
     }
     text_ += rest;
@@ -157,14 +164,19 @@ class Printer {
 
   void new_line() { text_.append(1, '\n').append(2 * depth_, ' '); }
 
-  void print(const Body& body) {
-    text_ += '{';
+  /// Each on a line of its own, one level further in.
+  void print_statements(const Body& body) {
     ++depth_;
     for (const Stmt& statement : body) {
       new_line();
       print(statement);
     }
     --depth_;
+  }
+
+  void print(const Body& body) {
+    text_ += '{';
+    print_statements(body);
     new_line();
     text_ += '}';
   }
@@ -173,7 +185,7 @@ class Printer {
     std::visit([this](const auto& kind) { this->print_stmt(kind); }, statement.kind);
   }
 
-  void print_stmt(const Declare& declare) {
+  virtual void print_stmt(const Declare& declare) {
     const auto& [variable, initial, extents, is_mutable, alignment] = declare;
     Type type = variable.type();
     if (!extents.empty()) type.rank = 0;
@@ -190,7 +202,7 @@ class Printer {
     print_stmt(Declare{array.variable, {cast(array.variable.type(), local_memory() + array.offset / 16)}, {}, false});
   }
 
-  void print_stmt(const Assign& assign) {
+  virtual void print_stmt(const Assign& assign) {
     print(assign.target);
     put({" ", assign.op ? infix(*assign.op).symbol : ""});
     put("= ", assign.value, ";");
@@ -207,12 +219,14 @@ class Printer {
     is_chain ? print(branch.otherwise[0]) : print(branch.otherwise);
   }
 
+  virtual void print_pragma(Unroll unroll) {
+    text_ += unroll == Unroll::never ? "#pragma nounroll" : "#pragma unroll";
+    if (unroll >= Unroll::once) put({" ", std::to_string(static_cast<int>(unroll))});
+    new_line();
+  }
+
   void print_stmt(const For& loop) {
-    if (loop.unroll != Unroll::as_driver_likes) {
-      text_ += loop.unroll == Unroll::never ? "#pragma nounroll" : "#pragma unroll";
-      if (loop.unroll >= Unroll::once) put({" ", std::to_string(static_cast<int>(loop.unroll))});
-      new_line();
-    }
+    if (loop.unroll != Unroll::as_driver_likes) print_pragma(loop.unroll);
     put({"for (", spell(loop.counter.type()), " ", loop.counter->text});
     put(" = ", loop.begin, "; ");
     put("", loop.condition, "; " + loop.counter->text);
@@ -227,10 +241,11 @@ class Printer {
   }
   void print_stmt(const Evaluate& effect) { put("", effect.call, ";"); }
   void print_stmt(const Block& block) { print(block.body); }
-  void print_stmt(const Contract& /*contract*/) { text_ += "#pragma OPENCL FP_CONTRACT ON"; }
+  virtual void print_stmt(const Contract& /*contract*/) { text_ += "#pragma OPENCL FP_CONTRACT ON"; }
   void print_stmt(const Assembly& assembly) { put({"asm volatile(\"", assembly.text, "\");"}); }
   void print_stmt(const Comment& comment) { put({"// ", comment.text}); }
 
+ private:
   std::string text_;
   std::size_t depth_ = 0;
   bool shields_barriers_ = false;

@@ -14,6 +14,9 @@ enum class Scalar : std::uint8_t { none, boolean, u8, u16, i32, u32, idx, i64, u
 
 enum class Space : std::uint8_t { thread, local, global };
 
+/// What a tree is printed as.
+enum class Language : std::uint8_t { opencl, cpp };
+
 struct Type {
   Scalar scalar = Scalar::none;
   std::uint8_t lanes = 1;

@@ -10,6 +10,7 @@ struct _cl_command_queue;
 struct _cl_context;
 struct _cl_device_id;
 struct _cl_event;
+struct _cl_kernel;
 struct _cl_mem;
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
 

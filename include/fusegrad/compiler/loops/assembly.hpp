@@ -81,7 +81,7 @@ class Assembly {
   ir::Value new_leaf(std::string_view kind, TensorType type) {
     std::string name;
     while (name.empty() || named_.contains(name)) name = fmt::format("{} {}", kind, leaves_++);
-    named_.emplace(name, new_scratch());
+    leaf_types_.emplace(named_.emplace(name, new_scratch()).first->second, type);
     return ir::input(std::move(name), std::move(type));
   }
 
@@ -93,6 +93,12 @@ class Assembly {
   [[nodiscard]] plan::Argument place_of(const ir::Node& leaf) const {
     if (const auto* state = leaf.as<ir::op::State>()) return {Role::state, cells_.at(state->cell.get())};
     return named_.at(leaf.as<ir::op::Input>()->name);
+  }
+
+  /// That of the leaf which has this place.
+  [[nodiscard]] const TensorType& type_at(plan::Argument place) const {
+    if (place.role == Role::scratch) return leaf_types_.at(place);
+    return (place.role == Role::input ? inputs : states).at(place.index)->type;
   }
 
   /// Gives a new leaf its memory.
@@ -158,6 +164,7 @@ class Assembly {
  private:
   std::unordered_map<std::string, plan::Argument> named_;
   std::unordered_map<const detail::Cell*, std::size_t> cells_;
+  std::map<plan::Argument, TensorType> leaf_types_;
   std::vector<plan::Argument> shared_;
   std::size_t leaves_ = 0;
 };

@@ -13,8 +13,10 @@ namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 /// Appends the pieces for one simplified graph: a step, or a body.
 class Linker {
  public:
-  Linker(const ir::Graph& graph, Assembly& assembly, const TargetInfo& target, const Settings& settings)
-      : graph_(restructure_loops(graph, target, settings)),
+  /// `serial` is as for `link_serial`, or null.
+  Linker(const ir::Graph& graph, Assembly& assembly, const TargetInfo& target, const Settings& settings, const PartCompiler* serial)
+      : graph_(serial != nullptr ? graph : restructure_loops(graph, target, settings)),
+        serial_(serial),
         assembly_(&assembly),
         target_(&target),
         settings_(settings),
@@ -41,7 +43,8 @@ class Linker {
   };
 
   void add_module(Cutting cutting) {
-    assembly_->add(compile(AnalyzedGraph(std::move(cutting.graph)), *target_, settings_), cutting.destinations);
+    const AnalyzedGraph part(std::move(cutting.graph));
+    assembly_->add(serial_ != nullptr ? (*serial_)(part) : compile(part, *target_, settings_), cutting.destinations);
   }
 
   void add_user_kernel(const ir::Value& node) {
@@ -248,11 +251,11 @@ class Linker {
     }
     const std::size_t first_piece = assembly_->pieces.size();
     const std::size_t index = assembly_->loops.size() - 1;
-    Linker({.outputs = open.results()}, *assembly_, *target_, settings_).link(std::move(destinations));
+    Linker({.outputs = open.results()}, *assembly_, *target_, settings_, serial_).link(std::move(destinations));
 
     const auto sequence = [&](const ir::Value& whole, const ir::Value& slice) {
       plan::Sequence own{byte_count(slice->type), assembly_->place_of(*whole)};
-      if (!is_in_place(family, *slice)) own.slice = assembly_->allocate(*slice).index;
+      if (serial_ != nullptr || !is_in_place(family, *slice)) own.slice = assembly_->allocate(*slice).index;
       for (Piece& piece : std::span(assembly_->pieces).subspan(own.slice ? assembly_->pieces.size() : first_piece)) {
         piece.index_directly(assembly_->place_of(*slice), own.whole, slice->type);
         piece.step = {plan::Argument::Role::begin, index};
@@ -320,6 +323,7 @@ class Linker {
   }
 
   ir::Graph graph_;
+  const PartCompiler* serial_;
   Assembly* assembly_;
   const TargetInfo* target_;
   Settings settings_;
@@ -328,13 +332,18 @@ class Linker {
   NodeMap<Family> families_;
 };
 
+inline std::vector<plan::Argument> output_places(const ir::Graph& graph) {
+  std::vector<plan::Argument> outputs(graph.outputs.size());
+  for (std::size_t i = 0; i < outputs.size(); ++i) outputs[i] = {plan::Argument::Role::output, i};
+  return outputs;
+}
+
 FUSEGRAD_FUNC Assembly link(const ir::Graph& source, const TargetInfo& target, const Settings& settings) {
   const AnalyzedGraph graph(source);
   ir::require_given_sizes(graph.order());
   Assembly assembly(graph);
   assembly.limits.requirements = ir::requirements_of(graph.order());
-  std::vector<plan::Argument> outputs(source.outputs.size());
-  for (std::size_t i = 0; i < outputs.size(); ++i) outputs[i] = {plan::Argument::Role::output, i};
+  std::vector<plan::Argument> outputs = output_places(source);
   if (!has_loops(graph.order())) {
     assembly.add(compile(graph, target, settings), outputs);
     return assembly;
@@ -342,9 +351,16 @@ FUSEGRAD_FUNC Assembly link(const ir::Graph& source, const TargetInfo& target, c
   ir::validate(source, graph.order());
   Settings for_parts = settings;
   for_parts.later_updates = source.updates;
-  Linker(simplify(lift_checks(source)), assembly, target, for_parts).link(std::move(outputs));
+  Linker(simplify(lift_checks(source)), assembly, target, for_parts, nullptr).link(std::move(outputs));
   if (target.has_clusters()) assembly.add_stall_check();
   for (Piece& piece : assembly.pieces) piece.module.limits.wide_indices = assembly.limits.wide_indices;
+  return assembly;
+}
+
+FUSEGRAD_FUNC Assembly link_serial(const ir::Graph& source, const TargetInfo& target, const PartCompiler& compile_part) {
+  Assembly assembly{AnalyzedGraph(source)};
+  const Settings keeps_loops{.fuse = false};
+  Linker(simplify(lift_checks(source)), assembly, target, keeps_loops, &compile_part).link(output_places(source));
   return assembly;
 }
 

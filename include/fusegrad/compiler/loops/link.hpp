@@ -10,6 +10,13 @@ namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
 FUSEGRAD_FUNC Assembly link(const ir::Graph& source, const TargetInfo& target, const Settings& settings);
 
+/// Turns a graph without loops into a module.
+using PartCompiler = std::function<Module(const AnalyzedGraph&)>;
+
+/// For a step that one thread runs from start to end. Each loop stays as it is written: it repeats the modules of its
+/// body, which work on copies of the slices.
+FUSEGRAD_FUNC Assembly link_serial(const ir::Graph& source, const TargetInfo& target, const PartCompiler& compile_part);
+
 }  // namespace fusegrad::inline FUSEGRAD_ABI::compiler
 
 #ifndef FUSEGRAD_COMPILED

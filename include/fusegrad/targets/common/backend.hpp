@@ -99,6 +99,8 @@ class Backend : detail::Pinned {  // NOLINT(*-special-member-functions)
   /// Whether a work-group is one work-item that loops over tiles, as on a CPU. Such a device shares the host's memory,
   /// so a buffer may start at any address.
   [[nodiscard]] virtual bool is_serial() const = 0;
+  /// Whether buffers in global memory start at a multiple of the widest vector, and loads gain by saying so.
+  [[nodiscard]] virtual bool has_aligned_buffers() const { return !is_serial(); }
 
   // These lower one tile. `split`, `b`, `m0`, `n0`, `k_begin` and `k_end` are in scope.
 

@@ -54,11 +54,11 @@ inline std::int64_t widest(std::span<const Expr> operands) {
 
 /// What stands for `{field}` in an elementwise function's expression, unless that is an operand.
 inline std::optional<std::string> expand_field(std::string_view field, Type type) {
-  if (field == "T") return name_of(type);
+  if (field == "T") return "{T}";  // which the printer spells
   if (field == "U") return name_of((type.is_wide() ? kir::u64 : kir::u32).x(type.lanes));
   if (field == "N") return kir::with_lanes("", type.lanes);
   if (field.find('.') == std::string_view::npos || !type.is_real()) return std::nullopt;
-  return "((" + name_of(type) + ")" + std::string(field) + (type.is_wide() ? ")" : "f)");
+  return "(({T})" + std::string(field) + (type.is_wide() ? ")" : "f)");
 }
 
 /// Where a call such as `exp_{T}` starts, if `text` ends with its stem.
@@ -112,7 +112,7 @@ inline Expr apply(const ir::Elementwise& function, ElementType element, std::vec
     }
     text += rest.substr(0, open);
     const std::size_t callee = field == "T" ? start_of_callee(text) : std::string::npos;
-    text += *expansion;
+    text += callee == std::string::npos ? *expansion : name_of(type);
     if (callee != std::string::npos) {
       operands.push_back(make(kir::Op::symbol, kir::none, {}, name_of_callee(text.substr(callee), math_calls)));
       text = text.substr(0, callee) + numbered("{", operands.size() - 1) + "}";

@@ -23,17 +23,19 @@ struct GenericFunction {
   Form form = Form::inlined;
   bool is_for_floats = true;  ///< Otherwise it is for all types.
 
-  [[nodiscard]] kir::Definition instantiate(Type type) const {
+  [[nodiscard]] kir::Definition instantiate(Type type, kir::Language language) const {
     // Two calls of a const function with one operand become one.
     constexpr std::array<std::string_view, 5> qualifiers{"inline", "inline", "__attribute__((noinline))",
                                                          "__attribute__((noinline, const))",
                                                          "__attribute__((noinline))"};
+    const bool is_cpp = language == kir::Language::cpp;
     const std::string operand = name_of(type);
     const std::string result =
         form == Form::in_place ? "void" : name_of(form == Form::pair ? type.x(2L * type.lanes) : type);
     kir::Definition definition{std::string(name) + "_" + operand, ""};
     std::string& text = definition.source;
-    text = fmt::format("static {} {} {}({}{} x) {{", qualifiers.at(static_cast<std::size_t>(form)), result,
+    text = fmt::format("{}{} {} {}({}{} x) {{", is_cpp ? "" : "static ",
+                       is_cpp ? "FUSEGRAD_INLINE" : qualifiers.at(static_cast<std::size_t>(form)), result,
                        definition.name, operand, form == Form::in_place ? "*" : "");
     if (form == Form::by_lane && type.lanes > 1) {
       definition.uses.push_back(std::string(name) + "_float");
@@ -44,24 +46,38 @@ struct GenericFunction {
       return definition;
     }
     if (!body.starts_with('\n')) text += "\n  ";
-    for (const char c : body) {
-      if (const std::size_t callee = start_of_callee(text); c == '@' && callee != std::string::npos)
-        definition.uses.push_back(text.substr(callee) + operand);
-      text += c == '@' ? operand : c == '~' ? result : c == '$' ? kir::with_lanes("", type.lanes) : std::string(1, c);
-    }
+    expand_body(type, result, is_cpp, definition);
     text += "\n}";
     return definition;
+  }
+
+ private:
+  /// C++ has no pragma of OpenCL's, and its vectors take a scalar as it is, without a cast to their own type.
+  void expand_body(Type type, const std::string& result, bool is_cpp, kir::Definition& definition) const {
+    std::string& text = definition.source;
+    for (std::size_t at = 0; at < body.size(); ++at) {
+      if (is_cpp && body.substr(at).starts_with("\n#")) at = body.find('\n', at + 1);
+      const char c = body[at];
+      if (c != '@') {
+        text += c == '~' ? result : c == '$' ? kir::with_lanes("", type.lanes) : std::string(1, c);
+        continue;
+      }
+      if (const std::size_t callee = start_of_callee(text); callee != std::string::npos)
+        definition.uses.push_back(text.substr(callee) + name_of(type));
+      text += name_of(is_cpp && body.substr(at).starts_with("@)") ? type.x(1) : type);
+    }
   }
 };
 
 /// The first of the `functions` that has this name, as in "exp_float4".
-inline std::optional<kir::Definition> instantiate(std::span<const GenericFunction> functions, const std::string& name) {
+inline std::optional<kir::Definition> instantiate(std::span<const GenericFunction> functions, const std::string& name,
+ kir::Language language = kir::Language::opencl) {
   const std::size_t cut = name.rfind('_');
   for (const GenericFunction& function : functions) {
     if (std::string_view(name).substr(0, cut) != function.name) continue;
     for (const Type scalar : {kir::f32, kir::f64, i32, kir::u32, kir::i64}) {
       for (std::int64_t lanes = 1; lanes <= 16 && (scalar == kir::f32 || !function.is_for_floats); lanes *= 2) {
-        if (name.substr(cut + 1) == name_of(scalar.x(lanes))) return function.instantiate(scalar.x(lanes));
+        if (name.substr(cut + 1) == name_of(scalar.x(lanes))) return function.instantiate(scalar.x(lanes), language);
       }
     }
   }

@@ -64,7 +64,7 @@ class MemoryAccess {
     const Expr source = context_.source_of(op.tensor);
     if (lanes == 1 || source.type().space == Space::local || !is_contiguous(op.index)) return gather(source, op.index);
     const Expr first = address(source, lower(op.index));
-    return is_aligned(op.index) ? vector_at(first, lanes) : vload(first, lanes);
+    return source.type().space == Space::global && is_aligned(op.index) ? vector_at(first, lanes) : vload(first, lanes);
   }
 
   /// From a slot of a fused MLP, for the rows from `row` of the tile on.
@@ -111,13 +111,13 @@ class MemoryAccess {
 
   /// Only an access through a pointer to a vector becomes one wide instruction on a GPU.
   [[nodiscard]] bool is_aligned(const compiler::Index& index) const {
-    return !context_.is_serial() && compiler::is_aligned(index, vector_);
+    return context_.backend.has_aligned_buffers() && compiler::is_aligned(index, vector_);
   }
 
   /// A GPU moves a vector of bf16 in fewer instructions as words.
   [[nodiscard]] bool is_in_pairs(compiler::Tensor tensor, const compiler::Index& index) const {
     return tensor->element() == ElementType::bfloat16 && vector_.width >= 4 && context_.mlp == nullptr &&
-           is_contiguous(index) && is_aligned(index);
+           !context_.is_serial() && is_contiguous(index) && is_aligned(index);
   }
 
   /// Beside a pad or a roll, only the few vectors that cross the seam need their lanes one by one.
@@ -168,7 +168,7 @@ class MemoryAccess {
     if (element == ElementType::bfloat16) raw = bitcast(kir::u32.x(lanes), raw) >> 16;
     raw = convert(memory_type(element), raw);
     const Expr first = address(buffer, position);
-    is_aligned(op.index) ? out_.assign(vector_at(first, lanes), raw) : out_.store(first, raw);
+    buffer.type().space == Space::global && is_aligned(op.index) ? out_.assign(vector_at(first, lanes), raw) : out_.store(first, raw);
   }
 
   Context& context_;

@@ -38,6 +38,8 @@ class RegisterBlock {
     for_each([&](const Expr& sum, const Expr&, const Expr&) { out.assign(sum, 0); });
   }
 
+  [[nodiscard]] Expr row(const Expr& i) const { return sums_[i]; }
+
   void for_each(const std::function<void(const Expr& sum, const Expr& i, const Expr& j)>& body) const {
     const auto i = out_.unrolled("i", rows_);
     const auto j = out_.unrolled("j", vectors_);

@@ -1,0 +1,106 @@
+// Gives all run-time sizes their values, inside loops too. A loop that then takes one step is replaced by its body.
+#pragma once
+
+#include <fusegrad/compiler/loops/bodies.hpp>
+#include <fusegrad/ir/sizes.hpp>
+
+namespace fusegrad::inline FUSEGRAD_ABI::compiler {
+
+class Specializer {
+ public:
+  using Value = ir::Value;
+
+  /// `reversed` are the loops that a ReverseLoop goes back through.
+  Specializer(const SizeValues& sizes, const NodeSet& reversed) : sizes_(&sizes), reversed_(&reversed) {}
+
+  std::vector<Value> operator()(std::vector<Value> values) {
+    for (const Value& value : ir::topological_order(values)) {
+      if (images_.contains(value.get())) continue;
+      Value image = image_of(value);
+      images_[value.get()] = std::move(image);
+    }
+    for (Value& value : values) value = images_.at(value.get());
+    return values;
+  }
+
+ private:
+  Value image_of(const Value& old) {
+    using namespace ir::op;  // NOLINT(*-using-namespace)
+    std::vector<Value> operands = old->operands;
+    for (Value& operand : operands) operand = images_.at(operand.get());
+    if (old->is<Custom, Track>()) return operands[0];
+    if (const auto* result = old->as<Result>(); result != nullptr && peeled_.contains(old->operands[0].get()))
+      return peeled_.at(old->operands[0].get())[result->index];
+    if (const auto* kernel = old->as<ir::op::Kernel>()) {
+      throw Error(ErrorCode::unsupported,
+                  fmt::format("the kernel \"{}\" needs a launch of its own, and cannot be part of a function",
+                              kernel->definition->name));
+    }
+    if (takes_one_step(*old, operands)) peel(*old, operands);
+
+    ir::Operation operation = old->operation;
+    std::visit(detail::Overloaded{
+                   [&](SizeOf& op) { op.size = op.size.at(*sizes_); },
+                   [&](Slice& op) { op.start = op.start.at(*sizes_); },
+                   [&](Check& op) { op.limit = op.limit.at(*sizes_); },
+                   [&](Loop& op) {
+                     op.length = op.length.at(*sizes_);
+                     op.body = image_of(*op.body);
+                   },
+                   [&](ReverseLoop& op) { op.body = image_of(*op.body); },
+                   [](auto&) {},
+               },
+               operation);
+    const ir::OriginScope origin(old->origin);
+    return ir::make(std::move(operation), std::move(operands), {shape_at(old->shape(), *sizes_), old->element()});
+  }
+
+  std::shared_ptr<const ir::Body> image_of(const ir::Body& body) {
+    return std::make_shared<const ir::Body>(
+        ir::Body{(*this)(body.arguments), (*this)(body.results), body.states, body.sequences});
+  }
+
+  [[nodiscard]] bool takes_one_step(const ir::Node& node, std::span<const Value> operands) const {
+    const auto* loop = node.as<ir::op::Loop>();
+    return loop != nullptr && loop->length.at(*sizes_) == 1 && known_count(*operands[0]) == Size(1) &&
+           !reversed_->contains(&node);
+  }
+
+  void peel(const ir::Node& loop, std::span<const Value> operands) {
+    const ir::Body& body = *loop.body();
+    Specializer step(*sizes_, *reversed_);
+    for (std::size_t i = 0; const Value& argument : body.arguments)
+      step.images_[argument.get()] = ir::reshape(operands[++i], shape_at(argument->shape(), *sizes_));
+    std::vector<Value> results = step(body.results);
+    for (Value& output : std::span(results).subspan(body.states)) {
+      Dims shape = output->shape();
+      shape.insert(shape.begin(), 1);
+      output = ir::reshape(output, std::move(shape));
+    }
+    peeled_[&loop] = std::move(results);
+  }
+
+  const SizeValues* sizes_;
+  const NodeSet* reversed_;
+  NodeMap<Value> images_;
+  NodeMap<std::vector<Value>> peeled_;  ///< The results of each loop that is gone.
+};
+
+/// Throws if an operation does not take these sizes. No Custom or Track node is left.
+inline ir::Graph specialize(const ir::Graph& graph, const SizeValues& sizes) {
+  const std::vector<ir::Value> order = ir::topological_order(graph);
+  require(ir::requirements_of(order), sizes);
+  NodeSet reversed;
+  ir::for_each_node(order, [&](const ir::Node& node) {
+    if (node.is<ir::op::ReverseLoop>()) reversed.insert(node.operands[0].get());
+  });
+  Specializer specializer(sizes, reversed);
+  ir::Graph result{.outputs = specializer(graph.outputs), .kept = specializer(graph.kept)};
+  for (const ir::Update& update : graph.updates) {
+    const std::vector<ir::Value> sides = specializer({update.state, update.next});
+    result.updates.push_back({sides[0], sides[1], update.learned});
+  }
+  return result;
+}
+
+}  // namespace fusegrad::inline FUSEGRAD_ABI::compiler
