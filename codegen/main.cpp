@@ -1,6 +1,6 @@
 // The generator, linked with a model's `define_kernels`. fusegrad_add_kernels() runs it as
-//   generator FOLDER NAME PRECISION [DATA_PARALLEL] [C_HEADER]
-// to write FOLDER/NAME.hpp and FOLDER/kernels/*.cl, and for C also NAME.h and NAME_c.cpp.
+//   generator FOLDER NAME PRECISION [DATA_PARALLEL] [C_HEADER] [CPP_HEADER]
+// to write FOLDER/NAME.hpp and FOLDER/kernels/*.cl, for C also NAME.h and NAME_c.cpp, and for plain C++ NAME_cpp.hpp.
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "c_writer.hpp"
+#include "cpp_writer.hpp"
 #include "stub_writer.hpp"
 #include "variants.hpp"
 
@@ -36,37 +37,44 @@ void save(const fs::path& path, std::string_view text) {
   fs::rename(draft, path);
 }
 
-void generate(const fs::path& folder, const std::string& name, fg::Precision precision, bool data_parallel,
-              bool for_c) {
+struct Flags {
+  bool data_parallel;
+  bool c_header;
+  bool cpp_header;
+};
+
+void generate(const fs::path& folder, const std::string& name, fg::Precision precision, Flags flags) {
   fg::Kernels kernels;
   kernels.options.precision = precision;
   define_kernels(kernels);
-  const fg::detail::Module module = fg::codegen::compile_module(kernels, data_parallel);
+  const fg::detail::Module module = fg::codegen::compile_module(kernels, flags.data_parallel);
+  const std::vector<fg::codegen::StubFunction> functions = fg::codegen::compile_functions(kernels);
 
   fs::create_directories(folder / "kernels");
   for (const fs::path& old : std::vector<fs::path>(fs::directory_iterator(folder / "kernels"), {})) {
     if (old.extension() == ".cl") fs::remove(old);
   }
   for (const auto& [file, text] : fg::codegen::kernel_files(module)) save(folder / "kernels" / file, text);
-  if (for_c) {
+  for (const auto& function : functions) save(folder / "kernels" / (function.name + ".cl"), function.source);
+  if (flags.cpp_header) save(folder / (name + "_cpp.hpp"), fg::codegen::cpp_header(kernels, name + "_cpp"));
+  if (flags.c_header) {
     const auto [header, source] = fg::codegen::c_stub(module, name);
     save(folder / (name + ".h"), header);
     save(folder / (name + "_c.cpp"), source);
   }
-  save(folder / (name + ".hpp"), fg::codegen::stub_header(module, name));
+  save(folder / (name + ".hpp"), fg::codegen::stub_header(module, name, functions));
 }
 
 }  // namespace
 
 int main(int argc, char** argv) try {
-  std::set<std::string_view> flags(argv + std::min(argc, 4), argv + argc);
-  const bool data_parallel = flags.erase("DATA_PARALLEL") != 0;
-  const bool for_c = flags.erase("C_HEADER") != 0;
-  if (argc < 4 || !flags.empty()) {
+  std::set<std::string_view> words(argv + std::min(argc, 4), argv + argc);
+  const Flags flags{words.erase("DATA_PARALLEL") != 0, words.erase("C_HEADER") != 0, words.erase("CPP_HEADER") != 0};
+  if (argc < 4 || !words.empty()) {
     throw fg::Error(fg::ErrorCode::invalid_option,
-                    "the arguments are: FOLDER NAME PRECISION [DATA_PARALLEL] [C_HEADER]");
+                    "the arguments are: FOLDER NAME PRECISION [DATA_PARALLEL] [C_HEADER] [CPP_HEADER]");
   }
-  generate(argv[1], argv[2], precision_named(argv[3]), data_parallel, for_c);
+  generate(argv[1], argv[2], precision_named(argv[3]), flags);
   return 0;
 } catch (const std::exception& error) {
   std::cerr << "fusegrad_add_kernels: " << error.what() << '\n';

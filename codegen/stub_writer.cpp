@@ -17,7 +17,7 @@ constexpr std::string_view header_form = R"(// Written by fusegrad_add_kernels()
 // NOLINTBEGIN
 #pragma once
 
-#include <fusegrad/runtime/stub.hpp>
+{includes}#include <fusegrad/runtime/stub.hpp>
 
 static_assert(fusegrad::plan::format_version == {version}, "this stub is for another version of fusegrad: generate it again");
 
@@ -25,12 +25,12 @@ static_assert(fusegrad::plan::format_version == {version}, "this stub is for ano
 {states}class {class} : public fusegrad::Stub {{
  public:
   explicit {class}(const fusegrad::Device& device, const fusegrad::StubOptions& options = {{}})
-      : fusegrad::Stub(device, options, text_) {{}}
+      : fusegrad::Stub(device, options, text_){initializers} {{}}
 {entries}
  private:
   static constexpr std::string_view text_[] = {{
 {text}  }};
-}};
+{sources}}};
 // NOLINTEND
 )";
 
@@ -104,6 +104,27 @@ std::string entry_point(const Module::Entry& entry, std::size_t index, const Stu
                      arg("max_batch", entry.max_batch()));
 }
 
+/// What the functions add to the class.
+struct FunctionParts {
+  std::string initializers;
+  std::string members;
+  std::string sources;
+};
+
+FunctionParts parts_for(std::span<const StubFunction> functions, const StubNames& names) {
+  FunctionParts parts;
+  for (std::size_t i = 0; i < functions.size(); ++i) {
+    std::vector<std::string> cells;
+    cells.reserve(functions[i].states.size());
+    for (const std::string& state : functions[i].states)
+      cells.push_back(fmt::format("\n            fusegrad::detail::cell_named(cells(), {})", view_of(state)));
+    parts.initializers += fmt::format(",\n        {}(device, source_{}_, {{{}}})", names.functions[i], i, fmt::join(cells, ","));
+    parts.members += fmt::format("\n  fusegrad::Function {};\n", names.functions[i]);
+    parts.sources += fmt::format("  static constexpr std::string_view source_{}_[] = {{\n{}  }};\n", i, embed(functions[i].source));
+  }
+  return parts;
+}
+
 /// The batch is left out if the entry point has only one size class.
 std::string label_of(const Module::Request& request, const Module::Entry& entry) {
   const Target& target = request.target;
@@ -115,12 +136,13 @@ std::string label_of(const Module::Request& request, const Module::Entry& entry)
 
 }  // namespace
 
-StubNames names_in_stub(const Module& module, std::string_view name) {
+StubNames names_in_stub(const Module& module, std::string_view name, std::span<const StubFunction> functions) {
   StubNames names{.type = Scope().camel_case(name), .entries = {}};
   Scope members{names.type, "cells", "entry_point", "ordered_cells", "state", "states", "weights"};
   for (const Module::Entry& entry : module.entries) {
     names.entries.push_back({members.camel_case(entry.name + " step"), members.snake_case(entry.name)});
   }
+  for (const StubFunction& function : functions) names.functions.push_back(members.snake_case(function.name));
   return names;
 }
 
@@ -138,13 +160,15 @@ std::string state_comments(const Module& module, std::string_view slashes) {
   return lines;
 }
 
-std::string stub_header(const Module& module, std::string_view name) {
-  const StubNames names = names_in_stub(module, name);
+std::string stub_header(const Module& module, std::string_view name, std::span<const StubFunction> functions) {
+  const StubNames names = names_in_stub(module, name, functions);
+  const FunctionParts parts = parts_for(functions, names);
   std::string entries;
   for (std::size_t i = 0; i < module.entries.size(); ++i)
     entries += entry_point(module.entries[i], i, names.entries[i]);
   return fmt::format(header_form, arg("version", plan::format_version), arg("class", names.type),
-                     arg("states", state_comments(module, "///")), arg("entries", entries),
+                     arg("states", state_comments(module, "///")), arg("entries", entries + parts.members), arg("initializers", parts.initializers), arg("sources", parts.sources),
+ arg("includes", functions.empty() ? "" : "#include <fusegrad/runtime/function.hpp>\n"),
                      arg("text", embed(detail::Archive::write(module))));
 }
 

@@ -7,6 +7,7 @@
 #include <fusegrad/ir/sizes.hpp>
 #include <fusegrad/program/generate.hpp>
 #include <fusegrad/program/phases.hpp>
+#include <fusegrad/program/serial/generate.hpp>
 #include <future>
 #include <iterator>
 #include <limits>
@@ -162,17 +163,47 @@ Module::State state_of(const detail::NamedCell& state) {
           cell.storage ? detail::Fill{.kind = detail::Fill::Kind::bytes, .bytes = read(cell)} : cell.fill, cell.role};
 }
 
+void add_cells(std::span<const Kernels::Entry> entries, Cells& cells) {
+  for (const Kernels::Entry& entry : entries) {
+    for (const ir::Value& value : ir::topological_order(entry.graph)) {
+      if (const auto* state = value->as<ir::op::State>()) cells.push_back(state->cell);
+    }
+  }
+}
+
 }  // namespace
 
+std::vector<detail::NamedCell> named_states(const Kernels& kernels) {
+  Cells all;
+  add_cells(kernels.entries(), all);
+  add_cells(kernels.functions(), all);
+  std::ranges::transform(kernels.weights().members, std::back_inserter(all), &detail::NamedCell::cell);
+  return detail::named_apart(all);
+}
+
+std::vector<StubFunction> compile_functions(const Kernels& kernels) {
+  const std::vector<detail::NamedCell> states = named_states(kernels);
+  std::vector<StubFunction> functions;
+  for (const auto& [name, graph, options] : kernels.functions()) {
+    if (std::ranges::count(functions, name, &StubFunction::name) != 0)
+      throw Error(ErrorCode::invalid_option, fmt::format("the function \"{}\" is added twice", name));
+    pipeline::GeneratedFunction generated = pipeline::generate_function(name, graph, {}, options.sizes);
+    StubFunction& function = functions.emplace_back(StubFunction{name, std::move(generated.source)});
+    for (const auto& cell : generated.cells)
+      function.states.push_back(std::ranges::find(states, cell, &detail::NamedCell::cell)->name);
+  }
+  return functions;
+}
+
 Module compile_module(const Kernels& kernels, bool data_parallel) {
-  if (kernels.entries().empty()) throw Error(ErrorCode::invalid_option, "define_kernels adds no entry point");
+  if (kernels.entries().empty() && kernels.functions().empty()) throw Error(ErrorCode::invalid_option, "define_kernels adds no entry point");
   Module module;
   Cells all;
   for (const Kernels::Entry& entry : kernels.entries()) {
     validate(entry, module);
     module.entries.push_back(compile_with_phases(entry, data_parallel, all));
   }
-  std::ranges::transform(kernels.weights().members, std::back_inserter(all), &detail::NamedCell::cell);
+  std::ranges::transform(named_states(kernels), std::back_inserter(all), &detail::NamedCell::cell);
 
   std::map<std::shared_ptr<detail::Cell>, std::size_t> places;
   for (const detail::NamedCell& state : detail::named_apart(all)) {

@@ -25,6 +25,8 @@ struct KernelOptions {
   bool size_classes = true;
   /// What to tune other run-time sizes for, as in `{dyn_dim<"edges"> = 96000}`. The kernels serve all their values.
   Sizes sizes{};
+  /// Whether a `CPP_HEADER` has the entry point too. There its shapes are fixed by `batch` and `sizes`.
+  bool cpp_header = true;
 };
 
 /// The entry points of one stub. Those that use the same parameters or state share them.
@@ -45,6 +47,13 @@ class Kernels {
     entries_.push_back({std::move(name), detail::finish_graph(std::move(graph)), options});
   }
 
+  /// Adds an OpenCL C function for one row of the `outputs`, as `compile_function` makes it.
+  template <Expression... Outputs>
+    requires(sizeof...(Outputs) > 0)
+  void add_function(std::string name, const Outputs&... outputs) {
+    functions_.push_back({std::move(name), graph_of(outputs...), options});
+  }
+
   /// Makes a model's members the stub's `weights()`, and names its state by their paths, as `minimize` does.
   void add_model(const Model auto& model) {
     static_cast<void>(detail::members_of(model));
@@ -52,6 +61,7 @@ class Kernels {
   }
 
   [[nodiscard]] const std::vector<Entry>& entries() const { return entries_; }
+  [[nodiscard]] const std::vector<Entry>& functions() const { return functions_; }
   [[nodiscard]] const Weights& weights() const { return weights_; }
 
   /// Apply to the entry points that are added from then on.
@@ -59,6 +69,7 @@ class Kernels {
 
  private:
   std::vector<Entry> entries_;
+  std::vector<Entry> functions_;
   Weights weights_;
 };
 

@@ -4,6 +4,7 @@
 #include <iomanip>
 
 #include "model.hpp"
+#include "play.hpp"
 #include "sound.hpp"
 
 namespace {
@@ -67,14 +68,17 @@ int main(int argc, char** argv) try {
   if (!training.fit(step, data)) return example::interrupted;
 
   using Whole = Shape<1, fg::dyn_dim<"samples">>;
-  const fg::Input<"dry", Whole> played;
+  const fg::Input<"made", Whole> made;
   const fg::Input<"wet", Whole> heard;
-  const auto made = model(played);
-  const auto [samples, error] = fg::compile(device, made, amp::error_to_signal(made, heard))(
-      played.bind(std::span(dry.samples).last(held_out)), heard.bind(std::span(wet.samples).last(held_out)));
-  amp::write_wav(output, {dry.rate, samples.to_vector()});
+  const amp::Played played = amp::play(fg::weights_of(model), std::span(dry.samples).last(held_out));
+  const auto [error] = fg::compile(device, amp::error_to_signal(made, heard))(
+      made.bind(played.samples), heard.bind(std::span(wet.samples).last(held_out)));
+  amp::write_wav(output, {dry.rate, played.samples});
+  const double speed = static_cast<double>(held_out) / dry.rate / played.seconds;
   std::cout << output << " is the model's sound for the last tenth, which is held out\n"
-            << "error-to-signal ratio: " << std::fixed << std::setprecision(2) << 100 * error.item() << "%\n";
+            << "plain C++ played it on one core, a sample at a time, " << std::fixed << std::setprecision(0) << speed
+            << " times as fast as real time at " << dry.rate << " Hz\n"
+            << "error-to-signal ratio: " << std::setprecision(2) << 100 * error.item() << "%\n";
 } catch (const std::exception& error) {
   std::cerr << "error: " << error.what() << '\n';
   return 1;

@@ -11,14 +11,17 @@ namespace nn = fg::nn;
 inline constexpr int clip = 1280;
 /// The network starts each clip from silence, so the loss leaves out its first samples.
 inline constexpr int warm_up = 256;
+inline constexpr int width = 16;
 
 struct Model {
-  BOOST_HANA_DEFINE_STRUCT(Model, (nn::GRU<1, 16>, memory), (nn::Linear<16, 1>, out));
+  BOOST_HANA_DEFINE_STRUCT(Model, (nn::GRU<1, width>, memory), (nn::Linear<width, 1>, out));
 
-  auto operator()(const fg::Expression auto& dry) const {
+  [[nodiscard]] auto listen(const fg::Expression auto& dry, const nn::RecurrentStart<>& start = {}) const {
     constexpr float gain = 8;  // signals are quiet beside a gate's range
-    return fg::squeeze<2>(out(memory(gain * fg::unsqueeze<2>(dry)).output));
+    return memory(gain * fg::unsqueeze<2>(dry), start);
   }
+
+  auto operator()(const fg::Expression auto& dry) const { return fg::squeeze<2>(out(listen(dry).output)); }
 };
 
 using Scored = fg::Tensor<fg::Shape<fg::dyn, clip - warm_up>>;

@@ -1,7 +1,8 @@
 find_package(CLI11 REQUIRED)
 
 add_executable(random_graphs main.cpp)
-target_link_libraries(random_graphs PRIVATE fusegrad::fusegrad CLI11::CLI11)
+target_link_libraries(random_graphs PRIVATE fusegrad::codegen CLI11::CLI11 ${CMAKE_DL_LIBS})
+target_include_directories(random_graphs PRIVATE ../..)
 
 add_test(NAME fuzz.graphs.cpu COMMAND random_graphs 0 16 --target cpu --unfused-every 4 --trials 0)
 add_test(NAME fuzz.graphs.gpu COMMAND random_graphs 0 16 --target gpu --unfused-every 0 --trials 0)
@@ -11,6 +12,12 @@ foreach(target IN ITEMS cpu gpu)
   add_test(NAME fuzz.graphs.programs_${target} COMMAND random_graphs 0 12 --programs --target ${target} --unfused-every 0 --trials 0)
   set_tests_properties(fuzz.graphs.loops_${target} fuzz.graphs.programs_${target} PROPERTIES ENVIRONMENT ${unoptimized})
 endforeach()
+# As an OpenCL C function, and as a C++ header in each of its widths.
+add_test(NAME fuzz.graphs.function COMMAND random_graphs 0 16 --as function --trials 0)
+add_test(NAME fuzz.graphs.function_loops COMMAND random_graphs 0 4 --loops --as function --trials 0)
+set_tests_properties(fuzz.graphs.function fuzz.graphs.function_loops PROPERTIES ENVIRONMENT ${unoptimized})
+add_test(NAME fuzz.graphs.cpp COMMAND random_graphs 0 16 --as cpp --compiler ${CMAKE_CXX_COMPILER} --trials 0)
+add_test(NAME fuzz.graphs.cpp_programs COMMAND random_graphs 0 8 --programs --as cpp --compiler ${CMAKE_CXX_COMPILER} --trials 0)
 # Seeds that have failed: PoCL's optimizer at a barrier, and a comparison that rounding decides.
 add_test(NAME fuzz.graphs.barrier COMMAND random_graphs 8 4 --target gpu --unfused-every 0 --trials 0)
 add_test(NAME fuzz.graphs.close_call COMMAND random_graphs 11604 1 --target cpu --unfused-every 0 --trials 0)

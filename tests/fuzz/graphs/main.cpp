@@ -25,6 +25,8 @@ struct Request {
   Fault fault = Fault::none;
   bool census = false;
   bool source = false;
+  Product product = Product::program;
+  std::string compiler = "c++ -O2 -march=native";
 };
 
 std::int64_t batch_of(std::uint64_t pack) {
@@ -40,8 +42,17 @@ fg::SizeValues sizes_of(std::uint64_t pack, const Request& request) {
   return sizes;
 }
 
+/// A header gets one of its widths. A function takes the two targets in turn.
+Form serial_form_of(std::uint64_t pack, const Request& request) {
+  const fg::TargetKind target = request.target.value_or(pack % 2 == 0 ? fg::TargetKind::cpu : fg::TargetKind::gpu);
+  const int lanes = std::array{4, 16, 1, 8}.at(pack % 4);
+  return {.options = {.target = target}, .fault = request.fault, .product = request.product,
+          .compiler = fmt::format("{} -Wno-psabi -DFUSEGRAD_LANES={}", request.compiler, lanes)};
+}
+
 std::vector<Form> forms_of(std::uint64_t pack, const fg::Device& device, const Request& request) {
   using enum fg::Precision;
+  if (request.product != Product::program) return {serial_form_of(pack, request)};
   Dice dice(~pack);
   const auto any = dice.pick<std::int64_t>({std::max<std::int64_t>(batch_of(pack), 1), 1, 128, 3000, 30000});
   const std::int64_t tuned = request.deep ? 30000 : any;
@@ -100,6 +111,9 @@ class Campaign {
  private:
   [[nodiscard]] bool suits_device(const Sample& sample) const {
     const auto is_double = [](const Value& x) { return x->element() == ElementType::float64; };
+    bool has_kernel = false;
+    ir::for_each_node(ir::topological_order(sample.graph), [&](const ir::Node& x) { has_kernel |= x.is<ir::op::Kernel>(); });
+    if (has_kernel && request_.product != Product::program) return false;
     return device_.supports_double() || std::ranges::none_of(ir::topological_order(sample.graph), is_double);
   }
 
@@ -179,6 +193,9 @@ int run(int argc, char** argv) {
   app.add_option("count", request.count, "The number of graphs");
   app.add_option("--unfused-every", request.unfused_every, "Also run every Nth program without fusion; 0 for none");
   app.add_option("--target", request.target, "Test only this target")->transform(CLI::CheckedTransformer(targets));
+  app.add_option("--as", request.product, "Make each step into this, instead of a program")
+      ->transform(CLI::CheckedTransformer(std::map<std::string, Product>{{"function", Product::function}, {"cpp", Product::cpp}}));
+  app.add_option("--compiler", request.compiler, "The command that compiles a C++ header");
   app.add_flag("--loops", request.loops, "Start each graph with a recurrent cell or a stencil");
   app.add_flag("--programs", request.programs, "Add named run-time sizes, while_loop, vmap and users' kernels");
   app.add_flag("--deep", request.deep, "Generate only networks that need several fused MLP kernels");

@@ -4,10 +4,15 @@
 #include <fusegrad/check/to_host.hpp>
 #include <fusegrad/program/recipe.hpp>
 
+#include "as_cpp.hpp"
+#include "as_function.hpp"
 #include "faults.hpp"
 #include "oracle.hpp"
 
 namespace random_graphs {
+
+/// What a step is made into.
+enum class Product : std::uint8_t { program, function, cpp };
 
 struct Form {
   fg::CompileOptions options;
@@ -16,6 +21,8 @@ struct Form {
   std::int64_t local_bytes = 0;
   Fault fault = Fault::none;
   std::int64_t argument_bytes = 0;  ///< Likewise. Few arguments have networks cut into pieces.
+  Product product = Product::program;
+  std::string compiler{};  ///< For a C++ header.
 
   [[nodiscard]] fg::Target narrowed(fg::Target target) const {
     if (vector_width != 0) target.vector_width = vector_width;
@@ -25,6 +32,8 @@ struct Form {
   }
 
   [[nodiscard]] std::string words() const {
+    if (product == Product::cpp) return compiler;
+    if (product == Product::function) return fmt::format("a function for {}", name_of(options.target.value_or(fg::TargetKind::gpu)));
     return fmt::format("{}, {}, {}, tuned for {}, groups of {}, vectors of {}, {} local bytes",
                        name_of(options.target.value_or(fg::TargetKind::gpu)), name_of(options.precision),
                        options.fuse ? "fused" : "unfused", options.batch.value_or(0),
@@ -80,10 +89,18 @@ inline std::vector<Reals> results_on(const fg::Device& device, const Sample& sam
   return results;
 }
 
+inline std::vector<Reals> results_of(const fg::Device& device, const Sample& sample, const Form& form) {
+  if (form.product == Product::program) return results_on(device, sample, form);
+  const Sample faulty{planted(form.fault, sample.graph), sample.inputs, sample.sizes};
+  if (form.product == Product::cpp) return results_in_cpp(faulty, form.compiler);
+  const Rewind rewind(fg::detail::recipe_of(sample.graph, {}).cells);
+  return FunctionRun(device, faulty, form.options.target.value_or(fg::TargetKind::gpu)).results();
+}
+
 /// An error counts as a miss, since the host has taken the step.
 inline std::optional<Miss> first_miss(const fg::Device& device, const Sample& sample, const Form& form,
                                       Oracle& oracle) try {
-  return oracle.judge(results_on(device, sample, form));
+  return oracle.judge(results_of(device, sample, form));
 } catch (const std::exception& error) {
   return Miss{0, fmt::format("was not computed: {:.600}", error.what())};
 }

@@ -55,6 +55,7 @@ inline constexpr std::array serial_pipeline{
 inline ir::Graph defer_updates(ir::Graph graph) {
   for (const ir::Update& update : std::exchange(graph.updates, {})) {
     graph.outputs.push_back(update.next);
+    graph.kept.push_back(update.state);  // which nothing may read
     if (!update.learned || !is_real(update.next->element())) continue;
     const std::string what = fmt::format("the update of \"{}\"", update.state->as<ir::op::State>()->cell->name);
     graph.kept.push_back(ir::make(ir::op::Check{what}, {update.next}, update.next->type));

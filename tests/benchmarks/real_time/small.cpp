@@ -1,0 +1,13 @@
+// A whole program around the policy, to be weighed and cross-compiled.
+#include <cstdio>
+#include <policy_cpp.hpp>
+
+int main(int argc, char** /*argv*/) {
+  PolicyCpp policy;
+  std::array<float, 17> x{};
+  std::array<float, 6> action{};
+  x.fill(0.5F * static_cast<float>(argc));
+  if (!policy.act(x, action).ok()) return 1;
+  for (const float value : action) std::printf("%.4f ", value);
+  std::puts("");
+}
