@@ -186,6 +186,7 @@ class {class} {{
 #ifdef __GNUC__
 #pragma GCC diagnostic pop
 #endif
+#undef vec_step
 #undef FUSEGRAD_INLINE
 #undef FUSEGRAD_VARIANT
 )";

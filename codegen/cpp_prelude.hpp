@@ -68,6 +68,8 @@ template <class V, class X> FUSEGRAD_INLINE V saturate(X real) {
   }, real);
 }
 
+#define vec_step(type) 1  // a formula names the type of a lane
+
 // The product is rounded here, and not as part of the sum that it goes into.
 template <class V> FUSEGRAD_INLINE V rounded(V product) {
 #ifdef __GNUC__

@@ -19,7 +19,7 @@ enum class Op : std::uint8_t {
   parameter,  ///< The function's parameter number `value`. Its name does not count when trees are compared.
   symbol,     ///< The name of a function, inside a formula.
   call,       ///< Of the function `text`, which is OpenCL's own or comes from the target's library.
-  formula,    ///< An elementwise function as its author wrote it: `{0}`, `{1}`... are operands, and `{T}` their type.
+  formula,    ///< An elementwise function as its author wrote it, with `{0}`, `{1}`... for operands and `{T}`, `{U}`.
   subscript,
   swizzle,  ///< The lanes that `text` names: "s3", "lo".
   vector,

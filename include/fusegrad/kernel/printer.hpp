@@ -95,7 +95,7 @@ class Printer : detail::Pinned {  // NOLINT(*-special-member-functions)
            (type.is_volatile ? "volatile " : "") + name_of(type) + (type.is_pointer() ? "*" : "");
   }
 
-  /// The `{T}` of a formula, which casts its constants.
+  /// The `{T}` or `{U}` of a formula, which cast its constants.
   [[nodiscard]] virtual std::string spell_in_formula(Type type) const { return spell(type); }
 
   FUSEGRAD_NOINLINE void put(std::initializer_list<std::string_view> pieces) {
@@ -155,8 +155,11 @@ class Printer : detail::Pinned {  // NOLINT(*-special-member-functions)
       const std::size_t close = rest.find('}', open);
       std::size_t number = 0;
       std::from_chars(&rest[open + 1], &rest[close], number);
-      rest[open + 1] == 'T' ? put({rest.substr(0, open), spell_in_formula(x->operands.at(0).type())})
-                            : put(rest.substr(0, open), x->operands.at(number), "", postfix);
+      const char field = rest[open + 1];
+      const Expr& operand = x->operands.at(number);
+      put({rest.substr(0, open)});
+      field == 'T' || field == 'U' ? put({spell_in_formula(field == 'T' ? operand.type() : operand.type().as_unsigned())})
+                                   : print(operand, postfix);
       rest.remove_prefix(close + 1);
     }
     text_ += rest;

@@ -38,6 +38,7 @@ struct Type {
   [[nodiscard]] constexpr Type pointer(Space to, bool read_only = false) const {
     return {scalar, lanes, 1, to, read_only, is_volatile};
   }
+  [[nodiscard]] constexpr Type as_unsigned() const { return {is_wide() ? Scalar::u64 : Scalar::u32, lanes}; }
   [[nodiscard]] constexpr Type as_volatile() const { return {scalar, lanes, rank, space, is_const, true}; }
   [[nodiscard]] constexpr Type pointee() const { return rank > 1 ? Type{scalar, lanes, 1} : Type{scalar, lanes}; }
 

@@ -123,6 +123,10 @@ class Campaign {
       Oracle& oracle = oracles.try_emplace(form.options.precision, sample, form.options.precision).first->second;
       ++programs_;
       if (const std::optional<Miss> miss = first_miss(device_, sample, form, oracle)) {
+        if (miss->words.find("bytes of private memory") != std::string::npos) {
+          fmt::print("too large for a function: {}\n", name);
+          break;
+        }
         fmt::print("FAILED: {} ({}): result {} {}\n", name, form.words(), miss->result, miss->words);
         ++failures_;
         shrink(sample, form, miss->result);

@@ -56,7 +56,7 @@ TEST_CASE("a function without weights returns the number of a failed check, and 
   const fg::Device device = fg::Device::best();
   const fg::Input<"row", Shape<fg::dyn, 3>> row;
   const fg::Input<"column", Shape<fg::dyn, 1>, int> column;
-  const fg::Function pick = fg::compile_function(device, "pick", fg::gather<1>(row, column));
+  const fg::Function pick = fg::compile_function(device, "pick", fg::gather_along<1>(row, column));
   const support::OwnKernel kernel(device, pick.source() + R"(
     kernel void own(global float2* results, PICK_PARAMETERS) {
       const int column = get_global_id(0) + 2;
@@ -99,6 +99,8 @@ TEST_CASE("what needs more than its own row is refused by name") {
   expect_refusal("the position in the batch", fg::iota<fg::dyn>());
   expect_refusal("in batch_norm", nn::BatchNorm<4>()(x));
   expect_refusal("random numbers", x + fg::random_uniform<Shape<fg::dyn, 4>>(fg::Generator()));
+  const fg::Input<"wide", Shape<fg::dyn, 1 << 20>> wide;
+  expect_refusal("bytes of private memory", wide + 1);
   for (const char* name : {"", "1st", "a b", "a__b", "f(){}//"}) {
     support::expect_error(fg::ErrorCode::invalid_option, {"must start with a letter"},
                           [&] { return fg::compile_function(fg::Device::best(), name, x + 1); });

@@ -1,7 +1,7 @@
 #include <agent.hpp>
 #include <agent_cpp.hpp>
+#include <bit>
 #include <cpp_writer.hpp>
-#include <cstring>
 #include <fusegrad/copy_weights.hpp>
 #include <fusegrad/fusegrad.hpp>
 #include <support/expect.hpp>
@@ -96,6 +96,29 @@ TEST_CASE("a call that fails says why, and changes nothing") {
   CHECK(agent.scale(std::array{9.0F}, is_positive).ok());
   CHECK(is_positive[0]);
   CHECK(reals(agent.get("first")) == Reals{2, 3});
+}
+
+TEST_CASE("tanh is within 5 ulp and sigmoid within 8, at floats of every size") {
+  constexpr float least = std::numeric_limits<float>::min();
+  const auto is_within = [](double ulps, float got, double want) {
+    const double ulp = std::ldexp(1.0, std::ilogb(std::max<double>(std::abs(want), least)) - 23);
+    return std::isnan(want) ? std::isnan(got) : std::abs(got - want) <= ulps * ulp;
+  };
+  AgentCpp agent;
+  std::array<float, 16> x{support::inf, -support::inf, 0, -87.3F, -87.5F, 88};
+  std::array<float, 16> tanh{};
+  std::array<float, 16> sigmoid{};
+  std::vector<float> misses;
+  for (std::uint32_t bits = 0, round = 0; round < 1U << 15U; ++round) {
+    agent.squash(x, tanh, sigmoid);
+    for (std::size_t i = 0; i < x.size(); ++i) {
+      const double wanted = 1 / (1 + std::exp(-double{x[i]}));
+      const bool is_flushed = wanted < least && sigmoid[i] == 0;
+      if (!is_within(5, tanh[i], std::tanh(double{x[i]})) || !(is_flushed || is_within(8, sigmoid[i], wanted))) misses.push_back(x[i]);
+      x[i] = std::bit_cast<float>(bits += 8191);
+    }
+  }
+  CHECK_MESSAGE(misses.empty(), misses.size(), " miss, the first at ", misses[0]);
 }
 
 TEST_CASE("weights move only between equal models") {

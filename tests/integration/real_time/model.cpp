@@ -31,6 +31,8 @@ void define_kernels(fg::Kernels& kernels) {
   second.set_name("\"*/\n#error \\");
   kernels.add("scale", gain > 0, first.next(first + 1), second.next(second * fg::pow(gain, fg::iota<40, float>())));
 
+  kernels.add("squash", fg::tanh(x), fg::sigmoid(x));
+
   kernels.options.cpp_header = false;
   kernels.add("only_in_the_stub", x + 1);
 }

@@ -17,6 +17,7 @@ class Specializer {
     for (const Value& value : ir::topological_order(values)) {
       if (images_.contains(value.get())) continue;
       Value image = image_of(value);
+      if (!bounds_.contains(value.get())) bounds_.emplace(value.get(), bound_of(*value));
       images_[value.get()] = std::move(image);
     }
     for (Value& value : values) value = images_.at(value.get());
@@ -24,11 +25,37 @@ class Specializer {
   }
 
  private:
+  static constexpr std::int64_t no_bound = std::numeric_limits<std::int64_t>::max();
+
+  /// A number that no element of a count exceeds. A reverse loop needs room for the states of so many steps.
+  [[nodiscard]] std::int64_t bound_of(const ir::Node& node) const {
+    using namespace ir::op;  // NOLINT(*-using-namespace)
+    if (is_real(node.element())) return no_bound;
+    if (const std::optional<Size> count = known_count(node)) return std::max<std::int64_t>(count->at(*sizes_), 0);
+    const auto* reduce = node.as<Reduce>();
+    const bool picks = is_view(node) || node.is<Select, Concat, Custom, Gather>() ||
+                       (reduce != nullptr && ir::needs_an_element(reduce->kind));
+    if (!picks) return no_bound;
+    std::span candidates = std::span(node.operands).subspan(node.is<Select>() ? 1 : 0);
+    if (node.is<Custom, Gather>()) candidates = candidates.first(1);
+    std::int64_t most = 0;
+    for (const Value& x : candidates) most = std::max(most, bounds_.at(x.get()));
+    return most;
+  }
+
+  void pass_bounds(const ir::Node& loop, const ir::Body& body) {
+    for (std::size_t i = body.states; i < body.arguments.size(); ++i) {
+      const std::int64_t bound = bounds_.at(loop.operands[i + 1].get());
+      std::int64_t& known = bounds_[body.arguments[i].get()];
+      known = std::max(known, bound);
+    }
+  }
+
   Value image_of(const Value& old) {
     using namespace ir::op;  // NOLINT(*-using-namespace)
     std::vector<Value> operands = old->operands;
     for (Value& operand : operands) operand = images_.at(operand.get());
-    if (old->is<Custom, Track>()) return operands[0];
+    if (old->is<Track>()) return operands[0];
     if (const auto* result = old->as<Result>(); result != nullptr && peeled_.contains(old->operands[0].get()))
       return peeled_.at(old->operands[0].get())[result->index];
     if (const auto* kernel = old->as<ir::op::Kernel>()) {
@@ -37,6 +64,7 @@ class Specializer {
                               kernel->definition->name));
     }
     if (takes_one_step(*old, operands)) peel(*old, operands);
+    if (const ir::Body* body = old->body()) pass_bounds(*old, *body);
 
     ir::Operation operation = old->operation;
     std::visit(detail::Overloaded{
@@ -44,7 +72,8 @@ class Specializer {
                    [&](Slice& op) { op.start = op.start.at(*sizes_); },
                    [&](Check& op) { op.limit = op.limit.at(*sizes_); },
                    [&](Loop& op) {
-                     op.length = op.length.at(*sizes_);
+                     const bool has_sequences = op.body->sequences > 0 || op.body->results.size() > op.body->states;
+                     op.length = std::min(op.length.at(*sizes_), has_sequences ? no_bound : bounds_.at(old->operands[0].get()));
                      op.body = image_of(*op.body);
                    },
                    [&](ReverseLoop& op) { op.body = image_of(*op.body); },
@@ -69,8 +98,10 @@ class Specializer {
   void peel(const ir::Node& loop, std::span<const Value> operands) {
     const ir::Body& body = *loop.body();
     Specializer step(*sizes_, *reversed_);
-    for (std::size_t i = 0; const Value& argument : body.arguments)
+    for (std::size_t i = 0; const Value& argument : body.arguments) {
       step.images_[argument.get()] = ir::reshape(operands[++i], shape_at(argument->shape(), *sizes_));
+      step.bounds_[argument.get()] = bounds_.at(loop.operands[i].get());
+    }
     std::vector<Value> results = step(body.results);
     for (Value& output : std::span(results).subspan(body.states)) {
       Dims shape = output->shape();
@@ -83,10 +114,11 @@ class Specializer {
   const SizeValues* sizes_;
   const NodeSet* reversed_;
   NodeMap<Value> images_;
+  NodeMap<std::int64_t> bounds_;  ///< Of the old nodes.
   NodeMap<std::vector<Value>> peeled_;  ///< The results of each loop that is gone.
 };
 
-/// Throws if an operation does not take these sizes. No Custom or Track node is left.
+/// Throws if an operation does not take these sizes.
 inline ir::Graph specialize(const ir::Graph& graph, const SizeValues& sizes) {
   const std::vector<ir::Value> order = ir::topological_order(graph);
   require(ir::requirements_of(order), sizes);

@@ -52,10 +52,11 @@ inline std::int64_t widest(std::span<const Expr> operands) {
   return lanes;
 }
 
-/// What stands for `{field}` in an elementwise function's expression, unless that is an operand.
-inline std::optional<std::string> expand_field(std::string_view field, Type type) {
-  if (field == "T") return "{T}";  // which the printer spells
-  if (field == "U") return name_of((type.is_wide() ? kir::u64 : kir::u32).x(type.lanes));
+/// What stands for `{field}` in an elementwise function's expression, unless that is an operand. A type is left to
+/// the printer, unless it is the suffix of a name.
+inline std::optional<std::string> expand_field(std::string_view field, Type type, bool is_suffix) {
+  if (field == "T") return is_suffix ? name_of(type) : "{T}";
+  if (field == "U") return is_suffix ? name_of(type.as_unsigned()) : "{U}";
   if (field == "N") return kir::with_lanes("", type.lanes);
   if (field.find('.') == std::string_view::npos || !type.is_real()) return std::nullopt;
   return "(({T})" + std::string(field) + (type.is_wide() ? ")" : "f)");
@@ -105,14 +106,14 @@ inline Expr apply(const ir::Elementwise& function, ElementType element, std::vec
     const std::string_view field = close == std::string_view::npos ? "" : rest.substr(open + 1, close - open - 1);
     const bool is_operand = field.size() == 1 && field[0] >= '0' && std::cmp_less(field[0] - '0', arity);
     const std::optional<std::string> expansion =
-        is_operand ? "{" + std::string(field) + "}" : expand_field(field, type);
+        is_operand ? "{" + std::string(field) + "}" : expand_field(field, type, rest.substr(0, open).ends_with('_'));
     if (!expansion) {
       throw Error(ErrorCode::invalid_option, function.name + ": its OpenCL expression has no operand or type at \"" +
                                                  std::string(rest.substr(open)) + "\"");
     }
     text += rest.substr(0, open);
     const std::size_t callee = field == "T" ? start_of_callee(text) : std::string::npos;
-    text += callee == std::string::npos ? *expansion : name_of(type);
+    text += *expansion;
     if (callee != std::string::npos) {
       operands.push_back(make(kir::Op::symbol, kir::none, {}, name_of_callee(text.substr(callee), math_calls)));
       text = text.substr(0, callee) + numbered("{", operands.size() - 1) + "}";

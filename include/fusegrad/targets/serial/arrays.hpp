@@ -29,6 +29,12 @@ class Arrays {
     return array.variable;
   }
 
+  [[nodiscard]] std::int64_t bytes() const {
+    std::int64_t total = 0;
+    for (const Array& array : arrays_) total += array.bytes();
+    return total;
+  }
+
   /// Declares them. The smallest are the body's own variables, as far as `stack_bytes` go.
   void declare(kir::Procedure& procedure, std::int64_t stack_bytes, std::int64_t alignment) && {
     std::ranges::stable_sort(arrays_, {}, &Array::bytes);

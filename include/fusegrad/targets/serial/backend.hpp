@@ -4,6 +4,7 @@
 
 #include <fusegrad/targets/common/scan.hpp>
 #include <fusegrad/targets/cpu/library.hpp>
+#include <fusegrad/targets/serial/library.hpp>
 #include <fusegrad/targets/serial/matmul.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::targets::serial {
@@ -77,7 +78,8 @@ class SerialBackend final : public Backend {
                                                "  if (*status == 0) *status = check + 1;\n}}",
                                                language_ == kir::Language::cpp ? "std::int64_t" : "long")};
     }
-    std::optional<kir::Definition> own = is_cpu() ? instantiate(cpu::math, name, language_) : std::nullopt;
+    std::optional<kir::Definition> own = is_cpu() ? instantiate(low_latency_math, name, language_) : std::nullopt;
+    if (!own && is_cpu()) own = instantiate(cpu::math, name, language_);
     if (!own) own = instantiate(common_math, name, language_);
     return own ? own : define_common(name);
   }

@@ -34,7 +34,11 @@ class ProcedureLowering {
     lower_stages(0, stages_.size(), 0);
     commit();
 
-    std::move(arrays_).declare(procedure_, is_cpp() ? stack_bytes : std::numeric_limits<std::int64_t>::max(),
+    if (!is_cpp() && arrays_.bytes() > private_bytes) {
+      throw Error(ErrorCode::unsupported, fmt::format("one row needs {} bytes of private memory, and a work-item may have {}",
+                                                      arrays_.bytes(), private_bytes));
+    }
+    std::move(arrays_).declare(procedure_, is_cpp() ? stack_bytes : private_bytes,
                                backend_.is_cpu() ? 4 * std::max<std::int64_t>(backend_.target().vector_width, 2) : 0);
     kir::Unroller(backend_.unroll_budget()).run(procedure_.body);
     kir::Module module = procedure_.as_module();
@@ -48,6 +52,7 @@ class ProcedureLowering {
   using Life = Arrays::Life;
 
   static constexpr std::int64_t stack_bytes = 16 << 10;
+  static constexpr std::int64_t private_bytes = 2 << 20;  ///< Much more would overflow the stack of a CPU's driver.
   /// A tensor of so few elements has an array of its own, which a compiler can then keep in registers.
   static constexpr std::int64_t few_elements = 256;
   static constexpr std::int64_t longest_tape = std::int64_t{1} << 26;
