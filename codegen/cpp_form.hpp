@@ -5,7 +5,8 @@
 
 namespace fusegrad::codegen {
 
-inline constexpr std::string_view cpp_header_form = R"(// Written by fusegrad_add_kernels(). Edit the model, not this file. Its class, {class}, is at the end.
+inline constexpr std::string_view cpp_header_form =
+    R"(// Written by fusegrad_add_kernels(). Edit the model, not this file. Its class, {class}, is at the end.
 #pragma once
 #ifdef __GNUC__
 #pragma GCC system_header

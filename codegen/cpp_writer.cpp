@@ -35,7 +35,9 @@ std::string bits_of(std::span<const std::byte> bytes, std::size_t width) {
 class CppWriter {
  public:
   CppWriter(const Kernels& kernels, std::string_view name)
-      : kernels_(&kernels), class_(Scope().camel_case(name)), detail_(Scope().snake_case(std::string(name) + " detail")) {
+      : kernels_(&kernels),
+        class_(Scope().camel_case(name)),
+        detail_(Scope().snake_case(std::string(name) + " detail")) {
     Scope members{class_, "find", "get", "holds", "prepare", "reset", "set", "tensors"};
     for (const Kernels::Entry& entry : kernels.entries()) {
       if (!entry.options.cpp_header) continue;
@@ -45,7 +47,8 @@ class CppWriter {
     if (entries_.empty()) throw Error(ErrorCode::invalid_option, "no entry point has the option cpp_header");
     for (const detail::NamedCell& state : named_states(kernels)) {
       const auto uses = [&](const Entry& entry) { return std::ranges::count(entry.step.cells, state.cell) > 0; };
-      if (std::ranges::any_of(entries_, uses) || std::ranges::count(weights(), state.cell, &detail::NamedCell::cell) > 0)
+      if (std::ranges::any_of(entries_, uses) ||
+          std::ranges::count(weights(), state.cell, &detail::NamedCell::cell) > 0)
         states_.push_back(state);
     }
   }
@@ -58,14 +61,16 @@ class CppWriter {
     std::string steps;
     for (std::size_t i = 0; i < entries_.size(); ++i) {
       entries += entry_point(i);
-      prepares += fmt::format("    if (is_stale_[{0}]) step_{0}_.prepare({1});\n", i, fmt::join(state_arguments(entries_[i]), ", "));
+      prepares += fmt::format("    if (is_stale_[{0}]) step_{0}_.prepare({1});\n", i,
+                              fmt::join(state_arguments(entries_[i]), ", "));
       steps += fmt::format("  ::{0}::FUSEGRAD_VARIANT::entry_{1}::Step step_{1}_{{}};\n", detail_, i);
     }
     const Storage storage = storage_of_states();
     return fmt::format(cpp_header_form, arg("class", class_), arg("detail", detail_), arg("prelude", cpp_prelude),
                        arg("variants", variants()), arg("states", storage.members), arg("initial", storage.initial),
-                       arg("loads", storage.loads), arg("count", table.size()), arg("tensors", fmt::format("{}", fmt::join(table, ""))),
-                       arg("entries", entries), arg("entry_count", entries_.size()), arg("prepares", prepares), arg("steps", steps));
+                       arg("loads", storage.loads), arg("count", table.size()),
+                       arg("tensors", fmt::format("{}", fmt::join(table, ""))), arg("entries", entries),
+                       arg("entry_count", entries_.size()), arg("prepares", prepares), arg("steps", steps));
   }
 
  private:
@@ -100,7 +105,8 @@ class CppWriter {
     for (std::size_t variant = 0; const std::int64_t width : widths) {
       text += fmt::format("#{} FUSEGRAD_LANES == {}\n", variant == 0 ? "if" : "elif", width);
       for (std::size_t i = 0; i < entries_.size(); ++i)
-        text += fmt::format("\nnamespace entry_{} {{  // {}\n\n{}\n}}\n\n", i, entries_[i].member, entries_[i].sources[variant]);
+        text += fmt::format("\nnamespace entry_{} {{  // {}\n\n{}\n}}\n\n", i, entries_[i].member,
+                            entries_[i].sources[variant]);
       ++variant;
     }
     return text;
@@ -132,14 +138,16 @@ class CppWriter {
     std::vector<std::string> rows;
     const auto add = [&](const detail::NamedCell& tensor, bool is_weight) {
       const TensorType& type = tensor.cell->type;
-      const bool is_prepared = std::ranges::any_of(entries_, [&](const Entry& x) { return x.prepared.contains(tensor.cell.get()); });
-      rows.push_back(fmt::format("      {{{{{}, {}}}, \"{}\", \"{}\", {}, {}, offsetof(::{}::States, {}), {}}},\n", literal(tensor.name),
-                                 tensor.name.size(), name_of(type.element), to_string(type.shape), is_weight, is_prepared,
-                                 detail_, member_for(tensor.cell), byte_count(type).number()));
+      const bool is_prepared =
+          std::ranges::any_of(entries_, [&](const Entry& x) { return x.prepared.contains(tensor.cell.get()); });
+      rows.push_back(fmt::format("      {{{{{}, {}}}, \"{}\", \"{}\", {}, {}, offsetof(::{}::States, {}), {}}},\n",
+                                 literal(tensor.name), tensor.name.size(), name_of(type.element), to_string(type.shape),
+                                 is_weight, is_prepared, detail_, member_for(tensor.cell), byte_count(type).number()));
     };
     for (const detail::NamedCell& weight : weights()) add(weight, true);
     for (const detail::NamedCell& state : states_) {
-      if (!state.cell->is_constant() && std::ranges::count(weights(), state.name, &detail::NamedCell::name) == 0) add(state, false);
+      if (!state.cell->is_constant() && std::ranges::count(weights(), state.name, &detail::NamedCell::name) == 0)
+        add(state, false);
     }
     return rows;
   }
@@ -155,8 +163,11 @@ class CppWriter {
     using Kind = plan::Check::Kind;
     std::string cases;
     for (std::size_t i = 0; const plan::Check& check : entry.step.checks) {
-      const char* code = check.kind == Kind::range ? "out_of_range" : check.kind == Kind::finite ? "not_finite" : "failed";
-      cases += fmt::format("      case {}: return {{Status::Code::{}, {}}};\n", ++i, code, literal(pipeline::describe(check)));
+      const char* code = check.kind == Kind::range    ? "out_of_range"
+                         : check.kind == Kind::finite ? "not_finite"
+                                                      : "failed";
+      cases += fmt::format("      case {}: return {{Status::Code::{}, {}}};\n", ++i, code,
+                           literal(pipeline::describe(check)));
     }
     return cases;
   }
@@ -165,7 +176,9 @@ class CppWriter {
   [[nodiscard]] std::string invalidations_by(const Entry& entry) const {
     std::string lines;
     for (std::size_t i = 0; i < entries_.size(); ++i) {
-      const auto is_prepared = [&](std::size_t cell) { return entries_[i].prepared.contains(entry.step.cells[cell].get()); };
+      const auto is_prepared = [&](std::size_t cell) {
+        return entries_[i].prepared.contains(entry.step.cells[cell].get());
+      };
       if (std::ranges::any_of(entry.step.updated, is_prepared)) lines += fmt::format("    is_stale_[{}] = true;\n", i);
     }
     return lines;
@@ -181,12 +194,15 @@ class CppWriter {
     const auto add = [&](const std::string& name, const TensorType& type, std::string_view qualifier) {
       const bool is_bool = type.element == ElementType::boolean;
       comments += fmt::format("  /// {} is {}.\n", name, to_string(type));
-      parameters.push_back(fmt::format("std::span<{}{}, {}> {}", qualifier, is_bool ? "bool" : stored_type(type.element),
-                                       element_count(type.shape).number(), name));
-      arguments.push_back(is_bool ? fmt::format("reinterpret_cast<{}std::uint8_t*>({}.data())", qualifier, name) : name + ".data()");
+      parameters.push_back(fmt::format("std::span<{}{}, {}> {}", qualifier,
+                                       is_bool ? "bool" : stored_type(type.element), element_count(type.shape).number(),
+                                       name));
+      arguments.push_back(is_bool ? fmt::format("reinterpret_cast<{}std::uint8_t*>({}.data())", qualifier, name)
+                                  : name + ".data()");
     };
     for (const auto& [name, type] : entry.step.inputs) add(scope.snake_case(name), type, "const ");
-    for (std::size_t i = 0; const TensorType& type : entry.step.outputs) add(scope.snake_case(fmt::format("out{}", i++)), type, "");
+    for (std::size_t i = 0; const TensorType& type : entry.step.outputs)
+      add(scope.snake_case(fmt::format("out{}", i++)), type, "");
     return fmt::format(cpp_entry_form, arg("comments", comments), arg("name", entry.member), arg("index", index),
                        arg("parameters", fmt::format("{}", fmt::join(parameters, ", "))),
                        arg("arguments", fmt::format("{}", fmt::join(arguments, ", "))),

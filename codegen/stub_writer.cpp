@@ -118,9 +118,11 @@ FunctionParts parts_for(std::span<const StubFunction> functions, const StubNames
     cells.reserve(functions[i].states.size());
     for (const std::string& state : functions[i].states)
       cells.push_back(fmt::format("\n            fusegrad::detail::cell_named(cells(), {})", view_of(state)));
-    parts.initializers += fmt::format(",\n        {}(device, source_{}_, {{{}}})", names.functions[i], i, fmt::join(cells, ","));
+    parts.initializers +=
+        fmt::format(",\n        {}(device, source_{}_, {{{}}})", names.functions[i], i, fmt::join(cells, ","));
     parts.members += fmt::format("\n  fusegrad::Function {};\n", names.functions[i]);
-    parts.sources += fmt::format("  static constexpr std::string_view source_{}_[] = {{\n{}  }};\n", i, embed(functions[i].source));
+    parts.sources +=
+        fmt::format("  static constexpr std::string_view source_{}_[] = {{\n{}  }};\n", i, embed(functions[i].source));
   }
   return parts;
 }
@@ -167,8 +169,9 @@ std::string stub_header(const Module& module, std::string_view name, std::span<c
   for (std::size_t i = 0; i < module.entries.size(); ++i)
     entries += entry_point(module.entries[i], i, names.entries[i]);
   return fmt::format(header_form, arg("version", plan::format_version), arg("class", names.type),
-                     arg("states", state_comments(module, "///")), arg("entries", entries + parts.members), arg("initializers", parts.initializers), arg("sources", parts.sources),
- arg("includes", functions.empty() ? "" : "#include <fusegrad/runtime/function.hpp>\n"),
+                     arg("states", state_comments(module, "///")), arg("entries", entries + parts.members),
+                     arg("initializers", parts.initializers), arg("sources", parts.sources),
+                     arg("includes", functions.empty() ? "" : "#include <fusegrad/runtime/function.hpp>\n"),
                      arg("text", embed(detail::Archive::write(module))));
 }
 

@@ -22,14 +22,16 @@ struct StubNames {
   std::vector<std::string> functions{};
 };
 
-StubNames names_in_stub(const detail::Module& module, std::string_view name, std::span<const StubFunction> functions = {});
+StubNames names_in_stub(const detail::Module& module, std::string_view name,
+                        std::span<const StubFunction> functions = {});
 /// Callers must give inputs in an order, and the alphabet's is one that they can know.
 std::vector<plan::Port> inputs_in_order(const plan::Plan& plan);
 /// A line for each state, with its type and name.
 std::string state_comments(const detail::Module& module, std::string_view slashes);
 
 /// A header that embeds the module, and has a class named as `name` is in CamelCase.
-std::string stub_header(const detail::Module& module, std::string_view name, std::span<const StubFunction> functions = {});
+std::string stub_header(const detail::Module& module, std::string_view name,
+                        std::span<const StubFunction> functions = {});
 
 /// For people to read: each variant's kernels, under a name such as "train.gpu_group256_local32k_units32.cl".
 std::map<std::string, std::string> kernel_files(const detail::Module& module);

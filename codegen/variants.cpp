@@ -196,7 +196,8 @@ std::vector<StubFunction> compile_functions(const Kernels& kernels) {
 }
 
 Module compile_module(const Kernels& kernels, bool data_parallel) {
-  if (kernels.entries().empty() && kernels.functions().empty()) throw Error(ErrorCode::invalid_option, "define_kernels adds no entry point");
+  if (kernels.entries().empty() && kernels.functions().empty())
+    throw Error(ErrorCode::invalid_option, "define_kernels adds no entry point");
   Module module;
   Cells all;
   for (const Kernels::Entry& entry : kernels.entries()) {

@@ -25,12 +25,13 @@ void train(const fg::Device& device, const Field& field, std::int64_t steps, std
   const Distances guess = field(p);
   const auto tilt = fg::grad(fg::sum(guess), p) - fg::grad(fg::sum(wanted), p);
   const auto error = fg::abs(guess - wanted) + 0.05F * fg::unsqueeze<1>(fg::sum<1>(fg::square(tilt)));
-  const auto step = fg::compile(device, fg::minimize(fg::mean(error / (fg::abs(wanted) + 0.05F)), field, fg::Adam{.lr = 1e-2},
-                                                     {.schedule = fg::schedule::cosine(steps)}));
+  const auto step = fg::compile(device, fg::minimize(fg::mean(error / (fg::abs(wanted) + 0.05F)), field,
+                                                     fg::Adam{.lr = 1e-2}, {.schedule = fg::schedule::cosine(steps)}));
   const auto zeros = fg::Array<float>::zeros(device, {batch, 3});
   for (std::int64_t i = 1; i <= steps; ++i) {
     const auto [loss] = step(centre.bind(zeros));
-    if (i % std::max<std::int64_t>(steps / 5, 1) == 0) std::cout << "step " << i << ": loss " << loss.item() << '\n' << std::flush;
+    if (i % std::max<std::int64_t>(steps / 5, 1) == 0)
+      std::cout << "step " << i << ": loss " << loss.item() << '\n' << std::flush;
   }
 }
 
@@ -104,7 +105,8 @@ void run(int argc, char** argv) {
   const fg::Input<"point", Shape<fg::dyn, 3>> point;
   const Distances distance = field(point);
   // The renderer is bound to the weights once, and sees all the training that follows.
-  const Renderer renderer(device, fg::compile_function(device, "sdf", distance, fg::grad(fg::sum(distance), point)), side);
+  const Renderer renderer(device, fg::compile_function(device, "sdf", distance, fg::grad(fg::sum(distance), point)),
+                          side);
   train(device, field, steps, batch);
 
   const Drawn inside = draw(device, [&] { return renderer.trace(); }, frames);

@@ -90,7 +90,8 @@ struct Renderer::Kernels {
   Rays rays{fg::Array<float>::zeros(device, {pixels, 3}), fg::Array<float>::zeros(device, {pixels, 3}),
             fg::Array<float>::zeros(device, {pixels, 1})};
 
-  /// In fusegrad's queue, and so after the training steps so far. The rays of a square patch end at about the same step.
+  /// In fusegrad's queue, and so after the training steps so far. The rays of a square patch end at about the same
+  /// step.
   void launch(compute::kernel& kernel, std::initializer_list<fg::AnyArray> arrays) const {
     constexpr std::size_t patch = 8;
     for (std::size_t i = 0; const fg::AnyArray& array : arrays) kernel.set_arg(i++, array.native_buffer());
@@ -100,7 +101,8 @@ struct Renderer::Kernels {
   }
 };
 
-Renderer::Renderer(const fg::Device& device, const fg::Function& sdf, int side) : kernels_(new Kernels{device, sdf, side}) {
+Renderer::Renderer(const fg::Device& device, const fg::Function& sdf, int side)
+    : kernels_(new Kernels{device, sdf, side}) {
   sdf.bind(kernels_->trace, 1);
 }
 

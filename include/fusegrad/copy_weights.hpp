@@ -33,24 +33,31 @@ void require_same_weights(const Weights& weights) {
     const std::string type = std::string(twin->element).append(twin->shape);
     if (type == to_string(cell->type)) continue;
     throw Error(twin->element == name_of(cell->type.element) ? ErrorCode::shape_mismatch : ErrorCode::type_mismatch,
-                std::string("copy_weights: \"").append(name).append("\" is " + to_string(cell->type)).append(", and in the C++ header ").append(type));
+                std::string("copy_weights: \"")
+                    .append(name)
+                    .append("\" is " + to_string(cell->type))
+                    .append(", and in the C++ header ")
+                    .append(type));
   }
   for (const auto& tensor : Model::tensors) {
     if (tensor.is_weight && std::ranges::find(weights.members, tensor.name, &NamedCell::name) == weights.members.end())
-      throw Error(ErrorCode::bad_binding, "copy_weights: only the C++ header has the weight \"" + std::string(tensor.name) + '"');
+      throw Error(ErrorCode::bad_binding,
+                  "copy_weights: only the C++ header has the weight \"" + std::string(tensor.name) + '"');
   }
 }
 
 }  // namespace detail
 
-/// `from` is `weights_of(model)` or `stub.weights()`. It waits for the steps so far. After an error nothing has changed.
+/// `from` is `weights_of(model)` or `stub.weights()`. It waits for the steps so far. After an error nothing has
+/// changed.
 template <CppModel Model>
 void copy_weights(const Weights& from, Model& to) {
   detail::require_same_weights<Model>(from);
   std::vector<std::vector<std::byte>> values;
   values.reserve(from.members.size());
   for (const detail::NamedCell& weight : from.members) values.push_back(detail::read(*weight.cell));
-  for (std::size_t i = 0; i < values.size(); ++i) static_cast<void>(to.template set<std::byte>(from.members[i].name, values[i]));
+  for (std::size_t i = 0; i < values.size(); ++i)
+    static_cast<void>(to.template set<std::byte>(from.members[i].name, values[i]));
   to.prepare();
 }
 

@@ -24,7 +24,8 @@ inline Function make_function(const Device& device, const std::string& name, con
   pipeline::GeneratedFunction function =
       pipeline::generate_function(name, graph, device.target({.target = options.target}), options.sizes);
   if (function.needs_double && !device.supports_double())
-    throw Error(ErrorCode::unsupported, "the function \"" + name + "\" needs double, which " + device.name() + " lacks");
+    throw Error(ErrorCode::unsupported,
+                "the function \"" + name + "\" needs double, which " + device.name() + " lacks");
   return {device, std::array{std::string_view(function.source)}, std::move(function.cells)};
 }
 

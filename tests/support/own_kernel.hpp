@@ -23,7 +23,8 @@ class OwnKernel {
         clCreateProgramWithSource(device_.native_context(), 1, &text, nullptr, nullptr), clReleaseProgram);
     if (clBuildProgram(program.get(), 0, nullptr, "-cl-std=CL1.2", nullptr, nullptr) != CL_SUCCESS) {
       std::string log(1 << 20, '\0');
-      clGetProgramBuildInfo(program.get(), device_.native_device(), CL_PROGRAM_BUILD_LOG, log.size(), log.data(), nullptr);
+      clGetProgramBuildInfo(program.get(), device_.native_device(), CL_PROGRAM_BUILD_LOG, log.size(), log.data(),
+                            nullptr);
       throw std::runtime_error(log);
     }
     kernel_.reset(clCreateKernel(program.get(), "own", nullptr), clReleaseKernel);

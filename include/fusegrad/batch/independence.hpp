@@ -20,7 +20,7 @@ inline void require_independent_rows(const Value& result, std::string_view what)
     if (goes_on) cause = source->get();
   }
   const ir::Origin& origin = cause->origin;
-  const std::string operation = cause->is<op::SizeOf>()     ? "the size of the batch"
+  const std::string operation = cause->is<op::SizeOf>()    ? "the size of the batch"
                                 : counts_positions(*cause) ? "the position in the batch"
                                                            : ir::name_of(cause->operation) + " along the batch";
   throw Error(ErrorCode::unsupported,

@@ -33,7 +33,8 @@ class CppPrinter : public ProcedurePrinter {
 
   [[nodiscard]] std::string spell(Type type) const override {
     const bool is_long = type.scalar == Scalar::i64 && type.lanes == 1;  // C++'s own may have 32 bits
-    return (type.is_const ? "const " : "") + (is_long ? "std::int64_t" : name_of(type)) + (type.is_pointer() ? "*" : "");
+    return (type.is_const ? "const " : "") + (is_long ? "std::int64_t" : name_of(type)) +
+           (type.is_pointer() ? "*" : "");
   }
   [[nodiscard]] std::string spell_in_formula(Type type) const override { return spell(type.x(1)); }
 

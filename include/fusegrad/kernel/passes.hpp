@@ -59,7 +59,8 @@ inline Body place_barriers(Body statements, std::span<const LocalArray> arrays) 
 
 /// Removes the statements that only call this function.
 inline void drop_calls(Body& body, std::string_view function) {
-  std::erase_if(body, [&](const Stmt& x) { return x.as<Evaluate>() != nullptr && x.as<Evaluate>()->call->text == function; });
+  std::erase_if(body,
+                [&](const Stmt& x) { return x.as<Evaluate>() != nullptr && x.as<Evaluate>()->call->text == function; });
   for (Stmt& statement : body) {
     if (auto* block = std::get_if<Block>(&statement.kind)) drop_calls(block->body, function);
     if (auto* loop = std::get_if<For>(&statement.kind)) drop_calls(loop->body, function);

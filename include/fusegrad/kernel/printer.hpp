@@ -158,8 +158,9 @@ class Printer : detail::Pinned {  // NOLINT(*-special-member-functions)
       const char field = rest[open + 1];
       const Expr& operand = x->operands.at(number);
       put({rest.substr(0, open)});
-      field == 'T' || field == 'U' ? put({spell_in_formula(field == 'T' ? operand.type() : operand.type().as_unsigned())})
-                                   : print(operand, postfix);
+      field == 'T' || field == 'U'
+          ? put({spell_in_formula(field == 'T' ? operand.type() : operand.type().as_unsigned())})
+          : print(operand, postfix);
       rest.remove_prefix(close + 1);
     }
     text_ += rest;

@@ -36,7 +36,8 @@ class ProcedurePrinter : public Printer {
  protected:
   void put_parameters(std::span<const Parameter> parameters, std::string_view restrict, std::string_view between) {
     for (std::string_view separator; const auto& [variable, is_restrict] : parameters)
-      put({std::exchange(separator, between), spell(variable.type()), is_restrict ? restrict : "", " ", variable->text});
+      put({std::exchange(separator, between), spell(variable.type()), is_restrict ? restrict : "", " ",
+           variable->text});
   }
 
   void put_body_and_status(const Procedure& procedure) {

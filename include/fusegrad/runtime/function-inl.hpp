@@ -27,14 +27,16 @@ FUSEGRAD_FUNC std::uint32_t Function::bind(Native<_cl_kernel*> kernel, std::uint
   const Data& data = *data_;
   cl_context context = nullptr;
   cl_uint parameters = 0;
-  detail::require_success(clGetKernelInfo(kernel.handle, CL_KERNEL_CONTEXT, sizeof(cl_context), static_cast<void*>(&context), nullptr),
-                          "bind a function to a kernel");
+  detail::require_success(
+      clGetKernelInfo(kernel.handle, CL_KERNEL_CONTEXT, sizeof(cl_context), static_cast<void*>(&context), nullptr),
+      "bind a function to a kernel");
   detail::require_success(clGetKernelInfo(kernel.handle, CL_KERNEL_NUM_ARGS, sizeof(parameters), &parameters, nullptr),
                           "bind a function to a kernel");
   if (context != data.context->context.get()) {
     throw Error(ErrorCode::bad_binding,
                 fmt::format("bind: the kernel was built in another context than that of the function (on {}). Build it "
-                            "in device.native_context()", data.context->name));
+                            "in device.native_context()",
+                            data.context->name));
   }
   if (first + data.buffers.size() > parameters) {
     throw Error(ErrorCode::bad_binding,
@@ -44,7 +46,8 @@ FUSEGRAD_FUNC std::uint32_t Function::bind(Native<_cl_kernel*> kernel, std::uint
   for (const detail::BufferPtr& buffer : data.buffers) {
     cl_mem memory = buffer ? buffer->get() : nullptr;
     const cl_int status = clSetKernelArg(kernel.handle, first, sizeof(cl_mem), static_cast<const void*>(&memory));
-    if (status != CL_SUCCESS) detail::throw_status(status, fmt::format("bind a weight to the kernel's parameter {}", first));
+    if (status != CL_SUCCESS)
+      detail::throw_status(status, fmt::format("bind a weight to the kernel's parameter {}", first));
     ++first;
   }
   return first;

@@ -53,7 +53,9 @@ void compare(const char* model, std::vector<Form> forms) {
   constexpr int turns = 20;
   constexpr std::size_t calls = 10000;
   std::vector<float> inputs(rows * widest_input);
-  std::ranges::generate(inputs, [random = std::mt19937(), normal = std::normal_distribution<float>()]() mutable { return normal(random); });
+  std::ranges::generate(inputs, [random = std::mt19937(), normal = std::normal_distribution<float>()]() mutable {
+    return normal(random);
+  });
   require_agreement(forms, inputs);
   forms.push_back({"nothing", [](const float* /*x*/, float* /*y*/) {}});
   std::array<float, widest_output> y{};
@@ -69,12 +71,15 @@ void compare(const char* model, std::vector<Form> forms) {
   for (Form& form : forms) std::ranges::sort(form.nanoseconds);
   const double clock = forms.back().quantile(0.5);
   for (const Form& form : std::span(forms).first(forms.size() - 1))
-    std::printf("%-9s %-13s median %6.0f ns, 99.9%% %6.0f ns\n", model, form.name, form.quantile(0.5) - clock, form.quantile(0.999) - clock);
+    std::printf("%-9s %-13s median %6.0f ns, 99.9%% %6.0f ns\n", model, form.name, form.quantile(0.5) - clock,
+                form.quantile(0.999) - clock);
 }
 
 template <std::size_t inputs, std::size_t outputs>
 Call with_spans(auto entry) {
-  return [entry](const float* x, float* y) { entry(std::span<const float, inputs>(x, inputs), std::span<float, outputs>(y, outputs)); };
+  return [entry](const float* x, float* y) {
+    entry(std::span<const float, inputs>(x, inputs), std::span<float, outputs>(y, outputs));
+  };
 }
 
 }  // namespace
@@ -94,8 +99,10 @@ int main(int argc, char** argv) try {
     OnnxModel onnx(environment, std::string(model) + ".onnx");
     compare(model, {{"fusegrad", own}, {"Eigen", eigen}, {"ONNX Runtime", std::ref(onnx)}});
   };
-  run("lstm", with_spans<1, 1>([](auto x, auto y) { lstm.step(x, y); }), [](const float* x, float* y) { eigen_lstm.step(x, y); });
-  run("policy", with_spans<17, 6>([](auto x, auto y) { policy.act(x, y); }), [](const float* x, float* y) { eigen_policy.act(x, y); });
+  run("lstm", with_spans<1, 1>([](auto x, auto y) { lstm.step(x, y); }),
+      [](const float* x, float* y) { eigen_lstm.step(x, y); });
+  run("policy", with_spans<17, 6>([](auto x, auto y) { policy.act(x, y); }),
+      [](const float* x, float* y) { eigen_policy.act(x, y); });
   run("jacobian", with_spans<17, 102>([](auto x, auto y) { policy.jacobian(x, y); }),
       [](const float* x, float* y) { eigen_policy.jacobian(x, y); });
 } catch (const std::exception& error) {

@@ -18,6 +18,8 @@ add_test(NAME fuzz.graphs.function_loops COMMAND random_graphs 0 4 --loops --as 
 set_tests_properties(fuzz.graphs.function fuzz.graphs.function_loops PROPERTIES ENVIRONMENT ${unoptimized})
 add_test(NAME fuzz.graphs.cpp COMMAND random_graphs 0 16 --as cpp --compiler ${CMAKE_CXX_COMPILER} --trials 0)
 add_test(NAME fuzz.graphs.cpp_programs COMMAND random_graphs 0 8 --programs --as cpp --compiler ${CMAKE_CXX_COMPILER} --trials 0)
+set_tests_properties(fuzz.graphs.function fuzz.graphs.function_loops fuzz.graphs.cpp fuzz.graphs.cpp_programs PROPERTIES
+  FAIL_REGULAR_EXPRESSION "too large")
 # Seeds that have failed: PoCL's optimizer at a barrier, and a comparison that rounding decides.
 add_test(NAME fuzz.graphs.barrier COMMAND random_graphs 8 4 --target gpu --unfused-every 0 --trials 0)
 add_test(NAME fuzz.graphs.close_call COMMAND random_graphs 11604 1 --target cpu --unfused-every 0 --trials 0)

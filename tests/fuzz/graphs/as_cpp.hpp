@@ -23,7 +23,9 @@ class CompiledHeader : fg::detail::Pinned {  // NOLINT(*-special-member-function
     std::filesystem::create_directory(folder_);
     std::ofstream(folder_ / "model.hpp") << fg::codegen::cpp_header(kernels, "model");
     std::ofstream(folder_ / "caller.cpp") << caller;
-    const std::string command = fmt::format("cd '{}' && {} -std=c++20 -shared -fPIC -fvisibility=hidden caller.cpp -o model.so", folder_.string(), compiler);
+    const std::string command =
+        fmt::format("cd '{}' && {} -std=c++20 -shared -fPIC -fvisibility=hidden caller.cpp -o model.so",
+                    folder_.string(), compiler);
     // NOLINTNEXTLINE(concurrency-mt-unsafe): the program has one thread
     if (std::system(command.c_str()) == 0) library_ = dlopen((folder_ / "model.so").c_str(), RTLD_NOW);
     if (library_ == nullptr) throw std::runtime_error("this has failed: " + command);
@@ -35,7 +37,8 @@ class CompiledHeader : fg::detail::Pinned {  // NOLINT(*-special-member-function
 
   /// With a pointer for each input and output.
   void step(std::span<void* const> tensors) const {
-    const std::string failure = reinterpret_cast<const char* (*)(void* const*)>(dlsym(library_, "take_step"))(tensors.data());
+    const std::string failure =
+        reinterpret_cast<const char* (*)(void* const*)>(dlsym(library_, "take_step"))(tensors.data());
     if (!failure.empty()) throw std::runtime_error(failure);
   }
 
@@ -69,7 +72,8 @@ extern "C" const std::byte* find_state(const char* name) { return model.get<std:
 inline std::vector<Reals> results_in_cpp(const Sample& sample, const std::string& compiler) {
   fg::Kernels kernels;
   for (const auto& [name, value] : sample.sizes.entries())
-    name == Size::batch() ? void(kernels.options.batch = value) : kernels.options.sizes.add({name.symbol()->text, value});
+    name == Size::batch() ? void(kernels.options.batch = value)
+                          : kernels.options.sizes.add({name.symbol()->text, value});
   kernels.add("step", sample.graph);
   const CompiledHeader header(kernels, compiler);
 
@@ -83,7 +87,8 @@ inline std::vector<Reals> results_in_cpp(const Sample& sample, const std::string
   for (auto& [name, bytes] : inputs) tensors.push_back(bytes.data());
   std::vector<std::vector<std::byte>> outputs;
   outputs.reserve(sample.graph.outputs.size());
-  for (const Value& output : sample.graph.outputs) tensors.push_back(outputs.emplace_back(byte_count(output->type).at(sample.sizes)).data());
+  for (const Value& output : sample.graph.outputs)
+    tensors.push_back(outputs.emplace_back(byte_count(output->type).at(sample.sizes)).data());
   header.step(tensors);
 
   std::vector<Reals> results;

@@ -66,12 +66,15 @@ class FunctionRun {
       const char* const type = types.at(static_cast<std::size_t>(tensors[i]->element()));
       parameters += fmt::format("global {}* all{}, ", type, i);
       before += fmt::format("{} own{}[{}];\n", type, i, tensors[i]->count().at(sample_->sizes) + 1);
-      (i < inputs ? before : after) += for_each_element(tensors[i]) + (i < inputs ? fmt::format(" own{0}[i] = all{0}[at];\n", i)
-                                                                                  : fmt::format(" all{0}[at] = own{0}[i];\n", i));
+      (i < inputs ? before : after) +=
+          for_each_element(tensors[i]) +
+          (i < inputs ? fmt::format(" own{0}[i] = all{0}[at];\n", i) : fmt::format(" all{0}[at] = own{0}[i];\n", i));
       arguments += fmt::format(", own{}", i);
     }
-    return fmt::format("kernel void own({}STEP_OF_PARAMETERS) {{\nconst int row = get_global_id(0);\n{}"
-                       "if (step_of(STEP_OF_ARGUMENTS{}) != 0) return;\n{}}}\n", parameters, before, arguments, after);
+    return fmt::format(
+        "kernel void own({}STEP_OF_PARAMETERS) {{\nconst int row = get_global_id(0);\n{}"
+        "if (step_of(STEP_OF_ARGUMENTS{}) != 0) return;\n{}}}\n",
+        parameters, before, arguments, after);
   }
 
   [[nodiscard]] std::vector<Reals> run(const ir::Graph& graph, std::int64_t rows) const {
@@ -93,7 +96,8 @@ class FunctionRun {
     }
     const std::size_t inputs = tensors.size();
     for (const Value& output : graph.outputs)
-      arrays.push_back(fg::AnyArray::zeros(device_, {shape_at(tensors.emplace_back(output)->shape(), sample_->sizes), output->element()}));
+      arrays.push_back(fg::AnyArray::zeros(
+          device_, {shape_at(tensors.emplace_back(output)->shape(), sample_->sizes), output->element()}));
 
     const support::OwnKernel kernel(device_, function.source() + kernel_for(tensors, inputs));
     function.bind(kernel, static_cast<std::uint32_t>(arrays.size()));

@@ -46,7 +46,9 @@ fg::SizeValues sizes_of(std::uint64_t pack, const Request& request) {
 Form serial_form_of(std::uint64_t pack, const Request& request) {
   const fg::TargetKind target = request.target.value_or(pack % 2 == 0 ? fg::TargetKind::cpu : fg::TargetKind::gpu);
   const int lanes = std::array{4, 16, 1, 8}.at(pack % 4);
-  return {.options = {.target = target}, .fault = request.fault, .product = request.product,
+  return {.options = {.target = target},
+          .fault = request.fault,
+          .product = request.product,
           .compiler = fmt::format("{} -Wno-psabi -DFUSEGRAD_LANES={}", request.compiler, lanes)};
 }
 
@@ -77,6 +79,12 @@ std::vector<Form> forms_of(std::uint64_t pack, const fg::Device& device, const R
     if (request.unfused_every != 0 && pack % request.unfused_every == 0) forms.emplace_back(form).options.fuse = false;
   }
   return forms;
+}
+
+/// A function and a header have all their memory beforehand, and refuse a step that needs too much of it.
+bool needs_too_much_memory(const Miss& miss) {
+  return std::ranges::any_of(std::array{"bytes of private memory", "keeps the states of all steps"},
+                             [&](const char* words) { return miss.words.find(words) != std::string::npos; });
 }
 
 class Campaign {
@@ -112,7 +120,8 @@ class Campaign {
   [[nodiscard]] bool suits_device(const Sample& sample) const {
     const auto is_double = [](const Value& x) { return x->element() == ElementType::float64; };
     bool has_kernel = false;
-    ir::for_each_node(ir::topological_order(sample.graph), [&](const ir::Node& x) { has_kernel |= x.is<ir::op::Kernel>(); });
+    ir::for_each_node(ir::topological_order(sample.graph),
+                      [&](const ir::Node& x) { has_kernel |= x.is<ir::op::Kernel>(); });
     if (has_kernel && request_.product != Product::program) return false;
     return device_.supports_double() || std::ranges::none_of(ir::topological_order(sample.graph), is_double);
   }
@@ -123,8 +132,8 @@ class Campaign {
       Oracle& oracle = oracles.try_emplace(form.options.precision, sample, form.options.precision).first->second;
       ++programs_;
       if (const std::optional<Miss> miss = first_miss(device_, sample, form, oracle)) {
-        if (miss->words.find("bytes of private memory") != std::string::npos) {
-          fmt::print("too large for a function: {}\n", name);
+        if (needs_too_much_memory(*miss)) {
+          fmt::print("too large for one thread: {}\n", name);
           break;
         }
         fmt::print("FAILED: {} ({}): result {} {}\n", name, form.words(), miss->result, miss->words);
@@ -198,7 +207,8 @@ int run(int argc, char** argv) {
   app.add_option("--unfused-every", request.unfused_every, "Also run every Nth program without fusion; 0 for none");
   app.add_option("--target", request.target, "Test only this target")->transform(CLI::CheckedTransformer(targets));
   app.add_option("--as", request.product, "Make each step into this, instead of a program")
-      ->transform(CLI::CheckedTransformer(std::map<std::string, Product>{{"function", Product::function}, {"cpp", Product::cpp}}));
+      ->transform(CLI::CheckedTransformer(
+          std::map<std::string, Product>{{"function", Product::function}, {"cpp", Product::cpp}}));
   app.add_option("--compiler", request.compiler, "The command that compiles a C++ header");
   app.add_flag("--loops", request.loops, "Start each graph with a recurrent cell or a stencil");
   app.add_flag("--programs", request.programs, "Add named run-time sizes, while_loop, vmap and users' kernels");

@@ -33,7 +33,8 @@ struct Form {
 
   [[nodiscard]] std::string words() const {
     if (product == Product::cpp) return compiler;
-    if (product == Product::function) return fmt::format("a function for {}", name_of(options.target.value_or(fg::TargetKind::gpu)));
+    if (product == Product::function)
+      return fmt::format("a function for {}", name_of(options.target.value_or(fg::TargetKind::gpu)));
     return fmt::format("{}, {}, {}, tuned for {}, groups of {}, vectors of {}, {} local bytes",
                        name_of(options.target.value_or(fg::TargetKind::gpu)), name_of(options.precision),
                        options.fuse ? "fused" : "unfused", options.batch.value_or(0),

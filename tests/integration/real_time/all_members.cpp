@@ -10,8 +10,9 @@ extern "C" bool call_all_members(void* memory, std::array<float, 16>& x, const i
   std::array<bool, 1> flag{};
   static_assert(noexcept(AgentCpp()) && noexcept(agent.play(one, one)) && noexcept(agent.learn(labels, x, one)));
   static_assert(std::is_trivially_copyable_v<AgentCpp> && std::is_trivially_destructible_v<AgentCpp>);
-  const bool is_ok = agent.set(name, agent.get(name)).ok() && agent.play(one, one).ok() && agent.learn(labels, x, one).ok() &&
-                     agent.predict(x, std::span(x).first<3>()).ok() && agent.scale(one, flag).ok() && agent.squash(x, x, x).ok();
+  const bool is_ok = agent.set(name, agent.get(name)).ok() && agent.play(one, one).ok() &&
+                     agent.learn(labels, x, one).ok() && agent.predict(x, std::span(x).first<3>()).ok() &&
+                     agent.scale(one, flag).ok() && agent.squash(x, x, x).ok();
   if (!is_ok) agent.reset();
   return is_ok;
 }

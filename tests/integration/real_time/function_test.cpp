@@ -22,7 +22,8 @@ TEST_CASE("two functions in one kernel read the weights that training updates") 
   const auto height = field(p);
   const auto slope = fg::grad(fg::sum(height), p);
   const fg::Function first = fg::compile_function(device, "first", height, slope);
-  const fg::Function second = fg::compile_function(device, "second", {.target = fg::TargetKind::gpu}, fg::tanh(plane(p)));
+  const fg::Function second =
+      fg::compile_function(device, "second", {.target = fg::TargetKind::gpu}, fg::tanh(plane(p)));
   // The application uses the names of both functions' helpers.
   const support::OwnKernel kernel(device, first.source() + second.source() + R"(
     typedef float2 Index;
@@ -42,14 +43,16 @@ TEST_CASE("two functions in one kernel read the weights that training updates") 
   const auto sums = fg::Array<float>::zeros(device, {3});
   const auto slopes = fg::Array<float>::zeros(device, {3, 2});
   const auto sum = height + fg::tanh(plane(p));
-  const auto train = fg::compile(device, sum, slope, fg::minimize(fg::mean(fg::square(sum - 3)), field, fg::Adam{.lr = 0.1}));
+  const auto train =
+      fg::compile(device, sum, slope, fg::minimize(fg::mean(fg::square(sum - 3)), field, fg::Adam{.lr = 0.1}));
   for (int frame = 0; frame < 3; ++frame) {
     kernel.launch(3, std::array<fg::AnyArray, 3>{points, sums, slopes});
     const auto [wanted_sums, wanted_slopes, loss] = train(p.bind(points));
     support::expect_close(values_of(sums), values_of(wanted_sums));
     support::expect_close(values_of(slopes), values_of(wanted_slopes));
   }
-  support::expect_error(fg::ErrorCode::bad_binding, {"5 parameters from position 6", "10 in all"}, [&] { first.bind(kernel, 6); });
+  support::expect_error(fg::ErrorCode::bad_binding, {"5 parameters from position 6", "10 in all"},
+                        [&] { first.bind(kernel, 6); });
 }
 
 TEST_CASE("a function without weights returns the number of a failed check, and writes nothing") {
@@ -68,6 +71,12 @@ TEST_CASE("a function without weights returns the number of a failed check, and 
   const auto results = fg::Array<float>::zeros(device, {4});
   kernel.launch(2, std::array<fg::AnyArray, 1>{results});
   CHECK(results.to_vector() == std::vector<float>{0, 7, 1, -1});
+}
+
+TEST_CASE("a function keeps no copy of a matrix of weights") {
+  const fg::Input<"x", Shape<fg::dyn, 1024>> x;
+  const nn::Linear<1024, 1024> layer;  // which is larger than the private memory of a work-item
+  CHECK_NOTHROW(std::ignore = fg::compile_function(fg::Device::best(), "f", fg::grad(fg::sum(fg::tanh(layer(x))), x)));
 }
 
 TEST_CASE("a stub's function reads the stub's weights") {
@@ -93,7 +102,8 @@ TEST_CASE("what needs more than its own row is refused by name") {
     support::expect_error(fg::ErrorCode::unsupported, {"function \"f\"", words},
                           [&] { return fg::compile_function(fg::Device::best(), "f", x + 1, output); });
   };
-  expect_refusal("result 1 must need only its own row, and the rows interact through sum along the batch", x - fg::sum<0>(x));
+  expect_refusal("result 1 must need only its own row, and the rows interact through sum along the batch",
+                 x - fg::sum<0>(x));
   expect_refusal("cumsum along the batch at function_test.cpp", fg::cumsum<0>(x));
   expect_refusal("the size of the batch", fg::grad(fg::mean(x * x), x));
   expect_refusal("the position in the batch", fg::iota<fg::dyn>());

@@ -26,7 +26,8 @@ std::array<float, 16> wave(float frequency) {
 
 std::vector<std::byte> all_state_of(const AgentCpp& agent) {
   std::vector<std::byte> bytes;
-  for (const AgentCpp::Tensor& tensor : AgentCpp::tensors) std::ranges::copy(agent.get<std::byte>(tensor.name), std::back_inserter(bytes));
+  for (const AgentCpp::Tensor& tensor : AgentCpp::tensors)
+    std::ranges::copy(agent.get<std::byte>(tensor.name), std::back_inserter(bytes));
   return bytes;
 }
 
@@ -40,7 +41,8 @@ TEST_CASE("a recurrent network runs a sample at a time, and in place") {
   const auto [whole] = fg::compile(fg::Device::best(), models.out(models.memory(x).output))(x.bind(samples));
   const Reals wanted = reals(whole.to_vector());
 
-  for (float& sample : samples) REQUIRE(agent.play(std::span<float, 1>(&sample, 1), std::span<float, 1>(&sample, 1)).ok());
+  for (float& sample : samples)
+    REQUIRE(agent.play(std::span<float, 1>(&sample, 1), std::span<float, 1>(&sample, 1)).ok());
   expect_close(reals(samples), wanted);
   REQUIRE(agent.set("h", std::array<float, 8>{}).ok());
   REQUIRE(agent.set("c", std::array<float, 8>{}).ok());
@@ -88,7 +90,8 @@ TEST_CASE("a call that fails says why, and changes nothing") {
   expect(agent.learn(std::array{3}, wave(1), loss), Code::out_of_range, "label is not in [0, 3)");
   expect(agent.learn(std::array{-1}, wave(1), loss), Code::out_of_range, "label");
   expect(agent.learn(std::array{1}, wave(support::inf), loss), Code::not_finite, "is not finite");
-  expect(agent.scale(std::array{10.0F}, is_positive), Code::not_finite, "the update of \"\"*/\n#error \\\"");  // only 10^39
+  expect(agent.scale(std::array{10.0F}, is_positive), Code::not_finite,
+         "the update of \"\"*/\n#error \\\"");  // only 10^39
   expect(agent.set("third", loss), Code::bad_name, "name");
   expect(agent.set<double>("first", std::array{1.0}), Code::bad_name, "element type");
   expect(agent.set("first", loss), Code::bad_size, "number of elements");
@@ -114,7 +117,8 @@ TEST_CASE("tanh is within 5 ulp and sigmoid within 8, at floats of every size") 
     for (std::size_t i = 0; i < x.size(); ++i) {
       const double wanted = 1 / (1 + std::exp(-double{x[i]}));
       const bool is_flushed = wanted < least && sigmoid[i] == 0;
-      if (!is_within(5, tanh[i], std::tanh(double{x[i]})) || !(is_flushed || is_within(8, sigmoid[i], wanted))) misses.push_back(x[i]);
+      if (!is_within(5, tanh[i], std::tanh(double{x[i]})) || !(is_flushed || is_within(8, sigmoid[i], wanted)))
+        misses.push_back(x[i]);
       x[i] = std::bit_cast<float>(bits += 8191);
     }
   }
@@ -132,7 +136,8 @@ TEST_CASE("weights move only between equal models") {
   expect_refusal(fg::ErrorCode::bad_binding, "no weight \"weight\"", fg::weights_of(models.out));
   fg::Weights weights = fg::weights_of(models);
   weights.members.back().cell = weights.members.front().cell;
-  expect_refusal(fg::ErrorCode::shape_mismatch, "\"classes.bias\" is float32[32, 1], and in the C++ header float32[3]", weights);
+  expect_refusal(fg::ErrorCode::shape_mismatch, "\"classes.bias\" is float32[32, 1], and in the C++ header float32[3]",
+                 weights);
   weights.members.pop_back();
   expect_refusal(fg::ErrorCode::bad_binding, "only the C++ header has the weight \"classes.bias\"", weights);
 }
@@ -144,6 +149,16 @@ TEST_CASE("what cannot be plain C++ is refused by name") {
     support::expect_error(code, {"entry point \"odd\"", words}, [&] { fg::codegen::cpp_header(kernels, "model"); });
   };
   expect_refusal(fg::ErrorCode::invalid_option, "sizes must give n", fg::Input<"x", Shape<fg::dyn_dim<"n">>>() + 1);
+  const fg::Input<"y", Shape<>> y;
+  const fg::Input<"count", Shape<>, int> count;
+  const auto slope_after = [&](const auto& steps) {
+    return fg::grad(
+        fg::while_loop(y, steps, [](const auto& z) { return z > 1; }, [](const auto& z) { return z / 2; }), y);
+  };
+  expect_refusal(fg::ErrorCode::unsupported, "fg::minimum(count, 100)", slope_after(count));
+  fg::Kernels bounded;
+  bounded.add("slope", slope_after(fg::minimum(count, 100)));
+  CHECK_NOTHROW(fg::codegen::cpp_header(bounded, "model"));
   using Pair = fg::Tensor<Shape<2>>;
   const fg::Kernel<Pair(Pair)> swap{.name = "swap", .source = "kernel void swap() {}", .global = {2}};
   expect_refusal(fg::ErrorCode::unsupported, "kernel \"swap\"", swap(fg::Input<"x", Shape<2>>()));

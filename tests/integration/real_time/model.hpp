@@ -16,7 +16,8 @@ struct Models {
     return classes(fg::tanh(hidden(x)));
   }
 
-  [[nodiscard]] auto learn(const fg::Tensor<fg::Shape<fg::dyn, 16>>& x, const fg::Tensor<fg::Shape<fg::dyn>, int>& label) const {
+  [[nodiscard]] auto learn(const fg::Tensor<fg::Shape<fg::dyn, 16>>& x,
+                           const fg::Tensor<fg::Shape<fg::dyn>, int>& label) const {
     return fg::minimize(fg::cross_entropy(logits(x), label), *this, fg::SGD{.lr = 0.1, .momentum = 0.5});
   }
 };

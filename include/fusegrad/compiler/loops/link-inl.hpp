@@ -14,7 +14,8 @@ namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 class Linker {
  public:
   /// `serial` is as for `link_serial`, or null.
-  Linker(const ir::Graph& graph, Assembly& assembly, const TargetInfo& target, const Settings& settings, const PartCompiler* serial)
+  Linker(const ir::Graph& graph, Assembly& assembly, const TargetInfo& target, const Settings& settings,
+         const PartCompiler* serial)
       : graph_(serial != nullptr ? graph : restructure_loops(graph, target, settings)),
         serial_(serial),
         assembly_(&assembly),
@@ -357,7 +358,8 @@ FUSEGRAD_FUNC Assembly link(const ir::Graph& source, const TargetInfo& target, c
   return assembly;
 }
 
-FUSEGRAD_FUNC Assembly link_serial(const ir::Graph& source, const TargetInfo& target, const PartCompiler& compile_part) {
+FUSEGRAD_FUNC Assembly link_serial(const ir::Graph& source, const TargetInfo& target,
+                                   const PartCompiler& compile_part) {
   Assembly assembly{AnalyzedGraph(source)};
   const Settings keeps_loops{.fuse = false};
   Linker(simplify(lift_checks(source)), assembly, target, keeps_loops, &compile_part).link(output_places(source));

@@ -23,8 +23,10 @@ inline ir::Value as_matvec(const ir::Node& sum) {
     const ir::Value& vector = repeated->operands[0];
     const std::span summed = std::span(vector->shape()).subspan(reduce->first, reduce->last - reduce->first);
     if (vector->count() != domain.k || element_count(summed) != domain.k) continue;
-    const ir::Value rhs = domain.m == 1 ? ir::reshape(matrix, {domain.k, domain.n})
-                                        : ir::transpose(ir::reshape(matrix, {domain.m, domain.k}));
+    const Dims shape = domain.m == 1 ? Dims{domain.k, domain.n} : Dims{domain.m, domain.k};
+    const ir::Value flat =
+        matrix->shape() == shape ? matrix : ir::reshape(matrix, shape);  // or it would pass for a copy
+    const ir::Value rhs = domain.m == 1 ? flat : ir::transpose(flat);
     return ir::reshape(ir::matmul(ir::reshape(vector, {1, domain.k}), rhs), sum.shape());
   }
   return {};

@@ -19,7 +19,8 @@ inline void pack_right_operands(Compilation& c) {
 inline void choose_roots(Compilation& c) {
   RootConstraints constraints{.stored = results_of(*c.graph)};
   for (const ir::Value& value : c.graph.order()) {
-    if (value->is<ir::op::Matmul>() && is_packed(*value->operands[1])) constraints.stored.insert(value->operands[1].get());
+    if (value->is<ir::op::Matmul>() && is_packed(*value->operands[1]))
+      constraints.stored.insert(value->operands[1].get());
   }
   c.roots = compiler::choose_roots(c.graph.order(), constraints, c.settings);
   c.steps = steps_of(c.graph, c.mlps);
@@ -68,7 +69,8 @@ inline Assembly compile_serial(const ir::Graph& graph, const TargetInfo& target,
   constexpr std::int64_t most_buffers = 256;
   std::vector<Pass> passes(serial_pipeline.begin(), serial_pipeline.end());
   if (!has_prologue)
-    std::erase_if(passes, [](const Pass& x) { return x.run == pass::hoist || x.run == serial_pass::pack_right_operands; });
+    std::erase_if(passes,
+                  [](const Pass& x) { return x.run == pass::hoist || x.run == serial_pass::pack_right_operands; });
   const Settings settings{.most_buffers = most_buffers, .later_updates = graph.updates};
   return link_serial(defer_updates(graph), target, [&](const AnalyzedGraph& part) {
     Compilation compilation{&target, settings, part};

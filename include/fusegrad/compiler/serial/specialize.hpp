@@ -32,8 +32,11 @@ class Specializer {
     using namespace ir::op;  // NOLINT(*-using-namespace)
     if (is_real(node.element())) return no_bound;
     if (const std::optional<Size> count = known_count(node)) return std::max<std::int64_t>(count->at(*sizes_), 0);
+    if (ir::applies(node, ir::Arithmetic::minimum))
+      return std::min(bounds_.at(node.operands[0].get()), bounds_.at(node.operands[1].get()));
     const auto* reduce = node.as<Reduce>();
-    const bool picks = is_view(node) || node.is<Select, Concat, Custom, Gather>() ||
+    const bool picks = is_view(node) || node.is<Select, Concat, Custom, Gather, Check>() ||
+                       (node.is<Cast>() && node.operands[0]->is<Check>()) ||
                        (reduce != nullptr && ir::needs_an_element(reduce->kind));
     if (!picks) return no_bound;
     std::span candidates = std::span(node.operands).subspan(node.is<Select>() ? 1 : 0);
@@ -73,7 +76,8 @@ class Specializer {
                    [&](Check& op) { op.limit = op.limit.at(*sizes_); },
                    [&](Loop& op) {
                      const bool has_sequences = op.body->sequences > 0 || op.body->results.size() > op.body->states;
-                     op.length = std::min(op.length.at(*sizes_), has_sequences ? no_bound : bounds_.at(old->operands[0].get()));
+                     op.length =
+                         std::min(op.length.at(*sizes_), has_sequences ? no_bound : bounds_.at(old->operands[0].get()));
                      op.body = image_of(*op.body);
                    },
                    [&](ReverseLoop& op) { op.body = image_of(*op.body); },
@@ -114,7 +118,7 @@ class Specializer {
   const SizeValues* sizes_;
   const NodeSet* reversed_;
   NodeMap<Value> images_;
-  NodeMap<std::int64_t> bounds_;  ///< Of the old nodes.
+  NodeMap<std::int64_t> bounds_;        ///< Of the old nodes.
   NodeMap<std::vector<Value>> peeled_;  ///< The results of each loop that is gone.
 };
 

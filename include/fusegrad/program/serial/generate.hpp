@@ -31,7 +31,8 @@ FUSEGRAD_FUNC GeneratedFunction generate_function(const std::string& name, const
 
 /// A C++ struct `Step`, with the function as `run` and its prologue as `prepare`, for vectors of 16, 8 or 4 floats, or
 /// for none with a width of 1. It is written in the terms of codegen/cpp_prelude.hpp.
-FUSEGRAD_FUNC GeneratedFunction generate_cpp(const ir::Graph& graph, std::int64_t batch, const Sizes& sizes, std::int64_t vector_width);
+FUSEGRAD_FUNC GeneratedFunction generate_cpp(const ir::Graph& graph, std::int64_t batch, const Sizes& sizes,
+                                             std::int64_t vector_width);
 
 /// What a failure of the check means, without the value that has failed it.
 FUSEGRAD_FUNC std::string describe(const plan::Check& check);

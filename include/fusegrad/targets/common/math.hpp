@@ -71,7 +71,7 @@ struct GenericFunction {
 
 /// The first of the `functions` that has this name, as in "exp_float4".
 inline std::optional<kir::Definition> instantiate(std::span<const GenericFunction> functions, const std::string& name,
- kir::Language language = kir::Language::opencl) {
+                                                  kir::Language language = kir::Language::opencl) {
   const std::size_t cut = name.rfind('_');
   for (const GenericFunction& function : functions) {
     if (std::string_view(name).substr(0, cut) != function.name) continue;

@@ -168,7 +168,8 @@ class MemoryAccess {
     if (element == ElementType::bfloat16) raw = bitcast(kir::u32.x(lanes), raw) >> 16;
     raw = convert(memory_type(element), raw);
     const Expr first = address(buffer, position);
-    buffer.type().space == Space::global && is_aligned(op.index) ? out_.assign(vector_at(first, lanes), raw) : out_.store(first, raw);
+    buffer.type().space == Space::global&& is_aligned(op.index) ? out_.assign(vector_at(first, lanes), raw)
+                                                                : out_.store(first, raw);
   }
 
   Context& context_;

@@ -16,14 +16,18 @@ class Arrays {
 
   /// A new array.
   Expr add(const std::string& name, ElementType element, std::int64_t count, Life life = Life::call) {
-    return arrays_.emplace_back(Array{variable(memory_type(element).pointer(Space::thread), names_.take(name)), count,
-                                      bytes_of(element), life}).variable;
+    return arrays_
+        .emplace_back(Array{variable(memory_type(element).pointer(Space::thread), names_.take(name)), count,
+                            bytes_of(element), life})
+        .variable;
   }
 
   /// The array for a tensor in one of the plan's buffers. It grows to hold the largest.
   Expr at(plan::Argument place, const TensorType& type, Life life = Life::call) {
     const auto [known, is_new] = shared_.try_emplace({place, type.element}, arrays_.size());
-    if (is_new) add(numbered(place.role == plan::Argument::Role::output ? "result" : "buffer", place.index), type.element, 0, life);
+    if (is_new)
+      add(numbered(place.role == plan::Argument::Role::output ? "result" : "buffer", place.index), type.element, 0,
+          life);
     Array& array = arrays_[known->second];
     array.count = std::max(array.count, element_count(type.shape).number());
     return array.variable;
@@ -43,7 +47,8 @@ class Arrays {
       const bool is_local = array.life == Life::call && array.bytes() <= stack_bytes;
       if (is_local) stack_bytes -= array.bytes();
       Builder(is_local ? locals : procedure.members)
-          .array(array.variable.type().pointee(), array.variable->text, {std::max<std::int64_t>(array.count, 1)}, alignment);
+          .array(array.variable.type().pointee(), array.variable->text, {std::max<std::int64_t>(array.count, 1)},
+                 alignment);
     }
     procedure.body.insert(procedure.body.begin(), locals.begin(), locals.end());
   }

@@ -25,7 +25,8 @@ class SerialCostModel final : public CostModel {
     return {.vector = target().vector_width};
   }
 
-  [[nodiscard]] bool can_fuse_attention(const compiler::AttentionShape& /*shape*/, ElementType /*element*/) const override {
+  [[nodiscard]] bool can_fuse_attention(const compiler::AttentionShape& /*shape*/,
+                                        ElementType /*element*/) const override {
     return false;
   }
   [[nodiscard]] compiler::MlpConfig mlp_config(Size /*rows*/, ElementType /*element*/) const override { return {}; }
@@ -36,7 +37,8 @@ class SerialCostModel final : public CostModel {
   /// No vector is wider than a register, since g++ would take such a one lane by lane.
   [[nodiscard]] Tiling tiling(const Domain& domain, const compiler::TaskTraits& traits) const override {
     const auto is_wide = [](const Instruction& x) { return bytes_of(x.element) == 8 && !x.is<tile::Offset>(); };
-    std::int64_t lanes = floor_pow2(target().vector_width / (std::ranges::any_of(traits.task->values, is_wide) ? 2 : 1));
+    std::int64_t lanes =
+        floor_pow2(target().vector_width / (std::ranges::any_of(traits.task->values, is_wide) ? 2 : 1));
     if (domain.schedule != Schedule::matmul)
       lanes = std::min(lanes, floor_pow2(domain.extent(fast_axis(domain)).number()));
     return {.tile = {domain.m.number(), domain.n.number(), lanes}, .vector = lanes};
@@ -66,7 +68,8 @@ class SerialBackend final : public Backend {
   [[nodiscard]] bool has_aligned_buffers() const override { return !is_cpu(); }
   [[nodiscard]] MathCalls math_calls(const compiler::Kernel& /*kernel*/) const override { return MathCalls::inlined; }
 
-  [[nodiscard]] Expr own_form(const Instruction& map, std::span<const Expr> operands, bool /*is_tolerant*/) const override {
+  [[nodiscard]] Expr own_form(const Instruction& map, std::span<const Expr> operands,
+                              bool /*is_tolerant*/) const override {
     if (!keeps_products_apart_ || !is_real(map.element) || !applies(map, ir::Arithmetic::multiply)) return {};
     const Expr product = operands[0] * operands[1];
     return call(product.type(), "rounded", {product});
@@ -74,9 +77,10 @@ class SerialBackend final : public Backend {
 
   [[nodiscard]] std::optional<kir::Definition> define(const std::string& name) const override {
     if (name == "fail") {
-      return kir::Definition{name, fmt::format("static inline void fail(int* status, int stamp, int check, {} value) {{\n"
-                                               "  if (*status == 0) *status = check + 1;\n}}",
-                                               language_ == kir::Language::cpp ? "std::int64_t" : "long")};
+      return kir::Definition{name,
+                             fmt::format("static inline void fail(int* status, int stamp, int check, {} value) {{\n"
+                                         "  if (*status == 0) *status = check + 1;\n}}",
+                                         language_ == kir::Language::cpp ? "std::int64_t" : "long")};
     }
     std::optional<kir::Definition> own = is_cpu() ? instantiate(low_latency_math, name, language_) : std::nullopt;
     if (!own && is_cpu()) own = instantiate(cpu::math, name, language_);

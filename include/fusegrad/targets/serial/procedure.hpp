@@ -24,6 +24,7 @@ class ProcedureLowering {
 
   /// The inputs are in alphabetical order.
   kir::Procedure lower() && {
+    if (!backend_.is_cpu()) zero_ = out_.var(i32.as_volatile(), "zero", 0);
     procedure_.status = out_.array(i32, status_->text, {1}, 0, {0})[0];
     for (std::size_t i = 0; i < assembly_.loops.size(); ++i) counts_.push_back(out_.var(idx, numbered("count", i), 0));
     tapes_.resize(assembly_.loops.size());
@@ -35,8 +36,9 @@ class ProcedureLowering {
     commit();
 
     if (!is_cpp() && arrays_.bytes() > private_bytes) {
-      throw Error(ErrorCode::unsupported, fmt::format("one row needs {} bytes of private memory, and a work-item may have {}",
-                                                      arrays_.bytes(), private_bytes));
+      throw Error(ErrorCode::unsupported,
+                  fmt::format("one row needs {} bytes of private memory, and a work-item may have {}", arrays_.bytes(),
+                              private_bytes));
     }
     std::move(arrays_).declare(procedure_, is_cpp() ? stack_bytes : private_bytes,
                                backend_.is_cpu() ? 4 * std::max<std::int64_t>(backend_.target().vector_width, 2) : 0);
@@ -83,7 +85,8 @@ class ProcedureLowering {
       procedure_.inputs.push_back({given_[assembly_.place_of(*input)] = own});
     }
     for (const ir::Value& output : graph_.outputs)
-      procedure_.outputs.push_back({pointer(numbered("out", procedure_.outputs.size()), output->element(), Space::thread, false)});
+      procedure_.outputs.push_back(
+          {pointer(numbered("out", procedure_.outputs.size()), output->element(), Space::thread, false)});
   }
 
   Expr array_at(plan::Argument place, const TensorType& type) {
@@ -117,7 +120,8 @@ class ProcedureLowering {
       for (const compiler::Tensor tensor : kernel.tensors) {
         if (kernel.writes(tensor)) stage.consumers.insert(needed_by[tensor].begin(), needed_by[tensor].end());
       }
-      for (const compiler::Tensor tensor : kernel.tensors) needed_by[tensor].insert(stage.consumers.begin(), stage.consumers.end());
+      for (const compiler::Tensor tensor : kernel.tensors)
+        needed_by[tensor].insert(stage.consumers.begin(), stage.consumers.end());
       if (stage.consumers.contains(always) || stage.consumers.size() == always) stage.consumers.clear();
     }
   }
@@ -126,17 +130,32 @@ class ProcedureLowering {
     return is_cpp() ? Expr(true) : ne(procedure_.outputs[output].variable, 0);
   }
 
+  /// Makes each task load its weights itself. An optimizer would share those loads with other tasks, or move them in
+  /// front of the caller's loop, and then spill them all.
+  void hide_weights(Context& context) const {
+    Expr offset;
+    for (std::size_t i = 0; i < context.buffers.size(); ++i) {
+      Expr& buffer = context.buffers[i];
+      if (buffer.type().space != Space::global) continue;
+      if (!offset) offset = context.out.let(idx, "offset", zero_);
+      buffer = context.out.let(numbered("weights", i), buffer + offset);
+    }
+  }
+
   kir::Body lower_stage(const Stage& stage) {
     const compiler::Module& module = stage.piece->module;
     const compiler::TensorNames& names = names_.try_emplace(stage.piece, module).first->second;
     const Task& task = stage.kernel->tasks.at(0);
     kir::Function function;
     Context context(backend_, module, names, *stage.kernel, function);
-    for (const compiler::Tensor tensor : stage.kernel->tensors) context.buffers.push_back(array_of(*stage.piece, tensor));
+    for (const compiler::Tensor tensor : stage.kernel->tensors)
+      context.buffers.push_back(array_of(*stage.piece, tensor));
     context.status = {status_, 0};
-    procedure_.needs_double |= stage.kernel->any_value([](const Instruction& x) { return x.element == ElementType::float64; });
+    procedure_.needs_double |=
+        stage.kernel->any_value([](const Instruction& x) { return x.element == ElementType::float64; });
 
     context.out.comment(compiler::name_of(task));
+    if (zero_) hide_weights(context);
     if (task.domain.schedule == Schedule::matmul) {
       backend_.lower_matmul(context, task);
       return std::move(function.body);
@@ -181,8 +200,12 @@ class ProcedureLowering {
     });
   }
 
-  [[nodiscard]] const TensorType& scratch_type(std::size_t leaf) const { return assembly_.type_at({Role::scratch, leaf}); }
-  [[nodiscard]] std::int64_t scratch_count(std::size_t leaf) const { return element_count(scratch_type(leaf).shape).number(); }
+  [[nodiscard]] const TensorType& scratch_type(std::size_t leaf) const {
+    return assembly_.type_at({Role::scratch, leaf});
+  }
+  [[nodiscard]] std::int64_t scratch_count(std::size_t leaf) const {
+    return element_count(scratch_type(leaf).shape).number();
+  }
   Expr scratch(std::size_t leaf) { return array_at({Role::scratch, leaf}); }
 
   void load_slices(const plan::Loop& loop, const Expr& step) {
@@ -201,17 +224,20 @@ class ProcedureLowering {
       if (steps > longest_tape / std::max<std::int64_t>(count, 1)) {
         throw Error(ErrorCode::unsupported,
                     fmt::format("a gradient through a loop keeps the states of all steps, and this loop may take {}: "
-                                "give it a lower count that is a constant", steps));
+                                "bound its count by a constant, as in fg::minimum(count, 100)",
+                                steps));
       }
       const TensorType& type = scratch_type(carry.before);
-      copy(scratch(carry.before), tapes_[index].emplace_back(arrays_.add("tape", type.element, steps * count)) + step * count, type);
+      copy(scratch(carry.before),
+           tapes_[index].emplace_back(arrays_.add("tape", type.element, steps * count)) + step * count, type);
     }
   }
 
   void restore_states(std::size_t forward, const Expr& step) {
     const plan::Loop& loop = assembly_.loops[forward];
     for (std::size_t i = 0; const plan::Carry& carry : loop.carries)
-      copy(tapes_[forward][i++] + step * scratch_count(carry.before), scratch(carry.before), scratch_type(carry.before));
+      copy(tapes_[forward][i++] + step * scratch_count(carry.before), scratch(carry.before),
+           scratch_type(carry.before));
     load_slices(loop, step);
   }
 
@@ -227,7 +253,8 @@ class ProcedureLowering {
     const Expr& count = counts_[index];
     out_.comment(loop.reverses ? "reverse loop" : "loop");
     out_.assign(count, count_of(loop));
-    for (const plan::Carry& carry : loop.carries) copy(array_at(carry.first), scratch(carry.before), scratch_type(carry.before));
+    for (const plan::Carry& carry : loop.carries)
+      copy(array_at(carry.first), scratch(carry.before), scratch_type(carry.before));
     {
       const auto taken = out_.loop(variable(idx, numbered("taken", index)), 0, count, 1, Unroll::never);
       const Expr step = loop.reverses ? count - 1 - taken : Expr(taken);
@@ -239,7 +266,8 @@ class ProcedureLowering {
         out_.assign(count, taken + 1);
       }
     }
-    for (const plan::Carry& carry : loop.carries) copy(scratch(carry.before), array_at(carry.last), scratch_type(carry.before));
+    for (const plan::Carry& carry : loop.carries)
+      copy(scratch(carry.before), array_at(carry.last), scratch_type(carry.before));
     for (const plan::Sequence& output : loop.outputs) {
       const std::int64_t each = scratch_count(output.slice.value_or(0));
       const auto n = out_.loop(var::n(), count * each, targets::lower(loop.length * each));
@@ -287,7 +315,8 @@ class ProcedureLowering {
   std::map<std::pair<const compiler::Piece*, compiler::Tensor>, Expr> unshared_;
   std::map<const compiler::Piece*, compiler::TensorNames> names_;
   Expr status_ = variable(i32.pointer(Space::thread), "status");
-  std::vector<Expr> counts_;             ///< The steps that each loop has taken.
+  Expr zero_;                             ///< On a GPU, a volatile variable.
+  std::vector<Expr> counts_;              ///< The steps that each loop has taken.
   std::vector<std::vector<Expr>> tapes_;  ///< For each loop that has a reverse, one for each state.
 };
 
