@@ -61,6 +61,7 @@ void compare(const char* model, std::vector<Form> forms) {
   std::array<float, widest_output> y{};
   for (int turn = 0; turn < turns; ++turn) {
     for (Form& form : forms) {
+      for (std::size_t i = 0; i < calls / 10; ++i) form.call(inputs.data(), y.data());  // wakes the vector units
       for (std::size_t i = 0; i < calls; ++i) {
         const Clock::time_point start = Clock::now();
         form.call(&inputs[i % rows * widest_input], y.data());

@@ -17,7 +17,7 @@ class Specializer {
     for (const Value& value : ir::topological_order(values)) {
       if (images_.contains(value.get())) continue;
       Value image = image_of(value);
-      if (!bounds_.contains(value.get())) bounds_.emplace(value.get(), bound_of(*value));
+      bounds_.emplace(value.get(), bound_of(*value));
       images_[value.get()] = std::move(image);
     }
     for (Value& value : values) value = images_.at(value.get());
@@ -46,14 +46,6 @@ class Specializer {
     return most;
   }
 
-  void pass_bounds(const ir::Node& loop, const ir::Body& body) {
-    for (std::size_t i = body.states; i < body.arguments.size(); ++i) {
-      const std::int64_t bound = bounds_.at(loop.operands[i + 1].get());
-      std::int64_t& known = bounds_[body.arguments[i].get()];
-      known = std::max(known, bound);
-    }
-  }
-
   Value image_of(const Value& old) {
     using namespace ir::op;  // NOLINT(*-using-namespace)
     std::vector<Value> operands = old->operands;
@@ -67,7 +59,6 @@ class Specializer {
                               kernel->definition->name));
     }
     if (takes_one_step(*old, operands)) peel(*old, operands);
-    if (const ir::Body* body = old->body()) pass_bounds(*old, *body);
 
     ir::Operation operation = old->operation;
     std::visit(detail::Overloaded{
@@ -78,9 +69,9 @@ class Specializer {
                      const bool has_sequences = op.body->sequences > 0 || op.body->results.size() > op.body->states;
                      op.length =
                          std::min(op.length.at(*sizes_), has_sequences ? no_bound : bounds_.at(old->operands[0].get()));
-                     op.body = image_of(*op.body);
+                     op.body = body_for(*old);
                    },
-                   [&](ReverseLoop& op) { op.body = image_of(*op.body); },
+                   [&](ReverseLoop& op) { op.body = body_for(*old); },
                    [](auto&) {},
                },
                operation);
@@ -88,9 +79,25 @@ class Specializer {
     return ir::make(std::move(operation), std::move(operands), {shape_at(old->shape(), *sizes_), old->element()});
   }
 
-  std::shared_ptr<const ir::Body> image_of(const ir::Body& body) {
-    return std::make_shared<const ir::Body>(
-        ir::Body{(*this)(body.arguments), (*this)(body.results), body.states, body.sequences});
+  /// Lets a `step` see the arguments of a loop's body as these values.
+  void enter(const ir::Node& loop, std::span<const Value> arguments, Specializer& step) const {
+    const ir::Body& body = *loop.body();
+    for (std::size_t i = 0; i < arguments.size(); ++i) {
+      step.images_[body.arguments[i].get()] = arguments[i];
+      step.bounds_[body.arguments[i].get()] = i < body.states ? no_bound : bounds_.at(loop.operands[i + 1].get());
+    }
+  }
+
+  [[nodiscard]] std::shared_ptr<const ir::Body> body_for(const ir::Node& loop) const {
+    ir::Body body = *loop.body();
+    for (Value& argument : body.arguments)
+      argument = ir::argument({shape_at(argument->shape(), *sizes_), argument->element()});
+    Specializer step(*sizes_, *reversed_);
+    enter(loop, body.arguments, step);
+    if (const ir::Node& forward = ir::forward_of(loop); &forward != &loop)
+      enter(forward, images_.at(&forward)->body()->arguments, step);
+    body.results = step(body.results);
+    return std::make_shared<const ir::Body>(std::move(body));
   }
 
   [[nodiscard]] bool takes_one_step(const ir::Node& node, std::span<const Value> operands) const {
@@ -101,11 +108,11 @@ class Specializer {
 
   void peel(const ir::Node& loop, std::span<const Value> operands) {
     const ir::Body& body = *loop.body();
+    std::vector<Value> arguments = body.arguments;
+    for (std::size_t i = 0; Value & argument : arguments)
+      argument = ir::reshape(operands[++i], shape_at(argument->shape(), *sizes_));
     Specializer step(*sizes_, *reversed_);
-    for (std::size_t i = 0; const Value& argument : body.arguments) {
-      step.images_[argument.get()] = ir::reshape(operands[++i], shape_at(argument->shape(), *sizes_));
-      step.bounds_[argument.get()] = bounds_.at(loop.operands[i].get());
-    }
+    enter(loop, arguments, step);
     std::vector<Value> results = step(body.results);
     for (Value& output : std::span(results).subspan(body.states)) {
       Dims shape = output->shape();

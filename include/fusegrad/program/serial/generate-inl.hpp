@@ -107,30 +107,33 @@ inline std::vector<std::string> usage(const std::string& name, const std::string
   return lines;
 }
 
+inline GeneratedFunction function_for(const std::string& name, const ir::Graph& graph, const Target& target,
+                                      const Sizes& sizes) {
+  require_identifier(name);
+  require_pure(graph);
+  const Target thread{.kind = target.kind, .vector_width = target.kind == TargetKind::cpu ? target.vector_width : 4};
+  GeneratedFunction result;
+  kir::Procedure procedure =
+      lower(graph, fixed_sizes(graph, 1, sizes), thread, kir::Language::opencl, name + "__", result);
+  if (name == "Index" || std::ranges::count(procedure.definitions, name, &kir::Definition::name) > 0)
+    throw Error(ErrorCode::invalid_option, "one of its own helpers has that name: choose another");
+  if (procedure.states.empty())
+    procedure.states.push_back({variable(kir::f32.pointer(kir::Space::global, true), name + "__unused")});
+
+  std::string macro = name;
+  for (char& c : macro) c = c >= 'a' && c <= 'z' ? static_cast<char>(c - 'a' + 'A') : c;
+  kir::FunctionPrinter printer;
+  printer.print_function(procedure, name, macro, usage(name, macro, procedure, result));
+  result.source = std::move(printer).text();
+  return result;
+}
+
 }  // namespace serial
 
 FUSEGRAD_FUNC GeneratedFunction generate_function(const std::string& name, const ir::Graph& graph, const Target& target,
                                                   const Sizes& sizes) {
-  return detail::within(
-      [&] { return fmt::format("the function \"{}\" cannot be made", name); },
-      [&] {
-        serial::require_identifier(name);
-        serial::require_pure(graph);
-        const Target thread{.kind = target.kind,
-                            .vector_width = target.kind == TargetKind::cpu ? target.vector_width : 4};
-        GeneratedFunction result;
-        kir::Procedure procedure = serial::lower(graph, serial::fixed_sizes(graph, 1, sizes), thread,
-                                                 kir::Language::opencl, name + "__", result);
-        if (procedure.states.empty())
-          procedure.states.push_back({variable(kir::f32.pointer(kir::Space::global, true), name + "__unused")});
-
-        std::string macro = name;
-        for (char& c : macro) c = c >= 'a' && c <= 'z' ? static_cast<char>(c - 'a' + 'A') : c;
-        kir::FunctionPrinter printer;
-        printer.print_function(procedure, name, macro, serial::usage(name, macro, procedure, result));
-        result.source = std::move(printer).text();
-        return result;
-      });
+  return detail::within([&] { return fmt::format("the function \"{}\" cannot be made", name); },
+                        [&] { return serial::function_for(name, graph, target, sizes); });
 }
 
 FUSEGRAD_FUNC GeneratedFunction generate_cpp(const ir::Graph& graph, std::int64_t batch, const Sizes& sizes,
