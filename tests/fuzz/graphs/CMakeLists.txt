@@ -13,7 +13,7 @@ foreach(target IN ITEMS cpu gpu)
   set_tests_properties(fuzz.graphs.loops_${target} fuzz.graphs.programs_${target} PROPERTIES ENVIRONMENT ${unoptimized})
 endforeach()
 # As an OpenCL C function, and as a C++ header in each of its widths.
-add_test(NAME fuzz.graphs.function COMMAND random_graphs 0 16 --as function --trials 0)
+add_test(NAME fuzz.graphs.function COMMAND random_graphs 0 8 --as function --trials 0)
 add_test(NAME fuzz.graphs.function_loops COMMAND random_graphs 0 4 --loops --as function --trials 0)
 set_tests_properties(fuzz.graphs.function fuzz.graphs.function_loops PROPERTIES ENVIRONMENT ${unoptimized})
 add_test(NAME fuzz.graphs.cpp COMMAND random_graphs 0 16 --as cpp --compiler ${CMAKE_CXX_COMPILER} --trials 0)

@@ -89,7 +89,7 @@ bool needs_too_much_memory(const Miss& miss) {
 
 class Campaign {
  public:
-  explicit Campaign(const Request& request) : request_(request) {}
+  explicit Campaign(Request request) : request_(std::move(request)) {}
 
   int run() {
     const std::uint64_t end = request_.first + request_.count;

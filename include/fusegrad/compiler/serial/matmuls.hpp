@@ -62,8 +62,9 @@ inline AnalyzedGraph pack_right_operands(const AnalyzedGraph& graph, std::int64_
     const bool is_invariant = !varying.contains(old->operands[1].get());
     const std::int64_t padding = is_invariant ? round_up(n, lanes) - n : 0;
 
+    const std::int64_t halvings = std::countr_zero(static_cast<std::uint64_t>(width));
     const std::int64_t by_columns = k * ceil_div(n, lanes);
-    const std::int64_t by_dots = n * (k / width + k % width + 2 * std::countr_zero(static_cast<std::uint64_t>(width)));
+    const std::int64_t by_dots = n * (k / width + k % width + 2 * halvings);
     const bool pays = is_strided_view(*operands[1])
                           ? by_columns < by_dots && (is_invariant || domain.m.number() >= least_rows)
                           : padding > 0;

@@ -94,6 +94,7 @@ class MatmulLowering : TaskLowering {
     const auto j = out_.unrolled("j", vectors);
     place(i, j);
     std::vector<Expr> sums;
+    sums.reserve(static_cast<std::size_t>(2 * ways));
     for (std::int64_t way = 0; way < ways; ++way) sums.push_back(block.row(i + way * rows)[j]);
     for (std::size_t next = 0; next + 1 < sums.size(); next += 2) sums.push_back(sums[next] + sums[next + 1]);
     finish(sums.back());
