@@ -1,4 +1,5 @@
-fusegrad_add_kernels(agent SOURCES model.cpp CPP_HEADER)
+fusegrad_add_kernels(agent SOURCES model.cpp DEPENDS bias.txt CPP_HEADER)
+target_compile_definitions(agent_generator PRIVATE BIAS_FILE="${CMAKE_CURRENT_SOURCE_DIR}/bias.txt")
 target_link_libraries(real_time_test PRIVATE agent agent_cpp fusegrad::codegen)
 
 # Neither links anything. The script compiles both again, in several ways.

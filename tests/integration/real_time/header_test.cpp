@@ -125,6 +125,15 @@ TEST_CASE("tanh is within 5 ulp and sigmoid within 8, at floats of every size") 
   CHECK_MESSAGE(misses.empty(), misses.size(), " miss, the first at ", misses[0]);
 }
 
+TEST_CASE("every elementary function agrees with the interpreter") {
+  std::array<float, 16> x{};
+  for (float next = -1; float& value : x) value = next += 0.1171875F;
+  const auto [wanted, states] = fg::check::interpret(every_function(fg::Input<"x", Shape<16>>()), {{"x", reals(x)}});
+  std::array<float, (35 * 16) + 1 + (2 * 9)> results{};
+  REQUIRE(AgentCpp().every_function(x, results).ok());
+  expect_close(reals(results), fg::check::to_reals(wanted.at(0).elements));
+}
+
 TEST_CASE("weights move only between equal models") {
   const Models models;
   AgentCpp agent;

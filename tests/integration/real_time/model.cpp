@@ -1,13 +1,16 @@
 #include "model.hpp"
 
+#include <fstream>
 #include <fusegrad/kernels.hpp>
+#include <iterator>
 
 namespace fg = fusegrad;
 using fg::Shape;
 
 void define_kernels(fg::Kernels& kernels) {
   const real_time::Models models;
-  models.classes.bias.set({0.25F, -1, 3});
+  std::ifstream file(BIAS_FILE);
+  models.classes.bias.set(std::vector(std::istream_iterator<float>(file), {}));
   kernels.add_model(models);
   kernels.options.batch = 1;
   kernels.options.size_classes = false;
@@ -32,6 +35,7 @@ void define_kernels(fg::Kernels& kernels) {
   kernels.add("scale", gain > 0, first.next(first + 1), second.next(second * fg::pow(gain, fg::iota<40, float>())));
 
   kernels.add("squash", fg::tanh(x), fg::sigmoid(x));
+  kernels.add("every_function", real_time::every_function(fg::Input<"x", Shape<16>>()));
 
   kernels.options.cpp_header = false;
   kernels.add("only_in_the_stub", x + 1);
