@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # What only a compiler can show of a C++ header.
 set -euo pipefail
-compiler=$1 agent=$2 policy=$3 small_policy=$4
+compiler=$1 agent=$2 policy=$3 small_policy=$4 checksum=$5
 here=$(cd "$(dirname "$0")" && pwd)
 small=$here/../../benchmarks/real_time/small.cpp
 strict=(-std=c++20 -Wall -Wextra -Wpedantic -Werror -I"$agent" -I"$policy")
@@ -27,6 +27,11 @@ done
 ! grep '#include' "$agent/agent_cpp.hpp" | grep -Ev '^#include <[a-z_]+>$' || fail "the header needs more than the standard library"
 errors=$("$compiler" "${strict[@]}" -ffast-math -E "$small" 2>&1 >/dev/null) && fail "-ffast-math is accepted"
 [[ $errors == *"without -ffast-math"* ]] || fail "-ffast-math fails for another reason: $errors"
+
+if command -v clang++-19 >/dev/null && grep -qw avx2 /proc/cpuinfo; then
+  clang++-19 "${strict[@]}" -O2 -mavx2 -mfma "$here/checksum.cpp" -o checksum
+  [[ $(./checksum) == "$("$checksum")" ]] || fail "clang gives other results with vectors of 8"
+fi
 
 # is_small_and_right COMPILER [EMULATOR...]
 is_small_and_right() {
