@@ -15,7 +15,8 @@ fail() {
 }
 
 # Code can allocate, lock, throw or enter the system only through a symbol from elsewhere or an instruction for that.
-pure='^(mem(cpy|move|set|cmp)|bcmp|(log|pow)f?|__stack_chk_fail|_GLOBAL_OFFSET_TABLE_)$'
+# These symbols only copy memory or compute.
+pure='^(mem(cpy|move|set|cmp)|bcmp|(cos|fmod|log|pow|rint|sin|sincos)f?|__stack_chk_fail|_GLOBAL_OFFSET_TABLE_)$'
 for lanes in 4 1; do
   "$compiler" "${strict[@]}" -O2 -DFUSEGRAD_LANES=$lanes -c "$here/all_members.cpp" -o members.o
   nm --defined-only members.o | grep -w call_all_members >/dev/null || fail "the object has no code"
