@@ -56,8 +56,9 @@ class SerialBackend final : public Backend {
   [[nodiscard]] kir::Language language() const { return language_; }
   [[nodiscard]] bool is_cpu() const { return target().kind == TargetKind::cpu; }
 
-  /// How many statements a loop may be unrolled to. A GPU keeps an array in registers only if no loop indexes it.
-  [[nodiscard]] std::int64_t unroll_budget() const { return is_cpu() ? 128 : 2048; }
+  /// How many statements a loop may be unrolled to. A GPU keeps an array in registers only if no loop indexes it,
+  /// but spills if whole layers are unrolled.
+  [[nodiscard]] std::int64_t unroll_budget() const { return is_cpu() ? 128 : 512; }
 
   /// A C++ compiler may fuse a product into the sum that follows it, in one place and not in another. That must not
   /// happen in a step that tests values for equality.
