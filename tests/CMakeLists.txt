@@ -65,7 +65,7 @@ if(FUSEGRAD_UNITY_TESTS)
   target_precompile_headers(precompiled PRIVATE
     <fusegrad/fusegrad.hpp> <fstream> <iomanip> <iostream> <random> <sstream>)
 
-  set(others actor_critic amp check_devices cnn gpt gpt2 gpt2_model image_fit mesh nerf pinn resnet18 simulation
+  set(others actor_critic amp check_devices cnn gpt gpt2 gpt2_model image_fit mesh nerf pinn ray_march resnet18 simulation
     splats tabular xor benchmark_steps benchmark_workloads distributed_ranks manual random_graphs real_models_test tutorial)
   get_property(stubs GLOBAL PROPERTY FUSEGRAD_STUBS)
   list(TRANSFORM stubs APPEND _generator)

@@ -12,6 +12,7 @@
 #include <fusegrad/core/config.hpp>
 #undef FUSEGRAD_COMPILED
 
+#include <fusegrad/function.hpp>
 #include <fusegrad/fusegrad.hpp>
 #include <fusegrad/io/csv.hpp>
 #include <fusegrad/io/npy.hpp>

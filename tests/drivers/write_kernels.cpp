@@ -23,7 +23,7 @@ fg::Target target_of(const std::string& chip) {
       {"gfx1030", {gpu, 256, 64 << 10, 1024, 4, 40, true, 0, 1, rdna}},
       {"gfx1100", {gpu, 256, 64 << 10, 1024, 4, 48, true, 0, 1, rdna}},
       {"dg2", {gpu, 1024, 64 << 10, 2048, 4, 32, true, 0, 1, xe}},
-      {"sm_86", {fg::TargetKind::nvidia, 1024, fg::plan::nvidia_local_bytes, 4352, 4, 82, true, 8, 82, ampere}}};
+      {"sm_86", {fg::TargetKind::nvidia, 1024, fg::plan::nvidia_local_bytes, 4352, 4, 82, true, 8, 82, sm_86}}};
   return chips.at(chip);
 }
 

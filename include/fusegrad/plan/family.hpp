@@ -17,11 +17,11 @@ enum class GpuFamily : std::uint8_t {
   cdna,
   rdna,
   xe,
-  pascal,
-  volta,   ///< And Turing.
-  a100,    ///< Compute capability 8.0.
-  ampere,  ///< The others of 8.x, and Blackwell's 12.x.
-  hopper,  ///< And Blackwell's 10.x.
+  sm_60,  ///< Pascal.
+  sm_70,  ///< Volta and Turing.
+  sm_80,  ///< The A100.
+  sm_86,  ///< The rest of Ampere, Ada, and Blackwell's 12.x.
+  sm_90,  ///< Hopper, and Blackwell's 10.x.
   apple,
   mali,
   adreno,
@@ -50,11 +50,11 @@ inline constexpr auto compute_units = std::to_array<ComputeUnit>({
     {"cdna", 512 << 10, 256, 64 << 10, 1024, 64},
     {"rdna", 512 << 10, 256, 128 << 10, 1024, 128},
     {"xe", 448 << 10, 128, 64 << 10, 1024, 128},
-    {"pascal", 256 << 10, 256, 64 << 10, 1024, 128},
-    {"volta", 256 << 10, 256, 64 << 10, 1024, 64},
-    {"a100", 256 << 10, 256, 163 << 10, 1024, 64},
-    {"ampere", 256 << 10, 256, 99 << 10, 1024, 128},
-    {"hopper", 256 << 10, 256, 227 << 10, 1024, 128},
+    {"sm_60", 256 << 10, 256, 64 << 10, 1024, 128},
+    {"sm_70", 256 << 10, 256, 64 << 10, 1024, 64},
+    {"sm_80", 256 << 10, 256, 163 << 10, 1024, 64},
+    {"sm_86", 256 << 10, 256, 99 << 10, 1024, 128},
+    {"sm_90", 256 << 10, 256, 227 << 10, 1024, 128},
     {"apple", 192 << 10, 128, 32 << 10, 768, 128},
     {"mali", 128 << 10, 64, 32 << 10, 512, 32},
     {"adreno", 128 << 10, 64, 32 << 10, 512, 128},

@@ -1,37 +1,24 @@
 #pragma once
 
 #include <algorithm>
-#include <cmath>
 #include <fusegrad/core/format.hpp>
 #include <fusegrad/plan/size_classes.hpp>
+#include <fusegrad/plan/variants.hpp>
 #include <fusegrad/runtime/detail/module.hpp>
 #include <fusegrad/runtime/stub.hpp>
-#include <tuple>
 
 namespace fusegrad::inline FUSEGRAD_ABI {
 namespace detail {
 
 /// The plan of a size class that suits the device best among those that run on it.
 inline plan::Plan choose_variant(const Module::Entry& entry, const Target& device, std::int64_t size_class) {
-  const auto runs = [&](const Target& target) {
-    return (target.kind == device.kind || target.kind == TargetKind::gpu) &&
-           target.max_group_size <= device.max_group_size && target.local_bytes <= device.local_bytes &&
-           target.argument_bytes <= device.argument_bytes && target.generation <= device.generation &&
-           target.resident_groups <= device.resident_groups &&
-           (device.barriers_in_branches || !target.barriers_in_branches);
-  };
-  const auto merit = [&](const Target& target) {
-    const auto closeness = [&](std::int64_t Target::* field) {
-      return -std::abs(std::log(static_cast<double>(target.*field) / static_cast<double>(device.*field)));
-    };
-    return std::tuple(target.kind == device.kind, target.kind == TargetKind::cpu ? closeness(&Target::vector_width) : 0,
-                      target.max_group_size, closeness(&Target::compute_units), target.local_bytes);
-  };
   const plan::Plan* best = nullptr;
   Target best_target;
   for (const Module::Variant& variant : entry.variants) {
     for (const auto& [target, batch] : variant.requests) {
-      if (batch != size_class || !runs(target) || (best != nullptr && merit(target) <= merit(best_target))) continue;
+      if (batch != size_class || !plan::runs_on(target, device) ||
+          (best != nullptr && plan::merit(target, device) <= plan::merit(best_target, device)))
+        continue;
       best = &variant.plan;
       best_target = target;
     }

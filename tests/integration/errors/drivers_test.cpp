@@ -197,9 +197,9 @@ TEST_CASE("a GPU's family follows from what its driver says") {
     const driver::Acting acting(quirks);
     return driver::reopened(installed).target({.target = fg::TargetKind::gpu}).family;
   };
-  CHECK(family_with({.generation = 6}) == pascal);
-  CHECK(family_with({.generation = 8}) == a100);
-  CHECK(family_with({.generation = 12}) == ampere);
+  CHECK(family_with({.generation = 6}) == sm_60);
+  CHECK(family_with({.generation = 8}) == sm_80);
+  CHECK(family_with({.generation = 12}) == sm_86);
   for (const auto& [name, family] : {std::pair{"gfx90a:sramecc+:xnack-", cdna},
                                      {"gfx906", gcn},
                                      {"gfx1100", rdna},

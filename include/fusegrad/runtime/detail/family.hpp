@@ -13,9 +13,9 @@
 namespace fusegrad::inline FUSEGRAD_ABI::detail {
 
 constexpr GpuFamily nvidia_family(cl_uint major, cl_uint minor) {
-  if (major < 8) return major < 7 ? GpuFamily::pascal : GpuFamily::volta;
-  if (major == 8 && minor == 0) return GpuFamily::a100;
-  return major == 9 || major == 10 ? GpuFamily::hopper : GpuFamily::ampere;
+  if (major < 8) return major < 7 ? GpuFamily::sm_60 : GpuFamily::sm_70;
+  if (major == 8 && minor == 0) return GpuFamily::sm_80;
+  return major == 9 || major == 10 ? GpuFamily::sm_90 : GpuFamily::sm_86;
 }
 
 /// ROCm names a device by its instruction set, as in "gfx1100". Mesa and Windows give that, or the name of the chip.

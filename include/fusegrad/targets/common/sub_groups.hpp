@@ -111,12 +111,11 @@ inline Builder::Scope beyond_sub_groups(Context& context, const Expr& covered, s
   return may_branch ? context.out.when(covered < count) : context.out.block();
 }
 
-/// Visits the peers after the first whose number, times the stride, starts a block of `covered`. With an unknown driver
-/// that stays a loop: some would put off the additions, and keep all the terms of several reductions in registers.
+/// Visits the peers after the first whose number, times the stride, starts a block of `covered`. That stays a loop, or
+/// drivers would put off the additions, and keep all the terms of several reductions in registers.
 inline void for_other_peers(Builder& out, Peers peers, const Expr& covered,
                             const std::function<void(const Expr&)>& visit) {
-  const auto peer =
-      out.loop(variable(i32, "peer"), 1, peers.count, 1, is_known(covered) ? Unroll::fully : kir::unroll_by(4));
+  const auto peer = out.loop(variable(i32, "peer"), 1, peers.count, 1, kir::unroll_by(4));
   const auto leads = out.when(eq((peer * peers.stride) & (covered - 1), 0));
   visit(peer);
 }

@@ -25,8 +25,8 @@ class GpuBackend : public Backend {
                     .barriers_in_branches = branches,
                     .family = family};
     };
-    return {device(pascal, 1024, 47, 132, true), device(gcn, 256, 47, 132, true), device(xe, 256, 32, 32, true),
-            device(unknown, 256, 32, 2, false),  device(mali, 64, 16, 8, false),  device(mali, 1, 1, 8, false)};
+    return {device(sm_60, 1024, 47, 132, true), device(gcn, 256, 47, 132, true), device(xe, 256, 32, 32, true),
+            device(unknown, 256, 32, 2, false), device(mali, 64, 16, 8, false),  device(mali, 1, 1, 8, false)};
   }
 
   [[nodiscard]] const GpuCostModel& cost_model() const final { return *cost_model_; }

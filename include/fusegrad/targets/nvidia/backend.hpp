@@ -14,9 +14,9 @@ class NvidiaBackend final : public gpu::GpuBackend {
 
   static std::vector<Target> typical_devices() {
     constexpr TargetKind kind = TargetKind::nvidia;
-    return {{kind, 1024, plan::nvidia_local_bytes, 4096, 4, 132, true, 0, 1, GpuFamily::a100},
-            {kind, 1024, plan::nvidia_local_bytes, 4096, 4, 40, true, 0, 1, GpuFamily::ampere},
-            {kind, 1024, plan::hopper_local_bytes, 4096, 4, 132, true, 9, 16, GpuFamily::hopper}};
+    return {{kind, 1024, plan::nvidia_local_bytes, 4096, 4, 132, true, 0, 1, GpuFamily::sm_80},
+            {kind, 1024, plan::nvidia_local_bytes, 4096, 4, 40, true, 0, 1, GpuFamily::sm_86},
+            {kind, 1024, plan::hopper_local_bytes, 4096, 4, 132, true, 9, 16, GpuFamily::sm_90}};
   }
 
   [[nodiscard]] std::optional<kir::Definition> define(const std::string& name) const override {
