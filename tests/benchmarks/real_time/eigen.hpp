@@ -2,8 +2,8 @@
 #pragma once
 
 #include <Eigen/Dense>
+#include <controller_cpp.hpp>
 #include <lstm_cpp.hpp>
-#include <policy_cpp.hpp>
 
 namespace by_hand {
 
@@ -43,9 +43,9 @@ class Lstm {
   float out_bias_;
 };
 
-class Policy {
+class Controller {
  public:
-  explicit Policy(const PolicyCpp& model)
+  explicit Controller(const ControllerCpp& model)
       : w1_(matrix_of<64, 17>(model.get("0.weight"))),
         w2_(matrix_of<64, 64>(model.get("2.weight"))),
         w2_transposed_(w2_.transpose()),

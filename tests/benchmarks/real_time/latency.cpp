@@ -87,14 +87,14 @@ Call with_spans(auto entry) {
 
 int main(int argc, char** argv) try {
   static LstmCpp lstm;
-  static PolicyCpp policy;
+  static ControllerCpp policy;
   if (argc > 1 && argv[1] == std::string_view("weights")) {
     write_weights(lstm);
     write_weights(policy);
     return 0;
   }
   static by_hand::Lstm eigen_lstm(lstm);
-  static by_hand::Policy eigen_policy(policy);
+  static by_hand::Controller eigen_policy(policy);
   const Ort::Env environment(ORT_LOGGING_LEVEL_ERROR);
   const auto run = [&](const char* model, const Call& own, const Call& eigen) {
     OnnxModel onnx(environment, std::string(model) + ".onnx");

@@ -15,10 +15,10 @@ install_packages "${library_packages[@]}" libeigen3-dev g++-aarch64-linux-gnu qe
 folder=${FUSEGRAD_BUILD_DIR:-$root/build-benchmarks}
 configure "$folder" -DFUSEGRAD_BUILD_TESTS=ON
 build "$folder" lstm_stub
-build "$folder" policy_stub
+build "$folder" controller_stub
 
 cd "$folder/tests/benchmarks/real_time"
-common=(-std=c++20 -DNDEBUG -Ilstm -Ipolicy)
+common=(-std=c++20 -DNDEBUG -Ilstm -Icontroller)
 headers=$(dirname "$(find "$onnx_runtime/include" -name onnxruntime_cxx_api.h)")
 "${CXX:-g++}" "${common[@]}" "${flags[@]}" -isystem /usr/include/eigen3 -isystem "$headers" "$here/latency.cpp" \
   -L"$onnx_runtime/lib" -Wl,-rpath,"$onnx_runtime/lib" -lonnxruntime -o latency

@@ -1,9 +1,9 @@
 // A whole program around the policy, to be weighed and cross-compiled.
+#include <controller_cpp.hpp>
 #include <cstdio>
-#include <policy_cpp.hpp>
 
 int main(int argc, char** /*argv*/) {
-  PolicyCpp policy;
+  ControllerCpp policy;
   std::array<float, 17> x{};
   std::array<float, 6> action{};
   x.fill(0.5F * static_cast<float>(argc));
