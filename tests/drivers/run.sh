@@ -56,7 +56,7 @@ spill() {
 
 # Wine's OpenCL passes each call on to this machine's driver.
 windows() {
-  install_packages wine wine64 g++-mingw-w64-x86-64-posix
+  install_packages wine wine64 g++-mingw-w64-x86-64-posix clang-19 lld-19
   mkdir -p "$drivers/wine/include" && cd "$drivers/wine"
   ln -sf /usr/include/{boost,CL,fmt,nlohmann} include
   { echo EXPORTS && nm --dynamic --defined-only "$(g++ -print-file-name=libOpenCL.so)" |
@@ -66,7 +66,9 @@ windows() {
   printf '%s\n' "$folder"/fusegrad/{compiler,targets,language,runtime,safetensors}.cpp "$here/resume.cpp" |
     xargs --max-procs "$jobs" --max-args 1 ccache x86_64-w64-mingw32-g++-posix -std=c++20 -Og -Wa,-mbig-obj \
       -DFUSEGRAD_COMPILED -I"$root/include" -I"$folder/tests/drivers" -isystem include -c
-  x86_64-w64-mingw32-g++-posix -static ./*.o -L. -lOpenCL -o resume.exe
+  # GNU's linker takes minutes over so many sections.
+  clang++-19 --target=x86_64-w64-mingw32 -fuse-ld=lld -static ./*.o -L. -lOpenCL -lpthread -o resume.exe \
+    -L"$(dirname "$(x86_64-w64-mingw32-g++-posix -print-libgcc-file-name)")"
   LC_ALL=C.UTF-8 WINEPREFIX=$PWD/prefix WINEDEBUG=-all wine resume.exe
 }
 

@@ -168,7 +168,8 @@ FUSEGRAD_FUNC std::vector<LaunchTime> Executable::profile(std::span<const Bindin
   const detail::Context& context = *body_->runner.context();
   context.finish();
   return detail::checked("profile", [&] {
-    detail::compute::command_queue queue(context.context, context.device, CL_QUEUE_PROFILING_ENABLE);
+    detail::compute::command_queue queue =
+        detail::open_queue(context.context, context.device, CL_QUEUE_PROFILING_ENABLE);
     const detail::Launcher& launcher = body_->runner.selected()->launcher;
     std::vector<std::vector<detail::compute::event>> events(launcher.plan().stages.size());
     body_->runner.launch_each(queue.get(), [&](std::size_t stage) {

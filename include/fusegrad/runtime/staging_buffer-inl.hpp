@@ -9,7 +9,9 @@ namespace fusegrad::inline FUSEGRAD_ABI::detail {
 
 struct StagingBuffer::Body : Pinned {  // NOLINT(*-special-member-functions)
   explicit Body(std::shared_ptr<Context> owner)
-      : context(std::move(owner)), out(context->context, context->device), back(context->context, context->device) {}
+      : context(std::move(owner)),
+        out(open_queue(context->context, context->device)),
+        back(open_queue(context->context, context->device)) {}
   ~Body() {
     clFinish(back.get());
     for (const auto& [buffer, memory] : pinned)

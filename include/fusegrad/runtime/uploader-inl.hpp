@@ -7,8 +7,7 @@ namespace fusegrad::inline FUSEGRAD_ABI::detail {
 
 FUSEGRAD_FUNC Uploader::Uploader(const Device& device) {
   const Context& context = *device.context();
-  const auto queue =
-      checked("open a queue", [&] { return make_owner<compute::command_queue>(context.context, context.device); });
+  const auto queue = make_owner<compute::command_queue>(open_queue(context.context, context.device));
   queue_ = {queue, queue->get()};
 }
 

@@ -8,8 +8,8 @@ target_link_libraries(all_members PRIVATE agent_cpp)
 add_executable(header_checksum checksum.cpp)
 target_link_libraries(header_checksum PRIVATE agent_cpp)
 add_executable(small_policy ${PROJECT_SOURCE_DIR}/tests/benchmarks/real_time/small.cpp)
-target_link_libraries(small_policy PRIVATE policy_cpp)
+target_link_libraries(small_policy PRIVATE controller_cpp)
 
 add_test(NAME integration.real_time.build COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/build_test.sh ${CMAKE_CXX_COMPILER}
-  ${CMAKE_CURRENT_BINARY_DIR}/agent ${PROJECT_BINARY_DIR}/tests/benchmarks/real_time/policy $<TARGET_FILE:small_policy>
+  ${CMAKE_CURRENT_BINARY_DIR}/agent ${PROJECT_BINARY_DIR}/tests/benchmarks/real_time/controller $<TARGET_FILE:small_policy>
   $<TARGET_FILE:header_checksum>)

@@ -104,4 +104,15 @@ std::shared_ptr<T> make_owner(Arguments&&... arguments) {
           }};
 }
 
+/// Boost.Compute would call OpenCL 2.0's function for a newer device, which a loader such as Wine's lacks.
+inline compute::command_queue open_queue(const compute::context& context, const compute::device& device,
+                                         cl_command_queue_properties properties = 0) {
+  cl_int status = CL_SUCCESS;
+  BOOST_COMPUTE_DISABLE_DEPRECATED_DECLARATIONS();
+  cl_command_queue queue = clCreateCommandQueue(context.get(), device.id(), properties, &status);
+  BOOST_COMPUTE_ENABLE_DEPRECATED_DECLARATIONS();
+  require_success(status, "open a queue");
+  return compute::command_queue(queue, false);
+}
+
 }  // namespace fusegrad::inline FUSEGRAD_ABI::detail

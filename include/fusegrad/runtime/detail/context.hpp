@@ -116,7 +116,7 @@ class Contexts {
         },
         [&] {
           const compute::context context(device);
-          return make_owner<Context>(context, compute::command_queue(context, device), false, communicator);
+          return make_owner<Context>(context, open_queue(context, device), false, communicator);
         });
   }
 

@@ -44,7 +44,7 @@ inline constexpr const char* hopper_trial = R"(
 inline bool passes_hopper_trial(const compute::program& program, const compute::context& context,
                                 const compute::device& device) try {
   std::array<float, 128> sums{};
-  compute::command_queue queue(context, device);
+  compute::command_queue queue = open_queue(context, device);
   const compute::buffer out(context, sizeof(sums));
   compute::kernel trial(program, "trial");
   trial.set_arg(0, out);
