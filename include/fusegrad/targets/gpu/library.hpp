@@ -7,10 +7,10 @@
 namespace fusegrad::inline FUSEGRAD_ABI::targets::gpu {
 
 // Sub-groups take consecutive work-items of a one-dimensional work-group. PoCL makes its own out of barriers, which
-// gains nothing.
+// gains nothing. Clang defines the first of Intel's macros for drivers without sub-groups too, such as Oclgrind.
 inline constexpr auto extensions = std::to_array<LibraryEntry>({
     {"SUB_GROUPS", R"(#if defined(POCL_DEVICE_ADDRESS_BITS)
-#elif defined(cl_intel_subgroups)
+#elif defined(cl_intel_subgroups) && defined(cl_intel_required_subgroup_size)
 #define INTEL_SHUFFLES
 #elif defined(cl_khr_subgroup_shuffle) && __OPENCL_C_VERSION__ >= 200
 #define KHR_SHUFFLES

@@ -122,8 +122,7 @@ class MlpPlanner : detail::Pinned {  // NOLINT(*-special-member-functions)
     return widest;
   }
 
-  /// Enough work-items to hold the gradients, and so few that each has a whole block. Tensor cores pad their
-  /// gradients, and need registers for fragments.
+  /// Enough work-items to hold the gradients, and so few that each has a whole block.
   [[nodiscard]] std::int64_t items_for(const compiler::Kernel& kernel, const LocalMemoryPlan& plan,
                                        std::int64_t most_items) const {
     std::int64_t words = 0;
@@ -133,8 +132,7 @@ class MlpPlanner : detail::Pinned {  // NOLINT(*-special-member-functions)
     }
     const std::int64_t wanted =
         std::max({plan.tile_rows * widest_stage(kernel) / least_block,
-                  ceil_div(words * (plan.config.rounds ? 2 : 1), gradient_registers(compute_unit_)), plan.tile_rows,
-                  std::int64_t{64}});
+                  ceil_div(words, gradient_registers(compute_unit_)), plan.tile_rows, std::int64_t{64}});
     return std::min(ceil_pow2(wanted), most_items);
   }
 

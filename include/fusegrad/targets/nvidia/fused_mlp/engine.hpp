@@ -43,11 +43,11 @@ class TensorCoreEngine final : public gpu::GpuEngine {
     const Expr edge =
         out.let("edge", var::turn() * group.stage.tiling.tile.n + gpu::worker(Axis::n) * (8 * block.columns));
     const auto busy = out.when(visited - (8 * block.columns) >= padded ? edge < padded : true);
-    const bool is_copied = find_copy(*context.mlp, group.stage, group.first).has_value();
-    const auto step = along_k(out, round_up(group.first.k, unit_.k), 0, 1, is_copied ? 8 : 2);
-    const Expr a = is_copied ? load_all(out, "a_fragments", block.columns / 2, true,
-                                        {weights.array, weights.tile, weights.is_k_major, edge, visited, padded})
-                             : load_in_place(out, group, weights, edge, visited);
+    const auto step = along_k(out, round_up(group.first.k, unit_.k), 0, 1);
+    const Expr a = find_copy(*context.mlp, group.stage, group.first)
+                       ? load_all(out, "a_fragments", block.columns / 2, true,
+                                  {weights.array, weights.tile, weights.is_k_major, edge, visited, padded})
+                       : load_in_place(out, group, weights, edge, visited);
     for (const auto& [slot, sums] : group.sums) {
       const auto j = out.unrolled("j", block.vectors, 2);
       const Expr b = out.array(kir::u32, "b_fragment", {4});
@@ -123,10 +123,9 @@ class TensorCoreEngine final : public gpu::GpuEngine {
     out.bind(corner(Axis::n), ((var::item() / warp_size) & (warps.n - 1)) * (stage.tiling.tile.n / warps.n));
   }
 
-  Builder::Loop along_k(Builder& out, std::int64_t k, const Expr& warp, std::int64_t warps,
-                        std::int64_t unroll = 8) const {
+  Builder::Loop along_k(Builder& out, std::int64_t k, const Expr& warp, std::int64_t warps) const {
     out.bind(k_of_warp(), warp * unit_.k);
-    return out.loop(k_of_step(), 0, k, warps * unit_.k, kir::unroll_by(std::min(k / warps / unit_.k, unroll)));
+    return out.loop(k_of_step(), 0, k, warps * unit_.k, kir::unroll_by(std::min<std::int64_t>(k / warps / unit_.k, 8)));
   }
 
   /// The fragment that lies `ahead` of the source's first.
