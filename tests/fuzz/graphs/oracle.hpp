@@ -4,7 +4,6 @@
 #pragma once
 
 #include <fusegrad/check/primitives.hpp>
-#include <fusegrad/compiler/loops/bodies.hpp>
 #include <fusegrad/compiler/patterns/convolution/activations.hpp>
 #include <fusegrad/plan/target.hpp>
 
@@ -18,7 +17,12 @@ inline fg::compiler::NodeSet narrow_images(const Sample& sample, fg::Precision p
   fg::SizeValues sizes = sample.sizes;
   for (const auto& [name, value] : sample.sizes.entries()) sizes.set(name, name == Size::batch() ? 30000 : 700);
   const fg::compiler::AnalyzedGraph graph(sample.graph);
-  return fg::compiler::activations::find(graph, fg::compiler::set_of(graph.order()), sizes);
+  // A node that only passes its operand on must stay equal to it, or a pool would never find its maximum again.
+  fg::compiler::NodeSet computed;
+  for (const Value& value : graph.order()) {
+    if (value->is<ir::op::Map, ir::op::Select, ir::op::Reduce, ir::op::Matmul>()) computed.insert(value.get());
+  }
+  return fg::compiler::activations::find(graph, computed, sizes);
 }
 
 /// Amends each real that the interpreter computes. Its errors are `gain` times a device's; with none it only rounds.
