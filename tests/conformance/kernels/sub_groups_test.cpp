@@ -48,7 +48,7 @@ TEST_CASE("reductions and scans are right in sub-groups of any size") {
   test.output(sum(columns, {0}));
   test.output(ir::cumsum(columns, 0));
   const Value zeros = relu(test.input({3, 200}));
-  const Value peaks = max(zeros / zeros, {1});  // a maximum keeps a NaN
+  const Value peaks = max(ir::map(ir::Arithmetic::divide, {zeros, zeros}), {1});  // a maximum keeps a NaN
   test.output(ir::equal(peaks, peaks));
   check_in_sub_groups(test);
 }

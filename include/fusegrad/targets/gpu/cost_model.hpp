@@ -226,15 +226,15 @@ class GpuCostModel : public CostModel {
       longer.tile.k *= 2;
       if (longer.tile.k * line_bytes > way.fetch_bytes * group_size() || !fits(longer, element)) break;
     }
-    const double step =
-        static_cast<double>(tiling.tile.k) * (way.cycles + (static_cast<double>(line_bytes) / unit_.memory_bytes / 2));
+    const double step = static_cast<double>(tiling.tile.k) *
+                        (way.cycles + (static_cast<double>(line_bytes) / ComputeUnit::memory_bytes / 2));
     const auto steps = static_cast<double>(ceil_div(size.k, tiling.tile.k));
     const double epilogue =
         (static_cast<double>(tiling.tile.m * tiling.tile.n) / 4) + static_cast<double>(8 * tiling.workers.k);
     // Two work-groups share a compute unit, and each hides the other's waits.
     const auto tiles = static_cast<double>(ceil_div(size.tiles(tiling.tile), target().compute_units));
     constexpr double alone = 0.4;  // by which one without a partner is slower
-    const double waits = std::ceil(tiles / 2) * unit_.memory_latency;
+    const double waits = std::ceil(tiles / 2) * ComputeUnit::memory_latency;
     return {tiling, ((steps - 1) * std::max((tiles + (std::fmod(tiles, 2) * alone)) * step, waits)) +
                         (tiles * (step + epilogue)) + (2 * waits)};
   }
@@ -260,7 +260,7 @@ class GpuCostModel : public CostModel {
     for (; domain.splits == 1 || (domain.splits * 128 <= size.k && domain.splits <= 4 * units);
          domain.splits = std::max(domain.splits + 1, domain.splits * 5 / 4)) {
       const double bytes = 8.0 * static_cast<double>(size.results() * domain.splits);
-      const double adding_up = domain.splits == 1 ? 0 : unit_.launch + (bytes / 16 / static_cast<double>(units));
+      const double adding_up = domain.splits == 1 ? 0 : ComputeUnit::launch + (bytes / 16 / static_cast<double>(units));
       for (const auto& [tiling, cycles] : matmul_tilings(domain, element, task))
         ways.insert({cycles + adding_up, {tiling, domain.splits}});
     }

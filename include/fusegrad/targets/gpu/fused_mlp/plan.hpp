@@ -31,11 +31,7 @@ class MlpPlanner : detail::Pinned {  // NOLINT(*-special-member-functions)
     for (const bool copies : {true, false}) {
       // Tensor cores would starve on weights that the first-level cache has no room for.
       if (copies ? !streams : plan.config.rounds && 2 * local_bytes > compute_unit_.local_bytes) continue;
-      const std::int64_t least_rows = !streams             ? 1
-                                      : plan.config.rounds ? 16
-                                      : copies             ? std::min<std::int64_t>(most_rows, 64)
-                                                           : 8;
-      for (plan.tile_rows = most_rows; plan.tile_rows >= least_rows; plan.tile_rows /= 2) {
+      for (plan.tile_rows = most_rows; plan.tile_rows >= least_rows(plan, copies); plan.tile_rows /= 2) {
         plan.items = streams ? items_for(kernel, plan, most_items) : most_items;
         if (!lay_out(kernel, plan, copies, local_bytes)) continue;
         const std::int64_t wanted = most_items * least_block * (plan.config.rounds ? 2 : 1);
@@ -110,6 +106,12 @@ class MlpPlanner : detail::Pinned {  // NOLINT(*-special-member-functions)
   static constexpr std::int64_t local_read_cost = 4;
   /// The results that a work-item needs to be worth its loads.
   static constexpr std::int64_t least_block = 16;
+
+  static std::int64_t least_rows(const LocalMemoryPlan& plan, bool copies) {
+    if (!plan.config.accumulates()) return 1;
+    if (plan.config.rounds) return 16;
+    return copies ? std::min<std::int64_t>(plan.most_rows, 64) : 8;
+  }
 
   /// The results of its matmuls, for one row.
   static std::int64_t widest_stage(const compiler::Kernel& kernel) {

@@ -108,9 +108,9 @@ class StagedLoopTiler {
     const double loads = way.in_registers ? 0 : real(share.depth * share.columns * share.rows / share.rows_together);
     Time time;
     time.add(std::max({instructions * warps / schedulers, 2 * reads * warps,
-                       loads * warps * real(warp * 4 * words) / unit_.memory_bytes}) +
+                       loads * warps * real(warp * 4 * words) / ComputeUnit::memory_bytes}) +
                  adding_up,
-             (2 * instructions) + real(6 * way.workers.k) + (loads * unit_.memory_latency / 48));
+             (2 * instructions) + real(6 * way.workers.k) + (loads * ComputeUnit::memory_latency / 48));
     return time;
   }
 
@@ -164,12 +164,14 @@ class StagedLoopTiler {
                           step.alone + (real(ceil_div(tiles, places) - 1) * step.busy));
     if (!own.relayed.empty()) {
       for (const SlotId id : own.relayed) own.exchange_bytes += 2 * loop_->relayed_bytes(own, id);
-      const double weights_time = real(4 * weights / own.cluster) / unit_.memory_bytes;  // which each launch loads anew
-      own.cycles = std::max(own.cycles + weights_time + (loop_->levels * unit_.memory_latency), unit_.launch);
+      const double weights_time =
+          real(4 * weights / own.cluster) / ComputeUnit::memory_bytes;  // which each launch loads anew
+      own.cycles =
+          std::max(own.cycles + weights_time + (loop_->levels * ComputeUnit::memory_latency), ComputeUnit::launch);
       return true;
     }
     // A short step can hide the wait for the first-level cache, but not that for memory.
-    if (own.cluster == 1 && step.alone < 2 * unit_.memory_latency) own.lead = 4;
+    if (own.cluster == 1 && step.alone < 2 * ComputeUnit::memory_latency) own.lead = 4;
     own.exchange_bytes = own.is_spread ? own.slot_bytes : 0;
     for (const StagedLoop::Matmul& matmul : loop_->matmuls) {  // two buffers take turns
       if (own.cluster > 1)
@@ -179,19 +181,19 @@ class StagedLoopTiler {
   }
 
   [[nodiscard]] Time step_time(const LoopTiling& own) const {
-    Time time{.alone = loop_->levels * (own.is_spread ? cluster_barrier + unit_.memory_latency : barrier)};
+    Time time{.alone = loop_->levels * (own.is_spread ? cluster_barrier + ComputeUnit::memory_latency : barrier)};
     for (const StagedLoop::Matmul& matmul : loop_->matmuls) {
       const Time product = matmul_time(own, own.weights[matmul.weights], words_of(matmul.weights));
       time.add(product.busy, product.alone);
       if (own.cluster > 1)
-        time.alone += cluster_barrier + (real(loop_->bytes_of_slot(own, matmul.product)) / unit_.memory_bytes);
+        time.alone += cluster_barrier + (real(loop_->bytes_of_slot(own, matmul.product)) / ComputeUnit::memory_bytes);
     }
     for (const StagedLoop::Stage& stage : loop_->stages) {
       const StageShape shape(own, stage);
       const double each = instructions_of(own, stage.task) * real(shape.turns * shape.lanes);
       const double warps = real(ceil_div(std::min(shape.positions / shape.lanes, own.items), warp));
-      time.add(std::max(each * warps / schedulers,
-                        real(sequence_bytes(stage) * shape.turns * shape.lanes * warp) * warps / unit_.memory_bytes),
+      time.add(std::max(each * warps / schedulers, real(sequence_bytes(stage) * shape.turns * shape.lanes * warp) *
+                                                       warps / ComputeUnit::memory_bytes),
                (shape.lanes > 1 ? 1.5 : 3) * each);
     }
     return time;
@@ -212,10 +214,10 @@ class StagedLoopTiler {
       work += real(rows_ * size_of(matmul.weights)) / (0.6 * speed_up * unit_.multiply_adds);
     for (const StagedLoop::Stage& stage : loop_->stages) {
       const double each = std::max(instructions_of(own, stage.task) / unit_.multiply_adds,
-                                   real(sequence_bytes(stage) + 8) / (unit_.memory_bytes / 2));
+                                   real(sequence_bytes(stage) + 8) / (ComputeUnit::memory_bytes / 2));
       work += each * real((stage.has_rows ? rows_ : 1) * stage.task.domain.n.factor());
     }
-    return (std::max(loop_->levels * 2 / 3, std::min(loop_->levels, 3)) * unit_.launch) +
+    return (std::max(loop_->levels * 2 / 3, std::min(loop_->levels, 3)) * ComputeUnit::launch) +
            (work / real(target_.compute_units));
   }
 
