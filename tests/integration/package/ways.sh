@@ -110,7 +110,10 @@ case_aarch64() {
   ! qemu-aarch64 -L /usr/aarch64-linux-gnu -E LD_LIBRARY_PATH="$PWD/sysroot" out/deployed 2>errors || fail "the stand-in has a device"
   grep "no OpenCL device" errors
   [[ -n ${ARM64_ROOT:-} ]] || return 0
-  local emulated=(env -u OCL_ICD_FILENAMES OCL_ICD_VENDORS="$ARM64_ROOT/etc/OpenCL/vendors" qemu-aarch64 -L "$ARM64_ROOT")
+  # PoCL finds its own files from its library's path, and links each kernel with this machine's cross linker.
+  local emulated=(env -u OCL_ICD_FILENAMES OCL_ICD_VENDORS="$ARM64_ROOT/etc/OpenCL/vendors"
+    COMPILER_PATH=/usr/aarch64-linux-gnu/bin LIBRARY_PATH="$(dirname "$(aarch64-linux-gnu-gcc -print-libgcc-file-name)")"
+    qemu-aarch64 -L "$ARM64_ROOT" -E LD_LIBRARY_PATH="$ARM64_ROOT/usr/lib/aarch64-linux-gnu")
   prints 40 "${emulated[@]}" out/deployed
   prints 21 "${emulated[@]}" out/deployed
 }

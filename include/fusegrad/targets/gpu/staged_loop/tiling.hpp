@@ -99,7 +99,7 @@ class StagedLoopTiler {
     return loop_->weights[weights]->count().factor() * words_of(weights);
   }
 
-  [[nodiscard]] Time matmul_time(const LoopTiling& own, const WeightTiling& way, std::int64_t words) const {
+  [[nodiscard]] static Time matmul_time(const LoopTiling& own, const WeightTiling& way, std::int64_t words) {
     const MatmulShare share(way, own.rows);
     const double warps = real(ceil_div(way.workers.m * way.workers.n * way.workers.k, warp));
     const double reads = real(share.rows * share.depth * words) / 4;
