@@ -162,6 +162,9 @@ void weight_matmul_add_relu__work(
 }
 
 __kernel __attribute__((reqd_work_group_size(1, 1, 1)))
+#ifdef cl_intel_vec_len_hint
+__attribute__((intel_vec_len_hint(1)))
+#endif
 void weight_matmul_add_relu(
     __global const float* restrict in_x,
     __global const float* restrict state_weight,

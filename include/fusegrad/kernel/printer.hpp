@@ -36,6 +36,9 @@ class Printer : detail::Pinned {  // NOLINT(*-special-member-functions)
     if (function.is_kernel && states_size)
       put({" __attribute__((reqd_work_group_size(", std::to_string(function.group_size), ", 1, 1)))"});
     put({"\n"});
+    // One work-item leaves nothing to vectorize across, and Intel's CPU runtime can crash when it tries.
+    if (function.is_kernel && function.group_size == 1)
+      put({"#ifdef cl_intel_vec_len_hint\n__attribute__((intel_vec_len_hint(1)))\n#endif\n"});
     put({"void ", function.name, "("});
     for (std::string_view separator = "\n    "; const auto& [variable, is_restrict] : function.parameters) {
       put({std::exchange(separator, ",\n    "), spell(variable.type()), is_restrict ? " restrict " : " ",
