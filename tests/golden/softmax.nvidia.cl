@@ -33,28 +33,27 @@ void softmax(
     __global const float* restrict in_x,
     __global float* restrict out0,
     long batch_size) {
-  __local uint4 local_memory[8] __attribute__((aligned(128)));
   const Index batch = batch_size;
   const int item = get_local_id(0) & 255;
   const Index group = get_group_id(0);
   const Index n0 = 0;
-  const Index m0 = group * 4;
+  const Index m0 = group * 8;
   const Index k_begin = 0;
   const Index k_end = 1024;
-  const Index m = least(m0 + item / 64, batch - 1);
-  const int worker_k = item & 63;
-  const bool live = m0 + item / 64 < batch;
-  float4 cached0[4];
+  const Index m = least(m0 + item / 32, batch - 1);
+  const int worker_k = item & 31;
+  const bool live = m0 + item / 32 < batch;
+  float4 cached0[8];
   #pragma unroll
-  for (int step = 0; step < 4; step++) {
-    const Index k = least(step * 256 + worker_k * 4, k_end - 4);
+  for (int step = 0; step < 8; step++) {
+    const Index k = least(step * 128 + worker_k * 4, k_end - 4);
     const float4 v0 = *(__global const float4*)&in_x[m * 1024 + k];
     cached0[step] = v0;
   }
   float4 acc1 = -INFINITY;
   #pragma unroll
-  for (int step = 0; step < 4; step++) {
-    const Index k = step * 256 + worker_k * 4;
+  for (int step = 0; step < 8; step++) {
+    const Index k = step * 128 + worker_k * 4;
     acc1 = (acc1 > cached0[step] || acc1 != acc1) ? acc1 : cached0[step];
   }
   float2 acc1_2 = (acc1.lo > acc1.hi || acc1.lo != acc1.lo) ? acc1.lo : acc1.hi;
@@ -79,21 +78,10 @@ void softmax(
     const float other = as_float(shuffle_xor(as_uint(acc1_1), 16));
     acc1_1 = (acc1_1 > other || acc1_1 != acc1_1) ? acc1_1 : other;
   }
-  {
-    __local float* const exchange = (__local float*)local_memory;
-    if ((item & 31) == 0) exchange[item >> 5] = acc1_1;
-    barrier(CLK_LOCAL_MEM_FENCE);
-    acc1_1 = exchange[((item >> 5) & -2) + (item & 1)];
-    barrier(CLK_LOCAL_MEM_FENCE);
-    {
-      const float other = as_float(shuffle_xor(as_uint(acc1_1), 1));
-      acc1_1 = (acc1_1 > other || acc1_1 != acc1_1) ? acc1_1 : other;
-    }
-  }
   float4 acc4 = 0.0f;
   #pragma unroll
-  for (int step = 0; step < 4; step++) {
-    const Index k = step * 256 + worker_k * 4;
+  for (int step = 0; step < 8; step++) {
+    const Index k = step * 128 + worker_k * 4;
     const float4 v2 = cached0[step] - ((float4)acc1_1);
     const float4 v3 = exp_float4(v2);
     acc4 = acc4 + v3;
@@ -121,20 +109,9 @@ void softmax(
     const float other = as_float(shuffle_xor(as_uint(acc4_1), 16));
     acc4_1 = acc4_1 + other;
   }
-  {
-    __local float* const exchange = (__local float*)local_memory;
-    if ((item & 31) == 0) exchange[item >> 5] = acc4_1;
-    barrier(CLK_LOCAL_MEM_FENCE);
-    acc4_1 = exchange[((item >> 5) & -2) + (item & 1)];
-    barrier(CLK_LOCAL_MEM_FENCE);
-    {
-      const float other = as_float(shuffle_xor(as_uint(acc4_1), 1));
-      acc4_1 = acc4_1 + other;
-    }
-  }
   #pragma unroll
-  for (int step = 0; step < 4; step++) {
-    const Index k = step * 256 + worker_k * 4;
+  for (int step = 0; step < 8; step++) {
+    const Index k = step * 128 + worker_k * 4;
     const float4 v5 = (float4)(refined_divide(cached0[step].s0, acc4_1), refined_divide(cached0[step].s1, acc4_1), refined_divide(cached0[step].s2, acc4_1), refined_divide(cached0[step].s3, acc4_1));
     if (live) *(__global float4*)&out0[m * 1024 + k] = v5;
   }

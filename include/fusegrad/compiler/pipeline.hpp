@@ -14,6 +14,7 @@
 #include <fusegrad/compiler/passes/long_rows.hpp>
 #include <fusegrad/compiler/passes/matmul_operands.hpp>
 #include <fusegrad/compiler/passes/moments.hpp>
+#include <fusegrad/compiler/passes/operand_sums.hpp>
 #include <fusegrad/compiler/passes/order.hpp>
 #include <fusegrad/compiler/passes/pack.hpp>
 #include <fusegrad/compiler/passes/results.hpp>
@@ -25,6 +26,7 @@
 #include <fusegrad/compiler/passes/sort_scatters.hpp>
 #include <fusegrad/compiler/passes/split_k.hpp>
 #include <fusegrad/compiler/passes/thin_matmuls.hpp>
+#include <fusegrad/compiler/passes/unroll_and_jam.hpp>
 #include <fusegrad/compiler/patterns/attention/scores.hpp>
 #include <fusegrad/compiler/patterns/attention/softmax.hpp>
 #include <fusegrad/compiler/patterns/convolution/activations.hpp>
@@ -133,6 +135,11 @@ inline void scalarize(Compilation& c) {
   }
 }
 
+inline void sum_operands(Compilation& c) {
+  const OperandSummer summer(c.graph, *c.target, c.settings.sizes, [&](const ir::Node& x) { return !c.is_claimed(x); });
+  if (summer.has_work()) c.graph = rewrite(c.graph, c.mlps, summer);
+}
+
 inline void split_k(Compilation& c) {
   SplitK split(*c.target, c.graph.order());
   c.graph = rewrite(c.graph, c.mlps, [&](const ir::Value& old, std::vector<ir::Value> operands) {
@@ -189,6 +196,12 @@ inline void fuse_siblings(Compilation& c) {
 inline void order(Compilation& c) { order_with_prologue(c.module, c.roots, c.settings.sizes); }
 inline void schedule(Compilation& c) { c.tasks = schedule_groups(c.module, c.roots, *c.target); }
 
+inline void unroll_and_jam(Compilation& c) {
+  for (std::optional<Task>& task : c.tasks) {
+    if (task) compiler::unroll_and_jam(*task, *c.target);
+  }
+}
+
 inline void pack(Compilation& c) {
   c.module.kernels = pack_levels(c.module.groups, std::move(c.tasks), std::move(c.mlp_kernels), *c.target, c.settings);
 }
@@ -237,6 +250,7 @@ inline constexpr std::array pipeline{
     Pass{"chunk_long_rows", pass::chunk_long_rows, Form::graph, true},
     Pass{"expand_thin_matmuls", pass::expand_thin_matmuls, Form::graph, true},
     Pass{"find_attention", pass::find_attention, Form::graph, true},
+    Pass{"sum_operands", pass::sum_operands, Form::graph, true},
     Pass{"split_k", pass::split_k},
     Pass{"split_mlp_sums", pass::split_mlp_sums, Form::graph, true},
     Pass{"move_loss_checks", pass::move_loss_checks, Form::graph, true},
@@ -251,6 +265,7 @@ inline constexpr std::array pipeline{
     Pass{"fuse_siblings", pass::fuse_siblings, Form::groups, true},
     Pass{"order", pass::order, Form::groups},
     Pass{"schedule", pass::schedule, Form::tasks},
+    Pass{"unroll_and_jam", pass::unroll_and_jam, Form::tasks, true},
     Pass{"pack", pass::pack, Form::kernels},
     Pass{"fuse_pools", pass::fuse_pools, Form::kernels, true},
     Pass{"assign_buffers", pass::assign_buffers, Form::kernels},

@@ -72,7 +72,7 @@ class Key {
                    [&](const op::Flip& op) { add(op.axis); },
                    [&](const op::Window& op) { add(op.axis, op.stride, op.dilation); },
                    [&](const op::Concat& op) { add(op.axis); },
-                   [&](const op::Reduce& op) { add(op.kind, op.first, op.last, op.splits); },
+                   [&](const op::Reduce& op) { add(op.kind, op.first, op.last, op.splits, op.in_matmul); },
                    [&](const op::Matmul& op) { add(op.splits); },
                    [&](const op::Cumsum& op) { add(op.axis, op.splits); },
                    [&](const op::Gather& op) { add(op.axis, op.grain); },

@@ -163,6 +163,7 @@ struct Reduce {
   std::size_t first;
   std::size_t last;
   std::int64_t splits = 1;
+  bool in_matmul = false;  ///< The compiler's mark on the sum of a matmul's operand that the matmul is to compute.
 };
 /// [..., m, k] times [..., k, n], with equal leading axes. Splits are as for Reduce.
 struct Matmul {

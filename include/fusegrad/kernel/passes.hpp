@@ -74,6 +74,7 @@ inline void drop_calls(Body& body, std::string_view function) {
 /// Gives the module the definitions that its functions need, directly or through other definitions.
 inline void link(Module& module, const Library& library) {
   std::set<std::string> seen;
+  for (const Function& own : module.functions) seen.insert(own.name);  // which may look like one of the library's
   module.definitions.clear();
   const std::function<void(const std::string&)> define = [&](const std::string& name) {
     std::optional<Definition> definition = seen.insert(name).second ? library(name) : std::nullopt;

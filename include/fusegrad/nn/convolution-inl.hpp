@@ -91,8 +91,9 @@ struct Convolution {
     const Size outputs = y->shape().back();
     const Value patches = depthwise_patches(x, slides);
     const std::int64_t taps = length_of(patches, axes() + 1);
-    std::int64_t count = std::min(taps, most_sums);
-    while (taps % count != 0) --count;
+    const std::int64_t run = taps <= most_sums ? taps : slides.back().taps;
+    std::int64_t count = std::min(run, most_sums);
+    while (run % count != 0) --count;
     const Value lines = split_axis(patches, axes() + 1, {taps / count, count});
     const Value seed = split_axis(y, axes() + 1, {1, 1, groups, outputs / groups});
     std::vector<Value> sums;

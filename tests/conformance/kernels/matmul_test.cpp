@@ -1,4 +1,5 @@
-#include "harness.hpp"
+#include "operand_sums.hpp"
+#include "support/kernel_ir.hpp"
 
 using namespace harness;
 
@@ -84,6 +85,18 @@ TEST_CASE("matmuls take views, formulas, epilogues, vectors and every numeric ty
       test.output(ir::cast(sums, ElementType::float64));
     }
     test.check(options);
+  }
+}
+
+TEST_CASE("a weight gradient's matmul sums the bias's, from either operand and in any work-group") {
+  const auto is_operand_sum = [](const fg::kir::Declare& x) { return x.variable->text.starts_with("operand_sums"); };
+  for (const auto& [outputs, limit] : {std::pair{136, 256}, {67, 16}}) {
+    Case test;
+    for (const bool transposed : {false, true}) add_layer_gradients(test, 140, outputs, transposed);
+    const fg::CompileOptions options{.batch = 1 << 16, .target = fg::TargetKind::gpu, .max_group_size = limit};
+    const auto module = fg::pipeline::kernels_of(test.graph, device().target(options), options);
+    CHECK(std::ranges::count_if(support::statements<fg::kir::Declare>(module), is_operand_sum) == 2);
+    test.check(options, {203, 1});
   }
 }
 

@@ -3,6 +3,7 @@
 #include "attention.hpp"
 #include "emulated_ptx.hpp"
 #include "network.hpp"
+#include "operand_sums.hpp"
 #include "support/kernel_ir.hpp"
 
 using namespace harness;
@@ -88,6 +89,16 @@ TEST_CASE("tensor cores go round their ring of stages, and split K") {
   }
 }
 
+TEST_CASE("tensor cores sum an operand, copied directly and through registers") {
+  for (const Chip chip : {chips[1], chips[3], splitting}) {
+    Case test;
+    const ElementType stored = chip.precision == fg::Precision::bf16 ? ElementType::bfloat16 : ElementType::float32;
+    add_layer_gradients(test, 32, is_simulated() ? 88 : 344, false, stored);
+    add_layer_gradients(test, 40, is_simulated() ? 35 : 291, true, stored);
+    check_on_chip(test, chip, is_simulated() ? 70 : 2777, {.expected = "first_turn", .batch = 1 << 16});
+  }
+}
+
 TEST_CASE("floats in pieces multiply in every layout") {
   Case test;
   const std::int64_t wide = is_simulated() ? 0 : 161;
@@ -142,6 +153,17 @@ TEST_CASE("tensor cores attend") {
     }
     check_on_chip(test, chip, 1, {"blocks_begin"});
   }
+}
+
+TEST_CASE("two warpgroups share the keys of a long attention in floats") {
+  Case test;
+  test.tolerance = 1e-5;
+  add_attention(test, {batch, 1100, 1030, 16, 24}, {.causal = true});
+  const fg::Target hopper{.kind = fg::TargetKind::nvidia, .local_bytes = 227 << 10, .generation = 9};
+  CHECK(
+      fg::pipeline::print(fg::Stage::tiles, test.graph, hopper, {.batch = 64}).find("tile 128 x 32 x 64, workers 2") !=
+      std::string::npos);
+  if (!is_simulated()) check_on_chip(test, splitting, 1, {"blocks_begin"});
 }
 
 TEST_CASE("tensor cores attend to infinite keys as ordinary arithmetic does") {

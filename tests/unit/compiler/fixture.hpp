@@ -19,9 +19,12 @@ struct FakeTarget final : fc::TargetInfo {
   std::int64_t split_factor = 1;  ///< For a K of at least 1,024.
   fg::Precision matmul_precision = fg::Precision::fp32;
   bool has_ordered_scatters = false;
+  bool has_operand_sums = false;
+  std::int64_t jam = 1;
   fc::OperandFormat format{};
   fc::MlpConfig mlp{};
   std::int64_t most_mlp_matmuls = 1000;
+  bool fits_rounded_mlps = true;
   mutable int tilings = 0;  ///< How often it was asked for one.
   mutable int memory_plans = 0;
 
@@ -36,11 +39,14 @@ struct FakeTarget final : fc::TargetInfo {
   fc::OperandFormat operand_format(fg::Precision) const override { return format; }
   bool can_fuse_attention(const fc::AttentionShape&, ElementType) const override { return true; }
   bool scatters_in_order() const override { return has_ordered_scatters; }
+  bool sums_operands(const fc::Domain&, ElementType) const override { return has_operand_sums; }
+  std::int64_t jam_factor(const fc::Domain&, fc::Axis) const override { return jam; }
   bool can_share(const fc::Domain&, const fc::Tiling&) const override { return true; }
   bool can_host(const fc::LocalMemoryPlan&) const override { return false; }
   fc::MlpConfig mlp_config(fg::Size, ElementType) const override { return mlp; }
-  bool plan_local_memory(fc::Kernel& kernel, fc::LocalMemoryPlan&) const override {
+  bool plan_local_memory(fc::Kernel& kernel, fc::LocalMemoryPlan& memory) const override {
     ++memory_plans;
+    if (memory.config.rounds && !fits_rounded_mlps) return false;
     return std::ranges::count_if(kernel.tasks, [](const fc::Task& stage) { return !stage.loops.empty(); }) <=
            most_mlp_matmuls;
   }

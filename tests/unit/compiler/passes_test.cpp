@@ -118,6 +118,16 @@ TEST_CASE("choose_roots stores what a matmul would recompute, and inlines what h
   CHECK_FALSE(result.roots.contains(inner.get()));
 }
 
+TEST_CASE("choose_roots recomputes a scalar factor only in a step that is all launches") {
+  for (const std::int64_t length : {100, 1 << 20}) {
+    const Value x = input("x", {length});
+    const Value total = sum(x, 0);
+    const fc::Compilation c = run_through("choose_roots", {{x * (ir::constant_like(total, 3) / total)}});
+    const auto divides = [](const ir::Node* root) { return ir::applies(*root, ir::Arithmetic::divide); };
+    CHECK(std::ranges::any_of(c.roots, divides) == (length > 100));
+  }
+}
+
 TEST_CASE("of two elementwise functions of one tensor, later work keeps only the tensor") {
   const Value source = ir::matmul(input("x", {batch, 8}), state({8, 8}));
   const Value first = costly(source);
@@ -179,6 +189,44 @@ TEST_CASE("schedule gives a softmax one loop for each dependent reduction, and o
   CHECK(task.domain == fc::Domain{.schedule = fc::Schedule::reduction, .m = batch, .k = 100});
   CHECK(task.loops.size() == 3);
   CHECK(count<tile::Load>(task) == 1);
+}
+
+TEST_CASE("a quotient and its negative share their division") {
+  const Value a = input("a", {8});
+  const Value b = input("b", {8});
+  const fc::Task task = compile({{costly(a / b) * costly(-a / b)}}).kernels.at(0).tasks.at(0);
+  CHECK(std::ranges::count_if(task.values, [](const auto& x) { return applies(x, ir::Arithmetic::divide); }) == 1);
+}
+
+TEST_CASE("a matmul sums its operand, unless another matmul waits for that sum") {
+  FakeTarget target;
+  target.has_operand_sums = true;
+  target.split_factor = 4;
+  const Value seed = input("seed", {1 << 16, 32});
+  const Value product = ir::matmul(ir::transpose(seed), input("x", {1 << 16, 8}));
+  const ir::OriginScope backward(ir::Origin{.is_backward = true});
+  const auto column_sums = [&](const Value& result) {
+    std::ptrdiff_t found = 0;
+    for (const auto& task : run_through("schedule", {{product, result}}, target).tasks)
+      found += task && count<tile::Dot>(*task) == 1 ? count<tile::BatchSum>(*task) : 0;
+    return found;
+  };
+  CHECK(column_sums(sum(seed, 0)) == 1);
+  CHECK(column_sums(ir::matmul(input("z", {8, 32}) * sum(seed, 0), input("y", {32, 8}))) == 0);
+}
+
+TEST_CASE("unroll_and_jam loads the elements of overlapping windows once, and leaves other windows alone") {
+  FakeTarget target;
+  target.jam = 4;
+  const auto task_for = [&](std::int64_t stride) {
+    const Value windows = ir::window(input("x", {batch, (15 * stride) + 3, 8}), {1, stride, 1}, 3);
+    return compile({{sum(windows, 2)}}, target).kernels.at(0).tasks.at(0);
+  };
+  const fc::Task jammed = task_for(1);
+  CHECK(jammed.domain.m == batch * 4);
+  CHECK(count<tile::Load>(jammed) == 6);
+  CHECK(count<tile::Store>(jammed) == 4);
+  CHECK(task_for(3).jam == 1);
 }
 
 TEST_CASE("equal layers are scheduled once, and each still reads its own weights") {

@@ -91,6 +91,19 @@ TEST_CASE("a fused MLP that does not fit is cut, and equal partitions are planne
   for (const fc::Kernel& kernel : declined.kernels) CHECK_FALSE(kernel.mlp);
 }
 
+TEST_CASE("a fused MLP that fits only in floats stays fused if its matrices are narrow") {
+  FakeTarget target;
+  target.mlp = small_mlps;
+  target.mlp.rounds = true;
+  target.fits_rounded_mlps = false;
+  for (const std::int64_t largest : {64, 63}) {
+    target.mlp.largest_unrounded = largest;
+    const fc::Module module = compile({{mlp(input("x", {batch, 8}), 3)}}, target);
+    CHECK(module.kernels.size() == (largest == 64 ? 1 : 3));
+    for (const fc::Kernel& kernel : module.kernels) CHECK_FALSE((kernel.mlp && kernel.mlp->config.rounds));
+  }
+}
+
 TEST_CASE("a fused MLP checks the terms of a loss instead of their sum") {
   FakeTarget target;
   target.mlp = small_mlps;

@@ -77,4 +77,11 @@ TEST_CASE("linking defines what is called once, each after what it uses") {
   CHECK(names == std::vector<std::string>{"shared", "first", "second"});
 }
 
+TEST_CASE("linking leaves a function of the module alone, whatever its name") {
+  Module module{.functions = {{.name = "multiply_add_work"}, {.name = "caller"}}};
+  Builder(module.functions[1].body).evaluate(call(none, "multiply_add_work"));
+  link(module, [](const std::string& name) { return std::optional(Definition{name, ""}); });
+  CHECK(module.definitions.empty());
+}
+
 }  // namespace passes_test

@@ -11,6 +11,10 @@ inline bool is_sum(const ir::Node& node) {
   return node.is<ir::op::Reduce, ir::op::Matmul, ir::op::Cumsum, ir::op::RadixRank>();
 }
 
+inline bool sums_operand(const ir::Node& node) {
+  return node.is<ir::op::Reduce>() && node.as<ir::op::Reduce>()->in_matmul;
+}
+
 inline bool is_view(const ir::Node& node) {
   return node.is<ir::op::Reshape, ir::op::Transpose, ir::op::Broadcast, ir::op::Slice, ir::op::Flip, ir::op::Window>();
 }

@@ -73,12 +73,50 @@ inline Value scatter_reals(const Value& indices, const Value& x, std::size_t axi
   return ir::select(is_finite(largest), shifted(total, ir::cast(largest, real) - bits), verdict);
 }
 
+inline Value magnitude(const Value& x) { return ir::map(ir::Arithmetic::maximum, {x, -x}); }
+
+/// The magnitude of a factor, at its largest along the short axes from `axis` on that the `other` factor lacks.
+inline Value largest_factor(const Value& factor, const Dims& other, std::size_t axis) {
+  constexpr std::int64_t short_axis = 16;
+  if (axis == other.size()) return magnitude(factor);
+  const Size length = factor->shape()[axis];
+  if (other[axis] != 1 || !length.at_most(short_axis) || length == 0) return largest_factor(factor, other, axis + 1);
+  Value largest;
+  for (std::int64_t i = 0; i < length.factor(); ++i) {
+    const Value own = largest_factor(ir::slice(factor, axis, i, 1), other, axis + 1);
+    largest = largest ? ir::map(ir::Arithmetic::maximum, {largest, own}) : own;
+  }
+  return largest;
+}
+
+/// For each position on the axes before `axis`. The terms of an outer product, such as a gradient times the weights of
+/// a cell's corners, need not all be computed for that. They are reduced as columns, which is how a grid's levels lie
+/// in its gradient.
+inline Value largest_magnitude(const Value& x, std::size_t axis) {
+  const ir::Node& product = without_reshapes(*x);
+  Dims shape(x->rank(), 1);
+  std::ranges::copy(std::span(x->shape()).first(axis), shape.begin());
+  const bool is_outer_product =
+      ir::applies(product, ir::Arithmetic::multiply) && product.rank() > axis &&
+      std::ranges::equal(std::span(product.shape()).first(axis), std::span(shape).first(axis)) &&
+      std::ranges::all_of(product.operands, [](const Value& factor) { return factor->is<ir::op::Broadcast>(); });
+  Value terms = magnitude(x);
+  if (is_outer_product) {
+    const Value& a = product.operands[0]->operands[0];
+    const Value& b = product.operands[1]->operands[0];
+    terms = largest_factor(a, b->shape(), axis) * largest_factor(b, a->shape(), axis);
+  }
+  const Size outer = element_count(std::span(terms->shape()).first(axis));
+  const Value rows = ir::reshape(terms, {outer, element_count(std::span(terms->shape()).subspan(axis))});
+  Dims kept(terms->shape().begin(), std::next(terms->shape().begin(), static_cast<std::ptrdiff_t>(axis)));
+  kept.resize(x->rank(), 1);
+  return ir::reshape(ir::reduce(ir::Reduction::max, ir::transpose(rows), {0}), kept);
+}
+
 /// Like `scatter_reals`, with one scale for many destinations, which saves two of the three scattered accesses.
 inline Value scatter_coarsely(const Value& indices, const Value& x, std::size_t axis, Size size) {
   const auto r = [](double value) { return number(value, ElementType::float32); };
-  std::vector<std::size_t> inner(x->rank() - axis);
-  std::iota(inner.begin(), inner.end(), axis);
-  const Value largest = ir::reduce(ir::Reduction::max, ir::map(ir::Arithmetic::maximum, {x, -x}), inner);
+  const Value largest = largest_magnitude(x, axis);
   const Value bits = r(60) - exponent_of(ir::size_of(x->shape()[axis], ElementType::float32) + r(1));
   const Value power = ir::map(ir::Arithmetic::minimum, {bits - exponent_of(largest), r(126)});
   const Value terms = ir::cast(x * shifted(r(1), power), ElementType::int64);

@@ -15,7 +15,8 @@ inline bool is_small_enough(const Group& group, const Settings& settings) {
   constexpr std::int64_t most_reductions =
       12;                                   // each loop recomputes the elementwise work that it needs from earlier ones
   constexpr std::size_t most_nodes = 2048;  // a driver takes more than linear time to build a longer kernel
-  const auto sums = std::ranges::count_if(group.members, [](const ir::Node* member) { return is_sum(*member); });
+  const auto sums =
+      std::ranges::count_if(group.members, [](const ir::Node* x) { return is_sum(*x) && !sums_operand(*x); });
   // A member may be stored twice: as a state's next value, and for other tasks.
   return sums <= (group.domain.schedule == Schedule::reduction || is_attention(group.domain) ? most_reductions : 1) &&
          group.nodes <= most_nodes &&
@@ -40,7 +41,8 @@ class Fuser {
   void add(const ir::Node& root, bool is_hoisted) {
     Group group{.domain = sums_scores(root, *scores_) ? attention_domain(root) : domain_of(root), .members = {&root}};
     if (stacks_->contains(&root)) group.domain = {.n = root.shape()[0]};
-    group.is_closed = assigns(root);  // its values have read the state that it writes
+    // The values of an assignment have read the state that it writes.
+    group.is_closed = assigns(root) || sums_operand(root);
     if (accumulates(root) && scatters_in_order_) {
       const auto* scatter = root.as<ir::op::Scatter>();
       const std::span shape(visited_shape(root));
@@ -128,13 +130,13 @@ class Fuser {
     if (!settings_.fuse) return "fusion is switched off";
     for (const std::size_t index : producers) {
       if (groups_[index].mlp) return "it needs results from all the work-groups of a fused MLP";
-      if (groups_[index].is_closed) return scatter;
+      if (groups_[index].is_closed) return sums_operand(*groups_[index].members[0]) ? operand_sum : scatter;
     }
     const auto mixes = [&](std::size_t index) {
       return is_attention(groups_[index].domain) != is_attention(all.domain);
     };
     if (std::ranges::any_of(producers, mixes)) return "attention shares a kernel only with work on its results";
-    if (consumer.is_closed) return scatter;
+    if (consumer.is_closed) return sums_operand(*consumer.members[0]) ? operand_sum : scatter;
     if (const auto* op = consumer.members[0]->as<ir::op::Scatter>();
         op != nullptr && op->permutes && all.domain.schedule == Schedule::pointwise)
       return "scattered stores need the cache to themselves";
@@ -166,6 +168,7 @@ class Fuser {
   }
 
   static constexpr std::string_view rereads = "a matmul reads each element of its operands many times";
+  static constexpr std::string_view operand_sum = "the sum of a matmul's operand is part of that matmul";
   static constexpr std::string_view scatter =
       "a scatter needs its whole destination ready, and finishes it only at its end";
 

@@ -14,12 +14,24 @@ inline std::vector<ValueId> final_effects(const Task& task) {
   return effects;
 }
 
-/// Whether the task reads `source` only where the store writes, and nothing else overwrites it.
-inline bool can_overwrite(const Task& task, const tile::Store& store, Tensor source) {
-  if (source->element() != store.tensor->element() || source->count() != store.tensor->count()) return false;
+/// Whether each element of the store's tensor is written once, by the worker at its position.
+inline bool stores_in_order(const Task& task, const tile::Store& store) {
+  if (task.jam > 1) return !task.repeats_stores;
+  return store.index == place_of(*store.root, task.domain) && !is_stack(*store.root, task.domain);
+}
+
+/// Whether the task reads `source` only where it writes `result`, and neither is in place yet.
+inline bool can_overwrite(const Task& task, Tensor result, Tensor source) {
+  if (source->element() != result->element() || source->count() != result->count()) return false;
+  const auto is_written = [&](const Index& index) {
+    return std::ranges::any_of(task.values, [&](const Instruction& x) {
+      return x.is<tile::Store>() && x.tensor() == result && *x.index() == index;
+    });
+  };
   return std::ranges::all_of(task.values, [&](const Instruction& value) {
-    if (value.is_in_place() && value.as<tile::Store>()->overwrites == source) return false;
-    return value.tensor() != source || (value.is<tile::Load>() && *value.index() == store.index);
+    if (value.is_in_place() && (value.as<tile::Store>()->overwrites == source || value.tensor() == result))
+      return false;
+    return value.tensor() != source || (value.is<tile::Load>() && is_written(*value.index()));
   });
 }
 
@@ -30,7 +42,9 @@ inline void overwrite_operands(Module& module, const TargetInfo& target, const S
   excluded.merge(module.hoisted);
   const NodeMap<LiveRange> ranges = live_ranges(module.kernels, excluded);
   std::int64_t largest = 0;
-  for (const Tensor tensor : ranges.keys()) largest = std::max(largest, byte_count(tensor->type).at(sizes));
+  for (const Kernel& kernel : module.kernels) {
+    for (const Tensor tensor : kernel.tensors) largest = std::max(largest, byte_count(tensor->type).at(sizes));
+  }
 
   std::vector<tile::Store*> stores;
   for (std::size_t now = 0; now < module.kernels.size(); ++now) {
@@ -39,11 +53,11 @@ inline void overwrite_operands(Module& module, const TargetInfo& target, const S
     Task& task = kernel.tasks[0];
     for (const ValueId id : final_effects(task)) {
       auto* const store = std::get_if<tile::Store>(&task.values[id].operation);
-      if (store == nullptr || !ranges.contains(store->tensor) || store->index != place_of(*store->root, task.domain) ||
-          is_stack(*store->root, task.domain) || 4 * byte_count(store->tensor->type).at(sizes) < largest)
+      if (store == nullptr || !ranges.contains(store->tensor) || !stores_in_order(task, *store) ||
+          4 * byte_count(store->tensor->type).at(sizes) < largest)
         continue;
       const auto source = std::ranges::find_if(kernel.tensors, [&](Tensor x) {
-        return ranges.contains(x) && ranges.at(x).last == now && can_overwrite(task, *store, x);
+        return ranges.contains(x) && ranges.at(x).last == now && can_overwrite(task, store->tensor, x);
       });
       if (source != kernel.tensors.end()) stores.emplace_back(store)->overwrites = *source;
     }

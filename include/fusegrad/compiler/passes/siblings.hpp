@@ -1,7 +1,7 @@
 // Sibling fusion: merges groups that loop over the same domain and read the same large tensor, if neither depends on
 // the other. The sums of a norm's backward pass then take one pass over memory, and the gradients of attention's keys
 // and values compute their scores once. Sums of columns, such as the gradients of biases and gains, likewise ride on a
-// reduction along the rows that reads or writes their terms.
+// reduction along the rows that reads or writes their terms, or on a matmul that has those as an operand.
 #pragma once
 
 #include <fusegrad/compiler/passes/fuse.hpp>
@@ -49,6 +49,7 @@ class SiblingFuser {
         if (std::ranges::any_of(hosts, [&](const ir::Node* host) { return ride(index, group_of_.at(host)); })) break;
       }
     }
+    join_operand_sums();
     std::erase_if(groups_, [](const Group& group) { return group.members.empty(); });
     return std::move(groups_);
   }
@@ -67,8 +68,11 @@ class SiblingFuser {
     constexpr std::int64_t short_sum = 32;  // whose terms are mostly the same few elements, as a butterfly's are
     const Size terms = domain.k.at_most(short_sum) ? 1 : domain.k;
     const Size large = is_attention(domain) ? domain.batch * domain.m : domain.m * terms * domain.n;
+    // Sums over a whole image, one for each line of a window's taps, read each element once for each line.
+    const std::int64_t reuse = domain.m == 1 && terms != 1 ? 8 : 1;
     std::vector<Tensor> found;
-    std::ranges::copy_if(group.reads, std::back_inserter(found), [&](Tensor x) { return large.at_most(x->count()); });
+    std::ranges::copy_if(group.reads, std::back_inserter(found),
+                         [&](Tensor x) { return large.at_most(x->count() * reuse); });
     return found;
   }
 
@@ -148,6 +152,34 @@ class SiblingFuser {
         std::ranges::count_if(both.members, [&](const ir::Node* member) { return sums_columns(*member, rows); });
     if (sums > most_sums || !is_small_enough(both, settings_)) return false;
     replace(rider, host, std::move(both));
+    return true;
+  }
+
+  void join_operand_sums() {
+    NodeMap<std::vector<std::size_t>> matmuls;  // that read each tensor
+    for (std::size_t index = 0; index < groups_.size(); ++index) {
+      if (groups_[index].domain.schedule != Schedule::matmul) continue;
+      for (const Tensor tensor : groups_[index].reads) matmuls[tensor].push_back(index);
+    }
+    for (std::size_t sum = 0; sum < groups_.size(); ++sum) {
+      const Group& own = groups_[sum];
+      if (own.reads.empty() || own.members.empty() || !sums_operand(*own.members[0])) continue;
+      for (const std::size_t host : matmuls[*own.reads.begin()]) {
+        if (join_operand_sum(sum, host)) break;
+      }
+    }
+  }
+
+  bool join_operand_sum(std::size_t sum, std::size_t host) {
+    if (!summed_side(*groups_[sum].members[0], groups_[host].domain) || reaches(sum, host)) return false;
+    Group both = joined(host, sum);
+    const Task task = task_of(both);
+    const std::vector<ValueId>& operands = std::ranges::find_if(task.values, &Instruction::is<tile::Dot>)->operands;
+    const Instruction& added = task.values.back();
+    if (!added.is<tile::BatchSum>() || std::ranges::count(operands, added.operands[0]) == 0 ||
+        !is_small_enough(both, settings_))
+      return false;
+    replace(sum, host, std::move(both));
     return true;
   }
 

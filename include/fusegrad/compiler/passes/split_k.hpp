@@ -45,7 +45,7 @@ class SplitK {
   }
 
   ir::Value operator()(const ir::Value& old, std::vector<ir::Value> operands) {
-    if (old->is<ir::op::RadixRank>()) return with_operands(old, std::move(operands));
+    if (old->is<ir::op::RadixRank>() || sums_operand(*old)) return with_operands(old, std::move(operands));
     const auto [known, is_new] = splits_.try_emplace({domain_of(*old), old->element()});
     if (is_new) known->second = target_->splits(known->first.first, old->element());
     const std::int64_t splits = known->second;

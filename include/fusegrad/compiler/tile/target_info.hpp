@@ -78,6 +78,11 @@ class TargetInfo : detail::Pinned {  // NOLINT(*-special-member-functions)
   /// cannot.
   [[nodiscard]] virtual std::int64_t row_splits(const Domain& /*rows*/) const { return 1; }
 
+  /// Whether a matmul can also sum one of its operands along K.
+  [[nodiscard]] virtual bool sums_operands(const Domain& /*matmul*/, ElementType /*element*/) const { return false; }
+  /// How many neighbours along the axis one worker of a reduction should take, if they share their loads.
+  [[nodiscard]] virtual std::int64_t jam_factor(const Domain& /*reduction*/, Axis /*axis*/) const { return 1; }
+
   /// A longer row comes from memory again for each loop over it.
   [[nodiscard]] virtual std::int64_t longest_row() const { return std::numeric_limits<std::int64_t>::max(); }
 

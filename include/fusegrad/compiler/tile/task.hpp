@@ -86,7 +86,7 @@ struct Check {
 };
 
 // The stages of a fused MLP have five more operations, and those of a loop three of them. A reduction along rows may
-// have a `BatchSum` too.
+// have a `BatchSum` too, and so may a matmul, which then sums an operand along K.
 
 /// Reads a column of the current row from a slot.
 struct LocalLoad {
@@ -167,6 +167,13 @@ inline bool applies(const Instruction& value, ir::Arithmetic function) {
   return value.is<tile::Map>() && value.as<tile::Map>()->function == ir::definition_of(function);
 }
 
+/// `a * b + c`, which a device may round once or twice. So only the steps of a sum use it.
+inline const std::shared_ptr<const ir::Elementwise>& multiply_add() {
+  static const auto function = std::make_shared<const ir::Elementwise>(
+      ir::Elementwise{.name = "multiply_add", .opencl_real = "multiply_add_{T}({0}, {1}, {2})", .cheap = true});
+  return function;
+}
+
 inline bool is_radix_rank(const Instruction& value) { return value.is<tile::Scan>() && value.as<tile::Scan>()->ranks; }
 
 /// About how many of a processor's instructions it takes.
@@ -206,6 +213,8 @@ struct Task {
   std::string_view why_unfused{};   ///< Why it is not part of the work just before it, if there is any.
   /// If a reduction along rows also sums the columns, each of so many work-groups takes a share of the rows.
   std::int64_t row_splits = 1;
+  std::int64_t jam = 1;         ///< How many positions of the original reduction each of its own stands for.
+  bool repeats_stores = false;  ///< Whether two of those blocks can overlap, and then store the same values.
   Band band{};
   std::optional<OnlineSoftmax> online{};
   ir::Origin origin{};

@@ -26,6 +26,15 @@ inline bool sums_columns(const ir::Node& root, const Domain& domain) {
          domain.splits == 1;
 }
 
+/// If a matmul over `domain` can compute this sum of an operand, the axis that the operand shares with its result.
+inline std::optional<Axis> summed_side(const ir::Node& root, const Domain& domain) {
+  if (domain.schedule != Schedule::matmul || !sums_operand(root)) return std::nullopt;
+  const Domain own = domain_of(root);
+  const Axis outer = own.n == 1 ? Axis::m : Axis::n;
+  const bool fits = own.splits == domain.splits && own.k == domain.k && own.extent(outer) == domain.extent(outer);
+  return fits && domain.batch == 1 ? std::optional(outer) : std::nullopt;
+}
+
 /// The axes along which a task over `domain` computes the root's elements: one for each result, or in a reduction or a
 /// scan one for each position along K too. For a scatter, those are the terms that it adds. Empty if it does not fit.
 inline std::span<const Axis> axes_in(const ir::Node& root, const Domain& domain) {
@@ -73,7 +82,7 @@ class Translator {
     if (is_stack(root, task_.domain)) {
       for (std::int64_t column = 0; const ValueId value : columns_of(root))
         write(place(root) * root.shape()[1] + Index{.offset = column++}, value);
-    } else if (!accumulates(root) && !sums_columns(root, task_.domain)) {
+    } else if (!accumulates(root) && !sums_columns(root, task_.domain) && !summed_side(root, task_.domain)) {
       write(root.is<ir::op::Scatter>() ? destination(root) : place(root), defined_.at(&root));
     }
   }
@@ -91,6 +100,11 @@ class Translator {
 
   /// Equal instructions are one value.
   ValueId add(Instruction instruction) {
+    if (divides_negation(instruction)) {
+      Instruction negation = task_.values[instruction.operands[0]];
+      instruction.operands[0] = negation.operands[0];
+      return add({std::move(negation.operation), {add(std::move(instruction))}, negation.element});
+    }
     if (const Index* index = instruction.index()) add_offsets(*index, instruction.operands);
     add_to(key_.clear(), instruction);
     const auto [number, is_new] = instructions_.intern(key_);
@@ -112,6 +126,13 @@ class Translator {
   ValueId read(const ir::Node& node, const Coordinates& at) { return read(node, at, flatten(at, node.shape())); }
 
  private:
+  /// Such a quotient is negated instead, so that `a / b` and `-a / b` share their division. Intel's CPU runtime can get
+  /// that pair wrong.
+  [[nodiscard]] bool divides_negation(const Instruction& value) const {
+    return applies(value, ir::Arithmetic::divide) && is_real(value.element) &&
+           applies(task_.values[value.operands[0]], ir::Arithmetic::negate);
+  }
+
   /// `flat` is the row-major position of the coordinates.
   ValueId read(const ir::Node& node, const Coordinates& at, const Index& flat) {
     if (const ValueId* member = defined_.get(&node)) return *member;
@@ -157,6 +178,10 @@ class Translator {
     if (sums_columns(root, task_.domain)) {
       task_.row_splits = root.as<ir::op::Reduce>()->splits;
       return add({tile::BatchSum{&root}, {operand(0, {m, k})}, root.element(), AxisSet(k)});
+    }
+    if (const std::optional<Axis> outer = summed_side(root, task_.domain)) {
+      const ValueId term = outer == m ? operand(0, {m, k}) : operand(0, {k, n});
+      return add({tile::BatchSum{&root}, {term}, root.element(), AxisSet(k)});
     }
     if (const auto* reduce = root.as<ir::op::Reduce>()) {
       const bool is_attention = task_.domain.schedule == Schedule::attention;

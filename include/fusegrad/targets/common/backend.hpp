@@ -1,6 +1,5 @@
 // What a target supplies: a cost model, which answers the compiler's questions, and the lowering of tile programs.
 #pragma once
-
 #include <fusegrad/core/format.hpp>
 #include <fusegrad/targets/common/elements.hpp>
 

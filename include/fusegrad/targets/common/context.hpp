@@ -94,12 +94,14 @@ class Context : detail::Pinned {
                            bytes);
   }
 
+  /// The mask tells the driver how small the number is.
+  void declare_item(const Expr& local_id = kir::launch_query("get_local_id")) {
+    if (!is_serial()) out.bind(var::item(), local_id & (ceil_pow2(items()) - 1));
+  }
+
   /// Declares `item` again in this block. The addresses that follow from it are then computed here, where a driver
   /// would compute them all before the loop, and keep each in a register.
-  void renew_item() {
-    if (!is_serial())
-      out.bind(var::item(), backend.opaque(cast(i32, kir::launch_query("get_local_id"))) & (ceil_pow2(items()) - 1));
-  }
+  void renew_item() { declare_item(backend.opaque(cast(i32, kir::launch_query("get_local_id")))); }
 
   void prefetch(const Expr& address) { out.evaluate(call(kir::none, "PREFETCH", {address})); }
 

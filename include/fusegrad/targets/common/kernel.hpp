@@ -76,8 +76,7 @@ class KernelLowering {
     if (kernel_.mlp) launch_.grids.push_back(kernel_.mlp->grid());
     for (const Task& task : kernel_.independent()) launch_.grids.push_back(task.grid());
 
-    // The mask tells the driver how small the number is.
-    if (!context_.is_serial()) out_.bind(var::item(), kir::launch_query("get_local_id") & (function_.group_size - 1));
+    context_.declare_item();
     const bool has_guards = kernel_.any_value(std::mem_fn(&Instruction::is_guarded));
     if (has_guards) out_.var(i32, var::spoiled()->text, 0);
     std::vector<Expr> starts{0};  // of each task's tiles

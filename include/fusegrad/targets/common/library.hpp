@@ -23,7 +23,8 @@ inline std::optional<kir::Definition> define_common(const std::string& name) {
   static constexpr auto table = std::to_array<LibraryEntry>({
       {"least", "static inline Index least(Index a, Index b) { return a < b ? a : b; }"},
       {"nonzero", "static inline Index nonzero(Index size) { return size < 1 ? 1 : size; }"},
-      {"within", "static inline Index within(Index i, Index count) { return i < 0 ? 0 : least(i, count - 1); }",
+      // LLVM 19 loses the lower bound if the test for it comes last.
+      {"within", "static inline Index within(Index i, Index count) { return least(i < 0 ? 0 : i, count - 1); }",
        "least"},
       {"PREFETCH", "#define PREFETCH(address) prefetch(address, 1)"},
       {"from_bf16x2",

@@ -38,7 +38,13 @@ struct Matmul {
       : id(dot),
         element(task.values[id].element),
         lhs(Operand::of(task, "lhs", task.values[id].operands[0], Axis::m, Axis::k, task.domain.k)),
-        rhs(Operand::of(task, "rhs", task.values[id].operands[1], Axis::n, Axis::k, task.domain.k)) {}
+        rhs(Operand::of(task, "rhs", task.values[id].operands[1], Axis::n, Axis::k, task.domain.k)) {
+    for (const Instruction& value : task.values) {
+      for (Operand* operand : {&lhs, &rhs}) {
+        if (value.is<tile::BatchSum>() && value.operands[0] == operand->value) operand->fast = operand->outer;
+      }
+    }
+  }
 
   ValueId id;
   ElementType element;

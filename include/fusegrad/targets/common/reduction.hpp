@@ -73,8 +73,11 @@ class ReductionLowering {
     range.workers = tiling_.workers.k;
     range.worker = group_.worker;
     // Unrolling keeps several loads in flight, as far as the registers go.
-    if (range.workers > 1)
+    if (task_.jam > 1 && range.unroll != Unroll::fully) {
+      range.unroll = Unroll::once;
+    } else if (range.workers > 1) {
       range.unroll = kir::unroll_by(std::ssize(task_.values) * tiling_.vector > context_.item_registers() ? 2 : 4);
+    }
     return range;
   }
 

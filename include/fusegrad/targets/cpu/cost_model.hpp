@@ -20,6 +20,12 @@ class CpuCostModel final : public CostModel {
   [[nodiscard]] bool may_want_rows(const Task& /*flat*/) const override { return true; }
   [[nodiscard]] bool wants_rows(const Task& folded) const override { return is_linear(folded); }
 
+  /// The widest vectors come with twice the registers. A small reduction would not repay the longer build.
+  [[nodiscard]] std::int64_t jam_factor(const Domain& reduction, Axis /*axis*/) const override {
+    const Extents size = extents(reduction);
+    return size.results() * size.k < 1 << 18 ? 1 : std::max<std::int64_t>(target().vector_width / 2, 4);
+  }
+
   [[nodiscard]] std::int64_t splits(const Domain& domain, ElementType /*element*/) const override {
     constexpr std::int64_t least_terms = 2048;  // of a split that is worth another launch
     constexpr std::int64_t least_work = 1 << 16;

@@ -60,6 +60,19 @@ class GpuCostModel : public CostModel {
     return ceil_div(tuned(rows.m), round_up(ceil_div(tuned(rows.m), wanted), ir::share_unit));
   }
 
+  /// A copy that turns an operand around for the matrix units would leave a work-item with too many sums.
+  [[nodiscard]] bool sums_operands(const Domain& matmul, ElementType element) const final {
+    return !operand_format(precision(matmul, element)).needs_k_major;
+  }
+
+  /// As many as the registers hold, and as leave enough work-items and enough steps for each.
+  [[nodiscard]] std::int64_t jam_factor(const Domain& reduction, Axis axis) const final {
+    const Extents size = extents(reduction);
+    const std::int64_t vectors = size.results() * (axis == Axis::k ? size.k : 1) / 4;
+    return std::min(unit_.item_registers / (axis == Axis::k ? 32 : 64),
+                    floor_pow2(vectors / (target().compute_units * unit_.resident_items)));
+  }
+
   [[nodiscard]] std::int64_t splits(const Domain& domain, ElementType element) const final {
     if (domain.schedule == Schedule::matmul) return split_matmul(domain, element);
     const Extents size = extents(domain);
@@ -81,7 +94,7 @@ class GpuCostModel : public CostModel {
       return elementwise().tile(domain, extents(domain), traits);
     Tiling tiling = domain.schedule == Schedule::matmul
                         ? tile_matmul(domain, traits)
-                        : attention(traits.element).tile(traits.task->attention_shape()).value();
+                        : attention(traits.element).tile(traits.task->attention_shape(), is_long(domain)).value();
     tiling.order = order_of(domain);
     return tiling;
   }
@@ -233,7 +246,8 @@ class GpuCostModel : public CostModel {
         (static_cast<double>(tiling.tile.m * tiling.tile.n) / 4) + static_cast<double>(8 * tiling.workers.k);
     // Two work-groups share a compute unit, and each hides the other's waits.
     const auto tiles = static_cast<double>(ceil_div(size.tiles(tiling.tile), target().compute_units));
-    constexpr double alone = 0.4;  // by which one without a partner is slower
+    // By so much one without a partner is slower, unless its tile is so small that it mostly waits for memory.
+    const double alone = tiling.workers.k == 1 ? 0.4 : 0;
     const double waits = std::ceil(tiles / 2) * ComputeUnit::memory_latency;
     return {tiling, ((steps - 1) * std::max((tiles + (std::fmod(tiles, 2) * alone)) * step, waits)) +
                         (tiles * (step + epilogue)) + (2 * waits)};
@@ -282,6 +296,11 @@ class GpuCostModel : public CostModel {
             element,
             [this, element](const Tiling& tiling) { return mma(tiling, element); },
             [this, element](Block tile) { return matrix_unit_attention(tile, element); }};
+  }
+
+  [[nodiscard]] bool is_long(const Domain& attention) const {
+    const Extents size = extents(attention);
+    return std::min(size.m, size.k) >= 1024 && size.tiles({.m = 128, .n = size.n}) >= 2 * target().compute_units;
   }
 
   /// Work-groups that run at the same time should share their operands in the cache, and end together.

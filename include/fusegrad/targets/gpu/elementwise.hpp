@@ -2,6 +2,7 @@
 #pragma once
 
 #include <fusegrad/targets/common/scan.hpp>
+#include <fusegrad/targets/gpu/elementwise_tiling.hpp>
 #include <fusegrad/targets/gpu/thread_layout.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::targets::gpu {
@@ -81,6 +82,7 @@ class ElementwiseLowering : TaskLowering {
         context_.renew_item();
         declare_worker();
       }
+      if (bytes_loaded(task_) <= 2) prefetch_row(least(top + row() + (2 * workers_.m), end - 1), own);
       out_.bind(var::m(), least(top + row(), end - 1));
       lower_at_position(context_, task_, vector_, {own, out_.let("live", top + row() < end)});
     }
@@ -93,6 +95,17 @@ class ElementwiseLowering : TaskLowering {
       const auto first = out_.when(eq(row(), 0) && k < var::k_end());
       out_.assign(vector_at(context_.buffer(task_.values[id].tensor()) + split * var::k_end() + k, tiling.vector),
                   total);
+    }
+  }
+
+  /// For work-groups of which too few fit a compute unit to keep its memory busy.
+  void prefetch_row(const Expr& m, const Expr& own) {
+    const auto step = out_.unrolled("step", task_.tiling.cached_steps);
+    out_.bind(var::m(), m);
+    out_.bind(var::k(), least(step * tile_.k + own * task_.tiling.vector, var::k_end() - 1));
+    for (const Instruction& value : row_loads(task_)) {
+      if (value.operands.empty())
+        context_.prefetch(address(context_.buffer(value.tensor()), targets::lower(*value.index())));
     }
   }
 

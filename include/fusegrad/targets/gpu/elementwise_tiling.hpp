@@ -21,6 +21,20 @@ inline bool transposes(const Task& task) {
          });
 }
 
+/// The loads of a reduction that have an element for each position.
+inline auto row_loads(const Task& task) {
+  return std::views::filter(task.values, [&task](const Instruction& x) {
+    return x.is<tile::Load>() && x.axes.contains(Axis::k) && (task.domain.m == 1 || x.axes.contains(Axis::m));
+  });
+}
+
+/// At each position.
+inline std::int64_t bytes_loaded(const Task& task) {
+  std::int64_t bytes = 0;
+  for (const Instruction& load : row_loads(task)) bytes += bytes_of(load.element);
+  return bytes;
+}
+
 struct ElementwiseTiler {
   const Target& target;  // NOLINT(*-ref-data-members)
   ComputeUnit unit;
@@ -35,6 +49,8 @@ struct ElementwiseTiler {
       return {workers, workers};
     }
     Tiling tiling = share_out(domain, size, widest_vector(*traits.task, size));
+    if (traits.reread > 0 && traits.task->row_splits == 1 && fast_axis(domain) == Axis::k)
+      narrow_rows(tiling, size, bytes_loaded(*traits.task));
     if (traits.reread == 0 && fast_axis(domain) == Axis::n && domain.schedule == Schedule::reduction)
       widen_columns(tiling, size);
     if (transposes(*traits.task)) {  // the first-level cache holds a square of both tensors
@@ -44,13 +60,29 @@ struct ElementwiseTiler {
     }
     tiling.tile.m *= turns_for(*traits.task, size);
     if (traits.task->row_splits > 1) {
-      tiling.workers.m = std::max<std::int64_t>(group_size / tiling.workers.k, 1);
+      // Rows of halves are bound by their arithmetic, for which more workers leave more registers.
+      if (bytes_loaded(*traits.task) <= 2 && tiling.workers.k < std::min<std::int64_t>(group_size, 32))
+        tiling.tile.k = (tiling.workers.k *= 2) * tiling.vector;
+      tiling.tile.m = tiling.workers.m = std::max<std::int64_t>(group_size / tiling.workers.k, 1);
       tiling.cached_steps = ceil_div(size.k, tiling.tile.k);
       return tiling;
     }
     if (traits.reread == 0 || !domain.k.at_most(longest_cached) || domain.splits > 1) return tiling;
     return fast_axis(domain) == Axis::k ? cache_rows(tiling, size.k, traits.reread)
                                         : cache_columns(tiling, size.k, traits.reread);
+  }
+
+  /// Each loop over a row ends in an exchange among its workers. So where rows abound, fewer workers each keep more of
+  /// one in flight, down to a sub-group. They load `bytes` at each position.
+  void narrow_rows(Tiling& tiling, const Extents& size, std::int64_t bytes) const {
+    Block& workers = tiling.workers;
+    const std::int64_t vectors = ceil_div(size.k, tiling.vector);
+    const std::int64_t each = unit.item_registers / 8 / std::max<std::int64_t>(bytes, 2);
+    while (workers.k > 32 && vectors <= each * workers.k / 2 &&
+           size.results() * vectors > 4 * target.compute_units * unit.resident_items) {
+      workers = {2 * workers.m, 1, workers.k / 2};
+      tiling.tile = {workers.m, 1, workers.k * tiling.vector};
+    }
   }
 
   /// Where there are tiles to spare, wider ones read longer runs of memory, and have fewer partial sums to combine.
@@ -72,6 +104,7 @@ struct ElementwiseTiler {
     };
     const auto is_wide = [](const Instruction& x) { return x.is<tile::Store>() && bytes_of(x.element) == 8; };
     if (std::ranges::any_of(task.values, is_scalar)) return 1;
+    if (task.jam > 1) return 4;
     std::int64_t lanes = moves_halves(task, size) ? 8 : 4;
     if (task.domain.schedule == Schedule::pointwise && std::ranges::any_of(task.values, is_wide)) lanes = 2;
     if (task.domain.schedule == Schedule::reduction && std::ssize(task.values) > unit.item_registers / 2) lanes /= 2;

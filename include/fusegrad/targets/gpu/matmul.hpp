@@ -4,7 +4,7 @@
 #pragma once
 
 #include <fusegrad/targets/gpu/epilogue.hpp>
-#include <fusegrad/targets/gpu/tile_loader.hpp>
+#include <fusegrad/targets/gpu/operand_sum.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::targets::gpu {
 
@@ -25,6 +25,9 @@ class MatmulLowering : TaskLowering {
     mma_.declare_position(out_);
     sums_ = mma_.declare_sums(out_, matmul_.element, "sum");
     declare_rings();
+    for (const ValueId id : std::span(task_.loops[0]).subspan(1))
+      operand_sums_.emplace_back(context_, task_, id,
+                                 loaders_.at(task_.values[id].operands[0] == matmul_.lhs.value ? 0 : 1));
     for (std::int64_t stage = 0; stage < lead_; ++stage) copy_async(var::k_begin(), stage, stage);
     fetch(var::k_begin());
     EpilogueLowering epilogue(context_, task_, mma_);
@@ -38,6 +41,7 @@ class MatmulLowering : TaskLowering {
     if (!has_step(1) && task_.tiling.worker_items == 1 && matmul_.element == ElementType::float32) settle_sums();
     if (mma_.stages_epilogue()) prefetch_next_rows();
     mma_.drain(out_, sums_);
+    for (OperandSum& sum : operand_sums_) sum.store();
     epilogue.lower(sums_);
   }
 
@@ -122,6 +126,7 @@ class MatmulLowering : TaskLowering {
       operands.push_back({out_.let(loader.operand().name, in_ring(operands.size(), stage)), loader.layout()});
       loader.store(operands.back().array);
     }
+    add_to_operand_sums(stage, false);
     if (lead_ > 0) await_copies(out_, lead_ - 1);
     mma_.publish(out_, sums_);
     out_.barrier();
@@ -132,6 +137,13 @@ class MatmulLowering : TaskLowering {
       fetch(var::k0() + tile_.k);
     }
     mma_.multiply(out_, operands[0], operands[1], sums_);
+    add_to_operand_sums(stage, true);
+  }
+
+  void add_to_operand_sums(const Expr& stage, bool are_async) {
+    for (OperandSum& sum : operand_sums_) {
+      if (sum.loader().is_async() == are_async) sum.add(in_ring(sum.loader().operand().is_lhs() ? 0 : 1, stage));
+    }
   }
 
   const Mma& mma_;
@@ -142,6 +154,7 @@ class MatmulLowering : TaskLowering {
   std::int64_t lead_;  ///< The steps by which asynchronous copies run ahead.
   std::array<Expr, 2> rings_;
   Expr sums_;
+  std::vector<OperandSum> operand_sums_;
 };
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::targets::gpu

@@ -95,13 +95,51 @@ class TileLoader : TaskLowering {
                  operand_.is_k_major());
   }
 
- private:
   /// Of a vector, within the stage.
   struct Place {
     Expr outer;
     Expr inner;
     Expr is_in_stage;
   };
+
+  [[nodiscard]] Place locate(const Expr& i) const {
+    const bool is_k_major = operand_.is_k_major();
+    const std::int64_t length = line_length();
+    const std::int64_t lines = vectors_ / length;
+    const std::int64_t together = side_by_side();
+    const Expr chunk = together < length ? digit(i, together * lines, length / together) * together : 0;
+    const Expr along = out_.let(i32, is_k_major ? "inner" : "outer", (chunk + digit(i, 1, together)) * lanes_);
+    const Expr line = out_.let(i32, is_k_major ? "outer" : "inner", digit(i, together, lines));
+    return {is_k_major ? line : along, is_k_major ? along : line,
+            vectors_ % context_.items() == 0 ? true : var::item() + i * context_.items() < vectors_};
+  }
+
+  /// A work-item keeps its place along the lines for some turns, and moves on by so many lines in each. If it does not,
+  /// this is the number of all lines.
+  [[nodiscard]] std::int64_t lines_at_once() const {
+    const std::int64_t lines = vectors_ / line_length();
+    return context_.items() < side_by_side() ? lines : std::min(lines, context_.items() / side_by_side());
+  }
+
+  /// The vector that this work-item has brought in this turn. An asynchronous copy must have arrived in the stage.
+  [[nodiscard]] Expr fetched(const Expr& turn, const Place& place, const Expr& stage) const {
+    const Expr raw = is_async() ? vector_at(stage + layout_.offset(place.outer, place.inner), lanes_) : held(turn);
+    return is_packed() ? from_bfloat16(raw) : bitcast(kir::f32.x(lanes_), raw);
+  }
+
+ private:
+  /// In vectors.
+  [[nodiscard]] std::int64_t line_length() const {
+    return (operand_.is_k_major() ? mma_.tile().k : mma_.extent(operand_)) / lanes_;
+  }
+
+  /// Neighbours read along a line. If they must store across lines, they take only 64 bytes, to spread over the banks.
+  [[nodiscard]] std::int64_t side_by_side() const {
+    const std::int64_t lines = vectors_ / line_length();
+    const std::int64_t most = std::gcd(line_length(), std::int64_t{1} << 20);
+    return layout_.is_k_major != operand_.is_k_major() && lines == floor_pow2(lines) ? std::min(most, 16 / lanes_)
+                                                                                     : most;
+  }
 
   /// A load of bf16 is widened only when it is stored. Behind the test of an edge, that would make each load wait for
   /// the one before.
@@ -123,20 +161,6 @@ class TileLoader : TaskLowering {
     if (below >= items) return masked(i / (below / items));
     if (below * radix <= items) return masked(var::item() / below);
     return var::item() / below + masked(i * (items / below));
-  }
-
-  [[nodiscard]] Place locate(const Expr& i) const {
-    const bool is_k_major = operand_.is_k_major();
-    const std::int64_t length = (is_k_major ? mma_.tile().k : mma_.extent(operand_)) / lanes_;
-    const std::int64_t lines = vectors_ / length;
-    // Neighbours read along a line. If they must store across lines, they take only 64 bytes, to spread over the banks.
-    std::int64_t together = std::gcd(length, std::int64_t{1} << 20);
-    if (layout_.is_k_major != is_k_major && lines == floor_pow2(lines)) together = std::min(together, 16 / lanes_);
-    const Expr chunk = together < length ? digit(i, together * lines, length / together) * together : 0;
-    const Expr along = out_.let(i32, is_k_major ? "inner" : "outer", (chunk + digit(i, 1, together)) * lanes_);
-    const Expr line = out_.let(i32, is_k_major ? "outer" : "inner", digit(i, together, lines));
-    return {is_k_major ? line : along, is_k_major ? along : line,
-            vectors_ % context_.items() == 0 ? true : var::item() + i * context_.items() < vectors_};
   }
 
   const Mma& mma_;

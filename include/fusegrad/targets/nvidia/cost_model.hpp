@@ -16,7 +16,8 @@ class NvidiaCostModel final : public gpu::GpuCostModel {
 
   /// A matmul that takes no longer than its launch would lose digits and gain no time.
   [[nodiscard]] Precision precision(const Domain& domain, ElementType element) const override {
-    const bool pays = domain.schedule == Schedule::attention || work_for_each_unit(domain) >= 1 << 19;
+    const bool pays =
+        domain.schedule == Schedule::attention || work_for_each_unit(domain) >= 1 << 19 || waits_for_memory(domain);
     return element == ElementType::float32 && pays ? least_precision() : Precision::fp32;
   }
 
@@ -76,8 +77,9 @@ class NvidiaCostModel final : public gpu::GpuCostModel {
     if (!has_warpgroups())
       return Tiling{
           .tile = {tile.m, round_up(tile.n, 16), tile.k}, .workers = {.m = tile.m / 16}, .worker_items = warp_size};
-    if (tile.m != warpgroup_rows || tile.n > wgmma_widths.back()) return std::nullopt;
+    if (tile.m % warpgroup_rows != 0 || tile.n > wgmma_widths.back()) return std::nullopt;
     return Tiling{.tile = {tile.m, *std::ranges::lower_bound(wgmma_widths, tile.n), tile.k},
+                  .workers = {.m = tile.m / warpgroup_rows},
                   .worker_items = warpgroup_size};
   }
 
@@ -101,6 +103,12 @@ class NvidiaCostModel final : public gpu::GpuCostModel {
   [[nodiscard]] double work_for_each_unit(const Domain& domain) const {
     return static_cast<double>(tuned(domain.results() / domain.splits)) * static_cast<double>(tuned(domain.k)) /
            static_cast<double>(target().compute_units);
+  }
+
+  /// A thin matmul has little arithmetic, but takes half the time to read a large operand in bf16.
+  [[nodiscard]] bool waits_for_memory(const Domain& domain) const {
+    const std::int64_t largest = tuned(domain.batch * domain.k) * std::max(tuned(domain.m), tuned(domain.n));
+    return least_precision() == Precision::bf16 && largest >= target().compute_units << 16;
   }
 
   /// A short sum of plain floats is the more precise, and a narrow matmul would mostly wait for the splitting.

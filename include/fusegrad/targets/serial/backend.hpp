@@ -83,12 +83,6 @@ class SerialBackend final : public Backend {
                                          "  if (*status == 0) *status = check + 1;\n}}",
                                          language_ == kir::Language::cpp ? "std::int64_t" : "long")};
     }
-    if (name == "within") {  // in the common spelling, clang 19 can lose the lower bound inside a loop
-      return kir::Definition{
-          name,
-          "static inline Index within(Index i, Index count) { return least(i < 0 ? 0 : i, count - 1); }",
-          {"least"}};
-    }
     std::optional<kir::Definition> own = is_cpu() ? instantiate(low_latency_math, name, language_) : std::nullopt;
     if (!own && is_cpu()) own = instantiate(cpu::math, name, language_);
     if (!own) own = instantiate(common_math, name, language_);

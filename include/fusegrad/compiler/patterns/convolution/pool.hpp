@@ -3,28 +3,11 @@
 #pragma once
 
 #include <fusegrad/compiler/tile/kernel.hpp>
+#include <fusegrad/compiler/tile/substitute.hpp>
 #include <map>
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 namespace pooling {
-
-/// Replaces some axes in the index by other expressions. The index must have no `data` atoms.
-template <std::invocable<const Term&> Replace>
-Index substituted(const Index& index, const Replace& replace) {
-  Index result{.offset = index.offset};
-  for (const Term& term : index.terms) {
-    const Atom& atom = *term.atom;
-    const Index operand = substituted(atom.operand, replace);
-    Index value{.terms = {{term.atom, 1}}};
-    if (atom.kind == Atom::Kind::axis) value = replace(term).value_or(value);
-    if (atom.kind == Atom::Kind::quotient) value = operand / atom.size;
-    if (atom.kind == Atom::Kind::remainder) value = operand % atom.size;
-    if (atom.kind == Atom::Kind::mirror) value = mirrored(operand, atom.size);
-    if (atom.kind == Atom::Kind::clamp) value = clamped(operand, atom.start, atom.size);
-    result = std::move(result) + value * term.scale;
-  }
-  return result;
-}
 
 /// Whether the index only reorders the digits of the domain's M and K axes, and so reaches each element exactly once.
 inline bool reorders_digits(const Index& index, const Domain& domain) {
@@ -52,7 +35,9 @@ inline bool reorders_digits(const Index& index, const Domain& domain) {
 }
 
 inline bool is_plain(const Task& task) {
-  const auto is_special = [](const Instruction& x) { return x.updates_state() || x.is<tile::Offset, tile::Check>(); };
+  const auto is_special = [](const Instruction& x) {
+    return x.updates_state() || x.is<tile::Offset, tile::Check, tile::BatchSum>();
+  };
   return task.domain.splits == 1 && task.domain.batch == 1 && std::ranges::none_of(task.values, is_special);
 }
 
@@ -78,19 +63,8 @@ inline std::optional<Index> rows_read(const Task& pool, const Task& matmul) {
 
 inline Task by_windows(Task matmul, const Index& rows_read, Size window) {
   const Index row = matmul.domain[Axis::m];
-  const Index former = substituted(rows_read, [&](const Term& term) {
-    return std::optional(term.atom->axis == Axis::m ? row / window : row % window);
-  });
-  const auto renumber = [&](const Term& term) {
-    return term.atom->axis == Axis::m ? std::optional(former) : std::nullopt;
-  };
-  for (Instruction& value : matmul.values) {
-    std::visit(
-        [&](auto& op) {
-          if constexpr (requires { op.index; }) op.index = substituted(op.index, renumber);
-        },
-        value.operation);
-  }
+  const Index former = substituted(rows_read, {{Axis::m, row / window}, {Axis::k, row % window}});
+  for (Instruction& value : matmul.values) value.operation = substituted(value.operation, {{Axis::m, former}});
   return matmul;
 }
 

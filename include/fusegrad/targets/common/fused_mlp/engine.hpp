@@ -107,6 +107,19 @@ inline std::int64_t columns_visited(const LocalMemoryPlan& plan, const Task& sta
   return round_up(columns, stage.tiling.tile.n);
 }
 
+/// An array with a vector for each place in a worker's block. Where columns beyond the stage leave it unset, a driver
+/// would carry its values from each tile of rows to the next, and keep their registers through all other stages.
+inline Expr declare_block(Builder& out, Type vector, std::string_view name, const LocalMemoryPlan& plan,
+                          const Task& stage) {
+  const WorkerBlock block(stage.tiling);
+  Expr array = out.array(vector, name, {block.columns, block.vectors});
+  if (columns_visited(plan, stage) == width_of(stage)) return array;
+  const auto i = out.unrolled("i", block.columns);
+  const auto j = out.unrolled("j", block.vectors);
+  out.assign(array[i][j], 0);
+  return array;
+}
+
 /// Whether a load or store moves plain words at the stage's own row and column.
 inline bool is_whole_row(const Task& stage, const Instruction& access) {
   return bytes_of(access.element) >= 4 && !access.updates_state() &&

@@ -154,7 +154,7 @@ class StageLowering : TaskLowering {
       const auto* store = task_.values[id].as<tile::LocalStore>();
       if (store == nullptr) continue;
       const Type type = for_slot(store->slot, cast(register_type(task_.values[id].element), 0)).type();
-      pending[id] = out_.array(type, numbered("pending", store->slot), {block_.columns, block_.vectors});
+      pending[id] = declare_block(out_, type, numbered("pending", store->slot), plan_, task_);
     }
     transfer_->before_block();
     {

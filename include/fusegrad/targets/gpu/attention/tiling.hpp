@@ -14,8 +14,9 @@ struct AttentionTiler {
   std::function<std::optional<Tiling>(Block)> on_matrix_units;
 
   /// On matrix units if they can take it. The largest tile that leaves room for a second work-group, or else the
-  /// largest that fits.
-  [[nodiscard]] std::optional<Tiling> tile(const compiler::AttentionShape& shape) const {
+  /// largest that fits. `is_long` says that it has many tiles of 128 rows, each with many blocks.
+  [[nodiscard]] std::optional<Tiling> tile(const compiler::AttentionShape& shape, bool is_long = false) const {
+    if (const std::optional<Tiling> tiling = is_long ? for_long_run(shape) : std::nullopt) return tiling;
     for (const bool is_plain : {false, true}) {
       for (const std::int64_t room : {std::min((unit.local_bytes / 2) - 1024, local_bytes), local_bytes}) {
         if (const std::optional<Tiling> tiling = largest_within(room, shape, is_plain)) return tiling;
@@ -34,6 +35,26 @@ struct AttentionTiler {
   }
 
  private:
+  /// Operands that come through registers cost the same work for any number of rows, so a tall tile gains most. Those
+  /// that are copied leave only waits to hide, which a third work-group does if there is room for it.
+  [[nodiscard]] std::optional<Tiling> for_long_run(const compiler::AttentionShape& shape) const {
+    std::optional<Tiling> tiling = on_matrix_units({64, shape.n, 64});
+    if (!tiling) return std::nullopt;
+    const bool copies = make_mma(*tiling)->copied_precision().has_value();
+    if (!copies) tiling = on_matrix_units({128, shape.n, 64});
+    if (!tiling || tiling->items() > group_size) return std::nullopt;
+    const std::int64_t groups = copies ? 3 : 1;
+    for (const Staging staging : {Staging::block, Staging::operand}) {
+      tiling->staging = staging;
+      const AttentionPlan plan(*tiling, shape, element, make_mma);
+      const std::int64_t registers = std::min(unit.register_bytes / groups / tiling->items(), 4 * unit.item_registers);
+      if (plan.bytes <= std::min((unit.local_bytes / groups) - 1024, local_bytes) &&
+          plan.accumulator_bytes + 128 <= registers)
+        return tiling;
+    }
+    return std::nullopt;
+  }
+
   [[nodiscard]] std::optional<Tiling> largest_within(std::int64_t room, const compiler::AttentionShape& shape,
                                                      bool is_plain) const {
     const auto stagings =

@@ -19,8 +19,8 @@ class WideStores final : public RowTransfer {
 
   void before_block() override {
     for (const ValueId id : stores_)
-      arrays_[id] = out_.array(register_type(stage_.values[id].element, block_.lanes), numbered("wide", id),
-                               {block_.columns, block_.vectors});
+      arrays_[id] = declare_block(out_, register_type(stage_.values[id].element, block_.lanes), numbered("wide", id),
+                                  *context_.mlp, stage_);
   }
 
   void perform(Emitter& emitter, const Expr& i, const Expr& j) override {

@@ -28,7 +28,7 @@ class GpuStagedLoop : public StagedLoopLowering {
   static Expr stalled() { return variable(kir::boolean, "stalled"); }
 
   void declare_group() override {
-    out_.bind(var::item(), kir::launch_query("get_local_id") & (tiling_.items - 1));
+    context_.declare_item();
     out_.bind(var::group(), kir::launch_query("get_group_id"));
     if (tiling_.waits()) {
       out_.var(meetings().type(), meetings()->text, 0);
