@@ -34,6 +34,7 @@ struct ComputeUnit {
   std::string_view family;
   std::int64_t register_bytes;
   std::int64_t item_registers;  ///< The words that one work-item can have. Any more are spilled to memory.
+  std::int64_t sum_registers;   ///< Of those, how many its compiler can leave to sums throughout a long kernel.
   std::int64_t local_bytes;     ///< That its work-groups share.
   std::int64_t resident_items;  ///< The work-items that it takes to hide its waits.
   double multiply_adds;         ///< Of floats, in a cycle.
@@ -45,19 +46,19 @@ struct ComputeUnit {
 
 /// In the order of `GpuFamily`.
 inline constexpr auto compute_units = std::to_array<ComputeUnit>({
-    {"unknown", 256 << 10, 256, 192 << 10, 1024, 128},
-    {"gcn", 256 << 10, 256, 64 << 10, 1024, 64},
-    {"cdna", 512 << 10, 256, 64 << 10, 1024, 64},
-    {"rdna", 512 << 10, 256, 128 << 10, 1024, 128},
-    {"xe", 448 << 10, 128, 64 << 10, 1024, 128},
-    {"sm_60", 256 << 10, 256, 64 << 10, 1024, 128},
-    {"sm_70", 256 << 10, 256, 64 << 10, 1024, 64},
-    {"sm_80", 256 << 10, 256, 163 << 10, 1024, 64},
-    {"sm_86", 256 << 10, 256, 99 << 10, 1024, 128},
-    {"sm_90", 256 << 10, 256, 227 << 10, 1024, 128},
-    {"apple", 192 << 10, 128, 32 << 10, 768, 128},
-    {"mali", 128 << 10, 64, 32 << 10, 512, 32},
-    {"adreno", 128 << 10, 64, 32 << 10, 512, 128},
+    {"unknown", 256 << 10, 256, 128, 192 << 10, 1024, 128},
+    {"gcn", 256 << 10, 256, 96, 64 << 10, 1024, 64},
+    {"cdna", 512 << 10, 256, 96, 64 << 10, 1024, 64},
+    {"rdna", 512 << 10, 256, 96, 128 << 10, 1024, 128},
+    {"xe", 448 << 10, 128, 64, 64 << 10, 1024, 128},
+    {"sm_60", 256 << 10, 256, 128, 64 << 10, 1024, 128},
+    {"sm_70", 256 << 10, 256, 128, 64 << 10, 1024, 64},
+    {"sm_80", 256 << 10, 256, 128, 163 << 10, 1024, 64},
+    {"sm_86", 256 << 10, 256, 128, 99 << 10, 1024, 128},
+    {"sm_90", 256 << 10, 256, 128, 227 << 10, 1024, 128},
+    {"apple", 192 << 10, 128, 64, 32 << 10, 768, 128},
+    {"mali", 128 << 10, 64, 32, 32 << 10, 512, 32},
+    {"adreno", 128 << 10, 64, 32, 32 << 10, 512, 128},
 });
 
 constexpr const ComputeUnit& compute_unit_of(GpuFamily family) {

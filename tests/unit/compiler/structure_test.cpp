@@ -47,6 +47,25 @@ TEST_CASE("three layers train in three launches on a GPU, with no gradient of a 
   CHECK(plan_of(training_step(), {}, {.fuse = false}).stages.size() > 100);
 }
 
+TEST_CASE("on Hopper, wide layers in floats leave the fused MLP for the tensor cores") {
+  const fg::Target hopper{.kind = fg::TargetKind::nvidia,
+                          .local_bytes = 227 << 10,
+                          .compute_units = 132,
+                          .generation = 9,
+                          .family = fg::GpuFamily::sm_90};
+  const auto is_fused = [&](std::int64_t width, fg::Precision precision) {
+    Case test;
+    Value x = test.input({batch, width});
+    for (int layer = 0; layer < 4; ++layer) x = relu(ir::matmul(x, test.input({width, width})));
+    test.output(x);
+    return fg::pipeline::generate(test.graph, hopper, {.precision = precision, .batch = 1 << 18}).plan.stages.size() ==
+           1;
+  };
+  CHECK(is_fused(64, fg::Precision::fp32));
+  CHECK_FALSE(is_fused(128, fg::Precision::fp32));
+  CHECK(is_fused(128, fg::Precision::bf16));
+}
+
 TEST_CASE("a softmax and its gradient are one launch without scratch") {
   const fg::Input<"x", fg::Shape<fg::dyn, 1000>> x;
   const auto shares = fg::softmax<-1>(x);

@@ -43,6 +43,14 @@ struct MlpConfig {
   [[nodiscard]] bool accumulates() const { return splits > 1; }
 };
 
+/// What a fused MLP does for each row.
+struct MlpWork {
+  double matmuls = 0;  ///< Weight gradients among them.
+  double multiply_adds = 0;
+  double instructions = 0;  ///< Of all other work.
+  double bytes_apart = 0;   ///< That its matmuls and sums would move as kernels of their own.
+};
+
 /// How a target's matrix units want their operands laid out in memory.
 struct OperandFormat {
   std::int64_t vector = 4;     ///< The elements in one load.
@@ -109,6 +117,8 @@ class TargetInfo : detail::Pinned {  // NOLINT(*-special-member-functions)
 
   /// `element` is the element type of the matmuls.
   [[nodiscard]] virtual MlpConfig mlp_config(Size rows, ElementType element) const = 0;
+  /// Whether a fused MLP is about as quick as ordinary kernels for the same work, or quicker.
+  [[nodiscard]] virtual bool mlp_pays(const LocalMemoryPlan& /*memory*/, const MlpWork& /*work*/) const { return true; }
   /// Completes the plan of a fused MLP's local memory and tiles its stages. Returns false if it does not fit.
   [[nodiscard]] virtual bool plan_local_memory(Kernel& kernel, LocalMemoryPlan& memory) const = 0;
 };

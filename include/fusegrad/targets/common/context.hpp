@@ -34,9 +34,8 @@ class Context : detail::Pinned {
 
   [[nodiscard]] bool is_serial() const { return backend.is_serial(); }
   [[nodiscard]] std::int64_t items() const { return function.group_size; }
-  [[nodiscard]] std::int64_t item_registers() const {
-    return plan::compute_unit_of(backend.target().family).item_registers;
-  }
+  [[nodiscard]] const plan::ComputeUnit& compute_unit() const { return plan::compute_unit_of(backend.target().family); }
+  [[nodiscard]] std::int64_t item_registers() const { return compute_unit().item_registers; }
   [[nodiscard]] Expr item() const { return is_serial() ? 0 : var::item(); }
 
   /// Finds the values of the task that reach its results only through a coarse rounding, and those that only plain

@@ -76,7 +76,10 @@ class ReductionLowering {
     if (task_.jam > 1 && range.unroll != Unroll::fully) {
       range.unroll = Unroll::once;
     } else if (range.workers > 1) {
-      range.unroll = kir::unroll_by(std::ssize(task_.values) * tiling_.vector > context_.item_registers() ? 2 : 4);
+      const std::int64_t sums = std::ranges::count_if(task_.values, &Instruction::is<tile::Reduce>);
+      const bool is_crowded = std::ssize(task_.values) * tiling_.vector > context_.item_registers() ||
+                              3 * sums * tiling_.vector > context_.compute_unit().sum_registers;
+      range.unroll = kir::unroll_by(is_crowded ? 2 : 4);
     }
     return range;
   }
@@ -86,8 +89,15 @@ class ReductionLowering {
     return emitter_.nested(along_k().vector.width == 1 ? emitter_.vector() : vector);
   }
 
-  [[nodiscard]] Expr cached_position(const Expr& step) const {
-    return step * tiling_.tile.k + group_.worker * along_k().vector.width;
+  [[nodiscard]] Expr cached_position(const Expr& step, const Expr& worker) const {
+    return step * tiling_.tile.k + worker * along_k().vector.width;
+  }
+
+  /// Beside a long row there is no room for its positions, which a driver would keep from one loop to the next.
+  [[nodiscard]] Expr worker_for(const ReductionLoop& loop) {
+    if (tiling_.cached_steps * tiling_.vector <= context_.item_registers() / 4 || tiling_.workers.k == 1)
+      return group_.worker;
+    return out_.let(numbered("worker_in", loop[0]), context_.backend.opaque(group_.worker) & (tiling_.workers.k - 1));
   }
 
   /// Loads the row, and all else that can be, before anything waits. Steps past the end repeat the last vector.
@@ -105,7 +115,7 @@ class ReductionLowering {
       caches_.push_back({out_.array(type, numbered("cached", id), {tiling_.cached_steps}), id});
     }
     const auto step = out_.unrolled("step", tiling_.cached_steps);
-    out_.bind(var::k(), least(cached_position(step), var::k_end() - vector.width));
+    out_.bind(var::k(), least(cached_position(step, group_.worker), var::k_end() - vector.width));
     Emitter inner = nested(vector);
     for (const Cache& cache : caches_) out_.assign(cache.array[step], inner.evaluate_in_all_lanes(cache.value));
   }
@@ -155,8 +165,9 @@ class ReductionLowering {
         sum.combiner.accumulate(out_, is_whole ? sum.whole : sum.tail, inner.operand_of(sum.id));
     };
     if (const std::int64_t reach = tiling_.cached_steps * tiling_.tile.k; reach > 0) {
+      const Expr worker = worker_for(loop);
       const auto step = out_.unrolled("step", tiling_.cached_steps);
-      const Expr k = out_.bind(var::k(), cached_position(step));
+      const Expr k = out_.bind(var::k(), cached_position(step, worker));
       const auto inside = out_.when(reach > task_.domain.k.factor() ? k < var::k_end() : true);
       Emitter inner = nested(range.vector);
       for (const Cache& cache : caches_) inner.define(cache.value, cache.array[step]);

@@ -75,7 +75,9 @@ class StagedLoopLowering : detail::Pinned {  // NOLINT(*-special-member-function
   /// After an odd number of steps, the two slots of each state have changed places.
   void with_states(const Expr& parity, const std::function<void()>& body) const {
     const auto block = out_.block();
-    const Expr is_odd = out_.let(i32, "is_odd", parity);
+    // PoCL 7 may compute it again after a barrier, from a count that has moved on.
+    const bool is_at_risk = !context_.is_serial() && !context_.backend.target().barriers_in_branches;
+    const Expr is_odd = out_.let(is_at_risk ? i32.as_volatile() : i32, "is_odd", parity);
     for (const auto& [now, next] : loop_.states) {
       const std::int64_t apart =
           (tiling_.slots[next].offset - tiling_.slots[now].offset) / register_bytes(loop_.slots[now].element);

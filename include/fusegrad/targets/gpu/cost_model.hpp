@@ -69,7 +69,7 @@ class GpuCostModel : public CostModel {
   [[nodiscard]] std::int64_t jam_factor(const Domain& reduction, Axis axis) const final {
     const Extents size = extents(reduction);
     const std::int64_t vectors = size.results() * (axis == Axis::k ? size.k : 1) / 4;
-    return std::min(unit_.item_registers / (axis == Axis::k ? 32 : 64),
+    return std::min(axis == Axis::k ? floor_pow2(unit_.sum_registers / 16) : unit_.item_registers / 64,
                     floor_pow2(vectors / (target().compute_units * unit_.resident_items)));
   }
 
@@ -144,8 +144,26 @@ class GpuCostModel : public CostModel {
     const std::int64_t groups = std::clamp<std::int64_t>(units * occupancy, 2, count / ir::share_unit);
     return {.largest_weights = largest_streamed_weights,
             .splits = groups * ceil_div(count, groups * most_rows),
-            .most_sums = group_size() * MlpPlanner::gradient_registers(unit_) * 4 / bytes_of(element),
+            .most_sums = group_size() * unit_.sum_registers * 4 / bytes_of(element),
             .traffic_cost = 3};
+  }
+
+  /// Compares the cycles for one row. Ordinary kernels wait for memory or for their launch. A fused one has few
+  /// work-items to hide its waits, and the larger its matrices, the fewer rows each of those has for its other work.
+  [[nodiscard]] bool mlp_pays(const LocalMemoryPlan& plan, const compiler::MlpWork& work) const final {
+    constexpr double efficiency = 0.6;      // of multiply-adds in either form
+    constexpr double usual_weights = 3000;  // at which an instruction takes twice as long as in other kernels
+    constexpr double allowance = 1.1;       // for the memory that it saves
+    if (!plan.config.accumulates() || work.matmuls == 0) return true;
+    const bool in_tf32 = plan.config.rounds && least_precision() == Precision::tf32;
+    const double weights = work.multiply_adds / work.matmuls;
+    const double plain = work.multiply_adds / (efficiency * unit_.multiply_adds);
+    const double waits = work.instructions / unit_.multiply_adds * weights / usual_weights;
+    const double fused = (plain / (!plan.config.rounds ? 1 : in_tf32 ? 3 : 6)) + waits;
+    const double speed_up = plan.config.rounds || weights >= 64 * 128 ? matrix_speed_up() : 1;
+    const double traffic = work.bytes_apart * (in_tf32 ? 2 : 1) / (ComputeUnit::memory_bytes / 4);
+    const double rows = static_cast<double>(tuned(plan.rows)) / static_cast<double>(target().compute_units);
+    return fused <= allowance * (std::max(traffic, plain / speed_up) + (work.matmuls * ComputeUnit::launch / rows));
   }
 
   [[nodiscard]] bool plan_local_memory(compiler::Kernel& kernel, LocalMemoryPlan& plan) const final {

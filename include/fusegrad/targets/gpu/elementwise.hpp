@@ -77,8 +77,7 @@ class ElementwiseLowering : TaskLowering {
     const Expr own = declare_worker();
     {
       const auto top = out_.loop(variable(idx, "top"), var::at(Axis::m, "_begin"), end, workers_.m, Unroll::once);
-      if (std::ssize(sums) * tiling.cached_steps * tiling.vector >=
-          context_.item_registers() / 4) {  // no room for weights beside those
+      if (!has_room_for_weights(std::ssize(sums))) {
         context_.renew_item();
         declare_worker();
       }
@@ -96,6 +95,15 @@ class ElementwiseLowering : TaskLowering {
       out_.assign(vector_at(context_.buffer(task_.values[id].tensor()) + split * var::k_end() + k, tiling.vector),
                   total);
     }
+  }
+
+  /// Whether the loads that all rows share can stay in registers, beside so many sums of columns.
+  [[nodiscard]] bool has_room_for_weights(std::int64_t sums) const {
+    const std::int64_t weights = std::ranges::count_if(task_.values, [](const Instruction& x) {
+      return x.is<tile::Load>() && x.axes.contains(Axis::k) && !x.axes.contains(Axis::m);
+    });
+    const std::int64_t columns = task_.tiling.cached_steps * task_.tiling.vector;
+    return std::max(4 * sums, 2 * (sums + weights)) * columns < context_.item_registers();
   }
 
   /// For work-groups of which too few fit a compute unit to keep its memory busy.

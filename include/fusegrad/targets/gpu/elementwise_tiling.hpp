@@ -104,7 +104,7 @@ struct ElementwiseTiler {
     };
     const auto is_wide = [](const Instruction& x) { return x.is<tile::Store>() && bytes_of(x.element) == 8; };
     if (std::ranges::any_of(task.values, is_scalar)) return 1;
-    if (task.jam > 1) return 4;
+    if (task.jam > 1) return std::min<std::int64_t>(unit.item_registers / 64, 4);
     std::int64_t lanes = moves_halves(task, size) ? 8 : 4;
     if (task.domain.schedule == Schedule::pointwise && std::ranges::any_of(task.values, is_wide)) lanes = 2;
     if (task.domain.schedule == Schedule::reduction && std::ssize(task.values) > unit.item_registers / 2) lanes /= 2;
@@ -194,8 +194,8 @@ struct ElementwiseTiler {
       workers = std::clamp(wanted > 1024 ? 512 : wanted, workers, most_items());
     }
     tiling.tile.k = workers * tiling.vector;
-    const std::int64_t room =
-        std::min((unit.register_bytes / std::max<std::int64_t>(workers, 512)) - spare_bytes, 2 * unit.item_registers);
+    const std::int64_t room = std::min((unit.register_bytes / std::max<std::int64_t>(workers, 512)) - spare_bytes,
+                                       (workers < 512 ? 3 : 4) * unit.item_registers / 2);
     if (length > 256 * tiling.tile.k) return tiling;  // such sums are taken in blocks
     const std::int64_t steps = ceil_div(length, tiling.tile.k);
     // Each single load has an address of its own.

@@ -68,7 +68,9 @@ class NvidiaCostModel final : public gpu::GpuCostModel {
         {.tile = tile, .workers = warps, .worker_items = warp_size}, work / static_cast<double>(4 * unit().k), 128};
   }
 
-  [[nodiscard]] double matrix_speed_up() const override { return least_precision() == Precision::fp32 ? 1.5 : 5; }
+  [[nodiscard]] double matrix_speed_up() const override {
+    return least_precision() != Precision::fp32 ? 5 : has_warpgroups() ? 1.5 : 1;
+  }
 
   /// Each warp has 16 whole rows.
   [[nodiscard]] std::optional<Tiling> matrix_unit_attention(Block tile, ElementType element) const override {

@@ -5,6 +5,7 @@
 #include <fusegrad/compiler/patterns/fused_mlp/rematerialize.hpp>
 #include <fusegrad/compiler/patterns/fused_mlp/slots.hpp>
 #include <fusegrad/compiler/patterns/fused_mlp/stages.hpp>
+#include <fusegrad/compiler/patterns/fused_mlp/work.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
@@ -36,7 +37,7 @@ class MlpPlanner {
     for (const auto& [partition, nodes] : steps) {
       if (partition) {
         std::optional<Kernel> kernel = cached_kernel(nodes, regions, roots, earlier, excess);
-        if (kernel && !saves_traffic(*kernel, regions)) {
+        if (kernel && !pays(*kernel, regions)) {
           unprofitable.insert(*partition);
         } else if (kernel && !(kernel->mlp && kernel->mlp->is_occupancy_limited && gains_by_cut(nodes, regions))) {
           kernels.push_back(std::move(*kernel));
@@ -94,27 +95,9 @@ class MlpPlanner {
     regions_.members.erase_if([&](const ir::Node*, const Member& x) { return partitions.contains(x.partition); });
   }
 
-  /// Whether the rows that the kernel loads and stores take less time than those that its matmuls and sums would, as
-  /// kernels of their own. In a deep one, arithmetic hides that time.
-  static bool saves_traffic(const Kernel& kernel, const MlpRegions& regions) {
-    std::int64_t fused = 0;  // these two in bytes of one row
-    std::int64_t apart = 0;
-    std::int64_t matmuls = 0;
-    for (const Tensor tensor : kernel.tensors)
-      fused += width_of(*tensor, regions.rows).value_or(0) * bytes_of(tensor->element());
-    for (const Task& stage : kernel.tasks) {
-      const std::int64_t width = stage.domain.n.factor();
-      for (const Instruction& value : stage.values) {
-        const std::int64_t bytes = regions.config.rounds ? 2 : bytes_of(value.element);
-        if (const auto* matmul = value.as<tile::LocalMatmul>()) apart += (matmul->k + width) * bytes;
-        if (value.is<tile::WeightGradient>()) apart += (stage.domain.m.factor() + width) * bytes;
-        if (value.is<tile::BatchSum>()) apart += width * bytes;
-        matmuls += value.is<tile::LocalMatmul>() ? 1 : 0;
-      }
-    }
-    constexpr std::int64_t narrow_row = 512;  // a tile of such rows stays in the first-level cache
-    return is_cut(regions) || matmuls >= least_depth || fused <= narrow_row ||
-           fused * regions.config.traffic_cost <= apart;
+  /// A cut region is judged as a whole, before the cut.
+  [[nodiscard]] bool pays(const Kernel& kernel, const MlpRegions& regions) const {
+    return is_cut(regions) || !kernel.mlp || (saves_traffic(kernel) && target_->mlp_pays(*kernel.mlp, work_of(kernel)));
   }
 
   /// Raises `excess` to the factor by which the kernel has too many stages or buffers.
@@ -123,6 +106,7 @@ class MlpPlanner {
     Subgraph subgraph(members, [&](const ir::Node* node) { return earlier.contains(node); });
     for (const ir::Node* node : members)
       subgraph.key.add(regions.find(*node)->role, regions.find(*node)->is_recomputed, roots.contains(node));
+    subgraph.key.add(is_cut(regions));
     return kernels_.get(subgraph, [&](std::size_t number) {
       NodeSet loaded;
       for (const ir::Node* node : subgraph.nodes) {
@@ -145,6 +129,7 @@ class MlpPlanner {
       const std::int64_t buffers = std::ssize(kernel->tensors);
       if (!rematerialize) excess = std::max({excess, stages / most_stages, buffers / settings_.most_buffers});
       if (stages > most_stages || buffers > settings_.most_buffers) break;
+      if (!rematerialize && !pays(*kernel, regions)) return kernel;
       LocalMemoryPlan& memory = *kernel->mlp;
       find_slot_ranges(kernel->tasks, memory.slots);
       if (!target_->plan_local_memory(*kernel, memory) || memory.tile_rows <= tallest) continue;

@@ -60,7 +60,7 @@ struct AttentionTiler {
     const auto stagings =
         is_plain ? std::array{Staging::operand, Staging::slice} : std::array{Staging::block, Staging::operand};
     for (const auto& [m, k] : {std::pair{64, 64}, {64, 32}, {32, 32}, {32, 16}, {16, 16}}) {
-      for (Tiling tiling : tilings_of({m, shape.n, k}, is_plain)) {
+      for (Tiling tiling : tilings_of({m, shape.n, k}, is_plain, std::ssize(shape.outputs))) {
         for (const Staging staging : stagings) {
           tiling.staging = staging;
           if (tiling.items() <= group_size && fits(tiling, shape, room)) return tiling;
@@ -70,8 +70,9 @@ struct AttentionTiler {
     return std::nullopt;
   }
 
-  /// On plain units a work-item has 8 rows if that leaves enough work-items, or else 4.
-  [[nodiscard]] std::vector<Tiling> tilings_of(Block tile, bool is_plain) const {
+  /// On plain units a work-item has 8 rows if that leaves enough work-items, or else 4. Sums that take half its
+  /// registers make a few of those spill, which pays only on the largest compute units.
+  [[nodiscard]] std::vector<Tiling> tilings_of(Block tile, bool is_plain, std::int64_t outputs) const {
     std::vector<Tiling> all;
     if (!is_plain) {
       if (const std::optional<Tiling> tiling = on_matrix_units(tile)) all.push_back(*tiling);
@@ -79,7 +80,9 @@ struct AttentionTiler {
     }
     tile.n = ceil_pow2(std::max<std::int64_t>(tile.n, 16));
     const std::int64_t peers = std::min(tile.k, tile.n) / 4;
-    if (tile.m * peers >= 1024 && tile.n <= 2 * tile.k) all.push_back({.tile = tile, .workers = {tile.m / 8, peers}});
+    const bool spills = outputs * 8 * tile.n / peers >= unit.item_registers / 2 && unit.local_bytes < 192 << 10;
+    if (tile.m * peers >= 1024 && tile.n <= 2 * tile.k && !spills)
+      all.push_back({.tile = tile, .workers = {tile.m / 8, peers}});
     all.push_back({.tile = tile, .workers = {tile.m / 4, peers}});
     return all;
   }

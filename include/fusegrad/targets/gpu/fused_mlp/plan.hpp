@@ -19,9 +19,6 @@ class MlpPlanner : detail::Pinned {  // NOLINT(*-special-member-functions)
   explicit MlpPlanner(const plan::ComputeUnit& unit) : compute_unit_(unit) {}
   virtual ~MlpPlanner() = default;
 
-  /// The registers of a work-item that may hold gradients.
-  static std::int64_t gradient_registers(const plan::ComputeUnit& unit) { return unit.item_registers / 2; }
-
   /// `rows` is how many a work-group can expect.
   [[nodiscard]] bool plan(compiler::Kernel& kernel, LocalMemoryPlan& plan, std::int64_t rows, std::int64_t most_items,
                           std::int64_t local_bytes) const {
@@ -133,8 +130,8 @@ class MlpPlanner : detail::Pinned {  // NOLINT(*-special-member-functions)
         words += byte_count(tensor->type).factor() / plan.config.splits / 4;
     }
     const std::int64_t wanted =
-        std::max({plan.tile_rows * widest_stage(kernel) / least_block,
-                  ceil_div(words, gradient_registers(compute_unit_)), plan.tile_rows, std::int64_t{64}});
+        std::max({plan.tile_rows * widest_stage(kernel) / least_block, ceil_div(words, compute_unit_.sum_registers),
+                  plan.tile_rows, std::int64_t{64}});
     return std::min(ceil_pow2(wanted), most_items);
   }
 
@@ -230,7 +227,7 @@ class MlpPlanner : detail::Pinned {  // NOLINT(*-special-member-functions)
         if (counted.insert(stage.values[0].tensor()).second)
           registers += words * tiling.tile.m * tiling.tile.n * tiling.workers.k / plan.items;
       }
-      if (registers <= gradient_registers(compute_unit_)) return;
+      if (registers <= compute_unit_.sum_registers) return;
     }
   }
 
