@@ -140,7 +140,8 @@ TEST_CASE("a whole narrow step is two launches, and no activation reaches memory
 TEST_CASE("gradients that a work-group cannot hold become matmuls, and a network that it cannot is cut") {
   Case wide;
   add_network(wide, {32, 128, 128, 128, 128, 3});
-  const fg::plan::Plan split = fg::pipeline::generate(wide.graph, hopper, {.batch = 1 << 16}).plan;
+  const fg::plan::Plan split =
+      fg::pipeline::generate(wide.graph, hopper, {.precision = fg::Precision::tf32, .batch = 1 << 16}).plan;
   CHECK(fused_mlps(split) == 1);
   CHECK(split.stages.size() > 2);
   const fg::CompileOptions in_bf16{.precision = fg::Precision::bf16, .batch = 1 << 16};

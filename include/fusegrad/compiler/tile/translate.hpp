@@ -126,8 +126,7 @@ class Translator {
   ValueId read(const ir::Node& node, const Coordinates& at) { return read(node, at, flatten(at, node.shape())); }
 
  private:
-  /// Such a quotient is negated instead, so that `a / b` and `-a / b` share their division. Intel's CPU runtime can get
-  /// that pair wrong.
+  /// Such a quotient is negated instead, so that `a / b` and `-a / b` share their division.
   [[nodiscard]] bool divides_negation(const Instruction& value) const {
     return applies(value, ir::Arithmetic::divide) && is_real(value.element) &&
            applies(task_.values[value.operands[0]], ir::Arithmetic::negate);
