@@ -97,7 +97,10 @@ class MlpPlanner {
 
   /// A cut region is judged as a whole, before the cut.
   [[nodiscard]] bool pays(const Kernel& kernel, const MlpRegions& regions) const {
-    return is_cut(regions) || !kernel.mlp || (saves_traffic(kernel) && target_->mlp_pays(*kernel.mlp, work_of(kernel)));
+    if (is_cut(regions) || !kernel.mlp) return true;
+    const LocalMemoryPlan& memory = *kernel.mlp;
+    return saves_traffic(kernel, memory.rows, memory.config) &&
+           target_->mlp_pays(memory, work_of(kernel, memory.config));
   }
 
   /// Raises `excess` to the factor by which the kernel has too many stages or buffers.

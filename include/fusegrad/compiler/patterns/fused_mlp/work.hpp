@@ -16,12 +16,12 @@ inline std::int64_t count_in_row(const Task& stage, const Instruction& value) {
   return !value.axes.contains(Axis::m) ? 0 : value.axes.contains(Axis::n) ? terms * stage.domain.n.factor() : terms;
 }
 
-inline MlpWork work_of(const Kernel& kernel) {
+inline MlpWork work_of(const Kernel& kernel, const MlpConfig& config) {
   MlpWork work;
   for (const Task& stage : kernel.tasks) {
     const auto width = static_cast<double>(stage.domain.n.factor());
     for (const Instruction& value : stage.values) {
-      const auto bytes = static_cast<double>(kernel.mlp->config.rounds ? 2 : bytes_of(value.element));
+      const auto bytes = static_cast<double>(config.rounds ? 2 : bytes_of(value.element));
       if (value.is<tile::BatchSum>()) work.bytes_apart += width * bytes;
       if (!value.is<tile::LocalMatmul, tile::WeightGradient>()) {
         work.instructions += static_cast<double>(instructions_for(value) * count_in_row(stage, value));
@@ -39,17 +39,16 @@ inline MlpWork work_of(const Kernel& kernel) {
 
 /// Whether the rows that the kernel loads and stores take less time than those that its matmuls and sums would, as
 /// kernels of their own. In a deep one, arithmetic hides that time.
-inline bool saves_traffic(const Kernel& kernel) {
+inline bool saves_traffic(const Kernel& kernel, Size rows, const MlpConfig& config) {
   constexpr std::int64_t narrow_row = 512;  // a tile of such rows stays in the first-level cache
   constexpr std::int64_t deep = 4;
   std::int64_t bytes = 0;
   std::int64_t matmuls = 0;
-  for (const Tensor tensor : kernel.tensors)
-    bytes += width_of(*tensor, kernel.mlp->rows).value_or(0) * bytes_of(tensor->element());
+  for (const Tensor tensor : kernel.tensors) bytes += width_of(*tensor, rows).value_or(0) * bytes_of(tensor->element());
   for (const Task& stage : kernel.tasks)
     matmuls += std::ranges::count_if(stage.values, &Instruction::is<tile::LocalMatmul>);
   return matmuls >= deep || bytes <= narrow_row ||
-         static_cast<double>(bytes * kernel.mlp->config.traffic_cost) <= work_of(kernel).bytes_apart;
+         static_cast<double>(bytes * config.traffic_cost) <= work_of(kernel, config).bytes_apart;
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::compiler
