@@ -55,6 +55,11 @@ program=$consumer/derivative.cpp
 plain "a header-only program" "$program" -lOpenCL
 plain "the implementation file" -O2 -c "$root/include/fusegrad/fusegrad.cpp"
 plain "the same program with that file" -DFUSEGRAD_COMPILED "$program" fusegrad.o -lOpenCL
+mkdir -p precompiled/fusegrad
+plain "the precompiled header" -w -DFUSEGRAD_COMPILED "$root/include/fusegrad/fusegrad.hpp" \
+  -o precompiled/fusegrad/fusegrad.hpp.gch
+plain "the same program with both" -DFUSEGRAD_COMPILED -iquote precompiled -include fusegrad/fusegrad.hpp "$program" \
+  fusegrad.o -lOpenCL
 
 compile "a deployed program" -I"$folder/tests/integration/package/line" "$consumer/deployed.cpp" \
   "$folder/libfusegrad.a" -lOpenCL -s -o deployed
