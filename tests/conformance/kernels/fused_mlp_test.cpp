@@ -141,11 +141,12 @@ TEST_CASE("gradients that a work-group cannot hold become matmuls, and a network
   Case wide;
   add_network(wide, {32, 128, 128, 128, 128, 3});
   const fg::plan::Plan split =
-      fg::pipeline::generate(wide.graph, hopper, {.precision = fg::Precision::tf32, .batch = 1 << 16}).plan;
+      fg::pipeline::generate(wide.graph, hopper, {.precision = fg::Precision::bf16, .batch = 1 << 16}).plan;
   CHECK(fused_mlps(split) == 1);
   CHECK(split.stages.size() > 2);
-  const fg::CompileOptions in_bf16{.precision = fg::Precision::bf16, .batch = 1 << 16};
-  CHECK(scratch_bytes(fg::pipeline::generate(wide.graph, hopper, in_bf16).plan) == scratch_bytes(split) / 2);
+  CHECK(scratch_bytes(split) == 2 * 2 * 128 * 2);  // both operands of two matmuls, in bf16
+  // Without tensor cores, the cost model prefers ordinary matmuls at this width.
+  CHECK(fused_mlps(fg::pipeline::generate(wide.graph, hopper, {.batch = 1 << 16}).plan) == 0);
 
   Case deep;
   add_network(deep, std::vector<std::int64_t>(40, 16));
