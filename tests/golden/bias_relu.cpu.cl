@@ -3,6 +3,12 @@
 
 typedef int Index;
 
+#ifdef cl_intel_vec_len_hint
+#define UNVECTORIZED() intel_vec_len_hint(1)
+#else
+#define UNVECTORIZED()
+#endif
+
 static inline Index least(Index a, Index b) { return a < b ? a : b; }
 
 // pointwise: batch x 64
@@ -34,10 +40,7 @@ void fused_add_relu__work(
   }
 }
 
-__kernel __attribute__((reqd_work_group_size(1, 1, 1)))
-#ifdef cl_intel_vec_len_hint
-__attribute__((intel_vec_len_hint(1)))
-#endif
+__kernel __attribute__((reqd_work_group_size(1, 1, 1), UNVECTORIZED()))
 void fused_add_relu(
     __global const float* restrict in_x,
     __global const float* restrict in_bias,

@@ -9,6 +9,12 @@ typedef int Index;
 #define PREFETCH(address) prefetch(address, 1)
 #endif
 
+#ifdef cl_intel_vec_len_hint
+#define UNVECTORIZED() intel_vec_len_hint(1)
+#else
+#define UNVECTORIZED()
+#endif
+
 static inline Index least(Index a, Index b) { return a < b ? a : b; }
 
 static __attribute__((noinline)) void transpose_float8(float8* x) {
@@ -161,10 +167,7 @@ void weight_matmul_add_relu__work(
   }
 }
 
-__kernel __attribute__((reqd_work_group_size(1, 1, 1)))
-#ifdef cl_intel_vec_len_hint
-__attribute__((intel_vec_len_hint(1)))
-#endif
+__kernel __attribute__((reqd_work_group_size(1, 1, 1), UNVECTORIZED()))
 void weight_matmul_add_relu(
     __global const float* restrict in_x,
     __global const float* restrict state_weight,

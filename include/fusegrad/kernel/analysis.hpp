@@ -50,10 +50,12 @@ inline void for_each_node(const Body& body, const std::function<void(const Expr&
 
 inline std::set<std::string> callees(const Module& module) {
   std::set<std::string> names;
+  const auto note = [&](const Expr& x) {
+    if (x->op == Op::call || x->op == Op::symbol) names.insert(x->text);
+  };
   for (const Function& function : module.functions) {
-    for_each_node(function.body, [&](const Expr& x) {
-      if (x->op == Op::call || x->op == Op::symbol) names.insert(x->text);
-    });
+    std::ranges::for_each(function.attributes, note);
+    for_each_node(function.body, note);
   }
   return names;
 }

@@ -57,18 +57,29 @@ inline Body place_barriers(Body statements, std::span<const LocalArray> arrays) 
   return result;
 }
 
-/// Removes the statements that only call this function.
-inline void drop_calls(Body& body, std::string_view function) {
-  std::erase_if(body,
-                [&](const Stmt& x) { return x.as<Evaluate>() != nullptr && x.as<Evaluate>()->call->text == function; });
+/// Lets `edit` change a body, and then each body inside it.
+inline void for_each_body(Body& body, const std::function<void(Body&)>& edit) {
+  edit(body);
   for (Stmt& statement : body) {
-    if (auto* block = std::get_if<Block>(&statement.kind)) drop_calls(block->body, function);
-    if (auto* loop = std::get_if<For>(&statement.kind)) drop_calls(loop->body, function);
+    if (auto* block = std::get_if<Block>(&statement.kind)) for_each_body(block->body, edit);
+    if (auto* loop = std::get_if<For>(&statement.kind)) for_each_body(loop->body, edit);
     if (auto* branch = std::get_if<If>(&statement.kind)) {
-      drop_calls(branch->body, function);
-      drop_calls(branch->otherwise, function);
+      for_each_body(branch->body, edit);
+      for_each_body(branch->otherwise, edit);
     }
   }
+}
+
+/// Removes the statements that only call this function.
+inline void drop_calls(Body& body, std::string_view function) {
+  const auto is_call = [&](const Stmt& x) {
+    return x.as<Evaluate>() != nullptr && x.as<Evaluate>()->call->text == function;
+  };
+  for_each_body(body, [&](Body& own) { std::erase_if(own, is_call); });
+}
+
+inline void drop_barriers(Body& body) {
+  for_each_body(body, [](Body& own) { std::erase_if(own, [](const Stmt& x) { return x.as<Barrier>() != nullptr; }); });
 }
 
 /// Gives the module the definitions that its functions need, directly or through other definitions.

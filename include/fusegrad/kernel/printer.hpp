@@ -29,16 +29,9 @@ class Printer : detail::Pinned {  // NOLINT(*-special-member-functions)
   void print(const Function& function) {
     put({"\n"});
     for (const std::string& line : function.comment) put({"// ", line, "\n"});
-    // NVIDIA's driver has made a faulty kernel of one that required a part of a warp, and gains nothing by knowing
-    // that.
-    const bool states_size = function.group_size == 1 || function.group_size >= 32;
     put({function.is_kernel ? "__kernel" : "__attribute__((noinline))"});
-    if (function.is_kernel && states_size)
-      put({" __attribute__((reqd_work_group_size(", std::to_string(function.group_size), ", 1, 1)))"});
+    if (!function.attributes.empty()) put(" __attribute__((", function.attributes, "))");
     put({"\n"});
-    // One work-item leaves nothing to vectorize across, and Intel's CPU runtime can crash when it tries.
-    if (function.is_kernel && function.group_size == 1)
-      put({"#ifdef cl_intel_vec_len_hint\n__attribute__((intel_vec_len_hint(1)))\n#endif\n"});
     put({"void ", function.name, "("});
     for (std::string_view separator = "\n    "; const auto& [variable, is_restrict] : function.parameters) {
       put({std::exchange(separator, ",\n    "), spell(variable.type()), is_restrict ? " restrict " : " ",

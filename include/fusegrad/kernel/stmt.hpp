@@ -121,6 +121,7 @@ struct Function {
   bool is_kernel = true;
   std::int64_t group_size = 1;
   std::int64_t local_alignment = 128;  ///< Of the start of its local memory.
+  std::vector<Expr> attributes{};
 
   Expr add_parameter(Type type, std::string label, bool is_restrict = false) {
     const Expr variable(Node{Op::parameter, type, {}, std::move(label), std::ssize(parameters)});

@@ -71,6 +71,21 @@ TEST_CASE("every element type is computed, compared, selected, converted and red
   }
 }
 
+TEST_CASE("the least of an integer and a complement is right in the scalar end of a row" * doctest::test_suite("optimized")) {
+  for (const fg::CompileOptions& options : targets()) {
+    Case test;
+    for (const ElementType element : {ElementType::int32, ElementType::uint32}) {
+      for (const std::int64_t length : {1, 3, 15}) {
+        const Value a = test.input({length}, element);
+        const Value complement = ir::constant_like(a, 0) - ir::constant_like(a, 1) - test.input({length}, element);
+        test.output(length == 3 ? ir::select(ir::less(a, complement), a, complement)
+                                : ir::map(ir::Arithmetic::minimum, {a, complement}));
+      }
+    }
+    test.check(options);
+  }
+}
+
 TEST_CASE("views compose with each other and with the batch") {
   for (const fg::CompileOptions& options : targets()) {
     Case test;

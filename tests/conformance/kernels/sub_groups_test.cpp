@@ -14,7 +14,9 @@ std::vector<std::string> sub_group_forms() {
   if (device().driver().find("Intel(R) OpenCL") == std::string::npos) return {""};
   const auto sized = [](int size) {
     return fmt::format(
-        "#define reqd_work_group_size(...) reqd_work_group_size(__VA_ARGS__), intel_reqd_sub_group_size({})\n", size);
+        "#undef cl_intel_vec_len_hint\n#define reqd_work_group_size(...) reqd_work_group_size(__VA_ARGS__), "
+        "intel_reqd_sub_group_size({})\n",
+        size);
   };
   const std::string shuffles = "#ifndef cl_intel_subgroups\n#error no sub-groups\n#endif\n";
   const std::string collectives =

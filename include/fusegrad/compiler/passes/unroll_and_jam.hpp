@@ -166,10 +166,7 @@ class Jammer {
 /// The loads in one step of the loop that move through an image.
 inline std::vector<Tensor> image_loads(const Task& task) {
   std::vector<Tensor> tensors;
-  for (const Instruction& value : task.values) {
-    if (value.is<tile::Load>() && value.axes.contains(Axis::k) && (task.domain.m == 1 || value.axes.contains(Axis::m)))
-      tensors.push_back(value.tensor());
-  }
+  for (const Instruction& load : streamed_loads(task)) tensors.push_back(load.tensor());
   return tensors;
 }
 

@@ -280,6 +280,13 @@ struct Task {
   }
 };
 
+/// The loads of a reduction that have an element for each position.
+inline auto streamed_loads(const Task& task) {
+  return std::views::filter(task.values, [&task](const Instruction& x) {
+    return x.is<tile::Load>() && x.axes.contains(Axis::k) && (task.domain.m == 1 || x.axes.contains(Axis::m));
+  });
+}
+
 /// Whether the index never divides the N axis, and so moves along it in equal steps except where it is clamped.
 inline bool is_linear(const Index& index) {
   return std::ranges::all_of(index.terms, [](const Term& term) {

@@ -1,5 +1,6 @@
 // What a target supplies: a cost model, which answers the compiler's questions, and the lowering of tile programs.
 #pragma once
+
 #include <fusegrad/core/format.hpp>
 #include <fusegrad/targets/common/elements.hpp>
 
@@ -98,6 +99,9 @@ class Backend : detail::Pinned {  // NOLINT(*-special-member-functions)
   /// Whether a work-group is one work-item that loops over tiles, as on a CPU. Such a device shares the host's memory,
   /// so a buffer may start at any address.
   [[nodiscard]] virtual bool is_serial() const = 0;
+  [[nodiscard]] bool may_run_on_cpu() const { return is_serial() || !target().barriers_in_branches; }
+  /// Whether a kernel's work is a function of its own, which gets `first_group` and `groups` as parameters.
+  [[nodiscard]] bool outlines(const kir::Function& kernel) const { return kernel.group_size == 1 && may_run_on_cpu(); }
   /// Whether buffers in global memory start at a multiple of the widest vector, and loads gain by saying so.
   [[nodiscard]] virtual bool has_aligned_buffers() const { return !is_serial(); }
 
@@ -149,8 +153,6 @@ class Backend : detail::Pinned {  // NOLINT(*-special-member-functions)
     return sum.lanes();
   }
 
-  /// Gives a kernel its local memory and its final form, and appends it.
-  virtual void add_kernel(kir::Function kernel, kir::Module& module) const = 0;
   /// The target's own functions and macros, `PREFETCH` among them. They override the common ones.
   [[nodiscard]] virtual std::optional<kir::Definition> define(const std::string& /*name*/) const {
     return std::nullopt;

@@ -38,6 +38,10 @@ class Context : detail::Pinned {
   [[nodiscard]] std::int64_t item_registers() const { return compute_unit().item_registers; }
   [[nodiscard]] Expr item() const { return is_serial() ? 0 : var::item(); }
 
+  [[nodiscard]] Expr group_id() const { return query("get_group_id", var::first_group()); }
+  [[nodiscard]] Expr global_id() const { return query("get_global_id", var::first_group()); }
+  [[nodiscard]] Expr group_count() const { return query("get_num_groups", var::groups()); }
+
   /// Finds the values of the task that reach its results only through a coarse rounding, and those that only plain
   /// arithmetic takes into such a rounding or into the update of a learned value.
   void note_tolerant_values(const Task& task) {
@@ -121,6 +125,10 @@ class Context : detail::Pinned {
   }
 
  private:
+  [[nodiscard]] Expr query(std::string_view name, const Expr& parameter) const {
+    return backend.outlines(function) ? parameter : kir::launch_query(name);
+  }
+
   static Expr array_for(const LocalTile& tile, std::string_view name) {
     const Type element = tile.storage == ElementType::bfloat16 ? kir::u16 : register_type(tile.storage);
     return variable(element.pointer(Space::local), name);

@@ -65,7 +65,7 @@ class KernelLowering {
 
   Builder::Loop for_each_tile(const Expr& count) {
     return context_.is_serial() ? out_.loop(var::group(), var::first_group(), count, var::groups())
-                                : Builder::Loop(out_.bind(var::group(), kir::launch_query("get_group_id")));
+                                : Builder::Loop(out_.bind(var::group(), context_.group_id()));
   }
 
   void lower_tasks() {
@@ -222,7 +222,7 @@ class KernelLowering {
 
     const auto steps = [&](Vector vector) { LoopLowering(context_, program, arguments, vector).lower(); };
     if (!context_.is_serial()) {
-      out_.bind(var::n(), kir::launch_query("get_global_id"));
+      out_.bind(var::n(), context_.global_id());
       const auto inside = out_.when(in_bounds(Axis::n, rows, tile));
       steps({});
       return;

@@ -27,6 +27,12 @@ inline std::optional<kir::Definition> define_common(const std::string& name) {
       {"within", "static inline Index within(Index i, Index count) { return least(i < 0 ? 0 : i, count - 1); }",
        "least"},
       {"PREFETCH", "#define PREFETCH(address) prefetch(address, 1)"},
+      // Only Intel's CPU runtime has this extension.
+      {"UNVECTORIZED", R"(#ifdef cl_intel_vec_len_hint
+#define UNVECTORIZED() intel_vec_len_hint(1)
+#else
+#define UNVECTORIZED()
+#endif)"},
       {"from_bf16x2",
        "static inline float2 from_bf16x2(uint pair) { return (float2)(as_float(pair << 16), as_float(pair & "
        "0xFFFF0000u)); }"},

@@ -126,6 +126,13 @@ inline constexpr auto common_math = std::to_array<GenericFunction>({
     {"sincos", "return (~)(sin_@(x), cos_@(x));", GenericFunction::Form::pair},
     {"paired_sin", "return sincos_@(x).lo;"},
     {"paired_cos", "return sincos_@(x).hi;"},
+    {.name = "shielded",
+     .body = R"(
+#ifdef cl_intel_vec_len_hint
+  __asm__("" : "+r"(x));
+#endif
+  return x;)",
+     .is_for_floats = false},
     {.name = "sin", .body = "return sin(x);", .is_for_floats = false},
     {.name = "cos", .body = "return cos(x);", .is_for_floats = false},
     {.name = "paired_sin", .body = "return sin(x);", .is_for_floats = false},

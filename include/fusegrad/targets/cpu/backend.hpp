@@ -55,27 +55,6 @@ class CpuBackend final : public Backend {
     CpuStagedLoop(context, loop).lower();
   }
 
-  /// PoCL compiles each kernel three times over, so a kernel only calls a function that does its work. No kernel's
-  /// name has two underscores in a row.
-  void add_kernel(kir::Function kernel, kir::Module& module) const override {
-    const std::int64_t bytes = local_bytes(kernel.body);
-    kir::Function work{kernel.name + "__work", std::exchange(kernel.comment, {}), kernel.parameters,
-                       std::exchange(kernel.body, {}), false};
-    std::vector<Expr> arguments(kernel.parameters.size());
-    std::ranges::transform(kernel.parameters, arguments.begin(), &kir::Parameter::variable);
-    const auto pass = [&](const Expr& variable, const Expr& value) {
-      work.parameters.push_back({variable, variable.type().is_pointer()});
-      arguments.push_back(value);
-    };
-    if (bytes > 0) pass(kir::local_memory(), kir::local_memory());
-    pass(var::first_group(), kir::launch_query("get_group_id"));
-    pass(var::groups(), kir::launch_query("get_num_groups"));
-    Builder(kernel.body).evaluate(Expr(kir::Node{kir::Op::call, kir::none, std::move(arguments), work.name}));
-    allocate_local_memory(kernel, bytes);
-    module.functions.push_back(std::move(work));
-    module.functions.push_back(std::move(kernel));
-  }
-
  private:
   CpuCostModel cost_model_;
 };

@@ -65,11 +65,6 @@ class GpuBackend : public Backend {
     return look_up(extensions, name);
   }
 
-  void add_kernel(kir::Function kernel, kir::Module& module) const final {
-    allocate_local_memory(kernel, local_bytes(kernel.body));
-    module.functions.push_back(std::move(kernel));
-  }
-
  protected:
   explicit GpuBackend(std::unique_ptr<GpuCostModel> cost_model) : cost_model_(std::move(cost_model)) {}
 

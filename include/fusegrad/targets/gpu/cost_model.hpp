@@ -159,7 +159,7 @@ class GpuCostModel : public CostModel {
     const double weights = work.multiply_adds / work.matmuls;
     const double plain = work.multiply_adds / (efficiency * unit_.multiply_adds);
     const double waits = work.instructions / unit_.multiply_adds * weights / usual_weights;
-    const double fused = (plain / (!plan.config.rounds ? 1 : in_tf32 ? 3 : 6)) + waits;
+    const double fused = (plain / (plan.config.rounds ? fused_matrix_speed_up() : 1)) + waits;
     const double speed_up = plan.config.rounds || weights >= 64 * 128 ? matrix_speed_up() : 1;
     const double traffic = work.bytes_apart * (in_tf32 ? 2 : 1) / (ComputeUnit::memory_bytes / 4);
     const double rows = static_cast<double>(tuned(plan.rows)) / static_cast<double>(target().compute_units);
@@ -210,6 +210,8 @@ class GpuCostModel : public CostModel {
 
   /// Of large matmuls, over plain arithmetic.
   [[nodiscard]] virtual double matrix_speed_up() const { return 1; }
+  /// Likewise in a fused MLP that rounds its operands.
+  [[nodiscard]] virtual double fused_matrix_speed_up() const { return 1; }
 
   /// The workers for a tile of attention, if matrix units can take it. Its N may be rounded up.
   [[nodiscard]] virtual std::optional<Tiling> matrix_unit_attention(Block /*tile*/, ElementType /*element*/) const {

@@ -111,7 +111,7 @@ class ElementwiseLowering : TaskLowering {
     const auto step = out_.unrolled("step", task_.tiling.cached_steps);
     out_.bind(var::m(), m);
     out_.bind(var::k(), least(step * tile_.k + own * task_.tiling.vector, var::k_end() - 1));
-    for (const Instruction& value : row_loads(task_)) {
+    for (const Instruction& value : streamed_loads(task_)) {
       if (value.operands.empty())
         context_.prefetch(address(context_.buffer(value.tensor()), targets::lower(*value.index())));
     }

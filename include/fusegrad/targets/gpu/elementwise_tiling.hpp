@@ -21,17 +21,10 @@ inline bool transposes(const Task& task) {
          });
 }
 
-/// The loads of a reduction that have an element for each position.
-inline auto row_loads(const Task& task) {
-  return std::views::filter(task.values, [&task](const Instruction& x) {
-    return x.is<tile::Load>() && x.axes.contains(Axis::k) && (task.domain.m == 1 || x.axes.contains(Axis::m));
-  });
-}
-
-/// At each position.
+/// What a reduction loads at each position.
 inline std::int64_t bytes_loaded(const Task& task) {
   std::int64_t bytes = 0;
-  for (const Instruction& load : row_loads(task)) bytes += bytes_of(load.element);
+  for (const Instruction& load : streamed_loads(task)) bytes += bytes_of(load.element);
   return bytes;
 }
 

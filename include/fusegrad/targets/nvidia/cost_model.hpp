@@ -71,6 +71,7 @@ class NvidiaCostModel final : public gpu::GpuCostModel {
   [[nodiscard]] double matrix_speed_up() const override {
     return least_precision() != Precision::fp32 ? 5 : has_warpgroups() ? 1.5 : 1;
   }
+  [[nodiscard]] double fused_matrix_speed_up() const override { return least_precision() == Precision::tf32 ? 3 : 6; }
 
   /// Each warp has 16 whole rows.
   [[nodiscard]] std::optional<Tiling> matrix_unit_attention(Block tile, ElementType element) const override {

@@ -103,7 +103,6 @@ class SerialBackend final : public Backend {
   void lower_attention(Context& /*context*/, const Task& /*task*/) const override { never(); }
   void lower_fused_mlp(Context& /*context*/) const override { never(); }
   void lower_staged_loop(Context& /*context*/, const compiler::StagedLoop& /*loop*/) const override { never(); }
-  void add_kernel(kir::Function /*kernel*/, kir::Module& /*module*/) const override { never(); }
 
  private:
   [[noreturn]] static void never() { detail::internal_error("a single thread has no work-groups"); }

@@ -4,6 +4,7 @@
 
 #include <fusegrad/compiler/loops/assembly.hpp>
 #include <fusegrad/kernel/unroll.hpp>
+#include <fusegrad/targets/common/drivers.hpp>
 #include <fusegrad/targets/serial/arrays.hpp>
 #include <fusegrad/targets/serial/backend.hpp>
 
@@ -43,6 +44,7 @@ class ProcedureLowering {
     std::move(arrays_).declare(procedure_, is_cpp() ? stack_bytes : private_bytes,
                                backend_.is_cpu() ? 4 * std::max<std::int64_t>(backend_.target().vector_width, 2) : 0);
     kir::Unroller(backend_.unroll_budget()).run(procedure_.body);
+    if (!is_cpp() && backend_.is_cpu()) shield_integers(procedure_.body);
     kir::Module module = procedure_.as_module();
     link(module, [&](const std::string& name) { return backend_.define(name); });
     procedure_.definitions = std::move(module.definitions);

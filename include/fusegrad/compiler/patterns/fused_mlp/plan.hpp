@@ -99,8 +99,8 @@ class MlpPlanner {
   [[nodiscard]] bool pays(const Kernel& kernel, const MlpRegions& regions) const {
     if (is_cut(regions) || !kernel.mlp) return true;
     const LocalMemoryPlan& memory = *kernel.mlp;
-    return saves_traffic(kernel, memory.rows, memory.config) &&
-           target_->mlp_pays(memory, work_of(kernel, memory.config));
+    const MlpWork work = work_of(kernel, memory.config);
+    return saves_traffic(kernel, memory.rows, memory.config, work) && target_->mlp_pays(memory, work);
   }
 
   /// Raises `excess` to the factor by which the kernel has too many stages or buffers.

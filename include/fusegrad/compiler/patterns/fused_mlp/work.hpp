@@ -39,7 +39,7 @@ inline MlpWork work_of(const Kernel& kernel, const MlpConfig& config) {
 
 /// Whether the rows that the kernel loads and stores take less time than those that its matmuls and sums would, as
 /// kernels of their own. In a deep one, arithmetic hides that time.
-inline bool saves_traffic(const Kernel& kernel, Size rows, const MlpConfig& config) {
+inline bool saves_traffic(const Kernel& kernel, Size rows, const MlpConfig& config, const MlpWork& work) {
   constexpr std::int64_t narrow_row = 512;  // a tile of such rows stays in the first-level cache
   constexpr std::int64_t deep = 4;
   std::int64_t bytes = 0;
@@ -47,8 +47,7 @@ inline bool saves_traffic(const Kernel& kernel, Size rows, const MlpConfig& conf
   for (const Tensor tensor : kernel.tensors) bytes += width_of(*tensor, rows).value_or(0) * bytes_of(tensor->element());
   for (const Task& stage : kernel.tasks)
     matmuls += std::ranges::count_if(stage.values, &Instruction::is<tile::LocalMatmul>);
-  return matmuls >= deep || bytes <= narrow_row ||
-         static_cast<double>(bytes * config.traffic_cost) <= work_of(kernel, config).bytes_apart;
+  return matmuls >= deep || bytes <= narrow_row || static_cast<double>(bytes * config.traffic_cost) <= work.bytes_apart;
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::compiler

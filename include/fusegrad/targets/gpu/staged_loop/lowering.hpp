@@ -29,7 +29,7 @@ class GpuStagedLoop : public StagedLoopLowering {
 
   void declare_group() override {
     context_.declare_item();
-    out_.bind(var::group(), kir::launch_query("get_group_id"));
+    out_.bind(var::group(), context_.group_id());
     if (tiling_.waits()) {
       out_.var(meetings().type(), meetings()->text, 0);
       out_.var(stalled().type(), stalled()->text, false);
@@ -50,7 +50,7 @@ class GpuStagedLoop : public StagedLoopLowering {
   }
 
   void for_each_tile(const std::function<void()>& body) override {
-    const Expr clusters = cast(idx, kir::launch_query("get_num_groups")) / tiling_.cluster;
+    const Expr clusters = cast(idx, context_.group_count()) / tiling_.cluster;
     const auto top =
         out_.loop(var::m0(), cluster() * tiling_.rows, rows_or_one(), clusters * tiling_.rows, Unroll::once);
     body();
