@@ -33,7 +33,7 @@ judge() {
 # conform DRIVER
 conform() {
   local suite suites=(kernels composites language layers loops operations) only=()
-  if $slice; then suites=(kernels) only=('--source-file=*sub_groups*'); fi
+  if $slice; then suites=(kernels) only=('--test-case=*sub-groups*,*complement*'); fi
   "install_$1"
   build "$folder" random_graphs
   for suite in "${suites[@]}"; do

@@ -130,6 +130,7 @@ void weight_matmul_add_relu__work(
                 sum[i][j] = 0;
               }
             }
+            #pragma unroll 4
             for (long step = 0; step < steps; step++) {
               #pragma OPENCL FP_CONTRACT ON
               #pragma unroll

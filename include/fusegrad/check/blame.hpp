@@ -21,26 +21,36 @@ inline std::optional<Divergence> check_launch(const compiler::KernelTrace& trace
   };
 
   // A kernel may use a size and yet read nothing that has it, so more inputs tell them.
+  HostInputs size_inputs;
+  std::vector<ir::Value> size_nodes;
+  for (const auto& [name, value] : sizes.entries()) {
+    size_inputs["size " + to_string(name)] = Integers(static_cast<std::size_t>(value));
+    size_nodes.push_back(ir::input("size " + to_string(name), {{name}, ElementType::boolean}));
+  }
+  const auto part_of = [&](const std::vector<std::byte>& buffer, const ir::Value& part) {
+    HostInputs given = size_inputs;
+    given["whole"] = elements_of(buffer, ir::topological_order(ir::Graph{.outputs = {part}}).front()->type);
+    return interpret({.outputs = {part}, .kept = size_nodes}, given).outputs[0].elements;
+  };
+
   ir::Graph graph = trace.graph;
-  HostInputs inputs;
+  HostInputs inputs = size_inputs;
   for (const ir::Value& value : ir::topological_order(graph)) {
     const auto* input = value->as<ir::op::Input>();
     if (input == nullptr) continue;
     const auto argument = std::ranges::find(trace.arguments, input->name, &plan::Port::name) - trace.arguments.begin();
     inputs[input->name] = elements_of(record.before.at(static_cast<std::size_t>(argument)), value->type);
   }
-  for (const auto& [name, value] : sizes.entries()) {
-    inputs["size " + to_string(name)] = Integers(static_cast<std::size_t>(value));
-    graph.kept.push_back(ir::input("size " + to_string(name), {{name}, ElementType::boolean}));
-  }
+  graph.kept = size_nodes;
 
   std::vector<std::string> names;
   std::vector<HostTensor> written;
   for (std::size_t i = 0; i < trace.written.size(); ++i) {
     const TensorType& type = graph.outputs[i]->type;
     names.push_back(trace.arguments[trace.written[i]].name);
-    written.push_back(
-        {{shape_at(type.shape, sizes), type.element}, elements_of(record.after.at(trace.written[i]), type)});
+    const std::vector<std::byte>& buffer = record.after.at(trace.written[i]);
+    written.push_back({{shape_at(type.shape, sizes), type.element},
+                       trace.parts[i] ? part_of(buffer, trace.parts[i]) : elements_of(buffer, type)});
   }
   if (std::ranges::all_of(written, [](const HostTensor& x) { return element_count(x.type.shape) == 0; })) return {};
   return Reference(std::move(graph), std::move(inputs), options.compile.precision, std::move(names))

@@ -13,6 +13,7 @@ struct Settings {
   std::int64_t most_buffers = 0;  ///< How many buffers one kernel can take as arguments.
   bool fuse = true;
   bool sizes_are_bounds = false;                ///< No call will have larger ones.
+  bool owns_results = false;                    ///< Nothing reads their buffers until the module has run.
   std::span<const ir::Update> later_updates{};  ///< Those that a later module of the step makes.
 };
 
@@ -46,6 +47,9 @@ struct Module {
   ir::Graph graph{};           ///< The graph after all passes. Its kept nodes are the checks.
   NodeMap<ir::Value> roots{};  ///< A handle to each fusion root.
   NodeSet hoisted{};           ///< The nodes of the prologue.
+  /// For each root that is stored straight into a concatenation: a view that shows it, of an input that stands for the
+  /// whole.
+  NodeMap<ir::Value> pieces{};
   std::vector<Group> groups{};
   std::vector<Kernel> kernels{};
   BufferAssignment buffers{};

@@ -5,12 +5,15 @@
 #include <array>
 #include <fusegrad/compiler/instrumentation.hpp>
 #include <fusegrad/compiler/passes/arenas.hpp>
+#include <fusegrad/compiler/passes/borrow_results.hpp>
+#include <fusegrad/compiler/passes/elide_concats.hpp>
 #include <fusegrad/compiler/passes/equal_kernels.hpp>
 #include <fusegrad/compiler/passes/expand.hpp>
 #include <fusegrad/compiler/passes/fuse.hpp>
 #include <fusegrad/compiler/passes/fusion_roots.hpp>
 #include <fusegrad/compiler/passes/hoist.hpp>
 #include <fusegrad/compiler/passes/in_place.hpp>
+#include <fusegrad/compiler/passes/join_pads.hpp>
 #include <fusegrad/compiler/passes/long_rows.hpp>
 #include <fusegrad/compiler/passes/matmul_operands.hpp>
 #include <fusegrad/compiler/passes/moments.hpp>
@@ -70,6 +73,7 @@ inline void simplify(Compilation& c) { c.graph = compiler::simplify(c.graph); }
 inline void assign_layouts(Compilation& c) { c.graph = compiler::assign_layouts(c.graph); }
 inline void align_windows(Compilation& c) { c.graph = compiler::align_windows(c.graph, *c.target, c.settings.sizes); }
 inline void defer_softmax_totals(Compilation& c) { c.graph = compiler::defer_softmax_totals(c.graph); }
+inline void join_pads(Compilation& c) { c.graph = compiler::join_pads(c.graph, c.settings.sizes); }
 inline void join_scatters(Compilation& c) { c.graph = compiler::join_scatters(c.graph, c.settings.sizes); }
 inline void make_updates_sparse(Compilation& c) { c.graph = compiler::make_updates_sparse(c.graph, c.settings.sizes); }
 inline void chunk_moments(Compilation& c) { c.graph = compiler::chunk_moments(c.graph, *c.target, c.settings.sizes); }
@@ -196,6 +200,8 @@ inline void fuse_siblings(Compilation& c) {
 inline void order(Compilation& c) { order_with_prologue(c.module, c.roots, c.settings.sizes); }
 inline void schedule(Compilation& c) { c.tasks = schedule_groups(c.module, c.roots, *c.target); }
 
+inline void elide_concats(Compilation& c) { ConcatElider(c.module, c.roots, c.tasks).run(); }
+
 inline void unroll_and_jam(Compilation& c) {
   for (std::optional<Task>& task : c.tasks) {
     if (task) compiler::unroll_and_jam(*task, *c.target);
@@ -210,6 +216,7 @@ inline void assign_buffers(Compilation& c) {
   assign_ports(c.module, c.source, c.graph);
   if (c.settings.fuse) assign_arenas(c.module, c.settings.sizes);
   if (c.settings.fuse) overwrite_operands(c.module, *c.target, c.settings.sizes);
+  if (c.settings.fuse && c.settings.owns_results) borrow_results(c.module, c.settings.sizes);
   assign_scratch(c.module, c.settings.sizes);
   c.module.limits.add(limits_of(c.graph.order(), c.settings.sizes));
   c.module.sizes = c.settings.sizes;
@@ -232,6 +239,7 @@ inline constexpr std::array pipeline{
     Pass{"assign_layouts", pass::assign_layouts, Form::graph, true},
     Pass{"align_windows", pass::align_windows, Form::graph, true},
     Pass{"defer_softmax_totals", pass::defer_softmax_totals, Form::graph, true},
+    Pass{"join_pads", pass::join_pads, Form::graph, true},
     Pass{"join_scatters", pass::join_scatters, Form::graph, true},
     Pass{"make_updates_sparse", pass::make_updates_sparse, Form::graph, true},
     Pass{"sort_scatters", pass::sort_scatters, Form::graph, true},
@@ -266,6 +274,7 @@ inline constexpr std::array pipeline{
     Pass{"order", pass::order, Form::groups},
     Pass{"schedule", pass::schedule, Form::tasks},
     Pass{"unroll_and_jam", pass::unroll_and_jam, Form::tasks, true},
+    Pass{"elide_concats", pass::elide_concats, Form::tasks, true},
     Pass{"pack", pass::pack, Form::kernels},
     Pass{"fuse_pools", pass::fuse_pools, Form::kernels, true},
     Pass{"assign_buffers", pass::assign_buffers, Form::kernels},

@@ -8,6 +8,7 @@
 #include <fusegrad/plan/plan.hpp>
 #include <fusegrad/plan/roofline.hpp>
 #include <fusegrad/plan/target.hpp>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -48,7 +49,8 @@ FUSEGRAD_FUNC std::vector<compiler::KernelTrace> trace(const ir::Graph& graph, c
 /// All the matmuls of one shape.
 struct MatmulSite {
   std::vector<TileChoice> candidates;  ///< Never empty. The first is the one in use.
-  std::vector<std::size_t> stages;     ///< The launches that compute them, or add up their splits.
+  /// The launches that compute them, or add up their splits, each with the part of its time that is theirs.
+  std::map<std::size_t, double> stages;
 };
 FUSEGRAD_FUNC std::vector<MatmulSite> matmuls_of(const ir::Graph& graph, const Target& target,
                                                  const CompileOptions& options);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <fusegrad/compiler/loops/assembly.hpp>
+#include <fusegrad/compiler/passes/pack.hpp>
 #include <fusegrad/program/generate.hpp>
 #include <fusegrad/targets/common/backend.hpp>
 #include <map>
@@ -13,10 +14,7 @@ inline std::vector<MatmulSite> find_matmul_sites(const compiler::Assembly& assem
   std::map<std::string, MatmulSite> sites;
   std::map<compiler::Tensor, MatmulSite*> makers;  // of partial sums
   std::size_t stage = 0;
-  const auto count_launch = [&](MatmulSite& site) {
-    if (site.stages.empty() || site.stages.back() != stage) site.stages.push_back(stage);
-  };
-  const auto visit = [&](const compiler::Task& task) {
+  const auto visit = [&](const compiler::Task& task, double share) {
     const std::vector<TileChoice> candidates =
         task.domain.schedule == compiler::Schedule::matmul ? cost_model.candidates(task) : std::vector<TileChoice>();
     MatmulSite* const site = candidates.empty()
@@ -24,14 +22,18 @@ inline std::vector<MatmulSite> find_matmul_sites(const compiler::Assembly& assem
                                  : &sites.try_emplace(candidates[0].matmul, MatmulSite{candidates, {}}).first->second;
     for (const compiler::Instruction& value : task.values) {
       if (site != nullptr && value.writes() && task.domain.splits > 1) makers[value.tensor()] = site;
-      if (const auto maker = makers.find(value.tensor()); maker != makers.end()) count_launch(*maker->second);
+      if (const auto maker = makers.find(value.tensor()); maker != makers.end())
+        maker->second->stages.try_emplace(stage, maker->second == site ? 0 : 1);
     }
-    if (site != nullptr) count_launch(*site);
+    if (site != nullptr) site->stages[stage] += share;
   };
   for (const compiler::Piece& piece : assembly.pieces) {
     stage += piece.launches() - piece.module.kernels.size();  // a user's kernel
     for (const compiler::Kernel& kernel : piece.module.kernels) {
-      if (!piece.loop) std::ranges::for_each(kernel.independent(), visit);
+      const std::span tasks = piece.loop ? std::span<const compiler::Task>() : kernel.independent();
+      const auto cost = [&](const compiler::Task& task) { return std::max(cost_of(task, piece.module.sizes), 1.0); };
+      const double total = std::transform_reduce(tasks.begin(), tasks.end(), 0.0, std::plus(), cost);
+      for (const compiler::Task& task : tasks) visit(task, cost(task) / total);
       ++stage;
     }
   }

@@ -69,7 +69,7 @@ class Tuner {
       const auto choice = std::ranges::find(trial.choices, site.candidates.front().matmul, &TileChoice::matmul);
       if (choice == trial.choices.end()) continue;
       Measurement now{*choice, 0};
-      for (const std::size_t stage : site.stages) now.microseconds += times.at(stage);
+      for (const auto& [stage, share] : site.stages) now.microseconds += share * times.at(stage);
       Measurement& best = best_.try_emplace(choice->matmul, now).first->second;
       if (now.microseconds * noise < best.microseconds) best = now;
     }

@@ -2,7 +2,7 @@
 find_program(OCLGRIND oclgrind)
 if(OCLGRIND)
   add_test(NAME conformance.kernels.simulated COMMAND ${OCLGRIND} --data-races $<TARGET_FILE:kernels_test>
-    "--test-case=every read*,work before*,matmuls are right in every layout*,a narrow network*,a few rows*,*overwrites*")
+    "--test-case=every read*,work before*,matmuls are right in every layout*,a narrow network*,a few rows*,*overwrites*,two matmuls*")
   # The nvidia target, with its instructions emulated. Oclgrind adds up the local memory of kernels with like names.
   set(emulated ${OCLGRIND} --local-mem-size 2000000)
   set(cases $<TARGET_FILE:kernels_test> --source-file=*tensor_cores*)

@@ -71,7 +71,7 @@ TEST_CASE("every element type is computed, compared, selected, converted and red
   }
 }
 
-TEST_CASE("the least of an integer and a complement is right in the scalar end of a row" * doctest::test_suite("optimized")) {
+TEST_CASE("the least of an integer and a complement is right in the scalar end of a row") {
   for (const fg::CompileOptions& options : targets()) {
     Case test;
     for (const ElementType element : {ElementType::int32, ElementType::uint32}) {

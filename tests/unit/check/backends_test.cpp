@@ -91,6 +91,25 @@ TEST_CASE_FIXTURE(Training, "no kernel of a correct step is blamed" * doctest::t
   }
 }
 
+TEST_CASE("a kernel that stores a piece of a concatenation answers for that piece alone") {
+  const fg::Input<"x", Shape<fg::dyn, 8>> x;
+  const fg::Parameter<Shape<8, 16>> first(fg::init::normal(0, 1));
+  const fg::Parameter<Shape<8, 16>> second(fg::init::normal(0, 1));
+  const fg::ir::Graph graph =
+      fg::graph_of(fg::concat<1>(fg::matmul(x, first), fg::exp(fg::matmul(fg::flip<0>(x), second))));
+  const std::vector<float> rows(24, 0.25F);
+  const support::Bindings bindings{x.bind(rows)};
+  const fg::CompileOptions way{.batch = 3};
+  const fg::AnyProgram program(support::device(), graph, way);
+  const auto traces = fg::pipeline::trace(graph, program.plan().target, way);
+  REQUIRE(std::ranges::any_of(traces.back().parts, [](const fg::ir::Value& part) { return static_cast<bool>(part); }));
+  CHECK(!fg::check::host::blame(program, traces, bindings, 3, {}));
+
+  Sabotage sabotage{"= exp_float", "= 1 + exp_float"};
+  const auto report = fg::compare_backends(graph, bindings, {.compile = way, .edit_plan = std::ref(sabotage)});
+  CHECK(report.back().kernel.value_or(fg::KernelDivergence{}).name == sabotage.victim);
+}
+
 TEST_CASE_FIXTURE(Training, "a corrupted kernel is found and named, with its operations") {
   for (const fg::CompileOptions& way : targets()) {
     Sabotage sabotage{"= exp_float", "= 1 + exp_float"};

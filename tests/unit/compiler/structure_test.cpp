@@ -10,6 +10,12 @@ const std::array all_targets{fg::Target{.kind = fg::TargetKind::cpu, .vector_wid
                              fg::Target{},
                              fg::Target{.kind = fg::TargetKind::nvidia, .local_bytes = 48 << 10, .compute_units = 132}};
 
+const fg::Target hopper{.kind = fg::TargetKind::nvidia,
+                        .local_bytes = 227 << 10,
+                        .compute_units = 132,
+                        .generation = 9,
+                        .family = fg::GpuFamily::sm_90};
+
 fg::plan::Plan plan_of(const ir::Graph& graph, const fg::Target& target = {}, const fg::CompileOptions& options = {}) {
   return fg::pipeline::generate(graph, target, options).plan;
 }
@@ -48,11 +54,6 @@ TEST_CASE("three layers train in three launches on a GPU, with no gradient of a 
 }
 
 TEST_CASE("on Hopper, wide layers in floats leave the fused MLP for the tensor cores") {
-  const fg::Target hopper{.kind = fg::TargetKind::nvidia,
-                          .local_bytes = 227 << 10,
-                          .compute_units = 132,
-                          .generation = 9,
-                          .family = fg::GpuFamily::sm_90};
   const auto is_fused = [&](std::int64_t width, fg::Precision precision) {
     Case test;
     Value x = test.input({batch, width});
@@ -64,6 +65,34 @@ TEST_CASE("on Hopper, wide layers in floats leave the fused MLP for the tensor c
   CHECK(is_fused(64, fg::Precision::fp32));
   CHECK_FALSE(is_fused(128, fg::Precision::fp32));
   CHECK(is_fused(128, fg::Precision::bf16));
+}
+
+TEST_CASE("attention takes its softmax online, also if its values are ready later than its scores") {
+  Case test;
+  const auto heads = [&] { return test.input({32, 4096, 128}); };
+  const Value values = ir::matmul(ir::matmul(heads(), test.input({128, 128})), test.input({128, 128}));
+  for (const Value& v : {heads(), values}) {
+    test.graph.outputs = {fg::detail::untyped::attention({heads(), heads(), v}, {})};
+    for (const fg::Precision precision : {fg::Precision::fp32, fg::Precision::tf32, fg::Precision::bf16}) {
+      const auto attends = [](const auto& kernel) { return kernel.schedules[0] == "attention"; };
+      CHECK(std::ranges::count_if(fg::pipeline::trace(test.graph, hopper, {.precision = precision}), attends) == 1);
+    }
+  }
+}
+
+TEST_CASE("a large copy of weights for the backward pass is not made before the forward pass") {
+  const fg::Input<"x", fg::Shape<fg::dyn, 512, 7, 7>> x;
+  const std::array<fg::nn::Conv2d<512, 512, 3, fg::ConvOptions{.padding = 1}>, 2> layers;
+  const auto loss = fg::sum(fg::square(layers[1](fg::relu(layers[0](x)))));
+  const auto kernels = fg::pipeline::trace(fg::graph_of(fg::minimize(loss, layers, fg::Adam{})), hopper,
+                                           {.precision = fg::Precision::bf16, .batch = 64});
+  const auto copies_weights = [](const std::string& text) {
+    return text.find("4608] = cast(state") != std::string::npos;
+  };
+  CHECK(std::ranges::count_if(kernels.front().formulas, copies_weights) == 2);
+  std::int64_t copies = 0;
+  for (const auto& kernel : kernels) copies += std::ranges::count_if(kernel.formulas, copies_weights);
+  CHECK(copies == 3);
 }
 
 TEST_CASE("a softmax and its gradient are one launch without scratch") {

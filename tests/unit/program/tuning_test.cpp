@@ -22,7 +22,8 @@ TEST_CASE("a tuning overrules the model, and one that does not fit is ignored") 
 
   fg::TileChoice split = candidates[1];
   split.splits = 4;
-  CHECK(fg::pipeline::matmuls_of(graph, {}, {.tuning = {{split}}}).at(0).stages == std::vector<std::size_t>{0, 1});
+  CHECK(fg::pipeline::matmuls_of(graph, {}, {.tuning = {{split}}}).at(0).stages ==
+        std::map<std::size_t, double>{{0, 1}, {1, 1}});
   const auto product =
       fg::compile(fg::Device::best(), {.target = fg::TargetKind::gpu, .tuning = {{split}}}, fg::matmul(a, b));
   const auto [sums] = product(a.bind(std::vector<float>(64UL * 1024, 2)), b.bind(std::vector<float>(96UL * 1024, 3)));

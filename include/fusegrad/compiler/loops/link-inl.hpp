@@ -346,7 +346,9 @@ FUSEGRAD_FUNC Assembly link(const ir::Graph& source, const TargetInfo& target, c
   assembly.limits.requirements = ir::requirements_of(graph.order());
   std::vector<plan::Argument> outputs = output_places(source);
   if (!has_loops(graph.order())) {
-    assembly.add(compile(graph, target, settings), outputs);
+    Settings for_whole = settings;
+    for_whole.owns_results = true;
+    assembly.add(compile(graph, target, for_whole), outputs);
     return assembly;
   }
   ir::validate(source, graph.order());

@@ -19,6 +19,8 @@ inline void find_equal_kernels(std::span<Kernel> kernels) {
       key.add(task.equivalence_class, task.is_fused_pool);
       for (const Instruction& value : task.values) {
         if (const Tensor tensor = value.tensor()) key.add(arguments.insert(tensor).first, value.is_in_place());
+        if (const auto* store = value.as<tile::Store>())
+          add_to(key, store->index);  // which a later pass may have moved
         if (value.is_in_place()) key.add(arguments.insert(value.as<tile::Store>()->overwrites).first);
         if (const auto* check = value.as<tile::Check>()) key.add(check->check);  // each reports its own number
       }

@@ -57,6 +57,7 @@ class Fuser {
     for (const tile::Load& load : loads) group.reads.insert(load.tensor);
     group.nodes = nodes;
 
+    if (is_attention(group.domain)) sink_statistics(group);
     const std::set<std::size_t> latest = follow_producers(group);
     if (!latest.empty()) {
       Group all = merged(group, latest);
@@ -88,6 +89,25 @@ class Fuser {
     return ratio * domain.positions(settings_.sizes) <= static_cast<double>(largest_);
   }
 
+  /// Attention can take its softmax online only if it joins the group that finds the maximum. So that group waits until
+  /// all else is ready, such as a copy of the values, unless another has read from it.
+  void sink_statistics(const Group& attention) {
+    int ready = std::numeric_limits<int>::min();
+    std::vector<Group*> statistics;
+    for (const Tensor source : attention.reads) {
+      const std::size_t* index = group_of_.get(source);
+      if (index == nullptr) continue;
+      Group& producer = groups_[*index];
+      const auto is_read = [&](const ir::Node* member) { return read_.contains(member); };
+      if (is_attention(producer.domain) && producer.domain.n == 1 && std::ranges::none_of(producer.members, is_read)) {
+        statistics.push_back(&producer);
+      } else {
+        ready = std::max(ready, producer.level + 1);
+      }
+    }
+    for (Group* const group : statistics) group->level = std::max(group->level, ready);
+  }
+
   /// Sets the group's level, and returns the groups that it reads from in the level just before.
   std::set<std::size_t> follow_producers(Group& group) const {
     std::set<std::size_t> latest;
@@ -104,6 +124,10 @@ class Fuser {
 
   void enter(Group group) {
     for (const ir::Node* member : group.members) group_of_[member] = groups_.size();
+    for (const Tensor source : group.reads) {
+      if (const std::size_t* index = group_of_.get(source); index != nullptr && *index != groups_.size())
+        read_.insert(source);
+    }
     groups_.push_back(std::move(group));
   }
 
@@ -181,6 +205,7 @@ class Fuser {
   std::int64_t largest_ = 0;  ///< The number of elements in the graph's largest node.
   std::vector<Group> groups_;
   NodeMap<std::size_t> group_of_;
+  NodeSet read_;  ///< The roots that a group other than their own reads.
 };
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::compiler

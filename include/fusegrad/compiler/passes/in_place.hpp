@@ -16,6 +16,7 @@ inline std::vector<ValueId> final_effects(const Task& task) {
 
 /// Whether each element of the store's tensor is written once, by the worker at its position.
 inline bool stores_in_order(const Task& task, const tile::Store& store) {
+  if (store.tensor != store.root) return false;  // it is one piece of a concatenation
   if (task.jam > 1) return !task.repeats_stores;
   return store.index == place_of(*store.root, task.domain) && !is_stack(*store.root, task.domain);
 }

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <bit>
+#include <fusegrad/compiler/passes/relayouts.hpp>
 #include <fusegrad/compiler/patterns/attention/fusion.hpp>
 #include <fusegrad/compiler/patterns/convolution/windows.hpp>
 #include <fusegrad/compiler/rewrite.hpp>
@@ -175,7 +176,8 @@ class OperandPreparer {
         operands[i] =
             packed(operands[i], i == 1, round_up(domain.k.factor(), pads ? format.k_alignment : 1), precision);
       } else if (is_strided) {
-        operands[i] = as_float(copied(operands[i], precision));
+        const Value shared = from_earlier_copy(matmul, i, *operands[i], precision);
+        operands[i] = as_float(shared ? shared : copied(operands[i], precision));
       } else if (precision != Precision::fp32 && (!stands_alone || copies_leaves)) {
         operands[i] = as_float(view_of_copy(operands[i], precision));
       }
@@ -194,6 +196,7 @@ class OperandPreparer {
     auto& [original, rounded] = copies_[{x.get(), precision}];
     if (!original) {
       original = x;
+      if (is_relayout(*x)) relayouts_.try_emplace({&behind_views(*x), precision}, x.get());
       rounded = in_bf16 ? ir::cast(x, ElementType::bfloat16)
                         : ir::map(precision == Precision::tf32 ? tf32_rounding() : copy, {x});
     }
@@ -219,6 +222,23 @@ class OperandPreparer {
     return ir::make(pad.operation, std::move(pieces), {pad.shape(), element});
   }
 
+  /// The operand as a view of a copy that another matmul has needed, if it is contiguous there. The gradient of a
+  /// convolution thus reads the weights as its forward pass has laid them out.
+  Value from_earlier_copy(const ir::Node& matmul, std::size_t number, const ir::Node& operand, Precision precision) {
+    const OperandFormat format = target_->operand_format(precision);
+    const auto found = relayouts_.find({&behind_views(operand), precision});
+    if (found == relayouts_.end()) return {};
+    const ir::Node& relayout = *found->second;
+    std::vector<Value> trial = matmul.operands;
+    trial[number] = with_source(operand, undo_relayout(relayout, ir::input("copy", relayout.type)));
+    const Side side = side_of(*ir::make(matmul.operation, std::move(trial), matmul.type), number);
+    const auto is_contiguous = [&](Axis axis) {
+      return side.index && is_vectorizable(*side.index, {axis, format.vector}, domain_of(matmul).extent(axis));
+    };
+    if (!is_contiguous(Axis::k) && (format.needs_k_major || !is_contiguous(side.own))) return {};
+    return with_source(operand, undo_relayout(relayout, copies_.at({&relayout, precision}).second));
+  }
+
   /// Matmuls whose operands differ only in a transpose share the copy.
   Value copied(const Value& x, Precision precision) {
     return swaps_last_axes(*x) ? ir::transpose(rounded_copy(x->operands[0], precision)) : rounded_copy(x, precision);
@@ -240,6 +260,8 @@ class OperandPreparer {
   NodeMap<Readers> readers_;
   NodeMap<Precision> rounded_;
   std::map<std::pair<const ir::Node*, Precision>, std::pair<Value, Value>> copies_;
+  std::map<std::pair<const ir::Node*, Precision>, const ir::Node*>
+      relayouts_;  ///< The first of each source that is copied.
 };
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::compiler

@@ -39,38 +39,77 @@ inline bool has_room(const Kernel& kernel) {
   return kernel.tasks.size() < most_tasks || instructions < few_instructions;
 }
 
-/// Appends the kernels for one level.
-inline void pack_level(std::vector<Task> tasks, std::vector<Kernel> mlps, const TargetInfo& target,
-                       const Settings& settings, std::vector<Kernel>& kernels) {
-  if (!mlps.empty() && add_tiny_tasks(mlps[0], tasks, target, settings)) tasks.clear();
-  std::ranges::move(mlps, std::back_inserter(kernels));
+class Packer {
+ public:
+  Packer(const TargetInfo& target, const Settings& settings) : target_(&target), settings_(&settings) {}
 
-  constexpr double long_task = 1 << 22;  // gains nothing by sharing a launch, and would lose registers and local memory
-  std::multimap<double, Task, std::greater<>> longest_first;
-  for (Task& task : tasks) longest_first.emplace(cost_of(task, settings.sizes), std::move(task));
+  /// Appends the kernels for one level.
+  void add_level(std::vector<Task> tasks, std::vector<Kernel> mlps) {
+    if (!mlps.empty() && add_tiny_tasks(mlps[0], tasks, *target_, *settings_)) tasks.clear();
+    std::ranges::move(mlps, std::back_inserter(kernels_));
 
-  Kernel shared;
-  for (auto& [cost, task] : longest_first) {
-    const bool solitary =
-        cost >= long_task || task.domain.schedule == Schedule::attention || !target.can_share(task.domain, task.tiling);
-    Kernel alone;
-    alone.add(std::move(task));
-    if (solitary) {
-      kernels.push_back(std::move(alone));
-    } else if (shared.tasks.empty() ||
-               (has_room(shared) && std::ssize(shared.tensors) + std::ssize(alone.tensors) <= settings.most_buffers)) {
-      shared.add(std::move(alone.tasks[0]));
-    } else {
-      kernels.push_back(std::exchange(shared, std::move(alone)));
+    constexpr double long_task = 1 << 22;  // would lose registers and local memory to tasks of other kinds
+    std::multimap<double, Task, std::greater<>> longest_first;
+    for (Task& task : tasks) longest_first.emplace(cost_of(task, settings_->sizes), std::move(task));
+
+    Kernel shared;
+    std::optional<std::size_t> unpaired;  // the latest kernel that is one matmul
+    for (auto& [cost, task] : longest_first) {
+      const Schedule schedule = task.domain.schedule;
+      const bool solitary =
+          cost >= long_task || schedule == Schedule::attention || !target_->can_share(task.domain, task.tiling);
+      Kernel alone;
+      alone.add(std::move(task));
+      if (!solitary) {
+        if (!shared.tasks.empty() && !(has_room(shared) && have_arguments(shared, alone)))
+          kernels_.push_back(std::exchange(shared, {}));
+        shared.add(std::move(alone.tasks[0]));
+      } else if (schedule == Schedule::matmul && unpaired && pair_up(kernels_[*unpaired], alone)) {
+        unpaired.reset();
+      } else {
+        if (schedule == Schedule::matmul) unpaired = kernels_.size();
+        kernels_.push_back(std::move(alone));
+      }
     }
+    if (!shared.tasks.empty()) kernels_.push_back(std::move(shared));
   }
-  if (!shared.tasks.empty()) kernels.push_back(std::move(shared));
-}
+
+  [[nodiscard]] std::vector<Kernel> kernels() && { return std::move(kernels_); }
+
+ private:
+  [[nodiscard]] bool have_arguments(const Kernel& a, const Kernel& b) const {
+    return std::ssize(a.tensors) + std::ssize(b.tensors) <= settings_->most_buffers;
+  }
+
+  /// Moves the task of `other` into the kernel, if that pays. The one with the longer tiles goes first, so that the
+  /// compute units end together.
+  bool pair_up(Kernel& kernel, Kernel& other) {
+    if (!have_arguments(kernel, other)) return false;
+    Task* first = kernel.tasks.data();
+    Task* second = other.tasks.data();
+    const auto length = [&](const Task* task) { return task->domain.k.at(settings_->sizes) / task->domain.splits; };
+    if (length(first) < length(second)) std::swap(first, second);
+    const auto [known, is_new] = tilings_.try_emplace({first->equivalence_class, second->equivalence_class});
+    if (is_new) known->second = target_->tile_pair(*first, *second);
+    if (!known->second) return false;
+    std::tie(first->tiling, second->tiling) = *known->second;
+    Kernel both;
+    both.add(std::move(*first));
+    both.add(std::move(*second));
+    kernel = std::move(both);
+    return true;
+  }
+
+  const TargetInfo* target_;
+  const Settings* settings_;
+  std::vector<Kernel> kernels_;
+  std::map<std::pair<std::size_t, std::size_t>, std::optional<std::pair<Tiling, Tiling>>> tilings_;
+};
 
 /// The groups are sorted by level, and `tasks` has an entry for each.
 inline std::vector<Kernel> pack_levels(std::span<const Group> groups, std::vector<std::optional<Task>> tasks,
                                        std::vector<Kernel> mlps, const TargetInfo& target, const Settings& settings) {
-  std::vector<Kernel> kernels;
+  Packer packer(target, settings);
   std::vector<Task> level;
   std::vector<Kernel> level_mlps;
   for (std::size_t i = 0; i < groups.size(); ++i) {
@@ -78,9 +117,9 @@ inline std::vector<Kernel> pack_levels(std::span<const Group> groups, std::vecto
       level_mlps.emplace_back(std::move(mlps[*mlp])).tasks[0].why_unfused = groups[i].why_unfused;
     if (std::optional<Task>& task = tasks[i]) level.push_back(std::move(*task));
     if (!settings.fuse || i + 1 == groups.size() || groups[i + 1].level != groups[i].level)
-      pack_level(std::exchange(level, {}), std::exchange(level_mlps, {}), target, settings, kernels);
+      packer.add_level(std::exchange(level, {}), std::exchange(level_mlps, {}));
   }
-  return kernels;
+  return std::move(packer).kernels();
 }
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::compiler

@@ -22,20 +22,36 @@ inline Task translate(const Group& group, const Domain& domain, const NodeSet& r
   return translator.task();
 }
 
-/// Folds flat pointwise work into the longest rows that the target prefers to one flat loop.
+/// The lengths of row that flat pointwise work might have: the ends of its shapes, and then the periods of its indices,
+/// which a reshape can hide.
+inline std::vector<Size> row_lengths(const Group& group, const Task& flat) {
+  constexpr std::int64_t shortest_row = 8;
+  std::vector<Size> lengths;
+  const auto offer = [&](Size length) {
+    if (!length.at_most(shortest_row - 1) && std::ranges::count(lengths, length) == 0) lengths.push_back(length);
+  };
+  for (const ir::Node* member : group.members) {
+    for (std::span shape(visited_shape(*member)); shape.size() > 1;) offer(element_count(shape = shape.subspan(1)));
+  }
+  for (const Instruction& value : flat.values) {
+    if (!value.is<tile::Load>()) continue;
+    for (const auto& [atom, scale] : value.index()->terms) {
+      if (atom->kind == Atom::Kind::remainder && atom->size.is_fixed() &&
+          atom->operand == flat.domain.position({Axis::n}) && flat.domain.n.divisible_by(atom->size.factor()))
+        offer(atom->size);
+    }
+  }
+  return lengths;
+}
+
+/// Folds flat pointwise work into the first rows that the target prefers to one flat loop.
 inline Task schedule_pointwise(const Group& group, const NodeSet& roots, const NodeSet& stored,
                                const TargetInfo& target) {
-  constexpr std::int64_t shortest_row = 8;
   Task flat = translate(group, group.domain, roots, stored);
   if (is_linear(flat) || !target.may_want_rows(flat)) return flat;
-  for (const ir::Node* member : group.members) {
-    for (std::span shape(visited_shape(*member)); shape.size() > 1;) {
-      shape = shape.subspan(1);
-      const Size columns = element_count(shape);
-      if (columns.at_most(shortest_row - 1)) break;
-      Task task = translate(group, {.m = group.domain.n / columns, .n = columns}, roots, stored);
-      if (target.wants_rows(task)) return task;
-    }
+  for (const Size columns : row_lengths(group, flat)) {
+    Task task = translate(group, {.m = group.domain.n / columns, .n = columns}, roots, stored);
+    if (target.wants_rows(task)) return task;
   }
   return flat;
 }

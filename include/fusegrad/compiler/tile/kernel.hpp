@@ -56,6 +56,7 @@ struct LocalMemoryPlan {
   std::int64_t tile_rows = 1;
   std::int64_t most_rows = 1;  ///< The `tile_rows` that it would take if there were room.
   std::int64_t items = 1;
+  std::int64_t sum_registers = 0;     ///< In which a work-item keeps its part of the weights' gradients.
   bool is_occupancy_limited = false;  ///< Whether the kernel would be much quicker with more room.
 
   [[nodiscard]] plan::Grid grid() const {

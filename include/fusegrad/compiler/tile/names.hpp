@@ -52,7 +52,8 @@ class TensorNames {
         if (names_.contains(tensor)) continue;
         // Until buffers are assigned, a tensor is named for what it is.
         const plan::Argument* buffer = module.buffers.get(tensor);
-        const bool is_output = buffer != nullptr && buffer->role == Role::output;
+        const bool is_output =
+            buffer != nullptr && buffer->role == Role::output && module.graph.outputs.at(buffer->index).get() == tensor;
         names_[tensor] = pool.take(is_output           ? fmt::format("out{}", buffer->index)
                                    : is_given(*tensor) ? name_of_leaf(*tensor)
                                                        : fmt::format("tmp{}", temporaries++));

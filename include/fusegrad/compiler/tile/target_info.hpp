@@ -102,6 +102,12 @@ class TargetInfo : detail::Pinned {  // NOLINT(*-special-member-functions)
 
   /// Whether such a task can be one branch of a kernel.
   [[nodiscard]] virtual bool can_share(const Domain& domain, const Tiling& tiling) const = 0;
+  /// The tilings with which two long tasks are quicker in one launch than apart, if there are any. The tiles of the
+  /// second then take the compute units that the first leaves idle.
+  [[nodiscard]] virtual std::optional<std::pair<Tiling, Tiling>> tile_pair(const Task& /*first*/,
+                                                                           const Task& /*second*/) const {
+    return std::nullopt;
+  }
   /// Whether a fused MLP's kernel can have such tasks as further branches.
   [[nodiscard]] virtual bool can_host(const LocalMemoryPlan& memory) const = 0;
   /// Whether flat pointwise work that divides its position might be quicker in rows, and whether it is in these rows.

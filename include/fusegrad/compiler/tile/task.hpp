@@ -69,7 +69,8 @@ struct RangeSum {
 struct Store {
   Tensor tensor;
   Index index;
-  const ir::Node* root;         ///< The node whose value is stored. It differs from `tensor` if that is state.
+  const ir::Node*
+      root;  ///< The node whose value is stored. It differs from `tensor` if that is state, or a concatenation.
   bool guarded = false;         ///< It reports a NaN or an infinity instead of storing it.
   Tensor overwrites = nullptr;  ///< An operand whose buffer it takes over.
 };

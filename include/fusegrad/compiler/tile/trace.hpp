@@ -43,10 +43,10 @@ Size bytes_reached(const Kernel& kernel, Tensor tensor, const SizeValues& sizes,
       if (value.tensor() != tensor || !is_counted(value)) continue;
       const bool is_along_k = value.axes.contains(Axis::k);
       const Schedule schedule = task.domain.schedule;
-      if (kernel.mlp || schedule == Schedule::attention || (schedule == Schedule::pointwise && is_along_k))
-        return byte_count(tensor->type);
-      const Size count = task.domain.results() * (is_along_k ? task.domain.k : 1);
-      reached = reached + count;
+      const bool reaches_all =
+          kernel.mlp || schedule == Schedule::attention || (schedule == Schedule::pointwise && is_along_k);
+      const Tensor own = value.is<tile::Store>() ? value.as<tile::Store>()->root : tensor;
+      reached = reached + (reaches_all ? own->count() : task.domain.results() * (is_along_k ? task.domain.k : 1));
     }
   }
   return (reached.at(sizes) < tensor->count().at(sizes) ? reached : tensor->count()) * bytes_of(tensor->element());
@@ -105,6 +105,8 @@ inline KernelTrace trace(const Module& module, const Kernel& kernel, const Tenso
       if (value.writes()) {
         result.graph.outputs.push_back(module.roots.at(node_written_by(value)));
         result.written.push_back(argument_of(value));
+        const ir::Value* const part = module.pieces.get(node_written_by(value));
+        result.parts.push_back(part != nullptr ? *part : ir::Value());
       }
     }
   }

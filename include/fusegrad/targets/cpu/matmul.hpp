@@ -190,6 +190,9 @@ class MatmulLowering : TaskLowering {
     for (const Expr& place : addresses) context_.prefetch(place);
   }
 
+  /// It saves about 3% of the time, and lengthens the build.
+  [[nodiscard]] bool repays_unrolling() const { return task_.domain.positions(context_.module.sizes) >= 1 << 26; }
+
   void multiply(const Expr& r, const Expr& c, const Expr& sums) {
     const Type vector = scalar_.x(lanes_);
     const std::int64_t vectors = block_.n / lanes_;
@@ -200,7 +203,8 @@ class MatmulLowering : TaskLowering {
         [&](const Expr& i, const Expr& k) {
           return packed_lhs_[lhs_->is_k_major() ? i * tile_.k + k : k * band_ + r + i];
         },
-        [&](const Expr& k, const Expr& j) { return panel[k * vectors + j]; });
+        [&](const Expr& k, const Expr& j) { return panel[k * vectors + j]; },
+        repays_unrolling() ? kir::unroll_by(4) : Unroll::as_driver_likes);
     const Expr corner = out_.let("corner", pointer_to(vector, sums + r * tile_.n + c));
     const auto stored = [&](const Expr& i, const Expr& j) { return corner[i * (tile_.n / lanes_) + j]; };
     if (has_several_blocks_) {

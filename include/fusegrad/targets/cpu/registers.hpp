@@ -47,8 +47,9 @@ class RegisterBlock {
   }
 
   /// Adds `scalar(i, k) * vector(k, j)` for each of the `steps`.
-  void multiply(Type counter, const Expr& steps, const Subscript& scalar, const Subscript& vector) const {
-    const auto k = out_.loop(variable(counter, "step"), 0, steps);
+  void multiply(Type counter, const Expr& steps, const Subscript& scalar, const Subscript& vector,
+                Unroll unroll = Unroll::as_driver_likes) const {
+    const auto k = out_.loop(variable(counter, "step"), 0, steps, 1, unroll);
     out_.contract();
     for_each([&](const Expr& sum, const Expr& i, const Expr& j) { out_.add_to(sum, scalar(i, k) * vector(k, j)); });
   }

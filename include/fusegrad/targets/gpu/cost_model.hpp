@@ -14,6 +14,9 @@ namespace fusegrad::inline FUSEGRAD_ABI::targets::gpu {
 struct Estimate {
   Tiling tiling;
   double cycles = 0;
+  double even_cycles = 0;      ///< The same if every compute unit had an equal share of the work.
+  double tile_cycles = 0;      ///< From the start of one tile to its end.
+  std::int64_t occupancy = 2;  ///< The work-groups that share a compute unit.
 };
 
 class GpuCostModel : public CostModel {
@@ -97,6 +100,33 @@ class GpuCostModel : public CostModel {
                         : attention(traits.element).tile(traits.task->attention_shape(), is_long(domain)).value();
     tiling.order = order_of(domain);
     return tiling;
+  }
+
+  /// Both must have the same work-groups, and as many of those in a compute unit, since a kernel has one size of
+  /// work-group, and the registers and local memory of its larger branch.
+  [[nodiscard]] std::optional<std::pair<Tiling, Tiling>> tile_pair(const Task& first, const Task& second) const final {
+    if (!target().barriers_in_branches) return std::nullopt;
+    const std::vector<Estimate> firsts = allowed_tilings(first.domain, Matmul(first).element, &first);
+    const std::vector<Estimate> seconds = allowed_tilings(second.domain, Matmul(second).element, &second);
+    Cheapest<std::pair<Tiling, Tiling>, double> best;
+    const auto offer = [&](const Estimate& a, const Estimate& b, double penalty) {
+      if (a.tiling.items() != b.tiling.items() || a.tiling.worker_items != b.tiling.worker_items ||
+          a.occupancy != b.occupancy)
+        return;
+      const double together = a.even_cycles + b.even_cycles + (b.tile_cycles / 2);
+      best.offer({a.tiling, b.tiling}, penalty * std::max({a.cycles, b.cycles, together}));
+    };
+    const Estimate own_first = std::ranges::min(firsts, {}, &Estimate::cycles);
+    const Estimate own_second = std::ranges::min(seconds, {}, &Estimate::cycles);
+    offer(own_first, own_second, 1);
+    constexpr double retiling_penalty = 1.1;  // the estimates of different tilings compare no better than this
+    for (const Estimate& a : firsts) {
+      for (const Estimate& b : seconds) offer(a, b, retiling_penalty);
+    }
+    if (!best.choice || best.cost > own_first.cycles + own_second.cycles + ComputeUnit::launch) return std::nullopt;
+    best.choice->first.order = first.tiling.order;
+    best.choice->second.order = second.tiling.order;
+    return best.choice;
   }
 
   /// One for each tile, with the splits that suit it.
@@ -269,21 +299,32 @@ class GpuCostModel : public CostModel {
     // By so much one without a partner is slower, unless its tile is so small that it mostly waits for memory.
     const double alone = tiling.workers.k == 1 ? 0.4 : 0;
     const double waits = std::ceil(tiles / 2) * ComputeUnit::memory_latency;
-    return {tiling, ((steps - 1) * std::max((tiles + (std::fmod(tiles, 2) * alone)) * step, waits)) +
-                        (tiles * (step + epilogue)) + (2 * waits)};
+    const auto cycles = [&](double count, double unpartnered, double waiting) {
+      return ((steps - 1) * std::max((count + unpartnered) * step, waiting)) + (count * (step + epilogue)) +
+             (2 * waiting);
+    };
+    const double pair = cycles(2, 0, ComputeUnit::memory_latency);
+    const double share = static_cast<double>(size.tiles(tiling.tile)) / static_cast<double>(target().compute_units);
+    return {tiling, cycles(tiles, std::fmod(tiles, 2) * alone, waits), share * pair / 2, pair};
   }
 
   static bool is_chosen(const TileChoice& choice, const Tiling& tiling) {
     return tiling.tile.m == choice.m && tiling.tile.n == choice.n && tiling.stages == choice.stages;
   }
 
+  /// Only the one that the user's tuning names, if the matmul can have that. Never empty.
+  [[nodiscard]] std::vector<Estimate> allowed_tilings(const Domain& domain, ElementType element,
+                                                      const Task* task) const {
+    std::vector<Estimate> all = matmul_tilings(domain, element, task);
+    if (all.empty()) throw Error(ErrorCode::unsupported, "matmul: the device has too little local memory");
+    const TileChoice* const choice = choice_for(domain, element);
+    const auto is_other = [&](const Estimate& x) { return !is_chosen(*choice, x.tiling); };
+    if (choice != nullptr && !std::ranges::all_of(all, is_other)) std::erase_if(all, is_other);
+    return all;
+  }
+
   [[nodiscard]] Tiling tile_matmul(const Domain& domain, const compiler::TaskTraits& traits) const {
-    const TileChoice* const choice = choice_for(domain, traits.element);
-    Cheapest<Tiling, std::pair<bool, double>> best;
-    for (const auto& [tiling, cycles] : matmul_tilings(domain, traits.element, traits.task))
-      best.offer(tiling, {choice == nullptr || !is_chosen(*choice, tiling), cycles});
-    if (!best.choice) throw Error(ErrorCode::unsupported, "matmul: the device has too little local memory");
-    return *best.choice;
+    return std::ranges::min(allowed_tilings(domain, traits.element, traits.task), {}, &Estimate::cycles).tiling;
   }
 
   [[nodiscard]] Ways ways_to_multiply(Domain domain, ElementType element, const Task* task) const {
@@ -295,8 +336,8 @@ class GpuCostModel : public CostModel {
          domain.splits = std::max(domain.splits + 1, domain.splits * 5 / 4)) {
       const double bytes = 8.0 * static_cast<double>(size.results() * domain.splits);
       const double adding_up = domain.splits == 1 ? 0 : ComputeUnit::launch + (bytes / 16 / static_cast<double>(units));
-      for (const auto& [tiling, cycles] : matmul_tilings(domain, element, task))
-        ways.insert({cycles + adding_up, {tiling, domain.splits}});
+      for (const Estimate& own : matmul_tilings(domain, element, task))
+        ways.insert({own.cycles + adding_up, {own.tiling, domain.splits}});
     }
     return ways;
   }

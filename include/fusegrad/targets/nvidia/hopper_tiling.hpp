@@ -41,11 +41,14 @@ struct HopperTiler {
             std::min(register_file / registers / tiling.items(), target.local_bytes / (2 * stage_bytes));
         const double splitting = cycles_per_line * static_cast<double>(m + n);
         const double busy = (static_cast<double>(SplitFloatMma::products * m * n * k) / 2048) + splitting;
-        const std::int64_t tiles = ceil_div(size.tiles(tiling.tile), target.compute_units);
-        const auto waves = static_cast<double>(ceil_div(tiles, occupancy));
-        const double step = std::max(static_cast<double>(tiles) * busy, waves * std::max(busy, latency + splitting));
-        const double rest = (static_cast<double>(tiles * m * n) / 8) + (waves * 2 * latency);
-        all.push_back({tiling, (static_cast<double>(ceil_div(size.k, k)) * step) + rest});
+        const auto cycles = [&](std::int64_t tiles) {
+          const auto waves = static_cast<double>(ceil_div(tiles, occupancy));
+          const double step = std::max(static_cast<double>(tiles) * busy, waves * std::max(busy, latency + splitting));
+          const double rest = (static_cast<double>(tiles * m * n) / 8) + (waves * 2 * latency);
+          return (static_cast<double>(ceil_div(size.k, k)) * step) + rest;
+        };
+        all.push_back({tiling, cycles(ceil_div(size.tiles(tiling.tile), target.compute_units)),
+                       waves_of(tiling, occupancy) * cycles(occupancy), cycles(occupancy), occupancy});
       }
     }
     return all;
@@ -60,6 +63,10 @@ struct HopperTiler {
 
   static Tiling tiling_of(std::int64_t warpgroups, std::int64_t n, std::int64_t k) {
     return {.tile = {warpgroups * warpgroup_rows, n, k}, .workers = {.m = warpgroups}, .worker_items = warpgroup_size};
+  }
+
+  [[nodiscard]] double waves_of(const Tiling& tiling, std::int64_t occupancy) const {
+    return static_cast<double>(size.tiles(tiling.tile)) / static_cast<double>(target.compute_units * occupancy);
   }
 
   /// The registers in which a work-item keeps what it has fetched.
@@ -97,8 +104,11 @@ struct HopperTiler {
     // Work-groups that share a compute unit hide each other's waits, and part of each other's epilogues.
     const double alone = (steps * std::max(step, wait)) + epilogue + (2 * latency);
     const double busy = (steps * step) + (epilogue / 2);
-    return gpu::Estimate{tiling, std::max(static_cast<double>(ceil_div(tiles, occupancy)) * alone,
-                                          (static_cast<double>(tiles - 1) * busy) + alone)};
+    const double wave = std::max(alone, static_cast<double>(occupancy) * busy);
+    return gpu::Estimate{tiling,
+                         std::max(static_cast<double>(ceil_div(tiles, occupancy)) * alone,
+                                  (static_cast<double>(tiles - 1) * busy) + alone),
+                         waves_of(tiling, occupancy) * wave, wave, occupancy};
   }
 };
 

@@ -54,6 +54,7 @@ inline std::optional<Index> rows_read(const Task& pool, const Task& matmul) {
   std::optional<Index> rows;
   for (const Instruction& value : pool.values) {
     if (!value.is<tile::Load>() || !stores(matmul, value.tensor())) continue;
+    if (value.tensor()->count() != matmul.domain.results()) return std::nullopt;
     const Index own = *value.index() / domain.n;
     if (*value.index() % domain.n != domain[Axis::n] || own != rows.value_or(own)) return std::nullopt;
     rows = own;

@@ -51,8 +51,9 @@ class GpuEngine : public MlpEngine {
     const auto& [tile, workers, lanes] = std::tie(stage.tiling.tile, stage.tiling.workers, stage.tiling.vector);
     const std::int64_t columns = tile.n / workers.n;
     declare_gradient_position(context, out, stage);
+    const bool has_spare_registers = 8 * context.mlp->sum_registers <= 7 * context.compute_unit().sum_registers;
     const auto row = out.loop(variable(i32, "row"), worker(Axis::k) * lanes, context.mlp->tile_rows, workers.k * lanes,
-                              kir::unroll_by(2));
+                              kir::unroll_by(has_spare_registers ? 2 : 1));
     const auto read = [&](compiler::SlotId slot, Axis axis, const Expr& number) {
       const Expr line = worker(axis) + number * stage.tiling.workers[axis];
       return vector_at(

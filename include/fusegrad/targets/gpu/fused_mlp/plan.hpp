@@ -215,19 +215,19 @@ class MlpPlanner : detail::Pinned {  // NOLINT(*-special-member-functions)
   }
 
   /// Larger blocks need fewer loads, so each gradient takes as many registers as all together can afford.
-  void tile_gradients(compiler::Kernel& kernel, const LocalMemoryPlan& plan, std::int64_t local_bytes) const {
+  void tile_gradients(compiler::Kernel& kernel, LocalMemoryPlan& plan, std::int64_t local_bytes) const {
     for (std::int64_t most_words = std::min<std::int64_t>(16, floor_pow2((local_bytes - 64) / 4 / plan.items));
          most_words >= 1; most_words /= 2) {
       std::set<compiler::Tensor> counted;
-      std::int64_t registers = 0;
+      plan.sum_registers = 0;
       for (Task& stage : kernel.tasks) {
         if (stage.domain.schedule != Schedule::mlp_gradient) continue;
         const std::int64_t words = register_bytes(stage.values[0].element) / 4;
         const Tiling& tiling = stage.tiling = tile_gradient(stage, plan, most_words / words);
         if (counted.insert(stage.values[0].tensor()).second)
-          registers += words * tiling.tile.m * tiling.tile.n * tiling.workers.k / plan.items;
+          plan.sum_registers += words * tiling.tile.m * tiling.tile.n * tiling.workers.k / plan.items;
       }
-      if (registers <= compute_unit_.sum_registers) return;
+      if (plan.sum_registers <= compute_unit_.sum_registers) return;
     }
   }
 
