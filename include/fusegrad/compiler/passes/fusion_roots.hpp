@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <fusegrad/compiler/module.hpp>
+#include <fusegrad/compiler/passes/matmul_operands.hpp>
 #include <fusegrad/compiler/passes/rematerialize.hpp>
 #include <ranges>
 #include <span>
@@ -82,6 +83,23 @@ inline void add_strided_broadcasts(const ir::Node& node, const SizeValues& sizes
     const bool is_stored = !behind_views(source).is<ir::op::Iota>() && source.count().is_fixed();
     if (is_stored && is_strided_view(source) && source.count().factor() * least_reuse <= node.count().at(sizes))
       roots.insert(&source);
+  }
+}
+
+/// A large matmul copies a rounded operand in the background, but would have to wait for a formula, however cheap, in
+/// every tile. An operand that is far larger than the other matrices, as one-hot rows are, stays a formula.
+inline void add_rounded_operands(const ir::Node& matmul, const NodeMap<int>& cheap, const SizeValues& sizes,
+                                 NodeSet& roots) {
+  constexpr double least_work = 1 << 28;
+  const Domain domain = domain_of(matmul);
+  if (domain.positions(sizes) < least_work) return;
+  for (const std::size_t side : {0, 1}) {
+    const ir::Node* source = &behind_views(*matmul.operands[side]);
+    if (widens(*source)) source = &behind_views(*source->operands[0]);
+    const int* const cost = cheap.get(source);
+    const std::int64_t others = matmul.count().at(sizes) + matmul.operands[1 - side]->count().at(sizes);
+    const bool is_rounded = source->element() == ElementType::bfloat16 || is_rounded_to_tf32(*source);
+    if (cost != nullptr && *cost > 1 && is_rounded && source->count().at(sizes) <= 4 * others) roots.insert(source);
   }
 }
 
@@ -191,6 +209,7 @@ struct RootConstraints {
 inline NodeSet choose_roots(std::span<const ir::Value> order, const RootConstraints& constraints,
                             const Settings& settings) {
   NodeSet roots = constraints.stored;
+  NodeMap<int> cheap = root_choice::find_cheap(order);
   for (const ir::Value& value : order) {
     const bool computes = !value->operands.empty() && !is_view(*value);
     if ((is_sum(*value) && !constraints.never.contains(value.get())) || (computes && !settings.fuse) ||
@@ -199,14 +218,17 @@ inline NodeSet choose_roots(std::span<const ir::Value> order, const RootConstrai
     if (assigns(*value)) roots.insert(value->operands[1].get());
     if (accumulates(*value)) roots.insert(value->operands[2].get());
     // If the result of a sum has to be stored, the narrow form is the one to store.
-    if (value->element() == ElementType::bfloat16 && value->is<ir::op::Cast>() &&
-        roots.contains(value->operands[0].get()) && is_sum(*value->operands[0]))
-      roots.insert(value.get());
+    if (value->element() == ElementType::bfloat16 && value->is<ir::op::Cast>()) {
+      const ir::Node& wide = without_reshapes(*value->operands[0]);
+      if (roots.contains(&wide) && is_sum(wide)) roots.insert(value.get());
+    }
+    if (value->is<ir::op::Matmul>() && !constraints.pinned.contains(value.get()) &&
+        !constraints.never.contains(value.get()))
+      root_choice::add_rounded_operands(*value, cheap, settings.sizes, roots);
     root_choice::add_strided_broadcasts(*value, settings.sizes, roots);
   }
   NodeSet pinned = constraints.pinned;
   pinned.merge(roots);
-  NodeMap<int> cheap = root_choice::find_cheap(order);
   root_choice::add_cheap_scalars(order, settings.sizes, cheap);
   root_choice::add_shared(order, cheap, constraints.never, roots);
   NodeSet recomputed = Rematerializer(order, cheap, std::move(pinned), roots).run();

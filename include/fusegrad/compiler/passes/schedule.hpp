@@ -5,6 +5,7 @@
 #include <fusegrad/compiler/module.hpp>
 #include <fusegrad/compiler/patterns/attention/mask.hpp>
 #include <fusegrad/compiler/patterns/attention/online.hpp>
+#include <fusegrad/compiler/tile/radices.hpp>
 #include <fusegrad/compiler/tile/translate.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
@@ -33,13 +34,8 @@ inline std::vector<Size> row_lengths(const Group& group, const Task& flat) {
   for (const ir::Node* member : group.members) {
     for (std::span shape(visited_shape(*member)); shape.size() > 1;) offer(element_count(shape = shape.subspan(1)));
   }
-  for (const Instruction& value : flat.values) {
-    if (!value.is<tile::Load>()) continue;
-    for (const auto& [atom, scale] : value.index()->terms) {
-      if (atom->kind == Atom::Kind::remainder && atom->size.is_fixed() &&
-          atom->operand == flat.domain.position({Axis::n}) && flat.domain.n.divisible_by(atom->size.factor()))
-        offer(atom->size);
-    }
+  for (const std::int64_t radix : radices_of(flat, Axis::n)) {
+    if (flat.domain.n != radix) offer(radix);
   }
   return lengths;
 }

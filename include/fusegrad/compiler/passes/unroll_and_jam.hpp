@@ -4,32 +4,9 @@
 
 #include <fusegrad/compiler/passes/schedule.hpp>
 #include <fusegrad/compiler/tile/substitute.hpp>
-#include <set>
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 namespace jam {
-
-inline void add_radices(const Index& index, Axis axis, std::set<std::int64_t>& radices) {
-  for (const Term& term : index.terms) {
-    const Atom& atom = *term.atom;
-    const Atom* const inner = digits::sole(atom.operand, Atom::Kind::axis);
-    const bool divides = atom.kind == Atom::Kind::quotient || atom.kind == Atom::Kind::remainder;
-    if (divides && inner != nullptr && inner->axis == axis && atom.size.is_fixed()) radices.insert(atom.size.factor());
-    add_radices(atom.operand, axis, radices);
-  }
-}
-
-/// The weights of the digits into which the task's indices cut an axis, and its extent if that is fixed.
-inline std::set<std::int64_t> radices_of(const Task& task, Axis axis) {
-  const Size extent = task.domain.extent(axis);
-  std::set<std::int64_t> radices{1};
-  if (extent.is_fixed()) radices.insert(extent.factor());
-  for (const Instruction& value : task.values) {
-    if (const Index* index = value.index()) add_radices(*index, axis, radices);
-  }
-  std::erase_if(radices, [&](std::int64_t radix) { return !extent.divisible_by(radix); });
-  return radices;
-}
 
 /// An axis as lines, and each line as blocks. The last block of a line ends with it, so it may overlap the one before.
 struct Blocking {
@@ -207,7 +184,7 @@ inline void unroll_and_jam(Task& task, const TargetInfo& target) {
   const jam::Blocking neighbours = jam::Blocking::of(task, axis, most);
   jam::Blocking others{axis == Axis::m ? Axis::k : Axis::m, axis == Axis::m ? task.domain.k : task.domain.m};
   if (axis == Axis::m) {  // the taps along the line
-    const std::set<std::int64_t> radices = jam::radices_of(task, Axis::k);
+    const std::set<std::int64_t> radices = radices_of(task, Axis::k);
     const std::int64_t taps = radices.size() > 1 ? *std::next(radices.begin()) : 1;
     if (taps == 1 || taps > most_unrolled) return;
     others = {Axis::k, task.domain.k / taps, taps, taps};

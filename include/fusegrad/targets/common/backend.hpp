@@ -115,6 +115,8 @@ class Backend : detail::Pinned {  // NOLINT(*-special-member-functions)
   virtual void lower_fused_mlp(Context& context) const = 0;
   virtual void lower_staged_loop(Context& context, const compiler::StagedLoop& loop) const = 0;
 
+  /// One step of a reduction, where it counts most.
+  [[nodiscard]] virtual Expr combine(Combiner combiner, const Expr& a, const Expr& b) const { return combiner(a, b); }
   /// Leaves in the variable of each of the peers the reduction over all of them. It may use the start of local memory.
   virtual void all_reduce(Context& /*context*/, Combiner /*combiner*/, const Expr& /*variable*/,
                           Peers /*peers*/) const {}

@@ -126,6 +126,15 @@ inline constexpr auto common_math = std::to_array<GenericFunction>({
     {"sincos", "return (~)(sin_@(x), cos_@(x));", GenericFunction::Form::pair},
     {"paired_sin", "return sincos_@(x).lo;"},
     {"paired_cos", "return sincos_@(x).hi;"},
+    {"reciprocal", "return 1.0f / x;"},
+    {"branchless_erfc", R"(
+#pragma OPENCL FP_CONTRACT ON
+  const @ size = fabs(x), near = size > 10.1f ? (@)10.1f : size, square = near * near;
+  const @ t = 2.0f * reciprocal_@(2.0f + near), u = 0.5f * near * t;
+  const @ tail = -0.02559762f + u * (-0.1459378f + u * (0.18585628f - u * 0.058483537f));
+  const @ scaled = t + t * u * (-1.2567527f + u * (0.48626727f + u * (0.21458542f + u * (-0.11784966f + u * tail))));
+  const @ y = (scaled - scaled * fma(near, near, -square)) * exp_@(-square);
+  return x < 0.0f ? 2.0f - y : y;)"},
     {.name = "shielded",
      .body = R"(
 #ifdef cl_intel_vec_len_hint

@@ -161,8 +161,10 @@ class ReductionLowering {
   void walk(VectorLoop range, const ReductionLoop& loop, std::span<const Accumulator> sums) {
     const auto visit = [&](Emitter& inner, bool is_whole) {
       inner.perform(loop, group_.is_live);
-      for (const Accumulator& sum : sums)
-        sum.combiner.accumulate(out_, is_whole ? sum.whole : sum.tail, inner.operand_of(sum.id));
+      for (const Accumulator& sum : sums) {
+        const Expr& total = is_whole ? sum.whole : sum.tail;
+        out_.assign(total, context_.backend.combine(sum.combiner, total, inner.operand_of(sum.id)));
+      }
     };
     if (const std::int64_t reach = tiling_.cached_steps * tiling_.tile.k; reach > 0) {
       const Expr worker = worker_for(loop);

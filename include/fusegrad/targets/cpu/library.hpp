@@ -26,14 +26,7 @@ inline constexpr auto math = std::to_array<GenericFunction>({
   const @ r = twice - n * 0.693359375f + n * 2.1219444e-4f, scale = as_@(as_uint$(shifted) << 23);
   const @ excess = scale * (r * r * exp_series_@(r) + r) + (scale - 1.0f);  // exp(twice) - 1
   return copysign(excess / (excess + 2.0f), x);)"},
-    {"erfc", R"(
-#pragma OPENCL FP_CONTRACT ON
-  const @ size = fabs(x), near = size > 10.1f ? (@)10.1f : size, square = near * near;
-  const @ t = 2.0f / (2.0f + near), u = 0.5f * near * t;
-  const @ tail = -0.02559762f + u * (-0.1459378f + u * (0.18585628f - u * 0.058483537f));
-  const @ scaled = t + t * u * (-1.2567527f + u * (0.48626727f + u * (0.21458542f + u * (-0.11784966f + u * tail))));
-  const @ y = (scaled - scaled * fma(near, near, -square)) * exp_@(-square);
-  return x < 0.0f ? 2.0f - y : y;)"},
+    {"erfc", "return branchless_erfc_@(x);"},
     // Each round sorts even from odd elements. Drivers are slow to compile that, so it exists once.
     {"transpose", R"(
   @ lines[$], sorted[$];

@@ -48,8 +48,8 @@ class GpuCostModel : public CostModel {
     return tuned(flat.domain.n) >= unit_.resident_items * target().compute_units;
   }
   [[nodiscard]] bool wants_rows(const Task& folded) const final {
-    return folded.domain.n.is_fixed() &&
-           (transposes(folded) || elementwise().turns_for(folded, extents(folded.domain)) > 1);
+    return folded.domain.n.is_fixed() && (transposes(folded) || scatters_from_rows(folded) ||
+                                          elementwise().turns_for(folded, extents(folded.domain)) > 1);
   }
 
   /// The sums of a row's columns must fit the registers, and the shares of rows must keep the device busy.

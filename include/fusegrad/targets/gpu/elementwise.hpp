@@ -18,8 +18,10 @@ class ElementwiseLowering : TaskLowering {
   void lower() {
     if (task_.row_splits > 1) {
       lower_share_of_rows();
+    } else if (tile_.n > workers_.n * vector_.width) {
+      lower_columns_in_turns();
     } else {
-      tile_.m > workers_.m ? lower_in_turns() : lower_tile();
+      tile_.m > workers_.m ? lower_rows_in_turns() : lower_tile();
     }
   }
 
@@ -50,7 +52,7 @@ class ElementwiseLowering : TaskLowering {
 
   /// Each work-item takes several rows. Those past the edge repeat the last one, stores included, so that no branch
   /// keeps the loads of all rows from being in flight together.
-  void lower_in_turns() {
+  void lower_rows_in_turns() {
     out_.bind(var::n(), var::n0() + column());
     const auto inside = out_.when(in_bounds(Axis::n, task_.domain.n, tile_.n));
     Emitter columns = emitter_for(vector_);
@@ -58,6 +60,17 @@ class ElementwiseLowering : TaskLowering {
     const auto turn = out_.unrolled("turn", tile_.m, workers_.m);
     out_.bind(var::m(), held_within(var::m0() + row() + turn, task_.domain.m, tile_.m));
     columns.nested(vector_).perform(task_.epilogue);
+  }
+
+  /// Each work-item takes several columns of one row. The tile divides the row.
+  void lower_columns_in_turns() {
+    out_.bind(var::m(), var::m0() + row());
+    const auto inside = out_.when(in_bounds(Axis::m, task_.domain.m, tile_.m));
+    Emitter whole_row = emitter_for(vector_);
+    whole_row.hoist(task_.epilogue, Axis::n);
+    const auto turn = out_.unrolled("turn", tile_.n, workers_.n * vector_.width);
+    out_.bind(var::n(), var::n0() + column() + turn);
+    whole_row.nested(vector_).perform(task_.epilogue);
   }
 
   /// The work-group takes its rows a few at a time, and sums their columns in registers meanwhile.

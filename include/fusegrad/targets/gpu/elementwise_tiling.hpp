@@ -21,6 +21,19 @@ inline bool transposes(const Task& task) {
          });
 }
 
+/// Whether a scatter in rows does much of its arithmetic once for each row, as one does that interpolates in a grid.
+inline bool scatters_from_rows(const Task& task) {
+  const auto belongs_to_row = [](const Instruction& x) {
+    return x.axes.contains(Axis::m) && !x.axes.contains(Axis::n);
+  };
+  const auto is_other_effect = [&](ValueId id) { return !task.values[id].is<tile::Accumulate>(); };
+  return task.domain.schedule == Schedule::pointwise && task.domain.n.is_fixed() && task.domain.n.divisible_by(16) &&
+         std::ranges::none_of(task.epilogue, is_other_effect) &&
+         std::ranges::none_of(task.values, &Instruction::is<tile::RangeSum>) &&
+         std::ranges::any_of(task.values, &Instruction::is<tile::Accumulate>) &&
+         4 * std::ranges::count_if(task.values, belongs_to_row) >= std::max<std::int64_t>(std::ssize(task.values), 32);
+}
+
 /// What a reduction loads at each position.
 inline std::int64_t bytes_loaded(const Task& task) {
   std::int64_t bytes = 0;
@@ -40,6 +53,10 @@ struct ElementwiseTiler {
     if (std::ranges::any_of(traits.task->values, compiler::is_radix_rank)) {
       const Block workers = group_size >= 32 ? Block{.k = group_size} : Block{.m = group_size};
       return {workers, workers};
+    }
+    if (scatters_from_rows(*traits.task) && group_size >= 32) {
+      const Block workers{group_size / 8, 8};  // the atomics of neighbours on one line of the cache are served together
+      return {{workers.m, std::gcd<std::int64_t>(size.n, 32)}, workers};
     }
     Tiling tiling = share_out(domain, size, widest_vector(*traits.task, size));
     if (traits.reread > 0 && traits.task->row_splits == 1 && fast_axis(domain) == Axis::k)
@@ -161,8 +178,8 @@ struct ElementwiseTiler {
     const std::int64_t vectors = ceil_pow2(ceil_div(size.n, lanes));
     if (domain.k != 1 && results < device_items * lanes / (size.k <= small_window ? 8 : 1)) {
       // With few results, narrow tiles spread a long sum over more work-items. 32 bytes still fill a sector of memory.
-      const bool is_scarce = size.k > small_window * 8 && domain.splits == 1 && results * size.k <= 4 * device_items &&
-                             results < 32 * target.compute_units;
+      const bool is_scarce = size.k > small_window * 8 * lanes && domain.splits == 1 &&
+                             results * size.k <= 4 * device_items && results < 32 * target.compute_units;
       const std::int64_t side_by_side = std::min({group_size, (is_scarce ? 8 : 32) / lanes, vectors});
       workers.k = std::min(group_size / side_by_side, ceil_pow2(ceil_div(size.k, 4)));
     }

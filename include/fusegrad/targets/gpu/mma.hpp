@@ -116,9 +116,6 @@ class Mma : detail::Pinned {  // NOLINT(*-special-member-functions)
   /// The registers that it needs meanwhile, beside the sums, for so many elements of the left operand.
   [[nodiscard]] virtual std::int64_t scratch_registers(std::int64_t /*elements*/) const { return 0; }
 
-  /// One step of a reduction over sums.
-  [[nodiscard]] virtual Expr combine(Combiner combiner, const Expr& a, const Expr& b) const { return combiner(a, b); }
-
   /// Waits for the stages in flight.
   virtual void drain(Builder& /*out*/, const Expr& /*sums*/) const {}
 

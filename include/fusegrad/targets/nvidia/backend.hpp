@@ -28,6 +28,12 @@ class NvidiaBackend final : public gpu::GpuBackend {
                                : GpuBackend::lower_fused_mlp(context);
   }
 
+  [[nodiscard]] Expr combine(Combiner combiner, const Expr& a, const Expr& b) const override {
+    if (combiner.kind != ir::Reduction::max || combiner.element != ElementType::float32) return combiner(a, b);
+    return make_vector(kir::f32, widest(std::array{a, b}),
+                       [&](std::int64_t i) { return call(kir::f32, "max_nan", {lane_of(a, i), lane_of(b, i)}); });
+  }
+
   void all_reduce(Context& context, Combiner combiner, const Expr& variable, Peers peers) const override {
     Builder& out = context.out;
     const bool spans_whole_warps = peers.stride == 1;

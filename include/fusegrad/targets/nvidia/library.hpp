@@ -124,6 +124,12 @@ inline constexpr auto math = std::to_array<GenericFunction>({
   @ y = unit_cos_@(within_turn_@(x));
   if (any(as_int$(0x1p17f - fabs(x)))) y = far_cosine_@(x);
   return y;)"},
+    {"reciprocal", R"(
+  float guess;  // for a finite x whose reciprocal is normal
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(guess) : "f"(x));
+  return fma(fma(-x, guess, 1.0f), guess, guess);)",
+     GenericFunction::Form::by_lane},
+    {"erfc", "return branchless_erfc_@(x);"},
     {"sigmoid", R"(
   // exp(-x) is 2^power * (1 + rest). Rounding down keeps the rest above 0, so that saturation can tame infinities.
   float power, rest, e, y;

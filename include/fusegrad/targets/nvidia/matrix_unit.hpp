@@ -124,11 +124,6 @@ class TensorCoreMma : public gpu::Mma {
     Mma::store(out, layout, place, unit_.round(value));
   }
 
-  [[nodiscard]] Expr combine(Combiner combiner, const Expr& a, const Expr& b) const override {
-    const bool is_maximum = combiner.kind == ir::Reduction::max && combiner.element == ElementType::float32;
-    return is_maximum ? call(kir::f32, "max_nan", {a, b}) : combiner(a, b);
-  }
-
  protected:
   [[nodiscard]] const MatrixUnit& unit() const { return unit_; }
 

@@ -158,7 +158,7 @@ class AttentionLowering : TaskLowering {
   void fold(ValueId id, const Expr& rows, const Expr& term) {
     const Expr total = rows[terms_.row_number];
     for (std::int64_t lane = 0; lane < term.lanes(); ++lane)
-      out_.assign(total, mma_.combine(combiner(id), total, lane_of(term, lane)));
+      out_.assign(total, context_.backend.combine(combiner(id), total, lane_of(term, lane)));
   }
 
   /// Takes the block into the running maximum, and scales the sums so far. Returns what to subtract in each row.
