@@ -50,7 +50,7 @@ inline std::optional<Divergence> check_launch(const compiler::KernelTrace& trace
     names.push_back(trace.arguments[trace.written[i]].name);
     const std::vector<std::byte>& buffer = record.after.at(trace.written[i]);
     written.push_back({{shape_at(type.shape, sizes), type.element},
-                       trace.parts[i] ? part_of(buffer, trace.parts[i]) : elements_of(buffer, type)});
+                       trace.parts.contains(i) ? part_of(buffer, trace.parts.at(i)) : elements_of(buffer, type)});
   }
   if (std::ranges::all_of(written, [](const HostTensor& x) { return element_count(x.type.shape) == 0; })) return {};
   return Reference(std::move(graph), std::move(inputs), options.compile.precision, std::move(names))

@@ -29,7 +29,9 @@ TEST_CASE("two matmuls that each leave compute units idle share a launch") {
     const bool may_pair = target.barriers_in_branches && target.kind != fg::TargetKind::cpu;
     target.compute_units = 1000;
     const auto kernels = fg::pipeline::trace(test.graph, target, options);
-    const auto is_pair = [](const auto& kernel) { return kernel.multiply_adds.size() == 2; };
+    const auto is_pair = [](const auto& kernel) {
+      return kernel.schedules[0] == "matmul" && kernel.multiply_adds.size() == 2;
+    };
     CHECK(std::ranges::any_of(kernels, is_pair) == may_pair);
     const fg::pipeline::Generated generated = fg::pipeline::generate(test.graph, target, options);
     test.check(fg::Executable(device(), generated.plan, generated.cells), {9});

@@ -103,10 +103,10 @@ inline KernelTrace trace(const Module& module, const Kernel& kernel, const Tenso
       if (value.is<tile::Store>() && assigns(*node_written_by(value))) loaded[value.tensor()] = argument_of(value);
       if (const auto* matmul = value.as<tile::LocalMatmul>()) loaded[matmul->tensor] = argument_of(value);
       if (value.writes()) {
+        if (const ir::Value* part = module.pieces.get(node_written_by(value)))
+          result.parts[result.written.size()] = *part;
         result.graph.outputs.push_back(module.roots.at(node_written_by(value)));
         result.written.push_back(argument_of(value));
-        const ir::Value* const part = module.pieces.get(node_written_by(value));
-        result.parts.push_back(part != nullptr ? *part : ir::Value());
       }
     }
   }

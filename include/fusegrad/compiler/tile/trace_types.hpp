@@ -2,6 +2,7 @@
 
 #include <fusegrad/ir/graph.hpp>
 #include <fusegrad/plan/plan.hpp>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -12,8 +13,8 @@ struct KernelTrace {
   std::vector<plan::Port> arguments;  ///< The tensors in its leading arguments; the status and numbers may follow.
   ir::Graph graph;                    ///< Its inputs are named after arguments, and are their contents beforehand.
   std::vector<std::size_t> written;   ///< For each of the graph's outputs, the argument that holds it afterwards.
-  std::vector<ir::Value>
-      parts;  ///< Unless it is all of that argument, a view that shows it, of an input named "whole".
+  /// For each output that is only a part of its argument, a view that shows it, of an input named "whole".
+  std::map<std::size_t, ir::Value> parts;
   std::vector<std::string> operations;
   std::vector<std::string> formulas;  ///< A line for each result.
   std::vector<std::string> schedules;
