@@ -108,6 +108,7 @@ inline std::string emulated(const std::string& name) {
       {"LDMATRIX_AS", "(mode, r, address) load_matrices(board, MEMORY, sizeof(mode) > 1, r, address)"},
       {"to_bf16x2", "(x) (rounded((x).lo) >> 16 | rounded((x).hi))"},
       {"max_nan", "(a, b) ((a) > (b) || (a) != (a) ? (a) : (b))"},
+      {"at_most_zero_bf16x2", "(x) (((x) <= 0) & 1)"},
       {"quick_divide", "(a, b) ((a) / (b))"},
       {"quick_sqrt", "(x) sqrt(x)"},
       {"refined_divide", "(a, b) ((a) / (b))"},

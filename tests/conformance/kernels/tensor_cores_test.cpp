@@ -179,7 +179,7 @@ TEST_CASE("tensor cores attend to infinite keys as ordinary arithmetic does") {
 }
 
 TEST_CASE("tensor cores take a fused MLP forward and backward") {
-  for (const Chip chip : std::span(chips).first(is_simulated() ? 2 : 4)) {  // both generations use mma.sync here
+  for (const Chip chip : chips) {
     Case test;
     add_network(test, {5, 19, 48, 3});
     check_on_chip(test, chip, is_simulated() ? 37 : 1001, {.expected = "m_last", .batch = 128, .is_fused_mlp = true});

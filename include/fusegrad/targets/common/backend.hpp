@@ -139,10 +139,9 @@ class Backend : detail::Pinned {  // NOLINT(*-special-member-functions)
     for (const Task& task : kernel.independent()) count += std::ranges::count_if(task.values, is_costly);
     return count > most_inlined ? MathCalls::outlined : MathCalls::inlined;
   }
-  /// The target's own code for one of OpenCL's operators or functions, or no expression. A tolerant result may be off
-  /// by 2 ulp.
-  [[nodiscard]] virtual Expr own_form(const Instruction& /*map*/, std::span<const Expr> /*operands*/,
-                                      bool /*is_tolerant*/) const {
+  /// The target's own code for one of OpenCL's operators or functions, or no expression.
+  [[nodiscard]] virtual Expr own_form(const Context& /*context*/, const Task& /*task*/, ValueId /*map*/,
+                                      std::span<const Expr> /*operands*/) const {
     return {};
   }
   /// Whether this instruction rounds its first operand so coarsely that approximate functions will do for that.

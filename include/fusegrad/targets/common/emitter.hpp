@@ -119,7 +119,7 @@ class Emitter {
     x.reserve(value.operands.size());
     for (const ValueId operand : value.operands) x.push_back(known_.at(operand));
     if (const auto* map = value.as<tile::Map>()) {
-      if (Expr own = context_.backend.own_form(value, x, context_.is_tolerant(id))) return own;
+      if (Expr own = context_.backend.own_form(context_, task_, id, x)) return own;
       return apply(*map->function, task_.values[value.operands[0]].element, std::move(x), context_.math_calls_for(id));
     }
     if (value.is<tile::Select>()) return choose(x[0], x[1], x[2]);

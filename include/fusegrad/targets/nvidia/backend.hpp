@@ -96,11 +96,16 @@ class NvidiaBackend final : public gpu::GpuBackend {
 
   /// The driver's correctly rounded forms may call a function. The latencies of a vector's lanes then add up, and
   /// kernels with wgmma lose a sixth of their speed.
-  [[nodiscard]] Expr own_form(const Instruction& map, std::span<const Expr> operands, bool is_tolerant) const override {
+  [[nodiscard]] Expr own_form(const Context& context, const Task& task, ValueId id,
+                              std::span<const Expr> operands) const override {
+    const Instruction& map = task.values[id];
+    if (target().generation >= 9 && is_relu_mask(context, task, map) && operands[0].lanes() == 2)
+      return call(i32.x(2), "at_most_zero_bf16x2", {operands[0]});
     const bool divides = applies(map, ir::Arithmetic::divide);
     if (map.element != ElementType::float32 || (!divides && !compiler::is_square_root(*map.as<tile::Map>()->function)))
       return {};
-    const std::string name = std::string(is_tolerant ? "quick_" : "refined_") + (divides ? "divide" : "sqrt");
+    const std::string name =
+        std::string(context.is_tolerant(id) ? "quick_" : "refined_") + (divides ? "divide" : "sqrt");
     return make_vector(kir::f32, widest(operands), [&](std::int64_t i) {
       const Expr first = lane_of(operands[0], i);
       return divides ? call(kir::f32, name, {first, lane_of(operands[1], i)}) : call(kir::f32, name, {first});
@@ -133,6 +138,15 @@ class NvidiaBackend final : public gpu::GpuBackend {
   }
 
  private:
+  /// Whether it tests a fused MLP's activations in bf16 for being at most 0, which Hopper does for two at a time.
+  static bool is_relu_mask(const Context& context, const Task& task, const Instruction& map) {
+    if (context.mlp == nullptr || !applies(map, ir::Arithmetic::less_equal)) return false;
+    const auto* load = task.values[map.operands[0]].as<tile::LocalLoad>();
+    const auto* limit = task.values[map.operands[1]].as<tile::Constant>();
+    return load != nullptr && context.mlp->slots[load->slot].tile.storage == ElementType::bfloat16 &&
+           limit != nullptr && limit->value == ir::Scalar(0.0);
+  }
+
   [[nodiscard]] const MatrixUnit& unit() const { return unit_for(cost_model().least_precision()); }
 };
 

@@ -25,6 +25,12 @@ inline constexpr auto intrinsics = std::to_array<LibraryEntry>({
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
 })"},
+    {"at_most_zero_bf16x2", R"(static inline int2 at_most_zero_bf16x2(float2 x) {
+  int low, high;
+  asm("{ .reg .pred p, q; setp.le.bf16x2 p|q, %2, %3; selp.b32 %0, 1, 0, p; selp.b32 %1, 1, 0, q; }"
+      : "=r"(low), "=r"(high) : "r"(as_uint(x.lo) >> 16 | (as_uint(x.hi) & 0xFFFF0000u)), "r"(0));
+  return (int2)(low, high);
+})"},
     {"quick_divide", R"(static inline float quick_divide(float a, float b) {
   asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;

@@ -69,8 +69,9 @@ class SerialBackend final : public Backend {
   [[nodiscard]] bool has_aligned_buffers() const override { return !is_cpu(); }
   [[nodiscard]] MathCalls math_calls(const compiler::Kernel& /*kernel*/) const override { return MathCalls::inlined; }
 
-  [[nodiscard]] Expr own_form(const Instruction& map, std::span<const Expr> operands,
-                              bool /*is_tolerant*/) const override {
+  [[nodiscard]] Expr own_form(const Context& /*context*/, const Task& task, ValueId id,
+                              std::span<const Expr> operands) const override {
+    const Instruction& map = task.values[id];
     if (!keeps_products_apart_ || !is_real(map.element) || !applies(map, ir::Arithmetic::multiply)) return {};
     const Expr product = operands[0] * operands[1];
     return call(product.type(), "rounded", {product});

@@ -45,21 +45,25 @@ class StageLowering : TaskLowering {
         columns < visited_ ? out_.loop(var::turn(), 0, visited_ / columns) : Builder::Loop(out_.bind(var::turn(), 0));
     out_.bind(var::column0(), turn * columns + context_.backend.opaque(layout_.column));
     out_.bind(var::row0(), top + context_.backend.opaque(layout_.row));
-    for (const ReductionLoop& loop : task_.loops) lower_loop(loop);
 
-    const auto first = out_.when(eq(layout_.k_worker, 0));
-    // Tensor cores are so quick that whole tiles should not pay for the masks of the last one. But two copies of a long
-    // formula would not fit the instruction cache.
+    // Tensor cores are so quick that whole tiles should not pay for the masks of the last one, nor wait at a branch
+    // between their sums and the work on those. But two copies of a long formula would not fit the instruction cache.
     if (!plan_.config.rounds || !needs_masks() || std::ranges::any_of(task_.values, is_costly)) {
-      lower_epilogue(true);
+      lower_block(true);
       return;
     }
     {
       const auto whole = out_.when(eq(var::rows(), plan_.tile_rows));
-      lower_epilogue(false);
+      lower_block(false);
     }
     const auto last = out_.otherwise();
-    lower_epilogue(true);
+    lower_block(true);
+  }
+
+  void lower_block(bool masked) {
+    for (const ReductionLoop& loop : task_.loops) lower_loop(loop);
+    const auto first = out_.when(eq(layout_.k_worker, 0));
+    lower_epilogue(masked);
   }
 
   [[nodiscard]] bool needs_masks() const {
