@@ -9,6 +9,11 @@ static inline float4 exp_float4(float4 x) {
 
 static inline Index least(Index a, Index b) { return a < b ? a : b; }
 
+static inline float max_nan(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
 static inline float quick_divide(float a, float b) {
   asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
@@ -54,7 +59,7 @@ void softmax(
   #pragma unroll
   for (int step = 0; step < 8; step++) {
     const Index k = step * 128 + worker_k * 4;
-    acc1 = (acc1 > cached0[step] || acc1 != acc1) ? acc1 : cached0[step];
+    acc1 = (float4)(max_nan(acc1.s0, cached0[step].s0), max_nan(acc1.s1, cached0[step].s1), max_nan(acc1.s2, cached0[step].s2), max_nan(acc1.s3, cached0[step].s3));
   }
   float2 acc1_2 = (acc1.lo > acc1.hi || acc1.lo != acc1.lo) ? acc1.lo : acc1.hi;
   float acc1_1 = (acc1_2.lo > acc1_2.hi || acc1_2.lo != acc1_2.lo) ? acc1_2.lo : acc1_2.hi;

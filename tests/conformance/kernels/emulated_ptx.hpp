@@ -126,7 +126,7 @@ inline std::string emulated(const std::string& name) {
 }
 
 /// All warps must reach the emulation's barriers. So where only some of them multiply, all do, and the others just
-/// assign nothing.
+/// assign nothing. A branch with two arms is one that the whole work-group takes alike.
 inline void keep_warps_together(kir::Body& body, const kir::Expr& is_active = true) {
   for (kir::Stmt& statement : body) {
     if (auto* block = std::get_if<kir::Block>(&statement.kind)) keep_warps_together(block->body, is_active);
@@ -135,6 +135,10 @@ inline void keep_warps_together(kir::Body& body, const kir::Expr& is_active = tr
       bool multiplies = false;
       for_each_node(branch->body, [&](const kir::Expr& x) { multiplies = multiplies || x->text.starts_with("MMA_"); });
       if (!multiplies) continue;
+      if (!branch->otherwise.empty()) {
+        for (kir::Body* const arm : {&branch->body, &branch->otherwise}) keep_warps_together(*arm, is_active);
+        continue;
+      }
       keep_warps_together(branch->body, is_active && branch->condition);
       statement = {kir::Block{std::move(branch->body)}};
     } else if (statement.as<kir::Assign>() != nullptr && !is_active.is(1)) {

@@ -1,6 +1,7 @@
 // Work that shares a launch, a buffer or a copy with other work.
 #include <fusegrad/autodiff/reverse.hpp>
 #include <fusegrad/dsl/operations/untyped.hpp>
+#include <fusegrad/nn/encodings.hpp>
 
 #include "harness.hpp"
 
@@ -20,9 +21,9 @@ std::int64_t tasks_in(const ir::Graph& graph, const fg::CompileOptions& options,
 
 TEST_CASE("two matmuls that each leave compute units idle share a launch") {
   Case test;
-  const Value rows = test.input({batch, 384});
-  test.output(relu(ir::matmul(rows, test.input({384, 200}))));
-  test.output(ir::matmul(rows, ir::transpose(test.input({136, 384}))));
+  // Stacks of one, which make no fused MLP.
+  test.output(relu(ir::matmul(test.input({1, batch, 72}), test.input({1, 72, 200}))));
+  test.output(ir::matmul(test.input({1, batch, 72}), ir::transpose(test.input({1, 136, 72}), {0, 2, 1})));
   for (fg::CompileOptions options : targets_and_precisions()) {
     options.batch = 5000;
     fg::Target target = device().target(options);
@@ -113,5 +114,20 @@ TEST_CASE("a convolution and its gradient read one copy of the weights") {
           std::ranges::count_if(kernel.formulas, [](const std::string& text) { return text.ends_with("copy(in_x1)"); });
     CHECK(copies == 1);
     test.check(options, {2});
+  }
+}
+
+TEST_CASE("the corners of a grid's cell, which share its arithmetic, each get their gradient") {
+  for (const auto& [axes, features] : {std::pair{3, 2}, {3, 4}, {4, 4}}) {
+    Case test;
+    const Value points = test.input({batch, axes}) * ir::constant(0.125, {}) + ir::constant(0.5, {});
+    const Value table = test.input({3, 64, features});
+    const Value y = fg::detail::untyped::hash_grid(points, table, {.resolution = 3, .growth = 2});
+    test.output(
+        fg::autodiff::pull_back(std::array{fg::autodiff::Seed{y, test.input(y->shape())}}, std::array{table})[0]);
+    for (fg::CompileOptions options : targets()) {
+      options.batch = 1 << 18;
+      test.check(options, {37, 1});
+    }
   }
 }

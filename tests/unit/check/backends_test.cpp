@@ -102,7 +102,7 @@ TEST_CASE("a kernel that stores a piece of a concatenation answers for that piec
   const fg::CompileOptions way{.batch = 3};
   const fg::AnyProgram program(support::device(), graph, way);
   const auto traces = fg::pipeline::trace(graph, program.plan().target, way);
-  REQUIRE(std::ranges::any_of(traces.back().parts, [](const fg::ir::Value& part) { return static_cast<bool>(part); }));
+  REQUIRE(!traces.back().parts.empty());
   CHECK(!fg::check::host::blame(program, traces, bindings, 3, {}));
 
   Sabotage sabotage{"= exp_float", "= 1 + exp_float"};

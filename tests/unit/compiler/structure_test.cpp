@@ -82,8 +82,9 @@ TEST_CASE("attention takes its softmax online, also if its values are ready late
 
 TEST_CASE("a large copy of weights for the backward pass is not made before the forward pass") {
   const fg::Input<"x", fg::Shape<fg::dyn, 512, 7, 7>> x;
-  const std::array<fg::nn::Conv2d<512, 512, 3, fg::ConvOptions{.padding = 1}>, 2> layers;
-  const auto loss = fg::sum(fg::square(layers[1](fg::relu(layers[0](x)))));
+  using Conv = fg::nn::Conv2d<512, 512, 3, fg::ConvOptions{.padding = 1}>;
+  const fg::nn::Sequential<Conv, fg::nn::BatchNorm<512>, Conv> layers;  // the copy shares a launch with the norm
+  const auto loss = fg::sum(fg::square(layers(x)));
   const auto kernels = fg::pipeline::trace(fg::graph_of(fg::minimize(loss, layers, fg::Adam{})), hopper,
                                            {.precision = fg::Precision::bf16, .batch = 64});
   const auto copies_weights = [](const std::string& text) {
@@ -93,6 +94,18 @@ TEST_CASE("a large copy of weights for the backward pass is not made before the 
   std::int64_t copies = 0;
   for (const auto& kernel : kernels) copies += std::ranges::count_if(kernel.formulas, copies_weights);
   CHECK(copies == 3);
+}
+
+TEST_CASE("only a large matmul has the cheap formula of a rounded operand stored first") {
+  const auto launches = [](std::int64_t rows) {
+    Case test;
+    const auto operand = [&](std::int64_t height) { return test.input({height, 512}, ElementType::bfloat16); };
+    const Value scaled = ir::cast(operand(rows), ElementType::float32) * ir::constant(3.0, {});
+    test.output(ir::matmul(scaled, ir::cast(operand(512), ElementType::float32)));
+    return fg::pipeline::trace(test.graph, hopper, {.precision = fg::Precision::bf16}).size();
+  };
+  CHECK(launches(512) == 1);
+  CHECK(launches(1 << 14) == 2);
 }
 
 TEST_CASE("a softmax and its gradient are one launch without scratch") {
