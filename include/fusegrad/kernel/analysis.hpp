@@ -68,6 +68,12 @@ inline std::int64_t local_bytes(const Body& body) {
   return end;
 }
 
+inline bool has_barrier(const Body& body) {
+  bool found = false;
+  for_each_stmt(body, [&](const Stmt& statement) { found = found || statement.as<Barrier>() != nullptr; });
+  return found;
+}
+
 /// Whether they differ only in comments, and in the names of themselves and their parameters.
 inline bool are_equivalent(const Function& a, const Function& b) {
   return a.group_size == b.group_size && a.local_alignment == b.local_alignment && a.parameters == b.parameters &&

@@ -26,8 +26,8 @@ inline void add_network(Case& c, const std::vector<std::int64_t>& widths, fg::Si
     const Value& x = inputs[layer];
     c.output(ir::matmul(ir::transpose(delta), x));
     c.output(sum(delta, {0}));
-    delta = ir::select(ir::less(ir::constant_like(x, 0), x), clamp(ir::matmul(delta, weights[layer])),
-                       ir::constant_like(x, 0));
+    const Value zero = ir::constant_like(x, 0);
+    delta = ir::select(ir::map(ir::Arithmetic::less_equal, {x, zero}), zero, clamp(ir::matmul(delta, weights[layer])));
   }
 }
 

@@ -27,7 +27,7 @@ TEST_CASE("two matmuls that each leave compute units idle share a launch") {
   for (fg::CompileOptions options : targets_and_precisions()) {
     options.batch = 5000;
     fg::Target target = device().target(options);
-    const bool may_pair = target.barriers_in_branches && target.kind != fg::TargetKind::cpu;
+    const bool may_pair = target.barriers_in_branches || target.kind == fg::TargetKind::cpu;
     target.compute_units = 1000;
     const auto kernels = fg::pipeline::trace(test.graph, target, options);
     const auto is_pair = [](const auto& kernel) {

@@ -182,7 +182,9 @@ TEST_CASE("tensor cores take a fused MLP forward and backward") {
   for (const Chip chip : chips) {
     Case test;
     add_network(test, {5, 19, 48, 3});
-    check_on_chip(test, chip, is_simulated() ? 37 : 1001, {.expected = "m_last", .batch = 128, .is_fused_mlp = true});
+    const bool masks_pairs = chip.generation == 9 && chip.precision == fg::Precision::bf16;
+    check_on_chip(test, chip, is_simulated() ? 37 : 1001,
+                  {.expected = masks_pairs ? "at_most_zero_bf16x2" : "m_last", .batch = 128, .is_fused_mlp = true});
   }
 }
 

@@ -1,6 +1,7 @@
 // Keeps kernels clear of the known bugs of drivers. docs/reliability.md lists them.
 #pragma once
 
+#include <fusegrad/kernel/analysis.hpp>
 #include <fusegrad/kernel/passes.hpp>
 #include <fusegrad/targets/common/vocabulary.hpp>
 
@@ -55,8 +56,10 @@ inline void avoid_driver_bugs(kir::Module& module, bool may_run_on_cpu, bool has
     // that.
     if (function.group_size == 1 || function.group_size >= 32)
       function.attributes.push_back(call(kir::none, "reqd_work_group_size", {function.group_size, 1, 1}));
-    // Intel's CPU runtime can crash when it vectorizes across work-items, or miscompute a sum.
-    if (may_run_on_cpu) function.attributes.push_back(call(kir::none, "UNVECTORIZED"));
+    // Intel's CPU runtime can crash when it vectorizes across work-items. Vectorized or not, it can lose a value that
+    // lives across a barrier.
+    if (may_run_on_cpu)
+      function.attributes.push_back(call(kir::none, has_barrier(function.body) ? "UNOPTIMIZED" : "UNVECTORIZED"));
   }
 }
 

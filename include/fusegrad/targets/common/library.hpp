@@ -33,6 +33,11 @@ inline std::optional<kir::Definition> define_common(const std::string& name) {
 #else
 #define UNVECTORIZED()
 #endif)"},
+      {"UNOPTIMIZED", R"(#ifdef cl_intel_vec_len_hint
+#define UNOPTIMIZED() optnone, noinline
+#else
+#define UNOPTIMIZED()
+#endif)"},
       {"from_bf16x2",
        "static inline float2 from_bf16x2(uint pair) { return (float2)(as_float(pair << 16), as_float(pair & "
        "0xFFFF0000u)); }"},
