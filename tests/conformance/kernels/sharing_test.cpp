@@ -79,13 +79,17 @@ TEST_CASE("the gradient of a split is stored by the matmuls that compute its par
   }
 }
 
-TEST_CASE("a sum of pads has no minus zero") {
+TEST_CASE("a sum of pads has the zero that adding gives") {
   const Value x = ir::input("x", {{batch, 4}});
-  const ir::Graph graph{.outputs = {ir::pad(x, 1, 0, 4) + ir::pad(x, 1, 4, 0)}};
-  const fg::AnyProgram program(device(), graph, {.batch = 1 << 16, .size_classes = false});
-  const std::vector<fg::Binding> zeros{{"x", {-0.0F, -0.0F, -0.0F, -0.0F}}};
-  const std::vector<float> sum = std::get<0>(program.run_as<float>(zeros)).to_vector();
-  CHECK(std::ranges::count_if(sum, [](float zero) { return zero == 0 && !std::signbit(zero); }) == 8);
+  const auto minus_zeros = [](const Value& y) {
+    const fg::AnyProgram program(device(), {.outputs = {y}}, {.batch = 1 << 16, .size_classes = false});
+    const std::vector<fg::Binding> zeros{{"x", {-0.0F, -0.0F, -0.0F, -0.0F}}};
+    return std::ranges::count_if(std::get<0>(program.run_as<float>(zeros)).to_vector(),
+                                 [](float zero) { return std::signbit(zero); });
+  };
+  const bool drops_additions_of_zero = device().name().starts_with("llvmpipe");
+  CHECK(minus_zeros(x + ir::constant_like(x, 0)) == (drops_additions_of_zero ? 4 : 0));
+  CHECK(minus_zeros(ir::pad(x, 1, 0, 4) + ir::pad(x, 1, 4, 0)) == (drops_additions_of_zero ? 8 : 0));
 }
 
 TEST_CASE("a result's buffer first holds an intermediate tensor") {
