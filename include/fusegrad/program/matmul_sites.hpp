@@ -9,17 +9,22 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::pipeline {
 
+/// Finds or adds it. A task that offers the tuner no choice has none.
+inline MatmulSite* site_of(const compiler::Task& task, const targets::CostModel& cost_model,
+                           std::map<std::string, MatmulSite>& sites) {
+  if (task.domain.schedule != compiler::Schedule::matmul) return nullptr;
+  const std::vector<TileChoice> candidates = cost_model.candidates(task);
+  if (candidates.empty()) return nullptr;
+  return &sites.try_emplace(candidates[0].matmul, MatmulSite{candidates, {}}).first->second;
+}
+
 inline std::vector<MatmulSite> find_matmul_sites(const compiler::Assembly& assembly,
                                                  const targets::CostModel& cost_model) {
   std::map<std::string, MatmulSite> sites;
   std::map<compiler::Tensor, MatmulSite*> makers;  // of partial sums
   std::size_t stage = 0;
   const auto visit = [&](const compiler::Task& task, double share) {
-    const std::vector<TileChoice> candidates =
-        task.domain.schedule == compiler::Schedule::matmul ? cost_model.candidates(task) : std::vector<TileChoice>();
-    MatmulSite* const site = candidates.empty()
-                                 ? nullptr
-                                 : &sites.try_emplace(candidates[0].matmul, MatmulSite{candidates, {}}).first->second;
+    MatmulSite* const site = site_of(task, cost_model, sites);
     for (const compiler::Instruction& value : task.values) {
       if (site != nullptr && value.writes() && task.domain.splits > 1) makers[value.tensor()] = site;
       if (const auto maker = makers.find(value.tensor()); maker != makers.end())

@@ -91,8 +91,9 @@ class Packer {
     if (length(first) < length(second)) std::swap(first, second);
     const auto [known, is_new] = tilings_.try_emplace({first->equivalence_class, second->equivalence_class});
     if (is_new) known->second = target_->tile_pair(*first, *second);
-    if (!known->second) return false;
-    std::tie(first->tiling, second->tiling) = *known->second;
+    const std::optional<std::pair<Tiling, Tiling>>& pair = known->second;
+    if (!pair) return false;
+    std::tie(first->tiling, second->tiling) = *pair;
     Kernel both;
     both.add(std::move(*first));
     both.add(std::move(*second));

@@ -84,6 +84,12 @@ inline const ir::Node* node_written_by(const Instruction& effect) {
   return scatter != nullptr ? scatter->tensor : effect.tensor();
 }
 
+inline void add_output(const Module& module, const ir::Node* node, std::size_t argument, KernelTrace& trace) {
+  if (const ir::Value* part = module.pieces.get(node)) trace.parts[trace.written.size()] = *part;
+  trace.graph.outputs.push_back(module.roots.at(node));
+  trace.written.push_back(argument);
+}
+
 inline KernelTrace trace(const Module& module, const Kernel& kernel, const TensorNames& names) {
   const auto argument_of = [&](const Instruction& value) {
     return static_cast<std::size_t>(std::ranges::find(kernel.tensors, value.tensor()) - kernel.tensors.begin());
@@ -102,12 +108,7 @@ inline KernelTrace trace(const Module& module, const Kernel& kernel, const Tenso
         loaded[load->tensor] = argument_of(value);
       if (value.is<tile::Store>() && assigns(*node_written_by(value))) loaded[value.tensor()] = argument_of(value);
       if (const auto* matmul = value.as<tile::LocalMatmul>()) loaded[matmul->tensor] = argument_of(value);
-      if (value.writes()) {
-        if (const ir::Value* part = module.pieces.get(node_written_by(value)))
-          result.parts[result.written.size()] = *part;
-        result.graph.outputs.push_back(module.roots.at(node_written_by(value)));
-        result.written.push_back(argument_of(value));
-      }
+      if (value.writes()) add_output(module, node_written_by(value), argument_of(value), result);
     }
   }
   // The traversal stops at what the kernel loads, so its cost does not grow with the rest of the graph.
