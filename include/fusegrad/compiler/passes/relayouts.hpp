@@ -3,6 +3,7 @@
 
 #include <fusegrad/compiler/analysis/nodes.hpp>
 #include <fusegrad/ir/build.hpp>
+#include <ranges>
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
