@@ -21,7 +21,7 @@ class ScoreFinder {
       if (reduce == nullptr || reduce->kind != ir::Reduction::max || !reduces_last_axis(*value)) continue;
       if (seen_.contains(value->operands[0].get())) continue;
       const NodeSet family = spread(*value->operands[0]);
-      if (can_stay_on_chip(family)) scores_.merge(family);
+      if (!adjoins_scores(family) && can_stay_on_chip(family)) scores_.merge(family);
     }
     if (scores_.empty()) return {};
     // Nodes that only scores use, such as the random bits of a dropout, are not stored either.
@@ -76,6 +76,15 @@ class ScoreFinder {
       }
     }
     return family;
+  }
+
+  /// A matmul cannot both take scores and make them.
+  [[nodiscard]] bool adjoins_scores(const NodeSet& family) const {
+    const auto is_score = [&](const ir::Node* node) { return node != nullptr && scores_.contains(node); };
+    return std::ranges::any_of(family, [&](const ir::Node* node) {
+      return std::ranges::any_of(node->operands, is_score, &ir::Value::get) ||
+             std::ranges::any_of(graph_->users(node), is_score);
+    });
   }
 
   /// Whether no user needs these nodes in memory, and the target has room for their matmuls.
