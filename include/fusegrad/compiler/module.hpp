@@ -8,6 +8,10 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
+/// In elements moved through memory. Such a task has its kernel to itself, because it would lose registers and local
+/// memory to tasks of other kinds.
+inline constexpr double long_task = 1 << 22;
+
 struct Settings {
   SizeValues sizes = 1;           ///< To tune for. Each kernel takes the values of these names.
   std::int64_t most_buffers = 0;  ///< How many buffers one kernel can take as arguments.
@@ -74,11 +78,19 @@ struct Module {
     return static_cast<std::size_t>(std::ranges::find(checks, failure_of(check)) - checks.begin());
   }
 
-  /// The launch of a kernel that is `equal_to` an earlier one, given the launch of that. Tensors are the first
-  /// arguments.
-  [[nodiscard]] plan::Launch launch_like(plan::Launch original, const Kernel& kernel) const {
-    std::ranges::transform(kernel.tensors, original.arguments.begin(), [&](Tensor x) { return buffers.at(x); });
-    return original;
+  /// Where a tensor lies, if its buffer is this argument of a launch.
+  [[nodiscard]] plan::View view_of(Tensor tensor, std::size_t argument) const {
+    return {argument, offsets.contains(tensor) ? offsets.at(tensor) : 0, byte_count(tensor->type)};
+  }
+
+  /// The launch of a kernel that is `equal_to` an earlier one, given the launch of that.
+  [[nodiscard]] plan::Launch launch_like(plan::Launch launch, const Kernel& kernel) const {
+    for (std::size_t i = 0; i < kernel.tensors.size(); ++i) {
+      const std::size_t argument = launch.views.empty() ? i : launch.views[i].argument;
+      launch.arguments[argument] = buffers.at(kernel.tensors[i]);
+      if (!launch.views.empty()) launch.views[i] = view_of(kernel.tensors[i], argument);
+    }
+    return launch;
   }
 };
 

@@ -83,11 +83,7 @@ inline void find_attention(Compilation& c) { c.scores = find_scores(c.graph, *c.
 inline void split_mlp_sums(Compilation& c) { c.graph = split_batch_sums(c.graph, c.mlps); }
 inline void move_loss_checks(Compilation& c) { c.graph = compiler::move_loss_checks(c.graph, c.mlps); }
 inline void fuse_pools(Compilation& c) { compiler::fuse_pools(c.module.kernels, c.settings.most_buffers); }
-
-/// The offsets into an arena make kernels differ.
-inline void find_equal_kernels(Compilation& c) {
-  if (c.module.offsets.empty()) compiler::find_equal_kernels(c.module.kernels);
-}
+inline void find_equal_kernels(Compilation& c) { compiler::find_equal_kernels(c.module); }
 
 inline void expand(Compilation& c) { c.graph = compiler::expand(c.graph, *c.target); }
 

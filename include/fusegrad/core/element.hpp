@@ -41,18 +41,17 @@ struct ElementFacts {
   bool real;
 };
 
-constexpr ElementFacts facts_of(ElementType type) {
-  constexpr std::array<ElementFacts, 9> facts{{{"bool", 1, false},
-                                               {"uint8", 1, false},
-                                               {"int32", 4, false},
-                                               {"uint32", 4, false},
-                                               {"int64", 8, false},
-                                               {"float32", 4, true},
-                                               {"float64", 8, true},
-                                               {"float16", 2, true},
-                                               {"bfloat16", 2, true}}};
-  return facts.at(static_cast<std::size_t>(type));
-}
+inline constexpr std::array<ElementFacts, 9> element_facts{{{"bool", 1, false},
+                                                            {"uint8", 1, false},
+                                                            {"int32", 4, false},
+                                                            {"uint32", 4, false},
+                                                            {"int64", 8, false},
+                                                            {"float32", 4, true},
+                                                            {"float64", 8, true},
+                                                            {"float16", 2, true},
+                                                            {"bfloat16", 2, true}}};
+
+constexpr const ElementFacts& facts_of(ElementType type) { return element_facts.at(static_cast<std::size_t>(type)); }
 
 }  // namespace detail
 

@@ -17,7 +17,7 @@
 namespace fusegrad::inline FUSEGRAD_ABI::plan {
 
 /// Changes whenever a stub written for the previous value would be misread.
-inline constexpr int format_version = 7;
+inline constexpr int format_version = 8;
 
 struct Port {
   std::string name;
@@ -38,7 +38,7 @@ inline std::vector<Size> names_in(std::span<const Port> inputs) {
 struct Scratch {
   std::vector<Size> tensor_bytes;
   std::string largest{};       ///< For messages, such as "relu, float32[batch, 256]".
-  bool is_persistent = false;  ///< It holds one result of the prologue, of a fixed size, from call to call.
+  bool is_persistent = false;  ///< It holds results of the prologue, of fixed sizes, from call to call.
 
   [[nodiscard]] std::int64_t bytes(const SizeValues& sizes) const {
     std::int64_t most = 0;
@@ -78,11 +78,25 @@ struct Status {
 };
 
 struct Argument {
-  enum class Role : std::uint8_t { input, output, state, scratch, status, stamp, size, count, begin, end, stride };
+  enum class Role : std::uint8_t {
+    input,
+    output,
+    state,
+    scratch,
+    status,
+    stamp,
+    size,
+    offset,
+    count,
+    begin,
+    end,
+    stride
+  };
 
   Role role = Role::input;
   /// Into the plan's list for the role. `status` and `stamp` have none, `size` counts through the names of the inputs'
-  /// run-time sizes, and the others have that of a loop. All from `stamp` on are cl_longs.
+  /// run-time sizes, `offset` through the launch's views, and the others have that of a loop. All from `stamp` on are
+  /// cl_longs.
   std::size_t index = 0;
 
   friend auto operator<=>(const Argument&, const Argument&) = default;
@@ -99,6 +113,7 @@ using Grid = std::vector<Cut>;
 struct View {
   std::size_t argument = 0;
   Size offset{};
+  Size bytes{};
   Size step_bytes{};  ///< For the slice of a sequence. The launch's last argument is the step.
 };
 

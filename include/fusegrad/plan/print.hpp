@@ -7,8 +7,8 @@
 namespace fusegrad::inline FUSEGRAD_ABI::plan {
 
 inline std::string to_string(const Launch& launch, const SizeValues& sizes) {
-  constexpr std::array<std::string_view, 11> roles{"input", "output", "state", "scratch", "status", "stamp",
-                                                   "size",  "count",  "begin", "end",     "stride"};
+  constexpr std::array<std::string_view, 12> roles{"input", "output", "state", "scratch", "status", "stamp",
+                                                   "size",  "offset", "count", "begin",   "end",    "stride"};
   std::string arguments;
   for (const auto [role, index] : launch.arguments) {
     arguments += arguments.empty() ? "" : ", ";

@@ -60,8 +60,8 @@ struct Compilation {
     const std::int64_t batch = options.batch.value_or(plan::usual_batch);
     if (batch < 0) throw Error(ErrorCode::invalid_option, fmt::format("compile: the batch cannot be {}", batch));
     const std::vector<Size> names = ir::names_in(ir::topological_order(graph));
-    const std::int64_t others =
-        2 + std::max<std::int64_t>(std::ssize(names), 1);  // the status, the stamp and the sizes
+    // The status, the stamp, three pointers to arenas, and the sizes.
+    const std::int64_t others = 5 + std::max<std::int64_t>(std::ssize(names), 1);
     return {.sizes = plan::usual_sizes(names, options).as_estimates(),
             .most_buffers = (std::min(target.argument_bytes, portable_bytes) / 8) - others,
             .fuse = options.fuse,

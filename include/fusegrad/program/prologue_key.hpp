@@ -9,7 +9,7 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::pipeline {
 
-/// A hash of the prologue's tasks with their tiles, of the state that they read, and of the results that they keep.
+/// A hash of the prologue's tasks with their tiles, of the state that they read, and of where they keep their results.
 inline std::uint64_t prologue_key(const compiler::Assembly& assembly, TargetKind target) {
   using Role = plan::Argument::Role;
   std::string text(name_of(target));
@@ -18,8 +18,10 @@ inline std::uint64_t prologue_key(const compiler::Assembly& assembly, TargetKind
     const auto name = [&](compiler::Tensor tensor) {
       const plan::Argument buffer = piece.wiring.at(piece.module.buffers.at(tensor));
       if (buffer.role == Role::state) return fmt::format("state {}", buffer.index);
-      return fmt::format("{} {}, {}", assembly.scratch.at(buffer.index).is_persistent ? "persistent" : "temporary",
-                         results.insert(tensor).first, to_string(tensor->type));
+      const std::string place = piece.module.offsets.contains(tensor) ? to_string(piece.module.offsets.at(tensor)) : "";
+      return fmt::format("{} {} at {}, {}",
+                         assembly.scratch.at(buffer.index).is_persistent ? "persistent" : "temporary",
+                         results.insert(tensor).first, place, to_string(tensor->type));
     };
     for (const compiler::Kernel& kernel : piece.module.prologue()) {
       for (const compiler::Task& task : kernel.tasks) text += compiler::print_task(task, name);

@@ -135,3 +135,21 @@ TEST_CASE("the corners of a grid's cell, which share its arithmetic, each get th
     }
   }
 }
+
+TEST_CASE("equal kernels find their tensors in the arenas at every batch size") {
+  for (fg::CompileOptions options : targets()) {
+    Case test;
+    Value x = test.input({2, batch, 20});
+    for (int layer = 0; layer < 14; ++layer) {
+      const Value product = ir::matmul(x, ir::matmul(test.state({2, 20, 20}), test.state({2, 20, 20})));
+      x = ir::select(ir::less(product, ir::constant_like(product, 0)), ir::constant_like(x, -1),
+                     ir::constant_like(x, 2));
+    }
+    test.output(x);
+    options.batch = 7;
+    const fg::AnyProgram program(device(), test.graph, options);
+    program.prepare(7);
+    CHECK(program.plan().source.find("long offset") != std::string::npos);
+    test.check(options, {7, 300, 1, 7});
+  }
+}

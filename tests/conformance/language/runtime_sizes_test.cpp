@@ -95,6 +95,15 @@ TEST_CASE("run-time sizes multiply in reshape, and are the length of attention")
   });
 }
 
+TEST_CASE("each call has its own sizes, after one with as many elements and after one that was refused") {
+  const fg::Input<"x", Shape<height, width>> x;
+  const support::Step step(support::each_backend(), fg::graph_of(fg::sum<1>(x)));
+  const std::vector<float> values{1, 2, 3, 4, 5, 6};
+  CHECK(step({x.bind(values, {2, 3})}) == std::vector<Reals>{{6, 15}});
+  CHECK(step({x.bind(values, {3, 2})}) == std::vector<Reals>{{3, 7, 11}});
+  expect_error(bad_binding, {"bind it with its shape"}, [&] { step({x.bind(values)}); });
+  CHECK(step({x.bind(values, {3, 2})}) == std::vector<Reals>{{3, 7, 11}});
+}
 TEST_CASE("one program serves graphs of any size, empty ones too") {
   const fg::Input<"value", Shape<nodes, 1>> value;
   const fg::Input<"from", Shape<edges>, int> from;

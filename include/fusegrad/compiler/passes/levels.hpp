@@ -13,7 +13,6 @@ namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 namespace slack {
 
 inline bool is_short(const Group& group, const SizeValues& sizes) {
-  constexpr double long_task = 1 << 22;
   const Schedule schedule = group.domain.schedule;
   return (schedule == Schedule::pointwise || schedule == Schedule::reduction) &&
          group.domain.positions(sizes) < long_task;
@@ -59,9 +58,9 @@ inline void assign_levels(std::span<Group> groups, std::span<const std::set<std:
   }
   for (const std::size_t index : order) {
     int& level = groups[index].level;
-    if (slack::is_short(groups[index], sizes) && slack::is_copy_for_backward(groups[index], sizes))
-      level = std::max(level, slack::last_before(launches, first_reader(index)));
     if (slack::is_short(groups[index], sizes)) {
+      if (slack::is_copy_for_backward(groups[index], sizes))
+        level = std::max(level, slack::last_before(launches, first_reader(index)));
       const auto next = launches.lower_bound(level);
       if (level > 0 && next != launches.end() && *next <= std::min(latest[index], level + longest_wait)) level = *next;
       launches.insert(level);

@@ -48,7 +48,6 @@ class Packer {
     if (!mlps.empty() && add_tiny_tasks(mlps[0], tasks, *target_, *settings_)) tasks.clear();
     std::ranges::move(mlps, std::back_inserter(kernels_));
 
-    constexpr double long_task = 1 << 22;  // would lose registers and local memory to tasks of other kinds
     std::multimap<double, Task, std::greater<>> longest_first;
     for (Task& task : tasks) longest_first.emplace(cost_of(task, settings_->sizes), std::move(task));
 

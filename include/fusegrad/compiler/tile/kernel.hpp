@@ -70,6 +70,7 @@ struct Kernel {
   std::optional<LocalMemoryPlan> mlp{};  ///< Set if the first tasks are the stages of a fused MLP.
   /// An earlier kernel of the same module that does the same work on other buffers.
   std::optional<std::size_t> equal_to{};
+  bool is_repeated = false;  ///< Whether a later kernel is equal to this one.
 
   [[nodiscard]] std::span<const Task> stages() const { return std::span(tasks).first(mlp ? mlp->stages : 0); }
   [[nodiscard]] std::span<const Task> independent() const {

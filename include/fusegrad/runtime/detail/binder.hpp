@@ -28,7 +28,13 @@ class Binder {
     match_names(bindings);
     for (std::size_t i = 0; i < ports_.size(); ++i)
       given_[i] = std::visit([&](const auto& value) { return shape_of(ports_[i], value); }, bound_[i]->value);
-    return solver_.solve(given_);
+    if (solved_ && std::ranges::equal(given_, *solved_, is_same)) return solver_.values();
+    solved_.reset();
+    const SizeValues& sizes = solver_.solve(given_);
+    solved_.emplace();
+    for (const GivenShape& given : given_)
+      solved_->push_back({given.shape != nullptr ? std::optional(*given.shape) : std::nullopt, given.count});
+    return sizes;
   }
 
   [[nodiscard]] const std::vector<plan::Port>& ports() const { return ports_; }
@@ -40,6 +46,16 @@ class Binder {
   }
 
  private:
+  /// A `GivenShape` that outlives its call.
+  struct Extent {
+    std::optional<Dims> shape;
+    std::int64_t count;
+  };
+
+  static bool is_same(const GivenShape& given, const Extent& extent) {
+    return given.count == extent.count && (given.shape == nullptr ? !extent.shape : extent.shape == *given.shape);
+  }
+
   void match_names(std::span<const Binding> bindings) {
     std::ranges::fill(bound_, nullptr);
     for (const Binding& binding : bindings) {
@@ -91,6 +107,7 @@ class Binder {
   std::vector<const Binding*> bound_;
   std::vector<GivenShape> given_;
   SizeSolver solver_;
+  std::optional<std::vector<Extent>> solved_;  ///< What the solver has its values from.
 };
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::detail

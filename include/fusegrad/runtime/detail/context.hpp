@@ -41,6 +41,15 @@ class Context : Pinned {
 
   void finish() const { require_success(clFinish(queue.get()), "wait for the device"); }
 
+  /// Has the driver start the commands in a queue. NVIDIA's driver for Linux starts each at once, and its flush would
+  /// only cost a small step 5% of its time.
+  void submit(cl_command_queue commands) const {
+#ifdef __linux__
+    if (is_nvidia) return;
+#endif
+    require_success(clFlush(commands), "start a step");
+  }
+
   /// Whether the driver takes inline PTX for the tensor cores of Ampere and later. The first call builds a trial.
   bool has_tensor_cores() {
     std::call_once(

@@ -12,15 +12,12 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::detail {
 
-/// Some drivers start no command before this.
-inline void flush(cl_command_queue queue) { require_success(clFlush(queue), "start a step"); }
-
 /// Some drivers queue without limit, and a host that is quicker than its device would fill its memory with commands.
 /// So it waits once it is two windows of launches ahead, which leaves the device a whole one to go on with.
 class Pace {
  public:
-  void count_launch(cl_command_queue queue) {
-    if (++launches_ % batch == 0) flush(queue);
+  void count_launch(const Context& context, cl_command_queue queue) {
+    if (++launches_ % batch == 0) context.submit(queue);
     if (launches_ % window != 0) return;
     if (mark_.get() != nullptr) require_success(clWaitForEvents(1, &mark_.get()), "wait for the device");
     mark_ = {};
@@ -39,13 +36,13 @@ class Launcher : Pinned {
  public:
   using Role = plan::Argument::Role;
 
-  Launcher(Context& context, BuiltPrograms& programs, plan::Plan plan)
-      : plan_(std::move(plan)), compute_units_(context.compute_units) {
+  Launcher(Context& context, BuiltPrograms& programs, plan::Plan plan) : context_(&context), plan_(std::move(plan)) {
     std::vector<compute::kernel> kernels = build_kernels(context, programs, plan_);
     for (std::size_t i = 0; i < kernels.size(); ++i) {
       const auto& launch = std::get<plan::Launch>(plan_.stages[i]);
       for (cl_uint position = 0; position < launch.arguments.size(); ++position) {
         const plan::Argument argument = launch.arguments[position];
+        if (argument.role == Role::offset) continue;  // each launch has its own
         std::vector<Slot>& slots = slots_of(argument.role);
         slots.resize(std::max(slots.size(), argument.index + 1));
         slots[argument.index].uses.emplace_back(kernels[i].get(), position);
@@ -83,11 +80,12 @@ class Launcher : Pinned {
         set_user_sizes(command.kernel, *command.launch, *user, sizes);
         continue;
       }
+      set_offsets(command);
       std::int64_t groups = 0;
       for (const plan::Grid& grid : command.launch->grids) groups += plan::tile_count(grid, sizes);
-      if (command.launch->loops_over_tiles) groups = std::min(groups, compute_units_);
+      if (command.launch->loops_over_tiles) groups = std::min(groups, context_->compute_units);
       if (const std::int64_t cluster = command.launch->cluster; cluster > 1)
-        groups = std::min(groups, compute_units_ / cluster * cluster);
+        groups = std::min(groups, context_->compute_units / cluster * cluster);
       const auto group_size = static_cast<std::size_t>(command.launch->group_size);
       command.range = {1, {static_cast<std::size_t>(groups) * group_size, 1, 1}, {group_size}};
     }
@@ -105,8 +103,8 @@ class Launcher : Pinned {
     enqueue(queue, commands_.at(stage), event);
   }
 
-  /// Waits for the contents of each argument of a stage, or of each of its views from where that starts. The buffers
-  /// must all be alive. Numbers have no contents.
+  /// Waits for the contents of each argument of a stage, or of each of its views. The buffers must all be alive.
+  /// Numbers have no contents.
   [[nodiscard]] std::vector<std::vector<std::byte>> read_arguments(std::size_t stage) const {
     std::vector<std::vector<std::byte>> contents;
     const plan::Launch& launch = *commands_.at(stage).launch;
@@ -116,10 +114,11 @@ class Launcher : Pinned {
       if (memory != nullptr) memory->read(contents.back());
     }
     std::vector<std::vector<std::byte>> viewed;
-    for (const auto& [argument, offset, step_bytes] : launch.views) {
+    for (const auto& [argument, offset, bytes, step_bytes] : launch.views) {
       const std::int64_t start =
           offset.at(sizes_) + (step_bytes == 0 ? 0 : number(launch.arguments.back()) * step_bytes.at(sizes_));
-      viewed.emplace_back(contents.at(argument).begin() + start, contents.at(argument).end());
+      const auto first = contents.at(argument).begin() + start;
+      viewed.emplace_back(first, first + bytes.at(sizes_));
     }
     return launch.views.empty() ? contents : viewed;
   }
@@ -158,6 +157,17 @@ class Launcher : Pinned {
     slot.identity = identity;
   }
 
+  void set_offsets(const Command& command) const {
+    const plan::Launch& launch = *command.launch;
+    for (cl_uint position = 0; position < launch.arguments.size(); ++position) {
+      const auto [role, view] = launch.arguments[position];
+      if (role != Role::offset) continue;
+      const cl_long offset = launch.views.at(view).offset.at(sizes_);
+      require_success(clSetKernelArg(command.kernel.get(), position, sizeof(offset), &offset),
+                      "set a kernel's argument");
+    }
+  }
+
   /// The last of the `arguments`.
   void clear(cl_command_queue queue, std::span<const plan::Argument> arguments, const Dims& bytes) const {
     const cl_uchar zero = 0;
@@ -177,11 +187,11 @@ class Launcher : Pinned {
     const cl_int status = clEnqueueNDRangeKernel(queue, command.kernel.get(), axes, nullptr, global.data(),
                                                  local[0] == 0 ? nullptr : local.data(), 0, nullptr, event);
     if (status != CL_SUCCESS) throw_status(status, "launch " + command.launch->kernel);
-    pace_.count_launch(queue);
+    pace_.count_launch(*context_, queue);
   }
 
+  const Context* context_;
   plan::Plan plan_;
-  std::int64_t compute_units_;
   SizeValues sizes_;
   std::vector<Command> commands_;
   std::array<std::vector<Slot>, static_cast<std::size_t>(Role::stride) + 1> slots_;

@@ -122,6 +122,9 @@ class Monitor : public std::enable_shared_from_this<Monitor> {
     return failure;
   }
 
+  /// As far as the host knows. This takes no lock.
+  [[nodiscard]] bool has_ever_failed() const { return has_ever_failed_; }
+
   /// Its program is gone.
   void retire() { is_retired_ = true; }
   [[nodiscard]] bool is_retired() const { return is_retired_; }
@@ -184,6 +187,7 @@ class Monitor : public std::enable_shared_from_this<Monitor> {
     } else if (!streak_->failure) {
       streak_->failure = failure_in(status);
       streak_->origin = status.origin;
+      has_ever_failed_ = true;
     }
   }
 
@@ -230,6 +234,7 @@ class Monitor : public std::enable_shared_from_this<Monitor> {
   BufferPtr status_;
   compute::kernel inherit_;
   std::atomic<bool> is_retired_ = false;
+  std::atomic<bool> has_ever_failed_ = false;
 
   mutable std::mutex mutex_;
   std::int64_t begun_ = 0;

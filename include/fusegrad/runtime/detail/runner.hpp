@@ -198,7 +198,7 @@ class Runner : Pinned {
 
   void end_call(cl_command_queue queue) const {
     if (monitor() != nullptr) monitor()->end_call();
-    flush(queue);
+    context_->submit(queue);
   }
 
   [[nodiscard]] Launcher& launcher() const { return selected_->launcher; }

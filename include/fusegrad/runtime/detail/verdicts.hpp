@@ -12,15 +12,15 @@ namespace fusegrad::inline FUSEGRAD_ABI::detail {
 class Verdicts {
  public:
   /// A call fails whenever an earlier one of its streak has, so a long chain of steps leaves a short list.
-  void add(const Verdict& verdict) {
+  void add(Verdict verdict) {
     const auto held = std::ranges::find(list_, verdict.streak, &Verdict::streak);
-    held == list_.end() ? list_.push_back(verdict) : void(held->call = std::max(held->call, verdict.call));
+    held == list_.end() ? list_.push_back(std::move(verdict)) : void(held->call = std::max(held->call, verdict.call));
   }
   void add(const Verdicts& others) {
     for (const Verdict& verdict : others.list_) add(verdict);
   }
   void add_latest(Monitor& monitor) {
-    if (const std::optional<Verdict> verdict = monitor.latest()) add(*verdict);
+    if (std::optional<Verdict> verdict = monitor.latest()) add(std::move(*verdict));
   }
   /// Takes on an input's open questions, and throws if it is already known to be bad.
   void inherit(const Verdicts& input) {

@@ -30,16 +30,21 @@ class Watch : Pinned {  // NOLINT(*-special-member-functions)
   /// for the call's results.
   Verdicts begin_call(Verdicts inputs) {
     Verdicts writers;
-    for (const auto& writer : current_writers()) writers.add_latest(*writer);
+    for (const auto& writer : current_writers()) {
+      // The verdict on this call covers its own program's earlier ones.
+      if (writer != monitor_ || writer->has_ever_failed()) writers.add_latest(*writer);
+    }
     writers.require_no_news(false);
     const std::int64_t turn = updates_ ? ++calls_ % calls_between_reads : -1;
     if (turn == calls_before_wait) std::exchange(awaited_, {}).require_no_news(true);
     if (turn == 0) {
+      awaited_.add_latest(*monitor_);
       awaited_.add(writers);
       awaited_.add(inputs);
       awaited_.prefetch();
     }
     if (monitor_) writers.add(monitor_->begin_call(updates_ ? inputs.all() : std::span<const Verdict>()));
+    if (inputs.all().empty()) return writers;
     inputs.add(writers);
     return inputs;
   }

@@ -20,6 +20,9 @@ class ParameterLowering {
     for (std::size_t i = 0; const auto& [name, value] : piece_.module.sizes.entries())
       context_.out.bind(var::size(name), add({Role::size, i++}, kir::i64,
                                              name == Size::batch() ? "batch_size" : "size_" + to_string(name)));
+    std::vector<Expr> offsets;
+    offsets.reserve(views.size());
+    for (const compiler::Tensor tensor : kernel_.tensors) offsets.push_back(declare_offset(tensor, offsets.size()));
     const bool has_slices = std::ranges::any_of(views, [](const plan::View& view) { return view.step_bytes != 0; });
     const Expr step = has_slices ? add(piece_.step, kir::i64, "slice") : Expr();
 
@@ -27,7 +30,7 @@ class ParameterLowering {
       const compiler::Tensor tensor = kernel_.tensors[context_.buffers.size()];
       Expr start = context_.function.parameters[view.argument].variable;
       if (is_in_arena(tensor)) {
-        const Expr place = pointer_to(memory_type(tensor->element()), start + targets::lower(view.offset));
+        const Expr place = pointer_to(memory_type(tensor->element()), start + offsets[context_.buffers.size()]);
         start = context_.out.let(context_.names(tensor), place);
       } else if (view.step_bytes != 0) {
         const Expr first = step * targets::lower(view.step_bytes / bytes_of(tensor->element()));
@@ -60,11 +63,20 @@ class ParameterLowering {
     const std::size_t next = launch_.arguments.size();
     if (!is_in_arena(tensor)) {
       add(buffer, memory_type(tensor->element()).pointer(Space::global, !writes), context_.names(tensor), is_restrict);
-      return {next, 0, piece_.slices.contains(buffer) ? byte_count(piece_.slices.at(buffer)) : 0};
+      plan::View view = piece_.module.view_of(tensor, next);
+      if (piece_.slices.contains(buffer)) view.step_bytes = byte_count(piece_.slices.at(buffer));
+      return view;
     }
     const auto [arena, is_new] = arenas_.try_emplace({buffer, writes}, next);
     if (is_new) add(buffer, kir::u8.pointer(Space::global, !writes), numbered("arena", next), is_restrict);
-    return {arena->second, piece_.module.offsets.at(tensor)};
+    return piece_.module.view_of(tensor, arena->second);
+  }
+
+  /// Of a tensor in an arena. A kernel that serves several launches takes it from each.
+  Expr declare_offset(compiler::Tensor tensor, std::size_t view) {
+    if (!is_in_arena(tensor)) return {};
+    return kernel_.is_repeated ? add({Role::offset, view}, kir::i64, numbered("offset", view))
+                               : targets::lower(piece_.module.offsets.at(tensor), kir::i64);
   }
 
   void declare_status() {
