@@ -9,7 +9,7 @@ typedef int Index;
 
 #define SHARED(pointer) (uint)(size_t)(pointer)
 
-#define COPY_ASYNC16(to, from, bytes) \
+#define COPY_ASYNC_UNCACHED(to, from, bytes) \
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" : : "r"(SHARED(to)), "l"(from), "r"(bytes) : "memory")
 
 #define FENCE_ASYNC_PROXY() asm volatile("fence.proxy.async.shared::cta;" : : : "memory")
@@ -33,6 +33,11 @@ typedef int Index;
 #define WGMMA_WAIT_N128(s) \
   asm volatile("//sm_90a wgmma.wait_group.sync.aligned 0;" : SUMS16(s, 0), SUMS16(s, 16), SUMS16(s, 32), SUMS16(s, 48) : : "memory")
 
+static inline int from_first_lane(int number) {
+  asm volatile("shfl.sync.idx.b32 %0, %0, 0, 31, -1;" : "+r"(number));
+  return number;
+}
+
 // matmul: batch x 512, K 512
 //   out0: float32[batch, 512] = relu(add(matmul(in_x, state_weight), state_bias))
 __kernel __attribute__((reqd_work_group_size(256, 1, 1)))
@@ -53,6 +58,7 @@ void weight_matmul_add_relu(
   const Index k_end = 512;
   const int lane = item & 31;
   const int worker_k = 0;
+  const int worker_m = from_first_lane(item / 128);
   float sum[64];
   #pragma unroll
   for (int s = 0; s < 64; s++) {
@@ -67,7 +73,7 @@ void weight_matmul_add_relu(
       const int outer = item / 8 + i * 32;
       const Index m = m0 + outer;
       const Index k = k_begin + inner;
-      COPY_ASYNC16(lhs_ring + outer * 32 + ((inner & 31) ^ ((outer & 7) * 4)), &in_x[m < batch ? m * 512 + k : 0], m < batch ? 16 : 0);
+      COPY_ASYNC_UNCACHED(lhs_ring + outer * 32 + ((inner & 31) ^ ((outer & 7) * 4)), &in_x[m < batch ? m * 512 + k : 0], m < batch ? 16 : 0);
     }
     #pragma unroll
     for (int i = 0; i < 4; i++) {
@@ -75,7 +81,7 @@ void weight_matmul_add_relu(
       const int outer = item / 8 + i * 32;
       const Index n = n0 + outer;
       const Index k = k_begin + inner;
-      COPY_ASYNC16(rhs_ring + outer * 32 + ((inner & 31) ^ ((outer & 7) * 4)), &state_weight[n * 512 + k], 16);
+      COPY_ASYNC_UNCACHED(rhs_ring + outer * 32 + ((inner & 31) ^ ((outer & 7) * 4)), &state_weight[n * 512 + k], 16);
     }
   }
   COMMIT_COPIES();
@@ -86,7 +92,7 @@ void weight_matmul_add_relu(
       const int outer = item / 8 + i * 32;
       const Index m = m0 + outer;
       const Index k = k_begin + 32 + inner;
-      COPY_ASYNC16(lhs_ring + 4096 + outer * 32 + ((inner & 31) ^ ((outer & 7) * 4)), &in_x[m < batch ? m * 512 + k : 0], m < batch ? 16 : 0);
+      COPY_ASYNC_UNCACHED(lhs_ring + 4096 + outer * 32 + ((inner & 31) ^ ((outer & 7) * 4)), &in_x[m < batch ? m * 512 + k : 0], m < batch ? 16 : 0);
     }
     #pragma unroll
     for (int i = 0; i < 4; i++) {
@@ -94,7 +100,7 @@ void weight_matmul_add_relu(
       const int outer = item / 8 + i * 32;
       const Index n = n0 + outer;
       const Index k = k_begin + 32 + inner;
-      COPY_ASYNC16(rhs_ring + 4096 + outer * 32 + ((inner & 31) ^ ((outer & 7) * 4)), &state_weight[n * 512 + k], 16);
+      COPY_ASYNC_UNCACHED(rhs_ring + 4096 + outer * 32 + ((inner & 31) ^ ((outer & 7) * 4)), &state_weight[n * 512 + k], 16);
     }
   }
   COMMIT_COPIES();
@@ -105,7 +111,7 @@ void weight_matmul_add_relu(
       const int outer = item / 8 + i * 32;
       const Index m = m0 + outer;
       const Index k = k_begin + 64 + inner;
-      COPY_ASYNC16(lhs_ring + 8192 + outer * 32 + ((inner & 31) ^ ((outer & 7) * 4)), &in_x[m < batch ? m * 512 + k : 0], m < batch ? 16 : 0);
+      COPY_ASYNC_UNCACHED(lhs_ring + 8192 + outer * 32 + ((inner & 31) ^ ((outer & 7) * 4)), &in_x[m < batch ? m * 512 + k : 0], m < batch ? 16 : 0);
     }
     #pragma unroll
     for (int i = 0; i < 4; i++) {
@@ -113,7 +119,7 @@ void weight_matmul_add_relu(
       const int outer = item / 8 + i * 32;
       const Index n = n0 + outer;
       const Index k = k_begin + 64 + inner;
-      COPY_ASYNC16(rhs_ring + 8192 + outer * 32 + ((inner & 31) ^ ((outer & 7) * 4)), &state_weight[n * 512 + k], 16);
+      COPY_ASYNC_UNCACHED(rhs_ring + 8192 + outer * 32 + ((inner & 31) ^ ((outer & 7) * 4)), &state_weight[n * 512 + k], 16);
     }
   }
   COMMIT_COPIES();
@@ -124,7 +130,7 @@ void weight_matmul_add_relu(
       const int outer = item / 8 + i * 32;
       const Index m = m0 + outer;
       const Index k = k_begin + 96 + inner;
-      COPY_ASYNC16(lhs_ring + 12288 + outer * 32 + ((inner & 31) ^ ((outer & 7) * 4)), &in_x[m < batch ? m * 512 + k : 0], m < batch ? 16 : 0);
+      COPY_ASYNC_UNCACHED(lhs_ring + 12288 + outer * 32 + ((inner & 31) ^ ((outer & 7) * 4)), &in_x[m < batch ? m * 512 + k : 0], m < batch ? 16 : 0);
     }
     #pragma unroll
     for (int i = 0; i < 4; i++) {
@@ -132,7 +138,7 @@ void weight_matmul_add_relu(
       const int outer = item / 8 + i * 32;
       const Index n = n0 + outer;
       const Index k = k_begin + 96 + inner;
-      COPY_ASYNC16(rhs_ring + 12288 + outer * 32 + ((inner & 31) ^ ((outer & 7) * 4)), &state_weight[n * 512 + k], 16);
+      COPY_ASYNC_UNCACHED(rhs_ring + 12288 + outer * 32 + ((inner & 31) ^ ((outer & 7) * 4)), &state_weight[n * 512 + k], 16);
     }
   }
   COMMIT_COPIES();
@@ -151,7 +157,7 @@ void weight_matmul_add_relu(
         const int outer = item / 8 + i * 32;
         const Index m = m0 + outer;
         const Index k = k0 + 128 + inner;
-        COPY_ASYNC16(lhs_ring + (stage < 2 ? stage + 4 : stage - 2) * 4096 + outer * 32 + ((inner & 31) ^ ((outer & 7) * 4)), &in_x[m < batch ? m * 512 + k : 0], m < batch ? 16 : 0);
+        COPY_ASYNC_UNCACHED(lhs_ring + (stage < 2 ? stage + 4 : stage - 2) * 4096 + outer * 32 + ((inner & 31) ^ ((outer & 7) * 4)), &in_x[m < batch ? m * 512 + k : 0], m < batch ? 16 : 0);
       }
       #pragma unroll
       for (int i = 0; i < 4; i++) {
@@ -159,12 +165,12 @@ void weight_matmul_add_relu(
         const int outer = item / 8 + i * 32;
         const Index n = n0 + outer;
         const Index k = k0 + 128 + inner;
-        COPY_ASYNC16(rhs_ring + (stage < 2 ? stage + 4 : stage - 2) * 4096 + outer * 32 + ((inner & 31) ^ ((outer & 7) * 4)), &state_weight[n * 512 + k], 16);
+        COPY_ASYNC_UNCACHED(rhs_ring + (stage < 2 ? stage + 4 : stage - 2) * 4096 + outer * 32 + ((inner & 31) ^ ((outer & 7) * 4)), &state_weight[n * 512 + k], 16);
       }
     }
     COMMIT_COPIES();
     {
-      const ulong a_descriptor = 0x4000004000010000UL + (SHARED(lhs + item / 128 * 2048) >> 4);
+      const ulong a_descriptor = 0x4000004000010000UL + (SHARED(lhs + worker_m * 2048) >> 4);
       const ulong b_descriptor = 0x4000004000010000UL + (SHARED(rhs) >> 4);
       WGMMA_FENCE_N128(sum);
       WGMMA_N128(sum, a_descriptor, b_descriptor, 0, 0);
@@ -184,6 +190,8 @@ void weight_matmul_add_relu(
     *(__local float2*)(partial + (worker_k * 128 + (item >> 5) * 16 + s / 2 % 2 * 8 + (lane >> 2)) * 136 + s / 4 * 8 + (lane & 3) * 2) = (float2)(sum[s], sum[s + 1]);
   }
   barrier(CLK_LOCAL_MEM_FENCE);
+  const Index n = n0 + item * 4 % 128;
+  const float4 v3 = *(__global const float4*)&state_bias[n];
   #pragma unroll 1
   for (int first = 0; first < 16; first += 4) {
     #pragma unroll
@@ -194,7 +202,6 @@ void weight_matmul_add_relu(
       __local float* const place = partial + at / 128 * 136 + at % 128;
       float4 total = *(__local float4*)place;
       if (m < batch) {
-        const float4 v3 = *(__global const float4*)&state_bias[n];
         const float4 v4 = total + v3;
         const float4 v5 = v4 <= (float4)0 ? (float4)0 : v4;
         *(__global float4*)&out0[m * 512 + n] = v5;

@@ -90,3 +90,38 @@ TEST_CASE("scores that are wanted for more than attention are stored") {
   CHECK_FALSE(fuses());
   test.check({});
 }
+
+TEST_CASE("a backward pass on Hopper computes the scores twice for heads up to 128 wide") {
+  const fg::Target hopper{.kind = fg::TargetKind::nvidia, .local_bytes = 227 << 10, .generation = 9};
+  for (const fg::Precision precision : {fg::Precision::fp32, fg::Precision::tf32, fg::Precision::bf16}) {
+    for (const std::int64_t head : {32, 64, 80, 128}) {
+      for (const std::int64_t length : {197, 2048}) {
+        INFO(std::string(name_of(precision)), ", ", head, " x ", length);
+        Case test;
+        add_attention(test, {batch, length, length, head, head}, {.causal = true});
+        const fg::pipeline::Generated generated =
+            fg::pipeline::generate(test.graph, hopper, {.precision = precision, .batch = 32});
+        const auto attends = [](const fg::plan::Stage& stage) {
+          return std::get<fg::plan::Launch>(stage).kernel.starts_with("attention");
+        };
+        CHECK(std::ranges::count_if(generated.plan.stages, attends) == 3);
+      }
+    }
+  }
+}
+
+TEST_CASE("the result of attention can go into a softmax of its own") {
+  for (const bool is_outer_first : {false, true}) {
+    Case test;
+    const Value scores = ir::matmul(test.input({2, 32, 33}), test.input({2, 33, 40}));
+    const Value mixed = ir::matmul(relu(scores), test.input({2, 40, 35}));
+    for (const Value& x : is_outer_first ? std::array{mixed, scores} : std::array{scores, mixed})
+      test.output(max(x, {2}));
+    for (const fg::CompileOptions& options : targets()) test.check(options);
+  }
+  Case test;
+  test.tolerance = 1e-5;
+  const auto input = [&] { return test.input({2, 40, 32}) * ir::constant(0.25, {{}}); };
+  test.output(fg::detail::untyped::softmax(fg::detail::untyped::attention({input(), input(), input()}, {}), -1));
+  for (const fg::CompileOptions& options : targets()) test.check(options);
+}

@@ -95,11 +95,14 @@ static void multiply_registers(__local uint* board, __local uchar* memory, int w
 inline std::string emulated(const std::string& name) {
   static const std::map<std::string, std::string> macros{
       {"PREFETCH", "(address)"},
+      {"from_first_lane", "(number) (number)"},
       {"opaque", "(number) (number)"},
       {"opaque_address", "(address) (address)"},
       {"shuffle_xor", "(bits, lanes) shuffle_through(board, bits, lanes)"},
       {"SHARED", "(pointer) (uint)((__local const uchar*)(pointer) - MEMORY)"},
       {"COPY_ASYNC16", "(to, from, bytes) *(__local uint4*)(to) = (bytes) ? *(__global const uint4*)(from) : (uint4)0"},
+      {"COPY_ASYNC_UNCACHED",
+       "(to, from, bytes) *(__local uint4*)(to) = (bytes) ? *(__global const uint4*)(from) : (uint4)0"},
       {"COPY_ASYNC8", "(to, from, bytes) *(__local uint2*)(to) = (bytes) ? *(__global const uint2*)(from) : (uint2)0"},
       {"COPY_ASYNC4", "(to, from, bytes) *(__local uint*)(to) = (bytes) ? *(__global const uint*)(from) : 0"},
       {"COMMIT_COPIES", "()"},

@@ -123,6 +123,7 @@ TEST_CASE("the gradients of a layer norm's gain and bias, and of the bias before
     CHECK(std::ranges::count_if(kernels, [](const auto& kernel) {
             return !std::ranges::all_of(kernel.bytes, &fg::Size::is_fixed);
           }) == 1);
-    for (const fg::CompileOptions& options : targets()) test.check(options, {device().target().compute_units * 1001});
+    for (const fg::CompileOptions& options : targets())
+      test.check(options, {2002 + (device().target().compute_units * 33)});
   }
 }

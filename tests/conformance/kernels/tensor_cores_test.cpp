@@ -80,6 +80,17 @@ TEST_CASE("tensor cores multiply in every layout, copied directly and through re
   }
 }
 
+TEST_CASE("an epilogue loads once what a column shares, in a whole tile and in panels") {
+  for (const auto& [columns, expected] : {std::pair{56, "WGMMA_N64"}, {88, "WGMMA_N96"}, {86, "WGMMA_N96"}}) {
+    Case test;
+    const Value product = stacked_matmul(test.input({batch, 64}), test.input({64, columns}));
+    test.output(relu((product * test.input({columns})) + test.input({batch, 1})) + test.input({batch, columns}));
+    const Value equal_rows = ir::broadcast(test.input({1, 64}), {batch, 64});
+    test.output(relu(stacked_matmul(equal_rows, test.input({64, columns})) + test.input({columns})));
+    check_on_chip(test, chips[3], is_simulated() ? 70 : 777, {expected});
+  }
+}
+
 TEST_CASE("tensor cores go round their ring of stages, and split K") {
   for (const Chip chip : chips) {
     Case test;
@@ -155,6 +166,13 @@ TEST_CASE("tensor cores attend") {
   }
 }
 
+TEST_CASE("tensor cores attend in floats through a single stage, and take a wide output in parts") {
+  Case test;
+  test.tolerance = 1e-5;
+  add_attention(test, {.slices = batch, .queries = 33, .keys = 66, .head = 12, .mixed = 100}, {});
+  check_on_chip(test, splitting, 1, {"PREFETCH"});
+}
+
 TEST_CASE("two warpgroups share the keys of a long attention in floats") {
   Case test;
   test.tolerance = 1e-5;
@@ -166,15 +184,22 @@ TEST_CASE("two warpgroups share the keys of a long attention in floats") {
   if (!is_simulated()) check_on_chip(test, splitting, 1, {"blocks_begin"});
 }
 
-TEST_CASE("tensor cores attend to infinite keys as ordinary arithmetic does") {
+TEST_CASE("tensor cores attend to infinite keys and to the largest values as ordinary arithmetic does") {
   Case test;
   test.tolerance = 1e-5;
   const auto positive = [](const Value& x) { return (x * x * ir::constant_like(x, 0.1)) + ir::constant_like(x, 0.5); };
-  const Value is_far =
-      ir::equal(ir::reshape(ir::iota(40, ElementType::int32), {40, 1}), ir::constant(7.0, {{}, ElementType::int32}));
-  const Value keys = ir::select(is_far, ir::constant(-HUGE_VAL, {{}}), test.input({batch, 40, 16}));
+  const auto is_row = [](double row) {
+    return ir::equal(ir::reshape(ir::iota(40, ElementType::int32), {40, 1}),
+                     ir::constant(row, {{}, ElementType::int32}));
+  };
+  const Value keys = ir::select(is_row(7), ir::constant(-HUGE_VAL, {{}}), test.input({batch, 40, 16}));
   test.output(
       fg::detail::untyped::attention({positive(test.input({batch, 35, 16})), keys, test.input({batch, 40, 16})}, {}));
+  const Value largest = ir::constant(double{std::numeric_limits<float>::max()}, {{}});
+  const Value values = ir::select(is_row(7), largest, test.input({batch, 40, 16}));
+  const auto small = [&](std::int64_t rows) { return test.input({batch, rows, 16}) * ir::constant(0.25, {{}}); };
+  const Value strong = ir::select(is_row(8), ir::constant(2.0, {{}}), small(40));  // so that no sum overflows
+  test.output(fg::detail::untyped::attention({positive(small(35)), strong, values}, {}));
   check_on_chip(test, splitting, 1, {"blocks_begin"});
 }
 

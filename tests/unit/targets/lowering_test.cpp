@@ -2,6 +2,7 @@
 #include <doctest/doctest.h>
 
 #include <fusegrad/language.hpp>
+#include <fusegrad/nn/convolution.hpp>
 
 #include "support/kernel_ir.hpp"
 
@@ -72,6 +73,16 @@ TEST_CASE("Hopper prefetches the next rows of a long matmul with a short K") {
   };
   CHECK(calls(with_rows(1 << 17), "PREFETCH"));
   CHECK_FALSE(calls(with_rows(1 << 13), "PREFETCH"));
+}
+
+TEST_CASE("the windows of an image with few channels are copied through the first-level cache") {
+  const auto convolution = []<std::int64_t channels>() {
+    const fg::Input<"x", fg::Shape<fg::dyn, channels, 64, 64>> x;
+    const fg::nn::Conv2d<channels, 64, 7> layer;
+    return fg::pipeline::kernels_of(fg::graph_of(layer(x)), hopper, {.precision = bf16, .batch = 64});
+  };
+  CHECK(calls(convolution.operator()<3>(), "COPY_ASYNC16"));
+  CHECK_FALSE(calls(convolution.operator()<64>(), "COPY_ASYNC16"));
 }
 
 TEST_CASE("a loop with short steps prefetches its sequences, and waits for that before it ends") {

@@ -21,7 +21,7 @@ struct Task;
 /// What matters about a task, beside its domain, for tiling it.
 struct TaskTraits {
   ElementType element = ElementType::float32;  ///< The element type of its accumulators.
-  std::int64_t reread = 0;                     ///< The bytes at each position that more than one reduction loop loads.
+  std::int64_t reread = 0;                     ///< The bytes of the task's cached loads, at each position.
   const Task* task = nullptr;
 };
 

@@ -239,8 +239,9 @@ struct Task {
     return found;
   }
 
-  /// The loads of a row's own elements that more than one loop needs.
-  [[nodiscard]] std::vector<ValueId> reread() const {
+  /// The loads of a row's own elements that are made before its loops: those that several loops need. A work-group that
+  /// takes its rows one after the other makes them all, so that it waits for memory once for each row.
+  [[nodiscard]] std::vector<ValueId> cached_loads() const {
     std::vector<int> readers(values.size());
     for (const ReductionLoop& loop : loops) {
       std::vector<ValueId> roots;
@@ -252,7 +253,8 @@ struct Task {
     for (ValueId id = 0; id < values.size(); ++id) {
       const Instruction& value = values[id];
       const bool own = value.axes.contains(Axis::k) && (domain.m == 1 || value.axes.contains(Axis::m));
-      if (readers[id] > 1 && own && value.is<tile::Load>() && value.operands.empty()) loads.push_back(id);
+      if (readers[id] > (row_splits > 1 ? 0 : 1) && own && value.is<tile::Load>() && value.operands.empty())
+        loads.push_back(id);
     }
     return loads;
   }

@@ -47,8 +47,8 @@ inline void shield_integers(kir::Body& body) {
   });
 }
 
-inline void avoid_driver_bugs(kir::Module& module, bool may_run_on_cpu, bool has_barriers) {
-  module.shields_barriers = may_run_on_cpu && has_barriers;
+inline void avoid_driver_bugs(kir::Module& module, bool may_run_on_cpu, bool is_serial) {
+  module.shields_barriers = may_run_on_cpu && !is_serial;
   for (kir::Function& function : module.functions) {
     if (may_run_on_cpu) shield_integers(function.body);
     if (!function.is_kernel) continue;

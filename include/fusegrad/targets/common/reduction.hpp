@@ -110,7 +110,7 @@ class ReductionLowering {
         emitter_.evaluate(id);
     }
     const Vector vector = along_k().vector;
-    for (const ValueId id : task_.reread()) {
+    for (const ValueId id : task_.cached_loads()) {
       const Type type = register_type(task_.values[id].element, tiling_.vector);
       caches_.push_back({out_.array(type, numbered("cached", id), {tiling_.cached_steps}), id});
     }
@@ -158,12 +158,22 @@ class ReductionLowering {
     return true;
   }
 
+  /// Loops over registers are bound by their arithmetic, so there a product goes into its sum as a multiply-add.
+  [[nodiscard]] Expr with_term(Emitter& values, ValueId sum, const Expr& total) const {
+    const Combiner combiner = Combiner::of(task_.values[sum]);
+    const Instruction& term = task_.values[task_.values[sum].operands[0]];
+    if (tiling_.cached_steps == 0 || !combiner.loses_digits() || !applies(term, ir::Arithmetic::multiply))
+      return context_.backend.combine(combiner, total, values.operand_of(sum));
+    const Expr first = broadcast(values.evaluate(term.operands[0]), total.lanes());
+    return multiply_add(first, broadcast(values.evaluate(term.operands[1]), total.lanes()), total);
+  }
+
   void walk(VectorLoop range, const ReductionLoop& loop, std::span<const Accumulator> sums) {
     const auto visit = [&](Emitter& inner, bool is_whole) {
       inner.perform(loop, group_.is_live);
       for (const Accumulator& sum : sums) {
         const Expr& total = is_whole ? sum.whole : sum.tail;
-        out_.assign(total, context_.backend.combine(sum.combiner, total, inner.operand_of(sum.id)));
+        out_.assign(total, with_term(inner, sum.id, total));
       }
     };
     if (const std::int64_t reach = tiling_.cached_steps * tiling_.tile.k; reach > 0) {
@@ -176,8 +186,10 @@ class ReductionLowering {
       visit(inner, true);
       for (const ValueId id : loop) {
         if (!task_.values[id].is<tile::BatchSum>()) continue;
-        const Expr term = broadcast(inner.operand_of(id), tiling_.vector);
-        out_.add_to(column_sums(task_, id)[step], select(group_.is_live, term, zero_like(term)));
+        const Expr total = column_sums(task_, id)[step];
+        const Expr next = with_term(inner, id, total);
+        const auto live = out_.when(group_.is_live);
+        out_.assign(total, next);
       }
       for (Cache& cache : caches_) {
         if (const std::optional<ValueId> next = successor_of(cache.value, loop))
@@ -259,7 +271,7 @@ class ReductionLowering {
         out_.let("m_next", least(var::m() + (tiling_.tile.m == 1 ? var::groups() : 1), lower(task_.domain.m) - 1));
     const auto block = out_.block();
     out_.bind(var::m(), next);
-    for (const ValueId id : task_.reread()) ask_for(task_.values[id]);
+    for (const ValueId id : task_.cached_loads()) ask_for(task_.values[id]);
   }
 
   Emitter& emitter_;

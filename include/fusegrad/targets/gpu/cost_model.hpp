@@ -47,9 +47,11 @@ class GpuCostModel : public CostModel {
   [[nodiscard]] bool may_want_rows(const Task& flat) const final {
     return tuned(flat.domain.n) >= unit_.resident_items * target().compute_units;
   }
+  /// A transpose gains nothing by rows that are too short to fill a tile: flat work can take those in vectors.
   [[nodiscard]] bool wants_rows(const Task& folded) const final {
-    return folded.domain.n.is_fixed() && (transposes(folded) || scatters_from_rows(folded) ||
-                                          elementwise().turns_for(folded, extents(folded.domain)) > 1);
+    return folded.domain.n.is_fixed() &&
+           ((transposes(folded) && !folded.domain.n.at_most(15)) || scatters_from_rows(folded) ||
+            elementwise().turns_for(folded, extents(folded.domain)) > 1);
   }
 
   /// The sums of a row's columns must fit the registers, and the shares of rows must keep the device busy.
@@ -68,12 +70,14 @@ class GpuCostModel : public CostModel {
     return !operand_format(precision(matmul, element)).needs_k_major;
   }
 
-  /// As many as the registers hold, and as leave enough work-items and enough steps for each.
+  /// As many as the registers hold, and as leave enough work-items and enough steps for each. A window of more than 16
+  /// taps is bound by its arithmetic, and so needs fewer work-items to hide its waits.
   [[nodiscard]] std::int64_t jam_factor(const Domain& reduction, Axis axis) const final {
     const Extents size = extents(reduction);
     const std::int64_t vectors = size.results() * (axis == Axis::k ? size.k : 1) / 4;
-    return std::min(axis == Axis::k ? floor_pow2(unit_.sum_registers / 16) : unit_.item_registers / 64,
-                    floor_pow2(vectors / (target().compute_units * unit_.resident_items)));
+    return std::min(
+        axis == Axis::k ? floor_pow2(unit_.sum_registers / 16) : unit_.item_registers / (size.k > 16 ? 32 : 64),
+        floor_pow2(vectors / (target().compute_units * unit_.resident_items)));
   }
 
   [[nodiscard]] std::int64_t splits(const Domain& domain, ElementType element) const final {

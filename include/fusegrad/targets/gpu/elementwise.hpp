@@ -94,7 +94,7 @@ class ElementwiseLowering : TaskLowering {
         context_.renew_item();
         declare_worker();
       }
-      if (bytes_loaded(task_) <= 2) prefetch_row(least(top + row() + (2 * workers_.m), end - 1), own);
+      prefetch_row(least(top + row() + workers_.m, end - 1), own);
       out_.bind(var::m(), least(top + row(), end - 1));
       lower_at_position(context_, task_, vector_, {own, out_.let("live", top + row() < end)});
     }
@@ -119,7 +119,7 @@ class ElementwiseLowering : TaskLowering {
     return std::max(4 * sums, 2 * (sums + weights)) * columns < context_.item_registers();
   }
 
-  /// For work-groups of which too few fit a compute unit to keep its memory busy.
+  /// Too few such work-groups fit a compute unit to keep its memory busy.
   void prefetch_row(const Expr& m, const Expr& own) {
     const auto step = out_.unrolled("step", task_.tiling.cached_steps);
     out_.bind(var::m(), m);

@@ -97,54 +97,82 @@ class EpilogueLowering : TaskLowering {
     return tile_.m * tile_.n >= 4 * context_.items() && task_.domain.n.divisible_by(4) ? 4 : 1;
   }
 
+  /// Whether the epilogue loads what a whole column shares, such as a bias, and the sums differ from row to row.
+  [[nodiscard]] bool loads_columns() const {
+    if (!task_.values[matmul_.id].axes.contains(Axis::m)) return false;
+    return std::ranges::any_of(
+        task_.needs(task_.epilogue, [&](ValueId id) { return id == matmul_.id; }), [&](ValueId id) {
+          const Instruction& value = task_.values[id];
+          return value.is<tile::Load>() && value.axes.contains(Axis::n) && !value.axes.contains(Axis::m);
+        });
+  }
+
+  [[nodiscard]] std::int64_t pitch() const { return tile_.n + (mma_.stages_epilogue() ? 8 : 0); }
+
+  /// A work-item keeps its columns from turn to turn, and loads once what they share. If the work-items do not make
+  /// whole rows of the tile, they take it in panels that are narrower.
   void lower_through_local_memory(const Expr& sums) {
     const Accumulators own = mma_.accumulators();
-    const std::int64_t items = context_.items();
-    const std::int64_t parts = task_.tiling.workers.k;
-    const std::int64_t pitch = tile_.n + (mma_.stages_epilogue() ? 8 : 0);
-    const std::int64_t lanes = vector_width();
-    const std::int64_t vectors = tile_.m * tile_.n / lanes;
     const Expr partial = out_.local_array(register_type(matmul_.element), "partial", 0,
-                                          parts * tile_.m * pitch * register_bytes(matmul_.element));
+                                          task_.tiling.workers.k * tile_.m * pitch() * register_bytes(matmul_.element));
+    const Vector vector{Axis::n, vector_width()};
+    const std::int64_t span = context_.items() * vector.width;
+    const bool keeps_columns = mma_.stages_epilogue() && loads_columns();
+    const std::int64_t width = keeps_columns ? std::gcd(tile_.n, span) : tile_.n;
     out_.barrier();
     {
       const auto s = own.for_each(out_, own.lanes);
-      out_.assign(vector_at(partial + (worker(Axis::k) * tile_.m + own.row) * pitch + own.column, own.lanes),
+      out_.assign(vector_at(partial + (worker(Axis::k) * tile_.m + own.row) * pitch() + own.column, own.lanes),
                   Accumulators::vector(sums, own.lanes));
     }
     out_.barrier();
+    const auto left = width < tile_.n ? out_.range("left", tile_.n, width, Unroll::once) : Builder::Loop(0);
+    Emitter columns = emitter_for(vector);
+    if (keeps_columns) {
+      const Expr n = var::n0() + left + var::item() * vector.width % width;
+      out_.bind(var::n(), held_within(n, task_.domain.n, tile_.n, vector.width));
+      columns.define(matmul_.id, {});
+      columns.hoist(task_.epilogue, Axis::m);
+    }
+    lower_panel(partial, left, width, columns);
+  }
 
-    // The loads of a few turns are made together, so that they are all in flight at once.
+  /// Takes `width` columns from `left` on. The loads of a few turns are made together, so that they are all in flight
+  /// at once.
+  void lower_panel(const Expr& partial, const Expr& left, std::int64_t width, const Emitter& columns) {
+    const std::int64_t items = context_.items();
+    const std::int64_t lanes = columns.vector().width;
+    const std::int64_t vectors = tile_.m * width / lanes;
     const std::int64_t together =
         mma_.stages_epilogue() ? std::gcd(vectors / items, loads_.empty() ? 16 / lanes : 4) : 1;
     const auto first = out_.range("first", vectors >= items ? vectors / items : var::item() < vectors, together,
                                   mma_.stages_epilogue() ? Unroll::once : Unroll::as_driver_likes);
     const auto position = [&](const Expr& turn) {
-      return out_.let(kir::u32, "at", (var::item() + (first + turn) * items) * lanes);
+      const Expr at = out_.let(kir::u32, "at", (var::item() + (first + turn) * items) * lanes);
+      return std::pair(at / width, left + at % width);
     };
-    const auto for_each_turn = [&] { return together > 1 ? out_.unrolled("turn", together) : Builder::Loop(0); };
     std::map<ValueId, Expr> loaded;
     for (const ValueId id : loads_)
       loaded[id] = out_.array(register_type(task_.values[id].element, lanes), numbered("loaded", id), {together});
     if (!loads_.empty()) {
       const auto turn = out_.unrolled("turn", together);
-      const Expr at = position(turn);
-      out_.bind(var::m(), held_within(var::m0() + at / tile_.n, task_.domain.m, tile_.m));
-      out_.bind(var::n(), held_within(var::n0() + at % tile_.n, task_.domain.n, tile_.n, lanes));
-      Emitter values = emitter_for({Axis::n, lanes});
+      const auto [row, column] = position(turn);
+      out_.bind(var::m(), held_within(var::m0() + row, task_.domain.m, tile_.m));
+      out_.bind(var::n(), held_within(var::n0() + column, task_.domain.n, tile_.n, lanes));
+      Emitter values = columns;
       for (const auto& [id, array] : loaded) out_.assign(array[turn], values.evaluate_in_all_lanes(id));
     }
-    const auto turn = for_each_turn();
-    const Expr at = position(turn);
-    out_.bind(var::m(), var::m0() + at / tile_.n);
-    out_.bind(var::n(), var::n0() + at % tile_.n);
-    const Expr place = out_.let("place", partial + at / tile_.n * pitch + at % tile_.n);
+    const auto turn = together > 1 ? out_.unrolled("turn", together) : Builder::Loop(0);
+    const auto [row, column] = position(turn);
+    out_.bind(var::m(), var::m0() + row);
+    out_.bind(var::n(), var::n0() + column);
+    const Expr place = out_.let("place", partial + row * pitch() + column);
     const Expr total = out_.var(register_type(matmul_.element, lanes), "total", vector_at(place, lanes));
-    if (parts > 1) {
+    if (const std::int64_t parts = task_.tiling.workers.k; parts > 1) {
       const auto part = out_.unrolled("part", parts - 1);
-      out_.add_to(total, vector_at(place + (part + 1) * (tile_.m * pitch), lanes));
+      out_.add_to(total, vector_at(place + (part + 1) * (tile_.m * pitch()), lanes));
     }
-    Emitter values = emitter_for({Axis::n, lanes});
+    Emitter values = columns;
     for (const auto& [id, array] : loaded) values.define(id, array[turn]);
     finish(total, std::move(values));
   }

@@ -88,10 +88,14 @@ class Mma : detail::Pinned {  // NOLINT(*-special-member-functions)
   [[nodiscard]] virtual OperandLayout layout(const Operand& operand) const = 0;
   [[nodiscard]] virtual Accumulators accumulators() const = 0;
   /// Set if a tensor of this precision can be copied to local memory as it is. The target then defines `COPY_ASYNC16`,
-  /// `8` and `4`, `COMMIT_COPIES` and `AWAIT_COPIES`.
+  /// `8` and `4`, `COPY_ASYNC_UNCACHED` for 16 bytes that pass by the first-level cache, `COMMIT_COPIES` and
+  /// `AWAIT_COPIES`.
   [[nodiscard]] virtual std::optional<Precision> copied_precision() const { return std::nullopt; }
   /// Whether a result that is not finite may be the wrong one of those, and has to be computed again.
   [[nodiscard]] virtual bool needs_finite_operands() const { return false; }
+  /// Whether `store` is so much quicker for a vector that is known to be moderate, that is to have finite squares, that
+  /// a test pays.
+  [[nodiscard]] virtual bool prefers_moderate_operands() const { return false; }
   /// Whether the sums should go through local memory, to an epilogue that is a loop over whole vectors.
   [[nodiscard]] virtual bool stages_epilogue() const { return false; }
   /// Of the start of local memory, in bytes.
@@ -102,7 +106,8 @@ class Mma : detail::Pinned {  // NOLINT(*-special-member-functions)
   /// Declares `worker(Axis::k)`, and whatever else says where this work-item stands. It depends on the workers alone.
   virtual void declare_position(Builder& out) const = 0;
   /// Stores a vector at an address in a stage.
-  virtual void store(Builder& out, const OperandLayout& /*layout*/, const Expr& place, const Expr& value) const {
+  virtual void store(Builder& out, const OperandLayout& /*layout*/, const Expr& place, const Expr& value,
+                     bool /*is_moderate*/) const {
     out.assign(vector_at(place, value.lanes()), value);
   }
   /// Comes between this work-item's last store to a stage and the barrier.

@@ -31,6 +31,18 @@ struct PlainLoad {
 
   [[nodiscard]] Expr position() const { return lower(load.index) - shift; }
 
+  /// Whether its lines are pieced together from runs that are a sector of memory or cut one, as the windows of an image
+  /// with few channels are.
+  [[nodiscard]] bool has_short_runs(const Operand& operand) const {
+    constexpr std::int64_t sector = 32;
+    return std::ranges::any_of(load.index.terms, [&](const compiler::Term& term) {
+      const compiler::Atom& atom = *term.atom;
+      const std::int64_t bytes = atom.size.factor() * bytes_of(load.tensor->element());
+      return term.scale == 1 && atom.kind == compiler::Atom::Kind::remainder &&
+             axes_of(atom.operand).contains(operand.fast) && (bytes <= sector || bytes % sector != 0);
+    });
+  }
+
  private:
   /// Whether it selects a zero by positions alone, and alike for all lanes of a vector.
   static bool is_padding(const Task& task, const Instruction& select, const Operand& operand) {

@@ -15,14 +15,14 @@ inline void await_copies(Builder& out, std::int64_t pending) {
 
 /// Stores a vector that runs along K, or else along the outer axis.
 inline void store_vector(Builder& out, const Mma& mma, const StagedOperand& to, const Expr& outer, const Expr& inner,
-                         const Expr& value, bool is_along_k) {
+                         const Expr& value, bool is_along_k, bool is_moderate = false) {
   if (to.layout.is_k_major == is_along_k) {
-    mma.store(out, to.layout, to.at(outer, inner), value);
+    mma.store(out, to.layout, to.at(outer, inner), value, is_moderate);
     return;
   }
   for (std::int64_t lane = 0; lane < value.lanes(); ++lane)
     mma.store(out, to.layout, is_along_k ? to.at(outer, inner + lane) : to.at(outer + lane, inner),
-              lane_of(value, lane));
+              lane_of(value, lane), is_moderate);
 }
 
 class TileLoader : TaskLowering {
@@ -65,34 +65,58 @@ class TileLoader : TaskLowering {
   void fetch(const Expr& outer0, const Expr& inner0, const Expr& stage = {}) const {
     const auto i = out_.unrolled("i", turns());
     const Place place = locate(i);
-    out_.bind(var::at(operand_.outer), outer0 + place.outer);
-    out_.bind(var::at(operand_.inner), inner0 + place.inner);
-    const Vector vector{operand_.fast, lanes_};
-    const Expr exists = plain_ && plain_->guard
-                            ? out_.let(kir::boolean, "exists", exists_ && emitter_for({}).evaluate(*plain_->guard))
-                            : exists_;
+    const Expr exists = move_to(outer0 + place.outer, inner0 + place.inner);
     if (plain_ && is_async()) {
       const auto inside = out_.when(place.is_in_stage);
       const Expr from = address(context_.buffer(plain_->load.tensor), select(exists, plain_->position(), 0));
-      out_.evaluate(call(kir::none, numbered("COPY_ASYNC", async_bytes_),
+      const bool is_cached = async_bytes_ < 16 || plain_->has_short_runs(operand_);
+      out_.evaluate(call(kir::none, is_cached ? numbered("COPY_ASYNC", async_bytes_) : "COPY_ASYNC_UNCACHED",
                          {stage + layout_.offset(place.outer, place.inner), from, select(exists, async_bytes_, 0)}));
       return;
     }
-    const Expr is_needed = place.is_in_stage && exists;
-    if (!is_needed.is(1)) out_.assign(held(i), 0);
-    const auto inside = out_.when(is_needed);
-    out_.assign(held(i), plain_ && (is_packed() || plain_->guard) ? load(*plain_, vector)
-                                                                  : emitter_for(vector).evaluate(operand_.value));
+    load_into(held(i), place.is_in_stage && exists);
+  }
+
+  /// Asks for the stage with this corner to come into the cache, if the operand is a plain load.
+  void prefetch(const Expr& outer0, const Expr& inner0) const {
+    if (!plain_) return;
+    const std::int64_t step = 128 / bytes_of(plain_->load.tensor->element());
+    const std::int64_t steps = ceil_div(line_length() * lanes_, step);
+    const std::int64_t count = vectors_ / line_length() * steps;
+    const auto at = out_.loop(variable(i32, "at"), var::item(), count, context_.items(), Unroll::once);
+    const Expr along = at % steps * step;
+    const auto inside = out_.when(operand_.is_k_major() ? move_to(outer0 + at / steps, inner0 + along)
+                                                        : move_to(outer0 + along, inner0 + at / steps));
+    context_.prefetch(address(context_.buffer(plain_->load.tensor), plain_->position()));
   }
 
   /// Takes what has come into registers the rest of the way.
   void store(const Expr& stage) const {
     if (is_async()) return;
     const auto i = out_.unrolled("i", turns());
+    store_at(stage, locate(i), held(i), false);
+  }
+
+  /// The same for the stage with this corner. If the MMA prefers it, this takes all elements to be moderate. A
+  /// work-item that finds otherwise loads and stores its own again.
+  void store_speculatively(const Expr& outer0, const Expr& inner0, const Expr& stage) const {
+    if (!mma_.prefers_moderate_operands()) {
+      store(stage);
+      return;
+    }
+    const auto block = out_.block();
+    const Expr squares = out_.var(kir::f32.x(lanes_), "squares", 0);  // one instruction for each element
+    {
+      const auto i = out_.unrolled("i", turns());
+      out_.assign(squares, multiply_add(widened(held(i)), widened(held(i)), squares));
+      store_at(stage, locate(i), held(i), true);
+    }
+    const auto rare = out_.when(logical_not(all(is_finite(squares))));
+    const auto i = out_.range("i", turns(), 1, Unroll::once);
     const Place place = locate(i);
-    const auto inside = out_.when(place.is_in_stage);
-    store_vector(out_, mma_, {stage, layout_}, place.outer, place.inner, is_packed() ? from_bfloat16(held(i)) : held(i),
-                 operand_.is_k_major());
+    const Expr again = out_.var(register_vector(), "again", 0);
+    load_into(again, place.is_in_stage && move_to(outer0 + place.outer, inner0 + place.inner));
+    store_at(stage, place, again, false);
   }
 
   /// Of a vector, within the stage.
@@ -128,6 +152,30 @@ class TileLoader : TaskLowering {
   }
 
  private:
+  /// Binds the operand's axes to this position. Returns whether it has an element there.
+  [[nodiscard]] Expr move_to(const Expr& outer, const Expr& inner) const {
+    out_.bind(var::at(operand_.outer), outer);
+    out_.bind(var::at(operand_.inner), inner);
+    if (!plain_ || !plain_->guard) return exists_;
+    return out_.let(kir::boolean, "exists", exists_ && emitter_for({}).evaluate(*plain_->guard));
+  }
+
+  void load_into(const Expr& registers, const Expr& is_needed) const {
+    const Vector vector{operand_.fast, lanes_};
+    if (!is_needed.is(1)) out_.assign(registers, 0);
+    const auto inside = out_.when(is_needed);
+    out_.assign(registers, plain_ && (is_packed() || plain_->guard) ? load(*plain_, vector)
+                                                                    : emitter_for(vector).evaluate(operand_.value));
+  }
+
+  void store_at(const Expr& stage, const Place& place, const Expr& registers, bool is_moderate) const {
+    const auto inside = out_.when(place.is_in_stage);
+    store_vector(out_, mma_, {stage, layout_}, place.outer, place.inner, widened(registers), operand_.is_k_major(),
+                 is_moderate);
+  }
+
+  [[nodiscard]] Expr widened(const Expr& registers) const { return is_packed() ? from_bfloat16(registers) : registers; }
+
   /// In vectors.
   [[nodiscard]] std::int64_t line_length() const {
     return (operand_.is_k_major() ? mma_.tile().k : mma_.extent(operand_)) / lanes_;

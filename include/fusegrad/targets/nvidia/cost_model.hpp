@@ -117,7 +117,7 @@ class NvidiaCostModel final : public gpu::GpuCostModel {
   /// A short sum of plain floats is the more precise, and a narrow matmul would mostly wait for the splitting.
   [[nodiscard]] bool splits_floats(const Domain& domain, ElementType element) const {
     return least_precision() == Precision::fp32 && element == ElementType::float32 && has_warpgroups() &&
-           work_for_each_unit(domain) >= 1 << 20 && tuned(domain.k) >= 128 &&
+           work_for_each_unit(domain) >= 1 << 20 && tuned(domain.k) >= 96 &&
            std::min(tuned(domain.m), tuned(domain.n)) >= 16;
   }
 

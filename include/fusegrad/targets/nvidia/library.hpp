@@ -12,6 +12,10 @@ inline constexpr auto intrinsics = std::to_array<LibraryEntry>({
   asm volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+r"(bits) : "r"(lanes));
   return bits;
 })"},
+    {"from_first_lane", R"(static inline int from_first_lane(int number) {
+  asm volatile("shfl.sync.idx.b32 %0, %0, 0, 31, -1;" : "+r"(number));
+  return number;
+})"},
     {"opaque", R"(static inline int opaque(int number) {
   asm volatile("mov.b32 %0, %0;" : "+r"(number));
   return number;
@@ -203,12 +207,13 @@ inline std::optional<kir::Definition> define(const std::string& name, const Targ
                                        name, unit.k, name_of(unit.precision)),
                            {"SUMS4"}};
   }
-  if (name.starts_with("COPY_ASYNC")) {  // only the widest can pass by the first-level cache
-    const std::string size = name.substr(name.find_first_of("148"));
+  if (name.starts_with("COPY_ASYNC")) {
+    const bool is_cached = name != "COPY_ASYNC_UNCACHED";
+    const std::string size = is_cached ? name.substr(name.find_first_of("148")) : "16";
     return kir::Definition{name,
                            fmt::format(R"(#define {}(to, from, bytes) \
   asm volatile("cp.async.{}.shared.global [%0], [%1], {}, %2;" : : "r"(SHARED(to)), "l"(from), "r"(bytes) : "memory"))",
-                                       name, size == "16" ? "cg" : "ca", size),
+                                       name, is_cached ? "ca" : "cg", size),
                            {"SHARED"}};
   }
   if (name == "to_tf32") {  // Hopper rounds to even in one instruction, and away from zero in four

@@ -120,8 +120,9 @@ class TensorCoreMma : public gpu::Mma {
 
   [[nodiscard]] std::optional<Precision> copied_precision() const override { return unit_.precision; }
 
-  void store(Builder& out, const gpu::OperandLayout& layout, const Expr& place, const Expr& value) const override {
-    Mma::store(out, layout, place, unit_.round(value));
+  void store(Builder& out, const gpu::OperandLayout& layout, const Expr& place, const Expr& value,
+             bool is_moderate) const override {
+    Mma::store(out, layout, place, unit_.round(value), is_moderate);
   }
 
  protected:

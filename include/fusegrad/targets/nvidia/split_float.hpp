@@ -23,19 +23,16 @@ class SplitFloatMma : public WarpgroupMma {
     return all;
   }
 
-  void store(Builder& out, const gpu::OperandLayout& layout, const Expr& place, const Expr& value) const final {
+  [[nodiscard]] bool prefers_moderate_operands() const final { return !needs_finite_operands(); }
+
+  void store(Builder& out, const gpu::OperandLayout& layout, const Expr& place, const Expr& value,
+             bool is_moderate) const final {
     const auto block = out.block();
-    // An infinity goes into the last piece, which meets only the other operand's first. Its own first is then its sign.
     const Expr whole = out.let("whole", value);
-    const Expr sign = call(whole.type(), "copysign", {cast(whole.type(), 1), whole});
-    const Expr is_infinite = eq(fabs(whole), constant(kir::f32, "INFINITY"));
-    const Expr rest = out.var(whole.type(), "rest", needs_finite_operands() ? whole : select(is_infinite, sign, whole));
+    const Expr rest = out.var(whole.type(), "rest", whole);
     const auto plane = out.unrolled("plane", pieces);
-    if (!needs_finite_operands()) {
-      const auto is_last = out.when(eq(plane, pieces - 1));
-      out.assign(rest, select(is_infinite, whole, rest));
-    }
-    const Expr bits = out.let("bits", unit().round(rest));
+    const Expr piece = is_moderate || needs_finite_operands() ? rest : careful_piece(whole, rest, plane);
+    const Expr bits = out.let("bits", unit().round(piece));
     out.assign(vector_at(place + plane * (layout.elements() / pieces), bits.lanes()), bits);
     out.assign(
         rest,
@@ -52,19 +49,40 @@ class SplitFloatMma : public WarpgroupMma {
 
   void multiply_registers(Builder& out, const Expr& lhs, const gpu::StagedOperand& rhs, const Expr& sums) const final {
     const auto block = out.block();
-    const Expr own = declare_sums(out, ElementType::float32, "block_sum");
-    issue_from(out, fragments_of(out, lhs, pieces), rhs, own, order);
-    await(out, own);
-    const auto s = accumulators().for_each(out, 1);
-    out.add_to(sums[s], own[s]);
+    const SplitFloatMma part(with_width(part_width()));
+    const Expr fragments = fragments_of(out, lhs, pieces);
+    for (std::int64_t n = 0; n < tile().n; n += part_width()) {
+      const auto own_block = out.block();
+      const Expr own = part.declare_sums(out, ElementType::float32, "block_sum");
+      part.issue_from(out, fragments, {rhs.at(n, 0), rhs.layout}, own, order);
+      part.await(out, own);
+      const auto s = part.accumulators().for_each(out, 1);
+      out.add_to(sums[s + (n / 2)], own[s]);
+    }
   }
 
   [[nodiscard]] std::int64_t scratch_registers(std::int64_t elements) const final {
-    return accumulators().count + (pieces * elements / 2);
+    return (part_width() / 2) + (pieces * elements / 2);
   }
 
  protected:
   static constexpr std::array<Planes, products> order{{{2, 0}, {0, 2}, {1, 1}, {1, 0}, {0, 1}, {0, 0}}};
+
+ private:
+  /// An infinity goes into the last piece, which meets only the other operand's first. Its own first is then its sign.
+  /// And the largest floats must not be rounded up to an infinity.
+  static Expr careful_piece(const Expr& whole, const Expr& rest, const Expr& plane) {
+    const Type type = whole.type();
+    const Expr largest = cast(type, constant(kir::f32, "0x1.fep127f"));
+    const Expr limit =
+        select(eq(fabs(whole), constant(kir::f32, "INFINITY")), cast(type, select(eq(plane, 0), 1, 0)), largest);
+    return select(eq(plane, pieces - 1), rest, call(type, "copysign", {call(type, "fmin", {fabs(rest), limit}), rest}));
+  }
+
+  /// A block's own sums are taken for so many columns at a time, which leaves registers for a second output.
+  [[nodiscard]] std::int64_t part_width() const { return tile().n % 64 == 0 ? 64 : tile().n; }
+
+  [[nodiscard]] Tiling with_width(std::int64_t n) const { return {{tile().m, n, tile().k}, workers()}; }
 };
 
 /// For matmuls: a stage is multiplied while the next is split.

@@ -37,6 +37,8 @@ class WarpgroupMma : public TensorCoreMma {
   void declare_position(Builder& out) const override {
     out.bind(lane(), var::item() & (warp_size - 1));
     out.bind(gpu::worker(Axis::k), 0);
+    // A shuffle shows the driver that a warp has one descriptor, and so can keep it in uniform registers.
+    out.bind(gpu::worker(Axis::m), workers().m == 1 ? 0 : call(i32, "from_first_lane", {var::item() / warpgroup_size}));
   }
 
   void publish(Builder& out, const Expr& /*sums*/) const override {
@@ -74,8 +76,8 @@ class WarpgroupMma : public TensorCoreMma {
              std::span<const Planes> all) const {
     const auto block = out.block();
     const std::int64_t row_stride = lhs.layout.is_k_major ? lhs.layout.pitch : lhs.layout.lines;
-    const Expr a = out.let("a_descriptor", descriptor(lhs.layout, lhs.array + var::item() / warpgroup_size *
-                                                                                  (warpgroup_rows * row_stride)));
+    const Expr a = out.let("a_descriptor",
+                           descriptor(lhs.layout, lhs.array + gpu::worker(Axis::m) * (warpgroup_rows * row_stride)));
     const Expr b = out.let("b_descriptor", descriptor(rhs.layout, rhs.array));
     out.evaluate(call(kir::none, for_width("WGMMA_FENCE"), {sums}));
     for (const Planes planes : all) {

@@ -27,7 +27,7 @@ class AttentionLowering : TaskLowering {
     mma_.declare_position(out_);
     range_ = UnmaskedRange::declare(out_, task_);
     ring_ = out_.local_array(kir::u8, "ring", plan_.ring_offset, plan_.bytes - plan_.ring_offset);
-    stage_ = out_.var(i32, "stage", 0);
+    stage_ = task_.tiling.stages == 1 ? 0 : out_.var(i32, "stage", 0);
     if (plan_.staging != Staging::slice) load_stationary();
     for (const AttentionLoop& loop : attention_.loops) lower_loop(loop);
     lower_epilogue();
@@ -52,7 +52,8 @@ class AttentionLowering : TaskLowering {
       loader.fetch(var::m0(), 0, array);
       copies_async_ = copies_async_ || loader.is_async();
     }
-    for (std::size_t i = 0; i < loaders.size(); ++i) loaders[i].store(stationary_.at(attention_.scores[i].id).array);
+    for (std::size_t i = 0; i < loaders.size(); ++i)
+      loaders[i].store_speculatively(var::m0(), 0, stationary_.at(attention_.scores[i].id).array);
   }
 
   void await_all_copies() {

@@ -43,7 +43,7 @@ struct AttentionPlan {
     }
     const Accumulators sums = whole->accumulators();
     const bool has_weights = !outputs.empty() && !whole->takes_registers();
-    weights_offset = ring_offset + (2 * stage_bytes);
+    weights_offset = ring_offset + (tiling.stages * stage_bytes);
     columns_offset =
         weights_offset + std::max(tiling.tile.m * sums.peers * 8, has_weights ? whole->stage_bytes(Axis::m) : 0);
     bytes = columns_offset + (2 * most_columns * tiling.tile.k * 4);
@@ -57,7 +57,7 @@ struct AttentionPlan {
   std::unique_ptr<Mma> whole;  ///< For the output of a whole block.
   std::vector<Product> scores;
   std::vector<Product> outputs;
-  std::int64_t ring_offset = 0;  ///< Of two stages, which take turns.
+  std::int64_t ring_offset = 0;  ///< Of the stages, which take turns.
   std::int64_t stage_bytes = 0;
   std::int64_t stage_elements = 0;
   std::int64_t weights_offset = 0;  ///< Work-items also exchange their parts of a reduction there.

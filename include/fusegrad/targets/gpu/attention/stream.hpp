@@ -1,5 +1,6 @@
 // Brings the operands of one loop of attention through two stages of local memory: one is on its way while the other is
-// multiplied.
+// multiplied. A single stage is instead filled when its turn comes, from operands that have been prefetched to the
+// cache.
 #pragma once
 
 #include <fusegrad/targets/common/attention.hpp>
@@ -20,7 +21,7 @@ class OperandStream : TaskLowering {
  public:
   using Multiply = std::function<void(const std::vector<StagedOperand>& operands, const Expr& start)>;
 
-  /// `stage` is a variable that counts through the two of the `ring`.
+  /// `stage` counts through those of the `ring`.
   OperandStream(Context& context, const Task& task, const AttentionPlan& plan, Expr ring, Expr stage, Expr end)
       : TaskLowering(context, task),
         plan_(plan),
@@ -43,7 +44,7 @@ class OperandStream : TaskLowering {
   /// Comes before the loop, whose first block starts at `k`. Returns whether there are asynchronous copies.
   bool start(const Expr& k) {
     share_registers();
-    if (!turns_.empty()) fetch(turns_[0], k, 0);
+    if (!turns_.empty() && !is_single()) fetch(turns_[0], k, 0);
     return std::ranges::any_of(turns_, [](const Turn& turn) {
       return std::ranges::any_of(turn.transfers, &TileLoader::is_async, &Transfer::loader);
     });
@@ -82,6 +83,8 @@ class OperandStream : TaskLowering {
     std::vector<std::pair<std::int64_t, OperandLayout>> tiles;
   };
 
+  [[nodiscard]] bool is_single() const { return task_.tiling.stages == 1; }
+
   /// One turn is in flight at a time. A driver cannot tell that, and would keep the registers of all.
   void share_registers() {
     std::map<std::string, std::pair<Type, std::int64_t>> arrays;
@@ -89,6 +92,7 @@ class OperandStream : TaskLowering {
       std::map<std::string, std::int64_t> taken;
       for (auto& [loader, offset] : turn.transfers) {
         if (loader.is_async()) continue;
+        if (is_single()) taken.clear();
         const Type type = loader.register_vector();
         const std::string name = "next_" + name_of(type);
         loader.use_registers(variable(type.pointer(Space::thread), name), taken[name]);
@@ -102,19 +106,34 @@ class OperandStream : TaskLowering {
     return pointer_to(layout.element, ring_ + (stage * plan_.stage_bytes + offset));
   }
 
+  static std::pair<Expr, Expr> corner(const TileLoader& loader, const Expr& k, const Expr& start) {
+    const Axis outer = loader.operand().outer;
+    return {outer == Axis::k ? k : var::origin(outer), outer == Axis::n ? k + start : start};
+  }
+
   void fetch(const Turn& turn, const Expr& k, const Expr& start) {
     const auto more = out_.when(k < end_);
     for (const auto& [loader, offset] : turn.transfers) {
-      const Axis outer = loader.operand().outer;
-      loader.fetch(outer == Axis::k ? k : var::origin(outer), outer == Axis::n ? k + start : start,
-                   in_stage(stage_ ^ 1, offset, loader.layout()));
+      const auto [outer, inner] = corner(loader, k, start);
+      is_single() ? loader.prefetch(outer, inner)
+                  : loader.fetch(outer, inner, in_stage(stage_ ^ 1, offset, loader.layout()));
+    }
+  }
+
+  /// For a single stage, the operands pass through the same registers, one after the other.
+  void fill(const Turn& turn, const Expr& start) {
+    if (!is_single()) out_.assign(stage_, 1, kir::Op::bit_xor);
+    for (const auto& [loader, offset] : turn.transfers) {
+      const auto [outer, inner] = corner(loader, var::k0(), start);
+      if (is_single()) loader.fetch(outer, inner);
+      if (is_single() && &loader == &turn.transfers[0].loader) out_.barrier();  // the stage has been read
+      loader.store_speculatively(outer, inner, in_stage(stage_, offset, loader.layout()));
     }
   }
 
   void take_turn(std::size_t number, const Expr& start, const std::function<void()>& publish) {
     const Turn& turn = turns_[number];
-    out_.assign(stage_, 1, kir::Op::bit_xor);
-    for (const auto& [loader, offset] : turn.transfers) loader.store(in_stage(stage_, offset, loader.layout()));
+    fill(turn, start);
     publish();
     out_.barrier();
     const bool has_slices = turn.length > turn.slice;

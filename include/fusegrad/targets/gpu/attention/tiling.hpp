@@ -57,12 +57,12 @@ struct AttentionTiler {
 
   [[nodiscard]] std::optional<Tiling> largest_within(std::int64_t room, const compiler::AttentionShape& shape,
                                                      bool is_plain) const {
-    const auto stagings =
-        is_plain ? std::array{Staging::operand, Staging::slice} : std::array{Staging::block, Staging::operand};
+    std::vector<std::pair<Staging, std::int64_t>> pipelines{{Staging::operand, 2}, {Staging::slice, 2}};
+    if (!is_plain) pipelines = {{Staging::block, 2}, {Staging::block, 1}, {Staging::operand, 2}};
     for (const auto& [m, k] : {std::pair{64, 64}, {64, 32}, {32, 32}, {32, 16}, {16, 16}}) {
       for (Tiling tiling : tilings_of({m, shape.n, k}, is_plain, std::ssize(shape.outputs))) {
-        for (const Staging staging : stagings) {
-          tiling.staging = staging;
+        for (const auto& pipeline : pipelines) {
+          std::tie(tiling.staging, tiling.stages) = pipeline;
           if (tiling.items() <= group_size && fits(tiling, shape, room)) return tiling;
         }
       }
@@ -90,8 +90,12 @@ struct AttentionTiler {
   [[nodiscard]] bool fits(const Tiling& tiling, const compiler::AttentionShape& shape, std::int64_t room) const {
     const std::int64_t most_register_bytes = 4 * (unit.item_registers - 32);
     const AttentionPlan plan(tiling, shape, element, make_mma);
+    const bool copies = plan.whole->copied_precision().has_value();
+    // With a single stage each block waits for its loads. That pays in a backward pass, whose registers are short, if
+    // the loads would need some.
+    if (tiling.stages == 1 && (copies || shape.head_dims.size() == 1)) return false;
     const std::int64_t fetched =
-        plan.whole->copied_precision() ? 0 : plan.stage_elements * register_bytes(element) / tiling.items();
+        copies || tiling.stages == 1 ? 0 : plan.stage_elements * register_bytes(element) / tiling.items();
     return plan.bytes <= room && plan.accumulator_bytes + fetched <= most_register_bytes;
   }
 };
