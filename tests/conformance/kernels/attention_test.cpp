@@ -1,6 +1,7 @@
 #include "attention.hpp"
 
 #include <fusegrad/dsl/types/input.hpp>
+#include <fusegrad/nn/activations.hpp>
 
 #include "support/kernel_ir.hpp"
 
