@@ -78,9 +78,11 @@ struct Module {
     return static_cast<std::size_t>(std::ranges::find(checks, failure_of(check)) - checks.begin());
   }
 
+  [[nodiscard]] Size offset_of(Tensor tensor) const { return offsets.contains(tensor) ? offsets.at(tensor) : 0; }
+
   /// Where a tensor lies, if its buffer is this argument of a launch.
   [[nodiscard]] plan::View view_of(Tensor tensor, std::size_t argument) const {
-    return {argument, offsets.contains(tensor) ? offsets.at(tensor) : 0, byte_count(tensor->type)};
+    return {argument, offset_of(tensor), byte_count(tensor->type)};
   }
 
   /// The launch of a kernel that is `equal_to` an earlier one, given the launch of that.

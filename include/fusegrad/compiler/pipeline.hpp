@@ -30,6 +30,7 @@
 #include <fusegrad/compiler/passes/split_k.hpp>
 #include <fusegrad/compiler/passes/thin_matmuls.hpp>
 #include <fusegrad/compiler/passes/unroll_and_jam.hpp>
+#include <fusegrad/compiler/patterns/attention/divisors.hpp>
 #include <fusegrad/compiler/patterns/attention/scores.hpp>
 #include <fusegrad/compiler/patterns/attention/softmax.hpp>
 #include <fusegrad/compiler/patterns/convolution/activations.hpp>
@@ -70,7 +71,7 @@ struct Compilation {
 namespace pass {
 
 inline void simplify(Compilation& c) { c.graph = compiler::simplify(c.graph); }
-inline void assign_layouts(Compilation& c) { c.graph = compiler::assign_layouts(c.graph); }
+inline void assign_layouts(Compilation& c) { c.graph = compiler::assign_layouts(c.graph, c.settings.sizes); }
 inline void align_windows(Compilation& c) { c.graph = compiler::align_windows(c.graph, *c.target, c.settings.sizes); }
 inline void defer_softmax_totals(Compilation& c) { c.graph = compiler::defer_softmax_totals(c.graph); }
 inline void join_pads(Compilation& c) { c.graph = compiler::join_pads(c.graph, c.settings.sizes); }
@@ -101,6 +102,13 @@ inline void narrow_activations(Compilation& c) {
 
 inline void partition_mlps(Compilation& c) {
   if (c.mlp_planner) std::tie(c.graph, c.mlps) = c.mlp_planner->partition();
+}
+
+inline void invert_divisors(Compilation& c) {
+  DivisorInverter inverter(c.scores);
+  if (std::ranges::none_of(c.graph.order(), [&](const ir::Value& x) { return inverter.divides(*x); })) return;
+  c.graph = rewrite(c.graph, c.mlps, std::ref(inverter));
+  find_attention(c);
 }
 
 inline void prepare_operands(Compilation& c) {
@@ -249,6 +257,7 @@ inline constexpr std::array pipeline{
     // These run again, with smaller partitions, until every fused MLP fits the target.
     Pass{"partition_mlps", pass::partition_mlps, Form::graph, true},
     Pass{"find_attention", pass::find_attention, Form::graph, true},
+    Pass{"invert_divisors", pass::invert_divisors, Form::graph, true},
     Pass{"prepare_operands", pass::prepare_operands, Form::graph, true},
     Pass{"find_attention", pass::find_attention, Form::graph, true},
     Pass{"chunk_long_rows", pass::chunk_long_rows, Form::graph, true},

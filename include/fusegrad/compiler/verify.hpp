@@ -54,9 +54,7 @@ inline std::string verify(const std::vector<std::optional<Task>>& tasks) {
 /// Runs through the kernels, and follows what each buffer holds.
 inline std::string verify_buffers(const Module& module) {
   std::map<std::pair<plan::Argument, Size>, Tensor> contents;
-  const auto place_of = [&](Tensor x) {
-    return std::pair(module.buffers.at(x), module.offsets.contains(x) ? module.offsets.at(x) : 0);
-  };
+  const auto place_of = [&](Tensor x) { return std::pair(module.buffers.at(x), module.offset_of(x)); };
   for (std::size_t number = 0; const Kernel& kernel : module.kernels) {
     bool were_intact = true;
     for (const Tensor tensor : kernel.tensors) {

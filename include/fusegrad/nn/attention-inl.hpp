@@ -67,8 +67,10 @@ inline Value mix(const Value& scores, const Value& values, const AttentionOption
   const Value total = keys.length() == 0 ? scalar(1.0, scores->element())
                       : may_be_blind     ? where(blind, 1, keys.sum(powers))
                                          : keys.sum(powers);
-  const Value weights =
-      dropout == nullptr ? powers : untyped::dropout(powers, dropout->generator.value(), dropout->p, dropout->mode);
+  // Each pass draws the mask again, so that must cost little.
+  const Value weights = dropout == nullptr ? powers
+                                           : untyped::dropout(powers, dropout->generator.value(), dropout->p,
+                                                              dropout->mode, tabulated_bernoulli);
   return ir::matmul(weights, values) / total;
 }
 

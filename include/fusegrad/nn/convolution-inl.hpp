@@ -35,8 +35,8 @@ struct Convolution {
     const auto rule = [self = *this](const ir::Chain& c) {
       return std::vector{self.input_adjoint(c.operands[1], c.seed), self.output(c.operands[0], c.seed)};
     };
-    const Value product = is_depthwise(x) ? depthwise_weight_adjoint(x, y)
-                                          : ir::matmul(ir::transpose(as_rows(by_group(y))), patches(x, slides));
+    const Value product =
+        is_depthwise(x, y->shape().back()) ? depthwise_weight_adjoint(x, y) : dense_weight_adjoint(x, y);
     Dims shape{y->shape().back()};
     for (const Slide& slide : slides) shape.emplace_back(slide.taps);
     shape.push_back(x->shape().back() / groups);
@@ -54,11 +54,15 @@ struct Convolution {
   /// theirs, so that the compiler can pad those runs to whole vectors.
   [[nodiscard]] Value patches(const Value& x, std::span<const Slide> how) const {
     constexpr std::int64_t widest_vector = 8;
-    if (groups > 1 || how.size() != 2 || x->shape().back().divisible_by(widest_vector))
+    if (groups > 1 || how.size() < 2 || x->shape().back().divisible_by(widest_vector))
       return as_rows(windows(by_group(x), 2, how));
-    const Value padded = ir::pad(by_group(x), 2, how[0].before, how[0].after);
-    const Value lines = ir::merge_axes(windows(padded, 3, how.last(1)), 4);
-    return as_rows(move_axis(ir::window(lines, {2, how[0].stride, how[0].dilation}, how[0].taps), 3, 4));
+    const std::size_t last = axes() + 1;
+    Value cut = by_group(x);
+    for (std::size_t i = 0; i + 1 < axes(); ++i) cut = ir::pad(cut, 2 + i, how[i].before, how[i].after);
+    cut = ir::merge_axes(windows(cut, last, how.last(1)), last + 1);
+    for (std::size_t i = 0; i + 1 < axes(); ++i)
+      cut = move_axis(ir::window(cut, {2 + i, how[i].stride, how[i].dilation}, how[i].taps), 3 + i, last + 1 + i);
+    return as_rows(cut);
   }
 
   /// For each group, a matrix with a row for each place in the batch.
@@ -68,45 +72,133 @@ struct Convolution {
                        {groups, element_count(shape.subspan(1, axes() + 1)), element_count(shape.subspan(axes() + 2))});
   }
 
-  /// With one channel in each group there is no matrix to speak of, and plain sums can run along the channels.
-  [[nodiscard]] bool is_depthwise(const Value& x) const { return groups > 1 && x->shape().back() == groups; }
-  /// [batch, windows..., taps, groups, 1]
+  /// With a few channels in each group there is no matrix to speak of, and plain sums can run along the channels.
+  [[nodiscard]] bool is_depthwise(const Value& x, Size outputs) const {
+    const Size depth = x->shape().back() / groups;
+    return groups > 1 && (depth == 1 || (depth.at_most(8) && (depth * (outputs / groups)).at_most(256)));
+  }
+  /// [batch, windows..., taps, groups, inputs / groups]
   [[nodiscard]] Value depthwise_patches(const Value& x, std::span<const Slide> how) const {
     Value cut = windows(x, 1, how);
     for (std::size_t i = 1; i < axes(); ++i) cut = ir::merge_axes(cut, axes() + 1);
-    return with_axis(cut, cut->rank());
+    return split_axis(cut, axes() + 2, {groups, x->shape().back() / groups});
   }
 
   [[nodiscard]] Value correlate_depthwise(const Value& x, const Value& w, std::span<const Slide> how) const {
     const Size outputs = w->shape()[0];
-    const Size taps = w->count() / outputs;
-    const Value filters = ir::reshape(ir::transpose(ir::reshape(w, {outputs, taps})), {taps, groups, outputs / groups});
-    const Value sums = ir::reduce(ir::Reduction::sum, depthwise_patches(x, how) * filters, {axes() + 1});
+    const Size depth = x->shape().back() / groups;
+    const Size taps = w->count() / outputs / depth;
+    const Value lines = ir::transpose(ir::reshape(w, {outputs, taps, depth}), {2, 1, 0});
+    const Value filters = ir::reshape(lines, {depth * taps, groups, outputs / groups});
+    const Value terms = ir::merge_axes(move_axis(depthwise_patches(x, how), axes() + 3, axes() + 1), axes() + 1);
+    const Value sums = ir::reduce(ir::Reduction::sum, with_axis(terms, axes() + 3) * filters, {axes() + 1});
     return ir::merge_axes(ir::merge_axes(sums, axes() + 1), axes() + 1);
   }
 
-  /// [outputs, taps]. Each of a few taps has a sum of its own, so that one pass over y serves them all.
+  /// [outputs, taps, inputs / groups]. Each of a few taps has a sum of its own, so that one pass over y serves them
+  /// all.
   [[nodiscard]] Value depthwise_weight_adjoint(const Value& x, const Value& y) const {
     constexpr std::int64_t most_sums = 9;
     const Size outputs = y->shape().back();
-    const Value patches = depthwise_patches(x, slides);
-    const std::int64_t taps = length_of(patches, axes() + 1);
-    const std::int64_t run = taps <= most_sums ? taps : slides.back().taps;
-    std::int64_t count = std::min(run, most_sums);
-    while (run % count != 0) --count;
+    const Size depth = x->shape().back() / groups;
+    // A long line is lengthened to whole runs of taps.
+    std::vector<Slide> how = slides;
+    Slide& line = how.back();
+    const std::int64_t runs = (line.taps + most_sums - 1) / most_sums;
+    const std::int64_t extra = (runs - (line.taps % runs)) % runs;
+    line.taps += extra;
+    line.after += extra * line.dilation;
+    const std::int64_t taps = taps_of(how);
+    const std::int64_t count = taps <= most_sums ? taps : line.taps / runs;
+    const Value patches = with_axis(depthwise_patches(x, how), axes() + 4);
     const Value lines = split_axis(patches, axes() + 1, {taps / count, count});
-    const Value seed = split_axis(y, axes() + 1, {1, 1, groups, outputs / groups});
+    const Value seed = split_axis(y, axes() + 1, {1, 1, groups, 1, outputs / groups});
     std::vector<Value> sums;
     for (std::int64_t tap = 0; tap < count; ++tap) {
-      const Value terms =
-          ir::reshape(ir::slice(lines, axes() + 2, tap, 1) * seed, {y->count() / outputs, taps / count, outputs});
-      sums.push_back(ir::reshape(ir::reduce(ir::Reduction::sum, terms, {0}), {taps / count, 1, outputs}));
+      const Value terms = ir::reshape(ir::slice(lines, axes() + 2, tap, 1) * seed,
+                                      {y->count() / outputs, taps / count, depth * outputs});
+      sums.push_back(ir::reshape(ir::reduce(ir::Reduction::sum, terms, {0}), {taps / count, 1, depth * outputs}));
     }
-    return ir::transpose(ir::reshape(ir::concat(std::move(sums), 1), {taps, outputs}));
+    const Value all =
+        ir::reshape(ir::concat(std::move(sums), 1), {taps / line.taps, line.taps, groups, depth, outputs / groups});
+    return ir::transpose(ir::slice(all, 1, 0, line.taps - extra), {2, 4, 0, 1, 3});
+  }
+
+  /// With few outputs, a matmul would mostly read the windows of x, each element once for every tap. So the taps of the
+  /// last axes can count as outputs instead, which leaves the windows to the far smaller y. This gives the first such
+  /// axis, or `axes()`.
+  [[nodiscard]] std::size_t first_folded(const Value& x, Size outputs, std::span<const Slide> how) const {
+    constexpr std::int64_t least_channels = 16;
+    constexpr std::int64_t most_columns = 32;
+    if (groups > 1 || !outputs.is_fixed() || !x->shape().back().is_fixed() ||
+        x->shape().back().at_most(least_channels - 1))
+      return axes();
+    const std::int64_t most = std::min(most_columns, x->shape().back().number());
+    const auto can_fold = [&](std::size_t i) {
+      const Size length = x->shape()[1 + i];
+      return how[i].stride == 1 && length.is_fixed() && length.number() >= how[i].span();
+    };
+    std::size_t first = axes();
+    std::int64_t columns = outputs.number();
+    for (; first > 0 && can_fold(first - 1) && columns * how[first - 1].taps <= most; --first)
+      columns *= how[first - 1].taps;
+    return columns > 2 * outputs.number() ? first : axes();
+  }
+
+  static std::vector<Slide> unfolded(std::span<const Slide> how, std::size_t first) {
+    std::vector<Slide> kept(how.size());
+    std::ranges::copy(how.first(first), kept.begin());
+    return kept;
+  }
+  static std::int64_t taps_of(std::span<const Slide> how) {
+    return std::transform_reduce(how.begin(), how.end(), std::int64_t{1}, std::multiplies(), std::mem_fn(&Slide::taps));
+  }
+
+  /// Each folded tap gets its products at all positions, and those are then shifted into place and added.
+  [[nodiscard]] Value correlate_folded(const Value& x, const Value& w, std::span<const Slide> how,
+                                       std::size_t first) const {
+    const Size outputs = w->shape()[0];
+    const std::int64_t folded = taps_of(how.subspan(first));
+    const Value filters =
+        move_axis(ir::reshape(w, {outputs, taps_of(how.first(first)), folded, x->shape().back()}), 2, 0);
+    const Value products = correlate_dense(x, ir::merge_axes(filters, 0), unfolded(how, first));
+    Value y;
+    for (std::int64_t tap = 0; tap < folded; ++tap) {
+      Value term = ir::slice(products, axes() + 1, outputs * tap, outputs);
+      for (const bool cuts : {true, false}) {  // pads fuse only with no slice between them
+        const auto part = [&](std::int64_t width) { return (width < 0) == cuts ? width : 0; };
+        for (std::size_t i = first; i < axes(); ++i) {
+          const std::int64_t shift = tap / taps_of(how.subspan(i + 1)) % how[i].taps * how[i].dilation;
+          term = ir::pad(term, 1 + i, part(how[i].before - shift), part(how[i].after + shift + 1 - how[i].span()));
+        }
+      }
+      y = y ? y + term : term;
+    }
+    return y;
+  }
+
+  /// [outputs, taps..., inputs / groups], in any shape.
+  [[nodiscard]] Value dense_weight_adjoint(const Value& x, const Value& y) const {
+    const Size outputs = y->shape().back();
+    const std::size_t first = first_folded(x, outputs, slides);
+    if (first == axes()) return ir::matmul(ir::transpose(as_rows(by_group(y))), patches(x, slides));
+    std::vector<Slide> back(axes());
+    for (std::size_t i = first; i < axes(); ++i) {
+      const Slide& own = slides[i];
+      back[i] = {own.taps, 1, own.dilation, own.span() - 1 - own.before, own.span() - 1 - own.after};
+    }
+    const Value product = ir::matmul(ir::transpose(patches(x, unfolded(slides, first))), patches(y, back));
+    const Dims shape{taps_of(std::span(slides).first(first)), x->shape().back(), taps_of(back), outputs};
+    return ir::transpose(ir::flip(ir::reshape(product, shape), 2), {3, 0, 2, 1});
   }
 
   [[nodiscard]] Value correlate(const Value& x, const Value& w, std::span<const Slide> how) const {
-    if (is_depthwise(x)) return correlate_depthwise(x, w, how);
+    if (is_depthwise(x, w->shape()[0])) return correlate_depthwise(x, w, how);
+    const std::size_t first = first_folded(x, w->shape()[0], how);
+    return first < axes() ? correlate_folded(x, w, how, first) : correlate_dense(x, w, how);
+  }
+
+  [[nodiscard]] Value correlate_dense(const Value& x, const Value& w, std::span<const Slide> how) const {
     const Value rows = patches(x, how);
     const Value filters = ir::reshape(w, {groups, w->shape()[0] / groups, rows->shape()[2]});
     Dims shape{x->shape()[0]};
@@ -133,7 +225,7 @@ struct Convolution {
                           (own.back.taps * stride) - (taps * dilation) - own.lead);
       filters = move_axis(ir::flip(split_axis(filters, axis, {own.back.taps, stride}), axis), axis + 1, 1 + i);
     }
-    const bool is_one_to_one = is_depthwise(y) && w->shape().back() == 1;
+    const bool is_one_to_one = groups > 1 && y->shape().back() == groups && w->shape().back() == 1;
     const Value x = is_one_to_one ? depthwise_phases(y, filters, back) : dense_phases(y, filters, back);
     return interleave(x, 1, phases, lengths);
   }

@@ -14,7 +14,10 @@ inline constexpr std::string_view dropout_mask = "dropout";
 
 namespace untyped {
 
-FUSEGRAD_FUNC ir::Value dropout(const ir::Value& x, const ir::Value& key, double p, Mode mode);
+using Bernoulli = ir::Value (*)(const ir::Value& key, const Dims& shape, double probability);
+
+FUSEGRAD_FUNC ir::Value dropout(const ir::Value& x, const ir::Value& key, double p, Mode mode,
+                                Bernoulli draw = random_bernoulli);
 
 }  // namespace untyped
 }  // namespace detail

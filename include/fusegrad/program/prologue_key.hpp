@@ -18,10 +18,9 @@ inline std::uint64_t prologue_key(const compiler::Assembly& assembly, TargetKind
     const auto name = [&](compiler::Tensor tensor) {
       const plan::Argument buffer = piece.wiring.at(piece.module.buffers.at(tensor));
       if (buffer.role == Role::state) return fmt::format("state {}", buffer.index);
-      const std::string place = piece.module.offsets.contains(tensor) ? to_string(piece.module.offsets.at(tensor)) : "";
-      return fmt::format("{} {} at {}, {}",
-                         assembly.scratch.at(buffer.index).is_persistent ? "persistent" : "temporary",
-                         results.insert(tensor).first, place, to_string(tensor->type));
+      return fmt::format(
+          "{} {} at {}, {}", assembly.scratch.at(buffer.index).is_persistent ? "persistent" : "temporary",
+          results.insert(tensor).first, to_string(piece.module.offset_of(tensor)), to_string(tensor->type));
     };
     for (const compiler::Kernel& kernel : piece.module.prologue()) {
       for (const compiler::Task& task : kernel.tasks) text += compiler::print_task(task, name);

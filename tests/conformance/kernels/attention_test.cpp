@@ -52,6 +52,29 @@ TEST_CASE("attention takes masks, dropout, doubles and a length that is the batc
   }
 }
 
+TEST_CASE("the mask of attention's dropout has its rate, and no pattern in lines or rectangles") {
+  constexpr std::size_t side = 512;
+  const fg::Generator generator(7);
+  const Value mask = fg::detail::untyped::tabulated_bernoulli(generator.value(), {2, side / 2, side}, 0.5);
+  const fg::check::Reals drawn = fg::check::to_reals(fg::check::interpret({{mask}}, {}).outputs[0].elements);
+  const auto sign = [&](std::size_t row, std::size_t column) {
+    return (2 * drawn[(row % side * side) + (column % side)]) - 1;
+  };
+  for (const std::size_t step : {1, 2, 37}) {
+    std::array<double, 4> sums{};
+    for (std::size_t at = 0; at < side * side; ++at) {
+      const std::size_t row = at / side;
+      const std::size_t column = at % side;
+      const double pair = sign(row, column) * sign(row, column + step);
+      sums[0] += sign(row, column);
+      sums[1] += pair;
+      sums[2] += sign(row, column) * sign(row + step, column);
+      sums[3] += pair * sign(row + step, column) * sign(row + step, column + step);
+    }
+    for (const double total : sums) CHECK(std::abs(total) < 4 * side);  // four standard deviations
+  }
+}
+
 TEST_CASE("attention's memory grows with the length, and not with its square") {
   for (const fg::Target& target : attention_targets()) {
     for (const fg::Precision precision : {fg::Precision::fp32, fg::Precision::bf16}) {
@@ -92,10 +115,10 @@ TEST_CASE("scores that are wanted for more than attention are stored") {
   test.check({});
 }
 
-TEST_CASE("a backward pass on Hopper computes the scores twice for heads up to 128 wide") {
+TEST_CASE("a backward pass on Hopper computes the scores twice for heads of any width") {
   const fg::Target hopper{.kind = fg::TargetKind::nvidia, .local_bytes = 227 << 10, .generation = 9};
   for (const fg::Precision precision : {fg::Precision::fp32, fg::Precision::tf32, fg::Precision::bf16}) {
-    for (const std::int64_t head : {32, 64, 80, 128}) {
+    for (const std::int64_t head : {32, 64, 80, 128, 160, 192, 256}) {
       for (const std::int64_t length : {197, 2048}) {
         INFO(std::string(name_of(precision)), ", ", head, " x ", length);
         Case test;

@@ -101,8 +101,6 @@ inline std::string emulated(const std::string& name) {
       {"shuffle_xor", "(bits, lanes) shuffle_through(board, bits, lanes)"},
       {"SHARED", "(pointer) (uint)((__local const uchar*)(pointer) - MEMORY)"},
       {"COPY_ASYNC16", "(to, from, bytes) *(__local uint4*)(to) = (bytes) ? *(__global const uint4*)(from) : (uint4)0"},
-      {"COPY_ASYNC_UNCACHED",
-       "(to, from, bytes) *(__local uint4*)(to) = (bytes) ? *(__global const uint4*)(from) : (uint4)0"},
       {"COPY_ASYNC8", "(to, from, bytes) *(__local uint2*)(to) = (bytes) ? *(__global const uint2*)(from) : (uint2)0"},
       {"COPY_ASYNC4", "(to, from, bytes) *(__local uint*)(to) = (bytes) ? *(__global const uint*)(from) : 0"},
       {"COMMIT_COPIES", "()"},
@@ -119,6 +117,7 @@ inline std::string emulated(const std::string& name) {
       {"approximate_exp_float", "(x) exp(x)"},
       {"to_tf32", "(x) rounded(x)"},
   };
+  if (name == "COPY_ASYNC_UNCACHED") return emulated("COPY_ASYNC16");
   if (name.starts_with("MMA_")) return "(sum, a, b) multiply_in_warp(board, sum, a, b)";
   if (name.starts_with("WGMMA_N"))
     return "(s, a, b, ta, tb) multiply_in_warpgroup(MEMORY, " + name.substr(7) + ", s, a, b, ta, tb)";

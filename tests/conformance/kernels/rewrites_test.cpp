@@ -189,6 +189,30 @@ TEST_CASE("a cross entropy over very long rows of any length stores nothing of t
   }
 }
 
+TEST_CASE("a row that is too long for registers is read once if local memory holds the rest") {
+  const fg::Target hopper{.kind = fg::TargetKind::nvidia,
+                          .max_group_size = 1024,
+                          .local_bytes = 227 << 10,
+                          .generation = 9,
+                          .family = fg::GpuFamily::sm_90};
+  for (const auto& [length, element] : {std::pair{80'000, ElementType::float32},
+                                        {53'999, ElementType::float32},
+                                        {20'000, ElementType::bfloat16},
+                                        {128'256, ElementType::bfloat16}}) {
+    INFO(length);
+    Case test;
+    test.tolerance = 1e-6;
+    test.output(untyped::softmax(ir::cast(test.input({batch, length}, element), ElementType::float32), -1));
+    const fg::pipeline::Generated generated = fg::pipeline::generate(test.graph, hopper, {.batch = 512});
+    CHECK(generated.plan.stages.size() == 1);
+    CHECK(generated.plan.source.find("kept") != std::string::npos);
+    for (fg::CompileOptions options : targets()) {
+      options.batch = 2048;
+      test.check(options, {3});
+    }
+  }
+}
+
 TEST_CASE("a softmax over very long rows reads them twice") {
   for (const std::int64_t length : {1 << 17, 70'001}) {
     Case test;

@@ -45,6 +45,7 @@ TEST_CASE("blocks of neighbours fill a line") { check_depthwise({5, 16}, 3, {.pa
 TEST_CASE("the last block of a line overlaps the one before") { check_depthwise({6, 19}, 5, {.padding = 2}); }
 TEST_CASE("blocks hold whole phases of a stride") { check_depthwise({7, 22}, 5, {.stride = 2, .padding = 2}); }
 TEST_CASE("blocks of a sequence take dilated taps") { check_depthwise({37}, 4, {.padding = 1, .dilation = 2}); }
+TEST_CASE("a long line of taps is taken in blocks too") { check_depthwise({45}, 31, {.padding = 15}); }
 
 TEST_CASE("a maximum over blocks of terms counts their overlap as nothing") {
   Case test;

@@ -173,6 +173,31 @@ TEST_CASE("tensor cores attend in floats through a single stage, and take a wide
   check_on_chip(test, splitting, 1, {"PREFETCH"});
 }
 
+TEST_CASE("two warpgroups attend to the same rows, if one lacks the registers for both gradients") {
+  for (const Chip chip : {chips[2], chips[3], splitting}) {
+    Case test;
+    test.tolerance = chip.precision == fg::Precision::fp32 ? 1e-5 : chip.precision == fg::Precision::tf32 ? 2e-3 : 2e-2;
+    const std::int64_t head = chip.precision == fg::Precision::fp32 ? 136 : 200;
+    add_attention(test, {batch, is_simulated() ? 32 : 333, is_simulated() ? 33 : 301, head, head}, {.causal = true});
+    test.graph.outputs = {test.graph.outputs[2], test.graph.outputs[3]};
+    check_on_chip(test, chip, 1, {"worker_n"});
+  }
+}
+
+TEST_CASE("the nvidia target copies the end of a long row to local memory in the background") {
+  Case test;
+  const Value x = test.input({batch, 60'000});
+  test.output(sum(relu(x - max(x, {1}) + ir::constant(2.0, {{}})), {1}));
+  const fg::Target hopper{
+      .kind = fg::TargetKind::nvidia, .max_group_size = 1024, .local_bytes = 227 << 10, .generation = 9};
+  const kir::Module module = fg::pipeline::kernels_of(test.graph, hopper, {.batch = 8192});
+  CHECK(support::calls(module, "COPY_ASYNC_UNCACHED"));
+  if (!is_simulated() && device().target().generation < 9) return;
+  fg::pipeline::Generated generated = fg::pipeline::generate(test.graph, hopper, {.batch = 8192});
+  if (is_simulated()) generated.plan.source = with_emulated_ptx(module, fg::Precision::fp32);
+  test.check(fg::Executable(device(), generated.plan, generated.cells), {1});
+}
+
 TEST_CASE("two warpgroups share the keys of a long attention in floats") {
   Case test;
   test.tolerance = 1e-5;

@@ -1,4 +1,5 @@
 // The passes for attention, convolutions and fused MLPs, on the IR that they leave.
+#include <fusegrad/nn/activations.hpp>
 #include <unit/compiler/fixture.hpp>
 
 namespace compiler_test {
@@ -27,6 +28,20 @@ TEST_CASE("attention is one task that stores no scores, unless the step returns 
   CHECK(module.kernels[0].tasks.at(0).domain.schedule == fc::Schedule::attention);
   CHECK(module.scratch.empty());
   CHECK(run_through("find_attention", {{attend(scores), scores}}).scores.empty());
+}
+
+TEST_CASE("scores are divided neither by a softmax's total nor by a scale whose reciprocal is safe") {
+  const auto divisions = [](const Value& scale) {
+    const Value weights = fg::detail::untyped::softmax(scores_of_inputs() / scale, -1);
+    const fc::Compilation result =
+        run_through("invert_divisors", {{ir::matmul(ir::transpose(weights), input("v", {64, 16}))}});
+    REQUIRE_FALSE(result.scores.empty());
+    return std::ranges::count_if(result.scores,
+                                 [](const ir::Node* x) { return ir::applies(*x, ir::Arithmetic::divide); });
+  };
+  CHECK(divisions(ir::constant(7.0, {{}})) == 0);
+  CHECK(divisions(ir::constant(0x1p127, {{}})) == 1);
+  CHECK(divisions(input("temperature", {})) == 1);
 }
 
 TEST_CASE("a causal mask limits how far attention looks ahead") {

@@ -1,4 +1,4 @@
-// Takes the maximum and the total of a softmax in one pass over rows that are too long for registers. Each chunk of a
+// Takes the maximum and the total of a softmax in one pass over rows that are too long to stay on chip. Each chunk of a
 // row sums its exponentials under its own maximum, and those sums are scaled once the row's shift is known.
 #pragma once
 
@@ -21,10 +21,8 @@ class LongRowChunker {
       if (!reduces_rows(*value) || !is_free(*value)) continue;
       rows_.insert(value.get());
       if (!is_total(*value)) continue;
-      // A 16-bit row takes as many registers as one of floats, and costs half as much to read again.
-      const bool is_narrow = widens(*value->operands[0]->operands[0]->operands[0]);
-      if (!domain_of(*value).k.at_most(target.longest_row() / (is_narrow ? 2 : 1)))
-        softmaxes_.insert(domain_of(*value));
+      const ElementType storage = storage_of(*value->operands[0]->operands[0]->operands[0]);
+      if (!target.keeps_rows(domain_of(*value), storage)) softmaxes_.insert(domain_of(*value));
     }
   }
 
@@ -65,6 +63,13 @@ class LongRowChunker {
            is_exponential(*power.as<ir::op::Map>()->function) &&
            ir::applies(*power.operands[0], ir::Arithmetic::subtract) &&
            is_same_along_row(*power.operands[0]->operands[1]);
+  }
+
+  /// The type in which memory is likely to hold the logits.
+  static ElementType storage_of(const ir::Node& logits) {
+    const ir::Node* x = &without_reshapes(logits);
+    if (x->is<ir::op::Select>()) x = &without_reshapes(*x->operands[x->operands[1]->is<ir::op::Constant>() ? 2 : 1]);
+    return widens(*x) ? x->operands[0]->element() : x->element();
   }
 
   /// One that leaves nothing over, if that is not much shorter than the usual.

@@ -131,6 +131,20 @@ class OperandPreparer {
     std::optional<Index> index{};  ///< The index into the source, if the operand shows no element of it twice.
     Axis own = Axis::m;
     std::int64_t reuse = 1;
+
+    /// Whether neighbours in memory lie along M, however far apart.
+    [[nodiscard]] bool is_dense_along_m() const {
+      return !has_pairs() && std::ranges::any_of(index->terms, [](const Term& term) {
+        const AxisSet axes = axes_of(Index{.terms = {term}});
+        return term.scale == 1 && axes.contains(Axis::m) && !axes.contains(Axis::k);
+      });
+    }
+    /// Whether its runs in memory are only two elements long, as after a pixel shuffle.
+    [[nodiscard]] bool has_pairs() const {
+      return std::ranges::any_of(index->terms, [](const Term& term) {
+        return term.scale == 1 && term.atom->kind == Atom::Kind::remainder && term.atom->size == 2;
+      });
+    }
   };
 
   [[nodiscard]] Side side_of(const ir::Node& matmul, std::size_t operand) const {
@@ -159,9 +173,11 @@ class OperandPreparer {
       return side.index && is_vectorizable(*side.index, {axis, width}, domain.extent(axis));
     };
     const auto wants_packing = [&](const Side& side) {
-      return precision != Precision::fp32 && side.index && side.reuse >= format.least_reuse && is_large &&
-             domain.k.is_fixed() && !scores_->contains(side.source) && !is_contiguous(side, Axis::k, vector) &&
-             (format.needs_k_major || !is_contiguous(side, side.own, vector));
+      // Loads of single elements are so slow that a copy pays sooner.
+      const bool is_misaligned = !is_contiguous(side, Axis::k, 2) && !is_contiguous(side, side.own, 2);
+      return precision != Precision::fp32 && side.index && side.reuse * (is_misaligned ? 8 : 1) >= format.least_reuse &&
+             is_large && domain.k.is_fixed() && !scores_->contains(side.source) &&
+             !is_contiguous(side, Axis::k, vector) && (format.needs_k_major || !is_contiguous(side, side.own, vector));
     };
     const bool pads = std::ranges::all_of(sides, wants_packing);
     const bool copies_leaves =
@@ -169,15 +185,17 @@ class OperandPreparer {
     for (std::size_t i = 0; i < sides.size(); ++i) {
       const Side& side = sides.at(i);
       if (scores_->contains(side.source)) continue;
-      const bool is_strided =
-          side.index && side.reuse > 1 && !is_contiguous(side, Axis::k, 1) && !is_contiguous(side, side.own, 1);
+      const auto has_runs = [&](Axis axis) { return is_contiguous(side, axis, 1) && !side.has_pairs(); };
+      const bool is_strided = side.index && side.reuse > 1 && !has_runs(Axis::k) && !has_runs(side.own);
       const bool stands_alone = is_given(*side.source) || claimed_->contains(side.source);
       if (pads || (wants_packing(side) && domain.k.divisible_by(vector))) {
         operands[i] =
             packed(operands[i], i == 1, round_up(domain.k.factor(), pads ? format.k_alignment : 1), precision);
       } else if (is_strided) {
         const Value shared = from_earlier_copy(matmul, i, *operands[i], precision);
-        operands[i] = as_float(shared ? shared : copied(operands[i], precision));
+        const bool turns =
+            swaps_last_axes(*operands[i]) || (i == 0 && !format.needs_k_major && side.is_dense_along_m());
+        operands[i] = as_float(shared ? shared : copied(operands[i], turns, precision));
       } else if (precision != Precision::fp32 && (!stands_alone || copies_leaves)) {
         operands[i] = as_float(view_of_copy(operands[i], precision));
       }
@@ -186,10 +204,8 @@ class OperandPreparer {
 
   static Value as_float(const Value& x) { return is_short_real(x->element()) ? ir::cast(x, ElementType::float32) : x; }
 
-  /// Returns `x` rounded to the precision. In fp32 that is a plain copy, which no later pass removes.
+  /// Returns `x` rounded to the precision. In fp32 that is a plain copy.
   Value rounded_copy(const Value& x, Precision precision) {
-    static const auto copy = std::make_shared<const ir::Elementwise>(
-        ir::Elementwise{"copy", "{0}", "{0}", [](auto same) { return same[0]; }, [](auto same) { return same[0]; }});
     const bool in_bf16 = precision == Precision::bf16;
     if (in_bf16 && widens(*x) && x->operands[0]->element() == ElementType::bfloat16) return x->operands[0];
     if (is_rounded_to_tf32(*x)) return x;
@@ -197,8 +213,9 @@ class OperandPreparer {
     if (!original) {
       original = x;
       if (is_relayout(*x)) relayouts_.try_emplace({&behind_views(*x), precision}, x.get());
-      rounded = in_bf16 ? ir::cast(x, ElementType::bfloat16)
-                        : ir::map(precision == Precision::tf32 ? tf32_rounding() : copy, {x});
+      rounded = in_bf16                        ? ir::cast(x, ElementType::bfloat16)
+                : precision == Precision::tf32 ? ir::map(tf32_rounding(), {x})
+                                               : plain_copy(x);
     }
     return rounded;
   }
@@ -239,9 +256,10 @@ class OperandPreparer {
     return with_source(operand, undo_relayout(relayout, copies_.at({&relayout, precision}).second));
   }
 
-  /// Matmuls whose operands differ only in a transpose share the copy.
-  Value copied(const Value& x, Precision precision) {
-    return swaps_last_axes(*x) ? ir::transpose(rounded_copy(x->operands[0], precision)) : rounded_copy(x, precision);
+  /// If it `turns`, memory holds the transpose. Matmuls whose operands differ only in a transpose thus share the copy.
+  Value copied(const Value& x, bool turns, Precision precision) {
+    if (!turns) return rounded_copy(x, precision);
+    return ir::transpose(rounded_copy(swaps_last_axes(*x) ? x->operands[0] : ir::transpose(x), precision));
   }
 
   /// A rounded copy that is contiguous along K, and padded with zeros to length `k`.

@@ -7,6 +7,13 @@
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
 
+/// A plain copy, which no later pass removes.
+inline ir::Value plain_copy(const ir::Value& x) {
+  static const auto copy = std::make_shared<const ir::Elementwise>(
+      ir::Elementwise{"copy", "{0}", "{0}", [](auto same) { return same[0]; }, [](auto same) { return same[0]; }});
+  return ir::map(copy, {x});
+}
+
 /// Whether the node shows each element behind its views once, in another order.
 inline bool is_relayout(const ir::Node& node) {
   bool reorders = false;

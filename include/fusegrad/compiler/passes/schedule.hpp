@@ -76,8 +76,6 @@ inline void form_loops(Task& task) {
 inline TaskTraits traits_of(const Task& task) {
   TaskTraits traits{.element = task.values[(task.loops.empty() ? task.epilogue : task.loops[0])[0]].element,
                     .task = &task};
-  for (const ValueId id : task.cached_loads())
-    traits.reread += std::max<std::int64_t>(bytes_of(task.values[id].element), 4);
   for (const Instruction& value : task.values) {
     if (value.is<tile::Scores>()) traits.element = value.element;
   }

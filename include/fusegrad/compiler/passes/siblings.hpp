@@ -68,8 +68,9 @@ class SiblingFuser {
     constexpr std::int64_t short_sum = 32;  // whose terms are mostly the same few elements, as a butterfly's are
     const Size terms = domain.k.at_most(short_sum) ? 1 : domain.k;
     const Size large = is_attention(domain) ? domain.batch * domain.m : domain.m * terms * domain.n;
-    // Sums over a whole image, one for each line of a window's taps, read each element once for each line.
-    const std::int64_t reuse = domain.m == 1 && terms != 1 ? 8 : 1;
+    // Sums over a whole image, one for each line of a window's taps, read each element once for each line, and for
+    // each channel of a group.
+    const std::int64_t reuse = domain.m == 1 && terms != 1 ? 64 : 1;
     std::vector<Tensor> found;
     std::ranges::copy_if(group.reads, std::back_inserter(found),
                          [&](Tensor x) { return large.at_most(x->count() * reuse); });

@@ -177,7 +177,9 @@ inline void unroll_and_jam(Task& task, const TargetInfo& target) {
   constexpr std::int64_t most_unrolled = 12;
   constexpr std::int64_t most_instructions = 2048;
   if (!jam::is_candidate(task)) return;
-  const Axis axis = task.domain.k.at_most(most_taps) && task.loops[0].size() == 1 ? Axis::m : Axis::k;
+  const Axis axis = task.domain.k.at_most(task.domain.m == 1 ? most_taps : 8 * most_taps) && task.loops[0].size() == 1
+                        ? Axis::m
+                        : Axis::k;
   const std::int64_t most = std::min(target.jam_factor(task.domain, axis), most_instructions / std::ssize(task.values));
   if (most < 2) return;
 
@@ -186,8 +188,8 @@ inline void unroll_and_jam(Task& task, const TargetInfo& target) {
   if (axis == Axis::m) {  // the taps along the line
     const std::set<std::int64_t> radices = radices_of(task, Axis::k);
     const std::int64_t taps = radices.size() > 1 ? *std::next(radices.begin()) : 1;
-    if (taps == 1 || taps > most_unrolled) return;
-    others = {Axis::k, task.domain.k / taps, taps, taps};
+    if (taps == 1) return;
+    others = {Axis::k, task.domain.k / taps, taps, ceil_div(taps, ceil_div(taps, most_unrolled))};
   }
   if (neighbours.block == 1) return;
   Task jammed = (axis == Axis::m ? jam::Jammer(task, neighbours, others) : jam::Jammer(task, others, neighbours)).run();

@@ -132,6 +132,7 @@ struct Tiling {
   Block workers{};                ///< How many workers, which are work-items or warps, share each axis of the tile.
   std::int64_t vector = 1;        ///< How many consecutive elements a worker handles at once.
   std::int64_t cached_steps = 0;  ///< For how many steps along K registers keep what several loops read.
+  std::int64_t local_steps = 0;   ///< For how many more local memory does.
   std::int64_t stages = 2;        ///< The pipeline stages: how many steps along K local memory holds.
   std::int64_t worker_items = 1;  ///< The work-items in a worker.
   Staging staging = Staging::none;

@@ -21,7 +21,6 @@ struct Task;
 /// What matters about a task, beside its domain, for tiling it.
 struct TaskTraits {
   ElementType element = ElementType::float32;  ///< The element type of its accumulators.
-  std::int64_t reread = 0;                     ///< The bytes of the task's cached loads, at each position.
   const Task* task = nullptr;
 };
 
@@ -91,8 +90,8 @@ class TargetInfo : detail::Pinned {  // NOLINT(*-special-member-functions)
   /// How many neighbours along the axis one worker of a reduction should take, if they share their loads.
   [[nodiscard]] virtual std::int64_t jam_factor(const Domain& /*reduction*/, Axis /*axis*/) const { return 1; }
 
-  /// A longer row comes from memory again for each loop over it.
-  [[nodiscard]] virtual std::int64_t longest_row() const { return std::numeric_limits<std::int64_t>::max(); }
+  /// Whether a reduction's rows, which memory holds in this type, stay on chip from one loop over them to the next.
+  [[nodiscard]] virtual bool keeps_rows(const Domain& /*rows*/, ElementType /*storage*/) const { return true; }
 
   /// Whether the windows of a padded image should test their positions, rather than read a padded copy.
   [[nodiscard]] virtual bool pads_in_loads() const { return false; }

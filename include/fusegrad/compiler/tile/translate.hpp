@@ -300,7 +300,9 @@ class Translator {
       const Size start = std::exchange(end, end + length);
       if (end.at_most(position.offset) || bound_of(position).never_exceeds(start)) continue;
       const std::int64_t common = std::gcd(std::gcd(start.factor(), length.factor()), widest_vector);
-      const std::int64_t unit = common < 4 ? 1 : common;
+      const bool may_hold_vectors =
+          element_count(std::span(node.shape()).subspan(axis + 1)) == 1 || is_strided_view(*piece);
+      const std::int64_t unit = common >= 4 && may_hold_vectors ? common : 1;
       at[axis] = clamped(position / unit, start / unit, length / unit) * unit + position % unit;
       // No task runs if one of its own extents is 0.
       const bool can_be_empty = !(task_.domain.results() * piece_).divisible_by(length.unit());

@@ -117,6 +117,17 @@ FUSEGRAD_FUNC Value random_bernoulli(const Value& key, const Value& probabilitie
   return unit_interval(random_words(key, wide->shape()), wide->element()) < wide;
 }
 
+FUSEGRAD_FUNC Value tabulated_bernoulli(const Value& key, const Dims& shape, double probability) {
+  const auto word = [](std::int64_t value) { return scalar(value, ElementType::uint32); };
+  Dims rows = shape;
+  rows.back() = 1;
+  const Value of_row = random_words(key, rows)[0];
+  // Each step is a bijection. Together they hide that the words of a rectangle's four corners cancel.
+  const Value mixed = bit_xor(of_row, random_words(key, {shape.back()})[0]) * word(0x7FEB352D);
+  const Value hash = bit_xor(mixed, shift_right(mixed, word(15))) * word(0x846CA68B);
+  return ir::cast(hash, ElementType::int64) < probability * 0x1p32;
+}
+
 /// Inverts the distribution function. Its sums are of integers, which are exact and so never fall, or rise at a weight
 /// of 0.
 FUSEGRAD_FUNC Value random_categorical(const Value& key, const Value& weights, std::int64_t count) {

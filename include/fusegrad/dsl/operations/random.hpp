@@ -40,6 +40,9 @@ FUSEGRAD_FUNC ir::Value random_uniform(const ir::Value& key, const TensorType& t
 FUSEGRAD_FUNC ir::Value random_normal(const ir::Value& key, const TensorType& type, const NormalOptions& options);
 FUSEGRAD_FUNC ir::Value random_bernoulli(const ir::Value& key, const Dims& shape, double probability);
 FUSEGRAD_FUNC ir::Value random_bernoulli(const ir::Value& key, const ir::Value& probabilities);
+/// Draws only a word for each row and one for each column, and hashes the two. Any three elements are independent, and
+/// each costs a tenth of the usual.
+FUSEGRAD_FUNC ir::Value tabulated_bernoulli(const ir::Value& key, const Dims& shape, double probability);
 /// [..., count] from [..., classes].
 FUSEGRAD_FUNC ir::Value random_categorical(const ir::Value& key, const ir::Value& weights, std::int64_t count);
 

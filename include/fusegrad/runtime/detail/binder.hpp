@@ -28,12 +28,15 @@ class Binder {
     match_names(bindings);
     for (std::size_t i = 0; i < ports_.size(); ++i)
       given_[i] = std::visit([&](const auto& value) { return shape_of(ports_[i], value); }, bound_[i]->value);
-    if (solved_ && std::ranges::equal(given_, *solved_, is_same)) return solver_.values();
-    solved_.reset();
+    if (is_solved_ && std::ranges::equal(given_, solved_, is_same)) return solver_.values();
+    is_solved_ = false;
     const SizeValues& sizes = solver_.solve(given_);
-    solved_.emplace();
-    for (const GivenShape& given : given_)
-      solved_->push_back({given.shape != nullptr ? std::optional(*given.shape) : std::nullopt, given.count});
+    solved_.resize(given_.size());
+    for (std::size_t i = 0; i < given_.size(); ++i) {
+      solved_[i].count = given_[i].count;
+      given_[i].shape != nullptr ? void(solved_[i].shape = *given_[i].shape) : solved_[i].shape.reset();
+    }
+    is_solved_ = true;
     return sizes;
   }
 
@@ -49,7 +52,7 @@ class Binder {
   /// A `GivenShape` that outlives its call.
   struct Extent {
     std::optional<Dims> shape;
-    std::int64_t count;
+    std::int64_t count = 0;
   };
 
   static bool is_same(const GivenShape& given, const Extent& extent) {
@@ -107,7 +110,8 @@ class Binder {
   std::vector<const Binding*> bound_;
   std::vector<GivenShape> given_;
   SizeSolver solver_;
-  std::optional<std::vector<Extent>> solved_;  ///< What the solver has its values from.
+  std::vector<Extent> solved_;  ///< What the solver has its values from.
+  bool is_solved_ = false;
 };
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::detail

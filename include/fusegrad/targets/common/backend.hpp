@@ -124,10 +124,15 @@ class Backend : detail::Pinned {  // NOLINT(*-special-member-functions)
   /// `SUB_GROUP_SUM`, `SUB_GROUP_MAX` and `SUB_GROUP_SCAN`. Both are powers of two.
   [[nodiscard]] virtual Expr shuffle_width() const { return 1; }
   [[nodiscard]] virtual Expr collective_width() const { return 1; }
-  /// Asks for an element to come into the cache that is nearest to the work-item. Until `await_prefetches`, that may
+  /// Asks for an element to come into the cache that is nearest to the work-item. Until `await_copies`, that may
   /// overwrite a word of local memory for each work-item, from `spare_offset` on.
   virtual void prefetch_near(Context& /*context*/, const Expr& /*address*/, std::int64_t /*spare_offset*/) const {}
-  virtual void await_prefetches(Context& /*context*/) const {}
+  /// Starts to copy an aligned vector of up to 16 bytes from global to local memory, if the target can do that while
+  /// the work-item goes on.
+  virtual bool copy_async(Builder& /*out*/, const Expr& /*to*/, const Expr& /*from*/, std::int64_t /*bytes*/) const {
+    return false;
+  }
+  virtual void await_copies(Builder& /*out*/) const {}
   [[nodiscard]] virtual Expr cast(ElementType to, const Expr& x) const { return cast_to(to, x); }
   /// Hides an integer's bits from the optimizer, if that helps. Constants that are added to it then end up inside
   /// instructions, and not in registers of their own.

@@ -2,8 +2,7 @@
 // their results.
 #pragma once
 
-#include <fusegrad/targets/common/emitter.hpp>
-#include <map>
+#include <fusegrad/targets/common/row_cache.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::targets {
 
@@ -102,6 +101,7 @@ class ReductionLowering {
 
   /// Loads the row, and all else that can be, before anything waits. Steps past the end repeat the last vector.
   void cache_row() {
+    if (tiling_.local_steps > 0) local_cache_.emplace(task_, along_k()).fill(emitter_);
     if (tiling_.cached_steps == 0) return;
     for (ValueId id = 0; id < task_.values.size(); ++id) {
       const Instruction& value = task_.values[id];
@@ -158,19 +158,30 @@ class ReductionLowering {
     return true;
   }
 
-  /// Loops over registers are bound by their arithmetic, so there a product goes into its sum as a multiply-add.
+  /// Loops over registers and over the taps of a block are bound by their arithmetic, so there a product goes into its
+  /// sum as a multiply-add.
   [[nodiscard]] Expr with_term(Emitter& values, ValueId sum, const Expr& total) const {
     const Combiner combiner = Combiner::of(task_.values[sum]);
-    const Instruction& term = task_.values[task_.values[sum].operands[0]];
-    if (tiling_.cached_steps == 0 || !combiner.loses_digits() || !applies(term, ir::Arithmetic::multiply))
-      return context_.backend.combine(combiner, total, values.operand_of(sum));
+    const bool is_busy = tiling_.cached_steps > 0 || (task_.jam > 1 && task_.domain.k.at_most(block_steps));
+    return is_busy && combiner.loses_digits() ? with_products(values, task_.values[sum].operands[0], total)
+                                              : context_.backend.combine(combiner, total, values.operand_of(sum));
+  }
+
+  [[nodiscard]] Expr with_products(Emitter& values, ValueId id, const Expr& total) const {
+    const Instruction& term = task_.values[id];
+    const bool is_chain = term.is<tile::Map>() && term.as<tile::Map>()->function == compiler::multiply_add();
+    if (!is_chain && !applies(term, ir::Arithmetic::multiply)) return total + values.evaluate(id);
+    const Expr earlier =
+        is_chain ? out_.let(numbered("with", term.operands[2]), with_products(values, term.operands[2], total)) : total;
     const Expr first = broadcast(values.evaluate(term.operands[0]), total.lanes());
-    return multiply_add(first, broadcast(values.evaluate(term.operands[1]), total.lanes()), total);
+    return multiply_add(first, broadcast(values.evaluate(term.operands[1]), total.lanes()), earlier);
   }
 
   void walk(VectorLoop range, const ReductionLoop& loop, std::span<const Accumulator> sums) {
     const auto visit = [&](Emitter& inner, bool is_whole) {
-      inner.perform(loop, group_.is_live);
+      std::vector<ValueId> effects = loop;
+      if (task_.jam > 1) std::erase_if(effects, [&](ValueId id) { return is_reduction(id); });
+      inner.perform(effects, group_.is_live);
       for (const Accumulator& sum : sums) {
         const Expr& total = is_whole ? sum.whole : sum.tail;
         out_.assign(total, with_term(inner, sum.id, total));
@@ -197,7 +208,17 @@ class ReductionLowering {
       }
       range.begin = reach;
     }
-    if (tiling_.cached_steps > 0 && task_.domain.k.at_most(tiling_.cached_steps * tiling_.tile.k)) return;
+    if (local_cache_) {
+      if (&loop == task_.loops.data()) context_.backend.await_copies(out_);
+      local_cache_->range().emit(out_, [&](Vector vector) {
+        Emitter inner = nested(vector);
+        local_cache_->define(inner);
+        visit(inner, true);
+      });
+      range.begin = local_cache_->range().end;
+    }
+    const std::int64_t kept = (tiling_.cached_steps + tiling_.local_steps) * tiling_.tile.k;
+    if (kept > 0 && task_.domain.k.at_most(kept)) return;
     range.emit(out_, [&](Vector vector) {
       Emitter inner = nested(vector);
       if (vector.width == range.vector.width) prefetch(loop, vector);
@@ -281,6 +302,7 @@ class ReductionLowering {
   const Tiling& tiling_;
   ReductionGroup group_;
   std::vector<Cache> caches_;
+  std::optional<LocalRowCache> local_cache_;
 };
 
 }  // namespace fusegrad::inline FUSEGRAD_ABI::targets

@@ -36,7 +36,9 @@ class SubGroups {
       const auto whole = out_.when(width > 1);
       out_.assign(variable, collective(is_sum() ? "SUB_GROUP_SUM" : "SUB_GROUP_MAX", variable));
     }
-    shuffle(variable, [&](const Expr& other, std::int64_t) { combiner_.accumulate(out_, variable, other); });
+    shuffle(variable, [&](const Expr& other, std::int64_t) {
+      out_.assign(variable, backend_.combine(combiner_, variable, other));
+    });
   }
 
   /// Both variables start as a peer's term. They become the sum up to that peer within its block, and that of the

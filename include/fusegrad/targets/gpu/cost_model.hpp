@@ -42,7 +42,9 @@ class GpuCostModel : public CostModel {
     return target().barriers_in_branches && plan.items == group_size();
   }
   [[nodiscard]] bool scatters_in_order() const final { return false; }
-  [[nodiscard]] std::int64_t longest_row() const final { return unit_.register_bytes / 4; }
+  [[nodiscard]] bool keeps_rows(const Domain& rows, ElementType storage) const final {
+    return rows.k.at_most(elementwise().longest_row(tuned(rows.m), storage));
+  }
   [[nodiscard]] bool pads_in_loads() const final { return true; }
   [[nodiscard]] bool may_want_rows(const Task& flat) const final {
     return tuned(flat.domain.n) >= unit_.resident_items * target().compute_units;
@@ -98,7 +100,7 @@ class GpuCostModel : public CostModel {
 
   [[nodiscard]] Tiling tiling(const Domain& domain, const compiler::TaskTraits& traits) const final {
     if (domain.schedule != Schedule::matmul && domain.schedule != Schedule::attention)
-      return elementwise().tile(domain, extents(domain), traits);
+      return elementwise().tile(domain, extents(domain), *traits.task);
     Tiling tiling = domain.schedule == Schedule::matmul
                         ? tile_matmul(domain, traits)
                         : attention(traits.element).tile(traits.task->attention_shape(), is_long(domain)).value();
@@ -247,8 +249,10 @@ class GpuCostModel : public CostModel {
   /// Likewise in a fused MLP that rounds its operands.
   [[nodiscard]] virtual double fused_matrix_speed_up() const { return 1; }
 
-  /// The workers for a tile of attention, if matrix units can take it. Its N may be rounded up.
-  [[nodiscard]] virtual std::optional<Tiling> matrix_unit_attention(Block /*tile*/, ElementType /*element*/) const {
+  /// The workers for a tile of attention, if matrix units can take it with so many along a row. Its N may be rounded
+  /// up.
+  [[nodiscard]] virtual std::optional<Tiling> matrix_unit_attention(Block /*tile*/, std::int64_t /*peers*/,
+                                                                    ElementType /*element*/) const {
     return std::nullopt;
   }
 
@@ -293,8 +297,9 @@ class GpuCostModel : public CostModel {
       longer.tile.k *= 2;
       if (longer.tile.k * line_bytes > way.fetch_bytes * group_size() || !fits(longer, element)) break;
     }
-    const double step = static_cast<double>(tiling.tile.k) *
-                        (way.cycles + (static_cast<double>(line_bytes) / ComputeUnit::memory_bytes / 2));
+    // A tiny tile has so little arithmetic that it waits for the cache.
+    const double loads = static_cast<double>(line_bytes) / ComputeUnit::memory_bytes;
+    const double step = static_cast<double>(tiling.tile.k) * std::max(way.cycles + (loads / 2), 2 * loads);
     const auto steps = static_cast<double>(ceil_div(size.k, tiling.tile.k));
     const double epilogue =
         (static_cast<double>(tiling.tile.m * tiling.tile.n) / 4) + static_cast<double>(8 * tiling.workers.k);
@@ -360,7 +365,7 @@ class GpuCostModel : public CostModel {
             group_size(),
             element,
             [this, element](const Tiling& tiling) { return mma(tiling, element); },
-            [this, element](Block tile) { return matrix_unit_attention(tile, element); }};
+            [this, element](Block tile, std::int64_t peers) { return matrix_unit_attention(tile, peers, element); }};
   }
 
   [[nodiscard]] bool is_long(const Domain& attention) const {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <fusegrad/compiler/tile/translate.hpp>
-#include <fusegrad/targets/common/backend.hpp>
+#include <fusegrad/targets/common/row_cache.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::targets::gpu {
 
@@ -41,45 +41,61 @@ inline std::int64_t bytes_loaded(const Task& task) {
   return bytes;
 }
 
+/// What the task's cached loads take at each position.
+inline std::int64_t cached_bytes(const Task& task, std::invocable<ElementType> auto bytes_for) {
+  std::int64_t bytes = 0;
+  for (const ValueId id : task.cached_loads()) bytes += bytes_for(task.values[id].element);
+  return bytes;
+}
+
 struct ElementwiseTiler {
   const Target& target;  // NOLINT(*-ref-data-members)
   ComputeUnit unit;
   std::int64_t group_size;
 
   static constexpr std::int64_t small_window = 16;  ///< One work-item takes all its taps.
+  static constexpr std::int64_t longest_cached = 1
+                                                 << 17;  ///< Beyond it, most of a row would be read again in any case.
 
-  [[nodiscard]] Tiling tile(const Domain& domain, const Extents& size, const compiler::TaskTraits& traits) const {
-    constexpr std::int64_t longest_cached = 1 << 17;  // beyond it, most of a row would be read again in any case
-    if (std::ranges::any_of(traits.task->values, compiler::is_radix_rank)) {
+  [[nodiscard]] Tiling tile(const Domain& domain, const Extents& size, const Task& task) const {
+    if (std::ranges::any_of(task.values, compiler::is_radix_rank)) {
       const Block workers = group_size >= 32 ? Block{.k = group_size} : Block{.m = group_size};
       return {workers, workers};
     }
-    if (scatters_from_rows(*traits.task) && group_size >= 32) {
+    if (scatters_from_rows(task) && group_size >= 32) {
       const Block workers{group_size / 8, 8};  // the atomics of neighbours on one line of the cache are served together
       return {{workers.m, std::gcd<std::int64_t>(size.n, 32)}, workers};
     }
-    Tiling tiling = share_out(domain, size, widest_vector(*traits.task, size));
-    if (traits.reread > 0 && traits.task->row_splits == 1 && fast_axis(domain) == Axis::k)
-      narrow_rows(tiling, size, bytes_loaded(*traits.task));
-    if (traits.reread == 0 && fast_axis(domain) == Axis::n && domain.schedule == Schedule::reduction)
+    Tiling tiling = share_out(domain, size, widest_vector(task, size));
+    const std::int64_t cached = cached_bytes(task, register_bytes);
+    if (cached > 0 && task.row_splits == 1 && fast_axis(domain) == Axis::k)
+      narrow_rows(tiling, size, bytes_loaded(task));
+    if (cached == 0 && fast_axis(domain) == Axis::n && domain.schedule == Schedule::reduction)
       widen_columns(tiling, size);
-    if (transposes(*traits.task)) {  // the first-level cache holds a square of both tensors
+    if (transposes(task)) {  // the first-level cache holds a square of both tensors
       tiling.workers.n = std::min(tiling.workers.n, 32 / std::max<std::int64_t>(tiling.vector, 2));
       tiling.workers.m = group_size / tiling.workers.n;
       tiling.tile = {tiling.workers.m, tiling.workers.n * tiling.vector};
     }
-    tiling.tile.m *= turns_for(*traits.task, size);
-    if (traits.task->row_splits > 1) {
+    tiling.tile.m *= turns_for(task, size);
+    if (task.row_splits > 1) {
       // Rows of halves are bound by their arithmetic, for which more workers leave more registers.
-      if (bytes_loaded(*traits.task) <= 2 && tiling.workers.k < std::min<std::int64_t>(group_size, 32))
+      if (bytes_loaded(task) <= 2 && tiling.workers.k < std::min<std::int64_t>(group_size, 32))
         tiling.tile.k = (tiling.workers.k *= 2) * tiling.vector;
       tiling.tile.m = tiling.workers.m = std::max<std::int64_t>(group_size / tiling.workers.k, 1);
       tiling.cached_steps = ceil_div(size.k, tiling.tile.k);
       return tiling;
     }
-    if (traits.reread == 0 || !domain.k.at_most(longest_cached) || domain.splits > 1) return tiling;
-    return fast_axis(domain) == Axis::k ? cache_rows(tiling, size.k, traits.reread)
-                                        : cache_columns(tiling, size.k, traits.reread);
+    if (cached == 0 || !domain.k.at_most(longest_cached) || domain.splits > 1) return tiling;
+    if (fast_axis(domain) != Axis::k) return cache_columns(tiling, size.k, cached);
+    return cache_rest(cache_rows(tiling, size.k, cached), size.k, cached_bytes(task, local_cache_bytes));
+  }
+
+  /// That is quicker to keep than to read twice in chunks. With few rows, chunks keep more of the device busy.
+  [[nodiscard]] std::int64_t longest_row(std::int64_t rows, ElementType storage) const {
+    const std::int64_t floats = unit.register_bytes / 4;
+    const std::int64_t local = 2 * rows < target.compute_units ? 0 : target.local_bytes / local_cache_bytes(storage);
+    return std::clamp((3 * floats / 4) + local, floats, longest_cached);
   }
 
   /// Each loop over a row ends in an exchange among its workers. So where rows abound, fewer workers each keep more of
@@ -172,6 +188,9 @@ struct ElementwiseTiler {
           results == 1 && vectors >= 8 * group_size ? most_items() : group_size;  // nothing else would hide its waits
       workers.k = std::min(
           items, ceil_pow2(ceil_div(vectors, results * vectors > 4 * device_items ? unit.item_registers / 64 : 1)));
+      // Neighbours that load vectors should take a whole line of the cache together.
+      if (lanes >= 4 && vectors >= 4)
+        workers.k = std::max(workers.k, std::min({items, floor_pow2(vectors), 32 / lanes}));
       workers.m = items / workers.k;
       return {{workers.m, 1, workers.k * lanes}, workers, lanes};
     }
@@ -212,6 +231,20 @@ struct ElementwiseTiler {
     const std::int64_t most_steps = std::min(room / (bytes * tiling.vector), (unit.item_registers - 48) / 2);
     // A small work-group has little else in flight, so its loop over the rest of the row needs registers too.
     tiling.cached_steps = steps <= most_steps ? steps : workers < 512 ? most_steps / 2 : most_steps;
+    return tiling;
+  }
+
+  /// A work-group that has its compute unit to itself keeps more of its row in local memory, `bytes` at each position.
+  /// Only there does bf16 stay narrow, and if all of such a row leaves room for a second work-group, that is quicker.
+  [[nodiscard]] Tiling cache_rest(Tiling tiling, std::int64_t length, std::int64_t bytes) const {
+    if (tiling.workers.k < 512 || tiling.cached_steps == 0) return tiling;
+    const auto steps_within = [&](std::int64_t room) {
+      return (room - exchange_bytes(tiling)) / (bytes * tiling.tile.k);
+    };
+    const std::int64_t steps = ceil_div(length, tiling.tile.k);
+    if (bytes == 2 && steps <= steps_within(std::min(target.local_bytes, (unit.local_bytes / 2) - 1024)))
+      tiling.cached_steps = 0;
+    tiling.local_steps = std::min(steps - tiling.cached_steps, steps_within(target.local_bytes));
     return tiling;
   }
 

@@ -4,6 +4,7 @@
 
 #include <fusegrad/targets/common/emitter.hpp>
 #include <fusegrad/targets/gpu/mma.hpp>
+#include <fusegrad/targets/gpu/prefetch.hpp>
 #include <map>
 
 namespace fusegrad::inline FUSEGRAD_ABI::targets::gpu {
@@ -38,13 +39,12 @@ class EpilogueLowering : TaskLowering {
   void prefetch() {
     for (const ValueId id : loads_) {
       const Instruction& load = task_.values[id];
-      const std::int64_t line = 128 / bytes_of(load.element);
-      const std::int64_t lines = ceil_div(tile_.n, line);
-      const auto at = out_.loop(variable(i32, "at"), var::item(), tile_.m * lines, context_.items(), Unroll::once);
-      out_.bind(var::m(), var::m0() + at / lines);
-      out_.bind(var::n(), var::n0() + at % lines * line);
-      const auto inside = out_.when(exists());
-      context_.prefetch(address(context_.buffer(load.tensor()), targets::lower(*load.index())));
+      const TilePrefetch tile{load.tensor(), targets::lower(*load.index()), tile_.m, tile_.n};
+      tile.emit(context_, [&](const Expr& row, const Expr& column) {
+        out_.bind(var::m(), var::m0() + row);
+        out_.bind(var::n(), var::n0() + column);
+        return exists();
+      });
     }
   }
 

@@ -65,15 +65,14 @@ class MatmulLowering : TaskLowering {
         (domain.m * domain.k).at(context_.module.sizes) * bytes_of(plain->load.tensor->element()) <= cached_bytes ||
         !(domain.m * domain.k).at_most(plain->load.tensor->count()))
       return;
-    const std::int64_t line = 128 / bytes_of(plain->load.tensor->element());
-    const std::int64_t lines = ceil_div(domain.k.factor(), line);
     const std::int64_t ahead = ceil_div(context_.backend.target().compute_units, ceil_div(domain.n.factor(), tile_.n));
     const auto first = out_.when(eq(var::n0(), 0));
-    const auto at = out_.loop(variable(i32, "at"), var::item(), tile_.m * lines, context_.items(), Unroll::once);
-    out_.bind(var::m(), var::m0() + ahead * tile_.m + at / lines);
-    out_.bind(var::k(), at % lines * line);
-    const auto inside = out_.when(var::m() < targets::lower(domain.m));
-    context_.prefetch(address(context_.buffer(plain->load.tensor), plain->position()));
+    const TilePrefetch rows{plain->load.tensor, plain->position(), tile_.m, domain.k.factor()};
+    rows.emit(context_, [&](const Expr& row, const Expr& k) {
+      out_.bind(var::m(), var::m0() + ahead * tile_.m + row);
+      out_.bind(var::k(), k);
+      return var::m() < targets::lower(domain.m);
+    });
   }
 
   [[nodiscard]] Expr k_exists() const {

@@ -89,7 +89,7 @@ class Mma : detail::Pinned {  // NOLINT(*-special-member-functions)
   [[nodiscard]] virtual Accumulators accumulators() const = 0;
   /// Set if a tensor of this precision can be copied to local memory as it is. The target then defines `COPY_ASYNC16`,
   /// `8` and `4`, `COPY_ASYNC_UNCACHED` for 16 bytes that pass by the first-level cache, `COMMIT_COPIES` and
-  /// `AWAIT_COPIES`.
+  /// `AWAIT_COPIES`. A copy of no bytes stores zeros, and may have any address.
   [[nodiscard]] virtual std::optional<Precision> copied_precision() const { return std::nullopt; }
   /// Whether a result that is not finite may be the wrong one of those, and has to be computed again.
   [[nodiscard]] virtual bool needs_finite_operands() const { return false; }
@@ -114,6 +114,10 @@ class Mma : detail::Pinned {  // NOLINT(*-special-member-functions)
   virtual void publish(Builder& /*out*/, const Expr& /*sums*/) const {}
   /// Adds this worker's part of the product to the array `sums`.
   virtual void multiply(Builder& out, const StagedOperand& lhs, const StagedOperand& rhs, const Expr& sums) const = 0;
+  /// The same for the output of attention, whose sums do not start at zero.
+  virtual void accumulate(Builder& out, const StagedOperand& lhs, const StagedOperand& rhs, const Expr& sums) const {
+    multiply(out, lhs, rhs, sums);
+  }
   /// Whether the left operand can come from the sums of another MMA, and so need not pass through local memory.
   [[nodiscard]] virtual bool takes_registers() const { return false; }
   virtual void multiply_registers(Builder& /*out*/, const Expr& /*lhs*/, const StagedOperand& /*rhs*/,

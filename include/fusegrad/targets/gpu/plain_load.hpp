@@ -31,6 +31,18 @@ struct PlainLoad {
 
   [[nodiscard]] Expr position() const { return lower(load.index) - shift; }
 
+  /// Whether its index takes the position along the axis apart, as that of an image's windows does.
+  [[nodiscard]] bool divides(Axis axis) const {
+    return std::ranges::any_of(load.index.terms, [&](const compiler::Term& term) {
+      return term.atom->kind != compiler::Atom::Kind::axis && axes_of(term.atom->operand).contains(axis);
+    });
+  }
+
+  /// Whether it has so few lines that all work-groups would queue for them in the second-level cache.
+  [[nodiscard]] bool is_small() const {
+    return (load.tensor->count() * bytes_of(load.tensor->element())).at_most(4 << 10);
+  }
+
   /// Whether its lines are pieced together from runs that are a sector of memory or cut one, as the windows of an image
   /// with few channels are.
   [[nodiscard]] bool has_short_runs(const Operand& operand) const {

@@ -4,6 +4,7 @@
 
 #include <fusegrad/targets/gpu/mma.hpp>
 #include <fusegrad/targets/gpu/plain_load.hpp>
+#include <fusegrad/targets/gpu/prefetch.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::targets::gpu {
 
@@ -68,8 +69,8 @@ class TileLoader : TaskLowering {
     const Expr exists = move_to(outer0 + place.outer, inner0 + place.inner);
     if (plain_ && is_async()) {
       const auto inside = out_.when(place.is_in_stage);
-      const Expr from = address(context_.buffer(plain_->load.tensor), select(exists, plain_->position(), 0));
-      const bool is_cached = async_bytes_ < 16 || plain_->has_short_runs(operand_);
+      const Expr from = address(context_.buffer(plain_->load.tensor), plain_->position());
+      const bool is_cached = async_bytes_ < 16 || plain_->has_short_runs(operand_) || plain_->is_small();
       out_.evaluate(call(kir::none, is_cached ? numbered("COPY_ASYNC", async_bytes_) : "COPY_ASYNC_UNCACHED",
                          {stage + layout_.offset(place.outer, place.inner), from, select(exists, async_bytes_, 0)}));
       return;
@@ -80,14 +81,11 @@ class TileLoader : TaskLowering {
   /// Asks for the stage with this corner to come into the cache, if the operand is a plain load.
   void prefetch(const Expr& outer0, const Expr& inner0) const {
     if (!plain_) return;
-    const std::int64_t step = 128 / bytes_of(plain_->load.tensor->element());
-    const std::int64_t steps = ceil_div(line_length() * lanes_, step);
-    const std::int64_t count = vectors_ / line_length() * steps;
-    const auto at = out_.loop(variable(i32, "at"), var::item(), count, context_.items(), Unroll::once);
-    const Expr along = at % steps * step;
-    const auto inside = out_.when(operand_.is_k_major() ? move_to(outer0 + at / steps, inner0 + along)
-                                                        : move_to(outer0 + along, inner0 + at / steps));
-    context_.prefetch(address(context_.buffer(plain_->load.tensor), plain_->position()));
+    const TilePrefetch tile{plain_->load.tensor, plain_->position(), vectors_ / line_length(), line_length() * lanes_};
+    tile.emit(context_, [&](const Expr& line, const Expr& position) {
+      return operand_.is_k_major() ? move_to(outer0 + line, inner0 + position)
+                                   : move_to(outer0 + position, inner0 + line);
+    });
   }
 
   /// Takes what has come into registers the rest of the way.
@@ -184,7 +182,9 @@ class TileLoader : TaskLowering {
   /// Neighbours read along a line. If they must store across lines, they take only 64 bytes, to spread over the banks.
   [[nodiscard]] std::int64_t side_by_side() const {
     const std::int64_t lines = vectors_ / line_length();
-    const std::int64_t most = std::gcd(line_length(), std::int64_t{1} << 20);
+    // Where each line of a step costs a division, a work-item takes few lines, and more of each.
+    const bool divides = plain_ && !operand_.is_k_major() && (plain_->guard || plain_->divides(operand_.inner));
+    const std::int64_t most = std::gcd(line_length(), divides ? 8 : std::int64_t{1} << 20);
     return layout_.is_k_major != operand_.is_k_major() && lines == floor_pow2(lines) ? std::min(most, 16 / lanes_)
                                                                                      : most;
   }

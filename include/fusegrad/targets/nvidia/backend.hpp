@@ -74,9 +74,15 @@ class NvidiaBackend final : public gpu::GpuBackend {
     const Expr unread = context.out.local_array(element, "unread", spare_offset, bytes);
     context.out.evaluate(call(kir::none, "COPY_ASYNC4", {unread + var::item(), address, 4}));
   }
-  void await_prefetches(Context& context) const override {
-    gpu::commit_copies(context.out);
-    gpu::await_copies(context.out, 0);
+  bool copy_async(Builder& out, const Expr& to, const Expr& from, std::int64_t bytes) const override {
+    if (bytes < 4) return false;
+    out.evaluate(
+        call(kir::none, bytes < 16 ? numbered("COPY_ASYNC", bytes) : "COPY_ASYNC_UNCACHED", {to, from, bytes}));
+    return true;
+  }
+  void await_copies(Builder& out) const override {
+    gpu::commit_copies(out);
+    gpu::await_copies(out, 0);
   }
 
   [[nodiscard]] Expr cast(ElementType to, const Expr& x) const override {
@@ -94,13 +100,16 @@ class NvidiaBackend final : public gpu::GpuBackend {
     return is_long ? MathCalls::paired_sines : Backend::math_calls(kernel);
   }
 
-  /// The driver's correctly rounded forms may call a function. The latencies of a vector's lanes then add up, and
-  /// kernels with wgmma lose a sixth of their speed.
+  /// The driver keeps the result of `&` in a predicate, and that of `min` in a register. Its correctly rounded forms
+  /// may call a function. The latencies of a vector's lanes then add up, and kernels with wgmma lose a sixth of their
+  /// speed.
   [[nodiscard]] Expr own_form(const Context& context, const Task& task, ValueId id,
                               std::span<const Expr> operands) const override {
     const Instruction& map = task.values[id];
     if (target().generation >= 9 && is_relu_mask(context, task, map) && operands[0].lanes() == 2)
       return call(i32.x(2), "at_most_zero_bf16x2", {operands[0]});
+    if (map.element == ElementType::boolean && applies(map, ir::Arithmetic::minimum))
+      return broadcast(operands[0], widest(operands)) & broadcast(operands[1], widest(operands));
     const bool divides = applies(map, ir::Arithmetic::divide);
     if (map.element != ElementType::float32 || (!divides && !compiler::is_square_root(*map.as<tile::Map>()->function)))
       return {};

@@ -73,16 +73,18 @@ class NvidiaCostModel final : public gpu::GpuCostModel {
   }
   [[nodiscard]] double fused_matrix_speed_up() const override { return least_precision() == Precision::tf32 ? 3 : 6; }
 
-  /// Each warp has 16 whole rows.
-  [[nodiscard]] std::optional<Tiling> matrix_unit_attention(Block tile, ElementType element) const override {
-    if (element != ElementType::float32 || (least_precision() == Precision::fp32 && !has_warpgroups()))
+  /// Each warp has 16 rows. Only warpgroups can share those.
+  [[nodiscard]] std::optional<Tiling> matrix_unit_attention(Block tile, std::int64_t peers,
+                                                            ElementType element) const override {
+    if (element != ElementType::float32 || ((least_precision() == Precision::fp32 || peers > 1) && !has_warpgroups()))
       return std::nullopt;
     if (!has_warpgroups())
       return Tiling{
           .tile = {tile.m, round_up(tile.n, 16), tile.k}, .workers = {.m = tile.m / 16}, .worker_items = warp_size};
     if (tile.m % warpgroup_rows != 0 || tile.n > wgmma_widths.back()) return std::nullopt;
-    return Tiling{.tile = {tile.m, *std::ranges::lower_bound(wgmma_widths, tile.n), tile.k},
-                  .workers = {.m = tile.m / warpgroup_rows},
+    const std::int64_t width = *std::ranges::lower_bound(wgmma_widths, ceil_div(tile.n, peers));
+    return Tiling{.tile = {tile.m, width * peers, tile.k},
+                  .workers = {tile.m / warpgroup_rows, peers},
                   .worker_items = warpgroup_size};
   }
 

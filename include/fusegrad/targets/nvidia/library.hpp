@@ -170,12 +170,13 @@ inline std::optional<kir::Definition> define_wgmma(const std::string& name, cons
   };
   if (name == "WGMMA_COMMIT") return macro("", "commit_group.sync.aligned", R"(: : "memory")");
   if (name == "WGMMA_WAIT_FOR_EARLIER") return macro("", "wait_group.sync.aligned 1", R"(: : "memory")");
-  for (const std::int64_t n : wgmma_widths) {
+  for (std::int64_t n = 16; n <= wgmma_widths.back(); n += 16) {
     if (!name.ends_with(numbered("_N", n))) continue;
+    const std::int64_t run = n % 32 == 0 ? 16 : 4;
     std::string sums;
     std::string registers;
     for (std::int64_t s = 0; s < n / 2; ++s) {
-      if (s % 16 == 0) sums += fmt::format("{}SUMS16(s, {})", s == 0 ? "" : ", ", s);
+      if (s % run == 0) sums += fmt::format("{}SUMS{}(s, {})", s == 0 ? "" : ", ", run, s);
       registers += numbered(s == 0 ? "%" : ",%", s);
     }
     if (name.starts_with("WGMMA_FENCE")) return macro("s", "fence.sync.aligned", sums + R"( : : "memory")");

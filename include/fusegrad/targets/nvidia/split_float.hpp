@@ -47,6 +47,15 @@ class SplitFloatMma : public WarpgroupMma {
     await(out, sums);
   }
 
+  void accumulate(Builder& out, const gpu::StagedOperand& lhs, const gpu::StagedOperand& rhs,
+                  const Expr& sums) const final {
+    const auto block = out.block();
+    const Expr own = declare_sums(out, ElementType::float32, "block_sum");
+    multiply(out, lhs, rhs, own);
+    const auto s = accumulators().for_each(out, 1);
+    out.add_to(sums[s], own[s]);
+  }
+
   void multiply_registers(Builder& out, const Expr& lhs, const gpu::StagedOperand& rhs, const Expr& sums) const final {
     const auto block = out.block();
     const SplitFloatMma part(with_width(part_width()));
@@ -62,7 +71,7 @@ class SplitFloatMma : public WarpgroupMma {
   }
 
   [[nodiscard]] std::int64_t scratch_registers(std::int64_t elements) const final {
-    return (part_width() / 2) + (pieces * elements / 2);
+    return takes_registers() ? (part_width() / 2) + (pieces * elements / 2) : width() / 2;
   }
 
  protected:

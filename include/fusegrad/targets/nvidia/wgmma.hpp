@@ -1,5 +1,6 @@
-// Multiplies with Hopper's wgmma. A worker is a warpgroup of four warps, and owns 64 rows of the tile with all their
-// columns. The instruction reads both operands from swizzled stages, and runs while the work-items go on.
+// Multiplies with Hopper's wgmma. A worker is a warpgroup of four warps. It owns 64 rows of the tile, or a share of the
+// columns if there are no more rows. The instruction reads both operands from swizzled stages, and runs while the
+// work-items go on.
 #pragma once
 
 #include <fusegrad/targets/nvidia/matrix_unit.hpp>
@@ -8,7 +9,7 @@ namespace fusegrad::inline FUSEGRAD_ABI::targets::nvidia {
 
 inline constexpr std::int64_t warpgroup_size = 4 * warp_size;
 inline constexpr std::int64_t warpgroup_rows = 64;
-/// The sizes along N that are in use.
+/// The sizes along N that tiles have.
 inline constexpr std::array<std::int64_t, 6> wgmma_widths{32, 64, 96, 128, 192, 256};
 
 class WarpgroupMma : public TensorCoreMma {
@@ -25,20 +26,24 @@ class WarpgroupMma : public TensorCoreMma {
   [[nodiscard]] gpu::OperandLayout layout(const Operand& operand) const override {
     const bool is_k_major = operand.is_k_major() || !unit().transposes;
     const std::int64_t length = is_k_major ? tile().k : extent(operand);
-    const std::int64_t pitch = std::gcd(length, 128 / unit().element_bytes());
+    const std::int64_t shares = is_k_major || operand.is_lhs() ? 1 : workers().n;  // each starts a panel
+    const std::int64_t pitch = std::gcd(length / shares, 128 / unit().element_bytes());
     return {unit().bits,   unit().element_bytes(), is_k_major, pitch, is_k_major ? extent(operand) : tile().k,
             length / pitch};
   }
 
   [[nodiscard]] gpu::Accumulators accumulators() const override {
-    return warp_accumulators({16, tile().n}, var::item() >> 5, 0, 1);
+    const Expr warp = var::item() >> 5;
+    return warp_accumulators({16, width()}, workers().n == 1 ? warp : warp & 3, column_worker(), workers().n);
   }
 
   void declare_position(Builder& out) const override {
     out.bind(lane(), var::item() & (warp_size - 1));
     out.bind(gpu::worker(Axis::k), 0);
     // A shuffle shows the driver that a warp has one descriptor, and so can keep it in uniform registers.
-    out.bind(gpu::worker(Axis::m), workers().m == 1 ? 0 : call(i32, "from_first_lane", {var::item() / warpgroup_size}));
+    const Expr warpgroup = call(i32, "from_first_lane", {var::item() / warpgroup_size});
+    out.bind(gpu::worker(Axis::m), workers().m == 1 ? 0 : warpgroup);
+    if (workers().n > 1) out.bind(column_worker(), warpgroup);
   }
 
   void publish(Builder& out, const Expr& /*sums*/) const override {
@@ -52,7 +57,7 @@ class WarpgroupMma : public TensorCoreMma {
   }
 
   /// Pairs of sums lie in a warp just as pairs of bf16 must.
-  [[nodiscard]] bool takes_registers() const override { return unit().element_bytes() == 2; }
+  [[nodiscard]] bool takes_registers() const override { return unit().element_bytes() == 2 && workers().n == 1; }
 
   void multiply_registers(Builder& out, const Expr& lhs, const gpu::StagedOperand& rhs,
                           const Expr& sums) const override {
@@ -71,14 +76,19 @@ class WarpgroupMma : public TensorCoreMma {
     std::int64_t rhs;
   };
 
+  /// Of one warpgroup's part of the tile.
+  [[nodiscard]] std::int64_t width() const { return tile().n / workers().n; }
+
   /// Starts the products of these planes of the stages.
   void issue(Builder& out, const gpu::StagedOperand& lhs, const gpu::StagedOperand& rhs, const Expr& sums,
              std::span<const Planes> all) const {
     const auto block = out.block();
-    const std::int64_t row_stride = lhs.layout.is_k_major ? lhs.layout.pitch : lhs.layout.lines;
-    const Expr a = out.let("a_descriptor",
-                           descriptor(lhs.layout, lhs.array + gpu::worker(Axis::m) * (warpgroup_rows * row_stride)));
-    const Expr b = out.let("b_descriptor", descriptor(rhs.layout, rhs.array));
+    const auto start = [](const gpu::StagedOperand& operand, const Expr& worker, std::int64_t share) {
+      const gpu::OperandLayout& layout = operand.layout;
+      return descriptor(layout, operand.array + worker * (share * (layout.is_k_major ? layout.pitch : layout.lines)));
+    };
+    const Expr a = out.let("a_descriptor", start(lhs, gpu::worker(Axis::m), warpgroup_rows));
+    const Expr b = out.let("b_descriptor", start(rhs, column_worker(), width()));
     out.evaluate(call(kir::none, for_width("WGMMA_FENCE"), {sums}));
     for (const Planes planes : all) {
       for (std::int64_t k = 0; k < tile().k; k += unit().k) {
@@ -125,7 +135,8 @@ class WarpgroupMma : public TensorCoreMma {
   void await(Builder& out, const Expr& sums) const { out.evaluate(call(kir::none, for_width("WGMMA_WAIT"), {sums})); }
 
  private:
-  [[nodiscard]] std::string for_width(std::string_view macro) const { return fmt::format("{}_N{}", macro, tile().n); }
+  [[nodiscard]] std::string for_width(std::string_view macro) const { return fmt::format("{}_N{}", macro, width()); }
+  [[nodiscard]] Expr column_worker() const { return workers().n == 1 ? 0 : gpu::worker(Axis::n); }
 
   /// In chunks of 16 bytes: the address, the distance between panels and that between groups of eight lines. Then the
   /// kind of swizzle.

@@ -20,13 +20,16 @@ inline bool sums_last_axis(const ir::Node& x) {
          reduce->last == x.rank();
 }
 
+inline bool is_shifted_exponential(const ir::Node& x) {
+  return x.is<ir::op::Map>() && is_exponential(*x.as<ir::op::Map>()->function) && ir::applies(*x.operands[0], subtract);
+}
+
 /// Whether the node divides the exponentials of differences by their sum along the last axis.
 inline bool is_softmax(const ir::Node& x) {
   if (!ir::applies(x, divide) || !is_same_along_row(*x.operands[1])) return false;
   const ir::Node& total = *x.operands[1]->operands[0];
   const ir::Node& powers = *x.operands[0];
-  return sums_last_axis(total) && total.operands[0].get() == &powers && powers.is<ir::op::Map>() &&
-         is_exponential(*powers.as<ir::op::Map>()->function) && ir::applies(*powers.operands[0], subtract);
+  return sums_last_axis(total) && total.operands[0].get() == &powers && is_shifted_exponential(powers);
 }
 
 /// Whether it mixes values that are narrower than the row of weights is long.

@@ -3,6 +3,7 @@
 // operands lie in memory. Activations then fuse with the matmul, and pools and norms run along the channels.
 #pragma once
 
+#include <fusegrad/compiler/passes/relayouts.hpp>
 #include <fusegrad/compiler/passes/simplify.hpp>
 #include <fusegrad/compiler/patterns/convolution/strides.hpp>
 
@@ -12,8 +13,13 @@ class LayoutAssigner {
  public:
   using Value = ir::Value;
 
-  explicit LayoutAssigner(const AnalyzedGraph& graph) {
+  LayoutAssigner(const AnalyzedGraph& graph, NodeSet turned) : turned_(std::move(turned)) {
     for (const Value& value : std::views::reverse(graph.order())) {
+      if (value->is<ir::op::Matmul>() ||
+          (is_multiplied(*value) && (is_view(*value) || padded_piece(*value) != nullptr))) {
+        const bool is_unfolded = overlaps(*value) || unfolded_.contains(value.get());
+        for (const Value& operand : value->operands) (is_unfolded ? unfolded_ : multiplied_).insert(operand.get());
+      }
       if (!is_sum(*value) && !read_later_.contains(value.get())) continue;
       for (const Value& operand : value->operands) read_later_.insert(operand.get());
     }
@@ -23,12 +29,17 @@ class LayoutAssigner {
   Value operator()(const Value& old, std::vector<Value> operands) {
     const auto is_image = [&](const Value& x) { return images_.contains(x.get()); };
     if (old->is<ir::op::Window>() || std::ranges::any_of(old->operands, is_image)) images_.insert(old.get());
+    const bool needs_channels_last = convolves(*old);
+    if (needs_channels_last && old->is<ir::op::Window>() && is_strided_view(*operands[0]))
+      operands[0] = simplifier_.remake(plain_copy(operands[0]));
     Value node = operands.empty() ? old : simplifier_.remake(with_operands(old, std::move(operands)));
     const Stored* const lead = lead_of(*old);
+    if (needs_channels_last && lead != nullptr && lead->layout.back().stride != 1) return logical_[old.get()] = node;
     if (lead != nullptr) {
       const auto place = [&](const auto& op) { return this->place(op, *old, *lead); };
       if (const std::optional<Stored> stored = std::visit(place, old->operation)) node = keep(*old, *stored);
-    } else if (is_image(old) && old->is<ir::op::Transpose>() && old->rank() > 2 && is_dense(*old->operands[0])) {
+    } else if (old->is<ir::op::Transpose>() && is_dense(*old->operands[0]) &&
+               ((is_image(old) && old->rank() > 2) || turned_.contains(old.get()))) {
       const Stored source{logical_.at(old->operands[0].get()), {{old->count(), 1}}};
       if (const std::optional<Stored> stored = place(*old->as<ir::op::Transpose>(), *old, source)) keep(*old, *stored);
     }
@@ -42,6 +53,19 @@ class LayoutAssigner {
     bool is_broadcast = false;  ///< It comes from broadcasts alone, and so any other layout would serve as well.
   };
 
+  [[nodiscard]] bool is_multiplied(const ir::Node& x) const {
+    return multiplied_.contains(&x) || unfolded_.contains(&x);
+  }
+
+  /// Whether the node pads or unfolds an image for a matmul, which loads its channels as vectors.
+  [[nodiscard]] bool convolves(const ir::Node& x) const {
+    constexpr std::int64_t least_channels = 8;
+    const bool unfolds =
+        (overlaps(x) && is_multiplied(x)) || (x.is<ir::op::Window, ir::op::Concat>() && unfolded_.contains(&x));
+    return unfolds && !x.shape().back().at_most(least_channels - 1) &&
+           (x.is<ir::op::Window>() || padded_piece(x) != nullptr);
+  }
+
   static bool is_dense(const ir::Node& node) {
     const ir::Node* source = &node;
     while (source->is<ir::op::Reshape, ir::op::Transpose>()) source = source->operands[0].get();
@@ -49,13 +73,18 @@ class LayoutAssigner {
   }
 
   /// The operand whose layout the node takes: one that is in memory, and the simplest of those. Null for row-major
-  /// order.
+  /// order. A piece with one position along a concatenation's axis does not say where that axis lies.
   [[nodiscard]] const Stored* lead_of(const ir::Node& node) const {
     const auto rank = [](const Stored& x) { return std::pair(x.is_broadcast, x.layout.size()); };
+    const auto is_sliver = [&](const Value& x) {
+      const auto* concat = node.as<ir::op::Concat>();
+      return concat != nullptr && x->shape()[concat->axis] == 1 &&
+             node.shape()[concat->axis] != std::ssize(node.operands);
+    };
     const Stored* lead = nullptr;
     for (const Value& operand : node.operands) {
       const Stored* const own = stored_.get(operand.get());
-      if (own != nullptr && (lead == nullptr || rank(*own) < rank(*lead))) lead = own;
+      if (own != nullptr && !is_sliver(operand) && (lead == nullptr || rank(*own) < rank(*lead))) lead = own;
     }
     const auto is_computed_row_major = [&](const Value& x) {
       return images_.contains(x.get()) && !stored_.contains(x.get()) && is_dense(*x);
@@ -179,16 +208,40 @@ class LayoutAssigner {
   }
 
   Simplifier simplifier_;
+  NodeSet turned_;      ///< Transposes that only change strides too, although they are of no image.
   NodeSet images_;      ///< The old nodes that depend on a window.
   NodeSet read_later_;  ///< Those that a reduction or a matmul depends on.
+  NodeSet multiplied_;  ///< Those that a matmul reads through views and pads alone...
+  NodeSet unfolded_;    ///< ...and those of which one of these is a window that overlaps.
   NodeMap<Value> logical_;
   NodeMap<Stored> stored_;  ///< Those that are not in row-major order.
 };
 
+/// The large transposes of computed tensors that are reduced along their last axis, as by a softmax over the columns of
+/// a matrix.
+inline NodeSet find_reduced_transposes(const AnalyzedGraph& graph, const SizeValues& sizes) {
+  constexpr std::int64_t least_elements = 1 << 20;
+  NodeSet reduced;
+  NodeSet found;
+  for (const ir::Value& value : std::views::reverse(graph.order())) {
+    const auto* reduce = value->as<ir::op::Reduce>();
+    const bool is_reduced = reduced.contains(value.get());
+    if ((reduce != nullptr && reduce->first + 1 == value->rank()) || (is_reduced && is_elementwise(*value))) {
+      for (const ir::Value& operand : value->operands) reduced.insert(operand.get());
+    }
+    if (is_reduced && value->is<ir::op::Transpose>() && is_strided_view(*value) && !is_given(behind_views(*value)) &&
+        value->count().at(sizes) >= least_elements)
+      found.insert(value.get());
+  }
+  return found;
+}
+
 /// The graph must be simplified, and should be simplified again afterwards.
-inline AnalyzedGraph assign_layouts(const AnalyzedGraph& graph) {
-  if (std::ranges::none_of(graph.order(), [](const ir::Value& x) { return x->is<ir::op::Window>(); })) return graph;
-  LayoutAssigner assigner(graph);
+inline AnalyzedGraph assign_layouts(const AnalyzedGraph& graph, const SizeValues& sizes) {
+  NodeSet turned = find_reduced_transposes(graph, sizes);
+  if (turned.empty() && std::ranges::none_of(graph.order(), [](const ir::Value& x) { return x->is<ir::op::Window>(); }))
+    return graph;
+  LayoutAssigner assigner(graph, std::move(turned));
   return rewrite(graph, std::ref(assigner));
 }
 

@@ -50,12 +50,13 @@ class RunAligner {
   }
 
  private:
-  /// The first window under some transposes that keep the last axis, or null.
-  static const ir::Node* window_under(const ir::Node& node) {
-    if (const auto* window = node.as<ir::op::Window>()) return window->axis + 2 < node.rank() ? &node : nullptr;
+  /// What lies under the windows and transposes that keep the last axis as it is.
+  static const ir::Node& under_windows(const ir::Node& node) {
+    const auto* window = node.as<ir::op::Window>();
     const auto* transpose = node.as<ir::op::Transpose>();
-    return transpose != nullptr && transpose->order.back() + 1 == node.rank() ? window_under(*node.operands[0])
-                                                                              : nullptr;
+    const bool keeps_last = (window != nullptr && window->axis + 2 < node.rank()) ||
+                            (transpose != nullptr && transpose->order.back() + 1 == node.rank());
+    return keeps_last ? under_windows(*node.operands[0]) : node;
   }
 
   /// Whether the node merges the taps of overlapping windows with their channels.
@@ -69,10 +70,9 @@ class RunAligner {
   /// The length of the runs along the last axis of a matrix of windows. 0 if it is no such matrix.
   static Size run_of(const ir::Node& matrix) {
     if (is_lines(matrix)) return matrix.shape().back();
-    const ir::Node* const window = matrix.is<ir::op::Reshape>() ? window_under(*matrix.operands[0]) : nullptr;
-    const bool has_runs = window != nullptr && is_lines(*window->operands[0]) &&
-                          matrix.shape().back().divisible_by(window->shape().back());
-    return has_runs ? window->shape().back() : 0;
+    if (!matrix.is<ir::op::Reshape>()) return 0;
+    const ir::Node& lines = under_windows(*matrix.operands[0]);
+    return is_lines(lines) && matrix.shape().back().divisible_by(lines.shape().back()) ? lines.shape().back() : 0;
   }
 
   struct Runs {

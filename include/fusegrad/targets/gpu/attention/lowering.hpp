@@ -141,8 +141,8 @@ class AttentionLowering : TaskLowering {
       stream.next(publish, [&](const std::vector<StagedOperand>& operands, const Expr& start) {
         const Mma& mma = *products_.at(output.id)->mma;
         mma.takes_registers() ? mma.multiply_registers(out_, weights.at(output.id), operands[0], sums_.at(output.id))
-                              : mma.multiply(out_, {start.is(0) ? staged.array : staged.at(0, start), staged.layout},
-                                             operands[0], sums_.at(output.id));
+                              : mma.accumulate(out_, {start.is(0) ? staged.array : staged.at(0, start), staged.layout},
+                                               operands[0], sums_.at(output.id));
       });
     }
   }

@@ -11,16 +11,20 @@ struct AttentionTiler {
   std::int64_t group_size;
   ElementType element;
   AttentionPlan::MakeMma make_mma;
-  std::function<std::optional<Tiling>(Block)> on_matrix_units;
+  std::function<std::optional<Tiling>(Block, std::int64_t peers)> on_matrix_units;
 
   /// On matrix units if they can take it. The largest tile that leaves room for a second work-group, or else the
   /// largest that fits. `is_long` says that it has many tiles of 128 rows, each with many blocks.
   [[nodiscard]] std::optional<Tiling> tile(const compiler::AttentionShape& shape, bool is_long = false) const {
     if (const std::optional<Tiling> tiling = is_long ? for_long_run(shape) : std::nullopt) return tiling;
-    for (const bool is_plain : {false, true}) {
-      for (const std::int64_t room : {std::min((unit.local_bytes / 2) - 1024, local_bytes), local_bytes}) {
-        if (const std::optional<Tiling> tiling = largest_within(room, shape, is_plain)) return tiling;
-      }
+    const std::int64_t half = std::min((unit.local_bytes / 2) - 1024, local_bytes);
+    for (const auto& [units, room] : {std::pair{Units::matrix, half},
+                                      {Units::matrix, local_bytes},
+                                      {Units::matrix_in_pairs, local_bytes},
+                                      {Units::plain, half},
+                                      {Units::plain, local_bytes}}) {
+      if (units == Units::matrix_in_pairs && shape.outputs.size() < 2) continue;
+      if (const std::optional<Tiling> tiling = largest_within(room, shape, units)) return tiling;
     }
     return std::nullopt;
   }
@@ -35,13 +39,18 @@ struct AttentionTiler {
   }
 
  private:
+  /// A pair of workers shares out the columns of the same rows, which halves the registers that each needs. The weights
+  /// then pass through local memory.
+  enum class Units : std::uint8_t { matrix, matrix_in_pairs, plain };
+  using Pipeline = std::pair<Staging, std::int64_t>;  ///< With its stages.
+
   /// Operands that come through registers cost the same work for any number of rows, so a tall tile gains most. Those
   /// that are copied leave only waits to hide, which a third work-group does if there is room for it.
   [[nodiscard]] std::optional<Tiling> for_long_run(const compiler::AttentionShape& shape) const {
-    std::optional<Tiling> tiling = on_matrix_units({64, shape.n, 64});
+    std::optional<Tiling> tiling = on_matrix_units({64, shape.n, 64}, 1);
     if (!tiling) return std::nullopt;
     const bool copies = make_mma(*tiling)->copied_precision().has_value();
-    if (!copies) tiling = on_matrix_units({128, shape.n, 64});
+    if (!copies) tiling = on_matrix_units({128, shape.n, 64}, 1);
     if (!tiling || tiling->items() > group_size) return std::nullopt;
     const std::int64_t groups = copies ? 3 : 1;
     for (const Staging staging : {Staging::block, Staging::operand}) {
@@ -56,12 +65,10 @@ struct AttentionTiler {
   }
 
   [[nodiscard]] std::optional<Tiling> largest_within(std::int64_t room, const compiler::AttentionShape& shape,
-                                                     bool is_plain) const {
-    std::vector<std::pair<Staging, std::int64_t>> pipelines{{Staging::operand, 2}, {Staging::slice, 2}};
-    if (!is_plain) pipelines = {{Staging::block, 2}, {Staging::block, 1}, {Staging::operand, 2}};
+                                                     Units units) const {
     for (const auto& [m, k] : {std::pair{64, 64}, {64, 32}, {32, 32}, {32, 16}, {16, 16}}) {
-      for (Tiling tiling : tilings_of({m, shape.n, k}, is_plain, std::ssize(shape.outputs))) {
-        for (const auto& pipeline : pipelines) {
+      for (Tiling tiling : tilings_of({m, shape.n, k}, units, std::ssize(shape.outputs))) {
+        for (const Pipeline& pipeline : pipelines_of(tiling, shape, units)) {
           std::tie(tiling.staging, tiling.stages) = pipeline;
           if (tiling.items() <= group_size && fits(tiling, shape, room)) return tiling;
         }
@@ -70,12 +77,25 @@ struct AttentionTiler {
     return std::nullopt;
   }
 
+  /// With a single stage each block waits for its loads. That pays in a backward pass, whose registers are short, if
+  /// the loads would need some.
+  [[nodiscard]] std::vector<Pipeline> pipelines_of(Tiling tiling, const compiler::AttentionShape& shape,
+                                                   Units units) const {
+    if (units == Units::plain) return {{Staging::operand, 2}, {Staging::slice, 2}};
+    tiling.staging = Staging::block;
+    if (make_mma(tiling)->copied_precision() || shape.head_dims.size() == 1)
+      return {{Staging::block, 2}, {Staging::operand, 2}};
+    std::vector<Pipeline> all{{Staging::block, 2}, {Staging::block, 1}, {Staging::operand, 2}};
+    if (units == Units::matrix_in_pairs) all.emplace_back(Staging::operand, 1);
+    return all;
+  }
+
   /// On plain units a work-item has 8 rows if that leaves enough work-items, or else 4. Sums that take half its
   /// registers make a few of those spill, which pays only on the largest compute units.
-  [[nodiscard]] std::vector<Tiling> tilings_of(Block tile, bool is_plain, std::int64_t outputs) const {
+  [[nodiscard]] std::vector<Tiling> tilings_of(Block tile, Units units, std::int64_t outputs) const {
     std::vector<Tiling> all;
-    if (!is_plain) {
-      if (const std::optional<Tiling> tiling = on_matrix_units(tile)) all.push_back(*tiling);
+    if (units != Units::plain) {
+      if (const std::optional<Tiling> own = on_matrix_units(tile, units == Units::matrix ? 1 : 2)) all.push_back(*own);
       return all;
     }
     tile.n = ceil_pow2(std::max<std::int64_t>(tile.n, 16));
@@ -91,9 +111,6 @@ struct AttentionTiler {
     const std::int64_t most_register_bytes = 4 * (unit.item_registers - 32);
     const AttentionPlan plan(tiling, shape, element, make_mma);
     const bool copies = plan.whole->copied_precision().has_value();
-    // With a single stage each block waits for its loads. That pays in a backward pass, whose registers are short, if
-    // the loads would need some.
-    if (tiling.stages == 1 && (copies || shape.head_dims.size() == 1)) return false;
     const std::int64_t fetched =
         copies || tiling.stages == 1 ? 0 : plan.stage_elements * register_bytes(element) / tiling.items();
     return plan.bytes <= room && plan.accumulator_bytes + fetched <= most_register_bytes;

@@ -54,7 +54,7 @@ class GpuStagedLoop : public StagedLoopLowering {
     const auto top =
         out_.loop(var::m0(), cluster() * tiling_.rows, rows_or_one(), clusters * tiling_.rows, Unroll::once);
     body();
-    if (tiling_.lead > 0) context_.backend.await_prefetches(context_);
+    if (tiling_.lead > 0) context_.backend.await_copies(out_);
   }
 
   void synchronize() override { tiling_.is_spread ? meet() : out_.barrier(); }
