@@ -73,7 +73,7 @@ void weight_matmul_add_relu(
       const int outer = item / 8 + i * 32;
       const Index m = m0 + outer;
       const Index k = k_begin + inner;
-      COPY_ASYNC_UNCACHED(lhs_ring + outer * 32 + ((inner & 31) ^ ((outer & 7) * 4)), &in_x[m < batch ? m * 512 + k : 0], m < batch ? 16 : 0);
+      COPY_ASYNC_UNCACHED(lhs_ring + outer * 32 + ((inner & 31) ^ ((outer & 7) * 4)), &in_x[m * 512 + k], m < batch ? 16 : 0);
     }
     #pragma unroll
     for (int i = 0; i < 4; i++) {
@@ -92,7 +92,7 @@ void weight_matmul_add_relu(
       const int outer = item / 8 + i * 32;
       const Index m = m0 + outer;
       const Index k = k_begin + 32 + inner;
-      COPY_ASYNC_UNCACHED(lhs_ring + 4096 + outer * 32 + ((inner & 31) ^ ((outer & 7) * 4)), &in_x[m < batch ? m * 512 + k : 0], m < batch ? 16 : 0);
+      COPY_ASYNC_UNCACHED(lhs_ring + 4096 + outer * 32 + ((inner & 31) ^ ((outer & 7) * 4)), &in_x[m * 512 + k], m < batch ? 16 : 0);
     }
     #pragma unroll
     for (int i = 0; i < 4; i++) {
@@ -111,7 +111,7 @@ void weight_matmul_add_relu(
       const int outer = item / 8 + i * 32;
       const Index m = m0 + outer;
       const Index k = k_begin + 64 + inner;
-      COPY_ASYNC_UNCACHED(lhs_ring + 8192 + outer * 32 + ((inner & 31) ^ ((outer & 7) * 4)), &in_x[m < batch ? m * 512 + k : 0], m < batch ? 16 : 0);
+      COPY_ASYNC_UNCACHED(lhs_ring + 8192 + outer * 32 + ((inner & 31) ^ ((outer & 7) * 4)), &in_x[m * 512 + k], m < batch ? 16 : 0);
     }
     #pragma unroll
     for (int i = 0; i < 4; i++) {
@@ -130,7 +130,7 @@ void weight_matmul_add_relu(
       const int outer = item / 8 + i * 32;
       const Index m = m0 + outer;
       const Index k = k_begin + 96 + inner;
-      COPY_ASYNC_UNCACHED(lhs_ring + 12288 + outer * 32 + ((inner & 31) ^ ((outer & 7) * 4)), &in_x[m < batch ? m * 512 + k : 0], m < batch ? 16 : 0);
+      COPY_ASYNC_UNCACHED(lhs_ring + 12288 + outer * 32 + ((inner & 31) ^ ((outer & 7) * 4)), &in_x[m * 512 + k], m < batch ? 16 : 0);
     }
     #pragma unroll
     for (int i = 0; i < 4; i++) {
@@ -157,7 +157,7 @@ void weight_matmul_add_relu(
         const int outer = item / 8 + i * 32;
         const Index m = m0 + outer;
         const Index k = k0 + 128 + inner;
-        COPY_ASYNC_UNCACHED(lhs_ring + (stage < 2 ? stage + 4 : stage - 2) * 4096 + outer * 32 + ((inner & 31) ^ ((outer & 7) * 4)), &in_x[m < batch ? m * 512 + k : 0], m < batch ? 16 : 0);
+        COPY_ASYNC_UNCACHED(lhs_ring + (stage < 2 ? stage + 4 : stage - 2) * 4096 + outer * 32 + ((inner & 31) ^ ((outer & 7) * 4)), &in_x[m * 512 + k], m < batch ? 16 : 0);
       }
       #pragma unroll
       for (int i = 0; i < 4; i++) {

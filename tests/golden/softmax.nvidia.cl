@@ -65,23 +65,23 @@ void softmax(
   float acc1_1 = (acc1_2.lo > acc1_2.hi || acc1_2.lo != acc1_2.lo) ? acc1_2.lo : acc1_2.hi;
   {
     const float other = as_float(shuffle_xor(as_uint(acc1_1), 1));
-    acc1_1 = (acc1_1 > other || acc1_1 != acc1_1) ? acc1_1 : other;
+    acc1_1 = max_nan(acc1_1, other);
   }
   {
     const float other = as_float(shuffle_xor(as_uint(acc1_1), 2));
-    acc1_1 = (acc1_1 > other || acc1_1 != acc1_1) ? acc1_1 : other;
+    acc1_1 = max_nan(acc1_1, other);
   }
   {
     const float other = as_float(shuffle_xor(as_uint(acc1_1), 4));
-    acc1_1 = (acc1_1 > other || acc1_1 != acc1_1) ? acc1_1 : other;
+    acc1_1 = max_nan(acc1_1, other);
   }
   {
     const float other = as_float(shuffle_xor(as_uint(acc1_1), 8));
-    acc1_1 = (acc1_1 > other || acc1_1 != acc1_1) ? acc1_1 : other;
+    acc1_1 = max_nan(acc1_1, other);
   }
   {
     const float other = as_float(shuffle_xor(as_uint(acc1_1), 16));
-    acc1_1 = (acc1_1 > other || acc1_1 != acc1_1) ? acc1_1 : other;
+    acc1_1 = max_nan(acc1_1, other);
   }
   float4 acc4 = 0.0f;
   #pragma unroll

@@ -71,7 +71,7 @@ struct Compilation {
 namespace pass {
 
 inline void simplify(Compilation& c) { c.graph = compiler::simplify(c.graph); }
-inline void assign_layouts(Compilation& c) { c.graph = compiler::assign_layouts(c.graph, c.settings.sizes); }
+inline void assign_layouts(Compilation& c) { c.graph = compiler::assign_layouts(c.graph, *c.target, c.settings.sizes); }
 inline void align_windows(Compilation& c) { c.graph = compiler::align_windows(c.graph, *c.target, c.settings.sizes); }
 inline void defer_softmax_totals(Compilation& c) { c.graph = compiler::defer_softmax_totals(c.graph); }
 inline void join_pads(Compilation& c) { c.graph = compiler::join_pads(c.graph, c.settings.sizes); }

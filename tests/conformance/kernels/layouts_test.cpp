@@ -64,7 +64,8 @@ TEST_CASE("a softmax over the transpose of a large product, and its gradient, ru
   const Value left = test.input({size, 5});
   const Value scores = ir::matmul(left, test.input({5, size})) * ir::constant(0.125, {{}});
   const Value both = untyped::softmax(scores, -1) + ir::transpose(untyped::softmax(ir::transpose(scores), -1));
-  test.output(fg::autodiff::gradients(ir::reshape(sum(both * both, {0, 1}), {}), std::array{left})[0]);
+  test.output(fg::autodiff::gradients(ir::reshape(sum(sum(both * both, {1}), {0}), {}), std::array{left})[0]);
+  CHECK(fg::pipeline::print(fg::Stage::tiles, test.graph, {}, {}).find("attention: ") != std::string::npos);
   test.output(scores);
   const std::string tiles = fg::pipeline::print(fg::Stage::tiles, test.graph, {}, {});
   CHECK(tiles.find("reduction: 1 x 1024, K 1024") != std::string::npos);

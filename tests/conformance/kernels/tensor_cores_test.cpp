@@ -1,5 +1,7 @@
 // These run on NVIDIA's hardware, or with its instructions emulated on a simulator. Elsewhere they only look at
 // the kernel IR.
+#include <fusegrad/dsl/types/input.hpp>
+
 #include "attention.hpp"
 #include "emulated_ptx.hpp"
 #include "network.hpp"
@@ -163,6 +165,20 @@ TEST_CASE("tensor cores attend") {
       for (const std::int64_t head : {48, 64, 96, 128}) add_attention(test, {batch, 192, 256, head, head}, {});
     }
     check_on_chip(test, chip, 1, {"blocks_begin"});
+  }
+}
+
+TEST_CASE("tensor cores attend under a mask that is loaded ahead of the scores") {
+  for (const Chip chip : {chips[1], chips[3]}) {
+    Case test;
+    test.tolerance = 2e-2;
+    const fg::Input<"mask", fg::Shape<35, 66>> mask;
+    add_attention(test, {.slices = batch, .queries = 35, .keys = 66, .head = 12, .mixed = 16}, {.mask = mask});
+    check_on_chip(test, chip, 1, {"blocks_begin"});
+    const fg::Target target{.kind = fg::TargetKind::nvidia, .local_bytes = 227 << 10, .generation = chip.generation};
+    CHECK(
+        fg::pipeline::print(fg::Stage::source, test.graph, target, {.precision = chip.precision}).find("float ahead") !=
+        std::string::npos);
   }
 }
 

@@ -127,7 +127,7 @@ class Backend : detail::Pinned {  // NOLINT(*-special-member-functions)
   /// Asks for an element to come into the cache that is nearest to the work-item. Until `await_copies`, that may
   /// overwrite a word of local memory for each work-item, from `spare_offset` on.
   virtual void prefetch_near(Context& /*context*/, const Expr& /*address*/, std::int64_t /*spare_offset*/) const {}
-  /// Starts to copy an aligned vector of up to 16 bytes from global to local memory, if the target can do that while
+  /// Starts to copy an aligned vector from global to local memory, if the target can do that while
   /// the work-item goes on.
   virtual bool copy_async(Builder& /*out*/, const Expr& /*to*/, const Expr& /*from*/, std::int64_t /*bytes*/) const {
     return false;

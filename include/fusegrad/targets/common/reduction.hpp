@@ -179,7 +179,7 @@ class ReductionLowering {
 
   void walk(VectorLoop range, const ReductionLoop& loop, std::span<const Accumulator> sums) {
     const auto visit = [&](Emitter& inner, bool is_whole) {
-      std::vector<ValueId> effects = loop;
+      std::vector<ValueId> effects = loop;  // the terms of a block are left to `with_term`
       if (task_.jam > 1) std::erase_if(effects, [&](ValueId id) { return is_reduction(id); });
       inner.perform(effects, group_.is_live);
       for (const Accumulator& sum : sums) {

@@ -42,13 +42,7 @@ class LocalRowCache {
       Emitter values = row.nested(vector);
       for (const auto& [id, array] : arrays_) {
         const tile::Load& load = *task_->values[id].as<tile::Load>();
-        const std::int64_t bytes = bytes_of(load.tensor->element());
-        if (bytes == local_cache_bytes(load.tensor->element()) && bytes * vector.width <= 16 &&
-            task_->tiling.cached_steps > 0 && load.unless_empty == 1 &&
-            (vector.width == 1 || compiler::is_vectorizable(load.index, vector, task_->domain.k)) &&
-            context.backend.copy_async(context.out, place(array),
-                                       address(context.buffer(load.tensor), lower(load.index)), bytes * vector.width))
-          continue;
+        if (copy_async(context, load, array)) continue;
         const Expr value = is_packed(id) ? MemoryAccess(context, vector).load_raw(load) : values.evaluate(id);
         context.out.assign(element(array), broadcast(value, vector.width));
       }
@@ -67,6 +61,17 @@ class LocalRowCache {
   [[nodiscard]] bool is_packed(ValueId id) const { return task_->values[id].element == ElementType::bfloat16; }
   [[nodiscard]] Expr place(const Expr& array) const { return array + (var::k() - range_.begin); }
   [[nodiscard]] Expr element(const Expr& array) const { return vector_at(place(array), range_.vector.width); }
+
+  /// That pays only beside the loads that fill the registers.
+  bool copy_async(Context& context, const tile::Load& load, const Expr& array) const {
+    const Vector vector = range_.vector;
+    const std::int64_t bytes = bytes_of(load.tensor->element());
+    const bool is_verbatim = bytes == local_cache_bytes(load.tensor->element()) && load.unless_empty == 1 &&
+                             (vector.width == 1 || compiler::is_vectorizable(load.index, vector, task_->domain.k));
+    return task_->tiling.cached_steps > 0 && is_verbatim &&
+           context.backend.copy_async(context.out, place(array),
+                                      address(context.buffer(load.tensor), lower(load.index)), bytes * vector.width);
+  }
 
   static Expr widened(const Expr& bits) {
     const std::int64_t lanes = bits.lanes();

@@ -54,8 +54,8 @@ struct ElementwiseTiler {
   std::int64_t group_size;
 
   static constexpr std::int64_t small_window = 16;  ///< One work-item takes all its taps.
-  static constexpr std::int64_t longest_cached = 1
-                                                 << 17;  ///< Beyond it, most of a row would be read again in any case.
+  /// Most of a longer row would be read again in any case.
+  static constexpr std::int64_t longest_cached = 1 << 17;
 
   [[nodiscard]] Tiling tile(const Domain& domain, const Extents& size, const Task& task) const {
     if (std::ranges::any_of(task.values, compiler::is_radix_rank)) {
@@ -91,7 +91,7 @@ struct ElementwiseTiler {
     return cache_rest(cache_rows(tiling, size.k, cached), size.k, cached_bytes(task, local_cache_bytes));
   }
 
-  /// That is quicker to keep than to read twice in chunks. With few rows, chunks keep more of the device busy.
+  /// A longer one is quicker to read twice, in chunks. With few rows, chunks keep more of the device busy.
   [[nodiscard]] std::int64_t longest_row(std::int64_t rows, ElementType storage) const {
     const std::int64_t floats = unit.register_bytes / 4;
     const std::int64_t local = 2 * rows < target.compute_units ? 0 : target.local_bytes / local_cache_bytes(storage);

@@ -75,7 +75,7 @@ class NvidiaBackend final : public gpu::GpuBackend {
     context.out.evaluate(call(kir::none, "COPY_ASYNC4", {unread + var::item(), address, 4}));
   }
   bool copy_async(Builder& out, const Expr& to, const Expr& from, std::int64_t bytes) const override {
-    if (bytes < 4) return false;
+    if (bytes < 4 || bytes > 16) return false;
     out.evaluate(
         call(kir::none, bytes < 16 ? numbered("COPY_ASYNC", bytes) : "COPY_ASYNC_UNCACHED", {to, from, bytes}));
     return true;

@@ -5,6 +5,7 @@
 
 #include <fusegrad/compiler/passes/relayouts.hpp>
 #include <fusegrad/compiler/passes/simplify.hpp>
+#include <fusegrad/compiler/patterns/attention/scores.hpp>
 #include <fusegrad/compiler/patterns/convolution/strides.hpp>
 
 namespace fusegrad::inline FUSEGRAD_ABI::compiler {
@@ -218,11 +219,11 @@ class LayoutAssigner {
 };
 
 /// The large transposes of computed tensors that are reduced along their last axis, as by a softmax over the columns of
-/// a matrix.
-inline NodeSet find_reduced_transposes(const AnalyzedGraph& graph, const SizeValues& sizes) {
+/// a matrix. Attention's scores are left out, since they have no layout.
+inline NodeSet find_reduced_transposes(const AnalyzedGraph& graph, const TargetInfo& target, const SizeValues& sizes) {
   constexpr std::int64_t least_elements = 1 << 20;
   NodeSet reduced;
-  NodeSet found;
+  std::vector<const ir::Node*> found;
   for (const ir::Value& value : std::views::reverse(graph.order())) {
     const auto* reduce = value->as<ir::op::Reduce>();
     const bool is_reduced = reduced.contains(value.get());
@@ -231,14 +232,19 @@ inline NodeSet find_reduced_transposes(const AnalyzedGraph& graph, const SizeVal
     }
     if (is_reduced && value->is<ir::op::Transpose>() && is_strided_view(*value) && !is_given(behind_views(*value)) &&
         value->count().at(sizes) >= least_elements)
-      found.insert(value.get());
+      found.push_back(value.get());
   }
-  return found;
+  const NodeSet scores = found.empty() ? NodeSet() : find_scores(graph, target, {});
+  NodeSet stored;
+  for (const ir::Node* node : found) {
+    if (!scores.contains(node)) stored.insert(node);
+  }
+  return stored;
 }
 
 /// The graph must be simplified, and should be simplified again afterwards.
-inline AnalyzedGraph assign_layouts(const AnalyzedGraph& graph, const SizeValues& sizes) {
-  NodeSet turned = find_reduced_transposes(graph, sizes);
+inline AnalyzedGraph assign_layouts(const AnalyzedGraph& graph, const TargetInfo& target, const SizeValues& sizes) {
+  NodeSet turned = find_reduced_transposes(graph, target, sizes);
   if (turned.empty() && std::ranges::none_of(graph.order(), [](const ir::Value& x) { return x->is<ir::op::Window>(); }))
     return graph;
   LayoutAssigner assigner(graph, std::move(turned));

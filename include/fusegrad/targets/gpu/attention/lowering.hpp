@@ -119,6 +119,7 @@ class AttentionLowering : TaskLowering {
   void lower_block(const AttentionLoop& loop, OperandStream& stream, const Statistics& statistics) {
     const auto publish = [this] { this->publish(); };
     std::map<ValueId, Expr> known;  // arrays like the scores
+    if (task_.tiling.worker_items > 1) load_ahead(loop, statistics, known);
     for (const ScoreMatmul& matmul : loop.scores) {
       const Mma& mma = *products_.at(matmul.id)->mma;
       const Expr scores = known[matmul.id] = mma.declare_sums(out_, attention_.element, numbered("scores", matmul.id));
@@ -144,6 +145,24 @@ class AttentionLowering : TaskLowering {
                               : mma.accumulate(out_, {start.is(0) ? staged.array : staged.at(0, start), staged.layout},
                                                operands[0], sums_.at(output.id));
       });
+    }
+  }
+
+  /// A load that has an element for each score, as a mask may, is on its way while the scores are multiplied. That is
+  /// as far as the registers go.
+  void load_ahead(const AttentionLoop& loop, const Statistics& statistics, std::map<ValueId, Expr>& known) {
+    const auto is_sum = [&](ValueId id) { return task_.values[id].is<tile::Scores, tile::Reduce>(); };
+    std::int64_t room = AttentionPlan::most_register_bytes(context_.compute_unit()) - plan_.accumulator_bytes;
+    for (const ValueId id : dependencies(task_, loop.terms, is_sum)) {
+      const Instruction& value = task_.values[id];
+      if (!value.is<tile::Load>() || !value.operands.empty() || !value.axes.contains(Axis::m) ||
+          !value.axes.contains(Axis::k))
+        continue;
+      room -= terms_.count * register_bytes(value.element);
+      if (room < 0) return;
+      const Expr array = known[id] = out_.array(register_type(value.element), numbered("ahead", id), {terms_.count});
+      visit_terms(
+          statistics, {}, [&](Emitter& values, const Term&) { keep(array, values.evaluate_in_all_lanes(id)); }, true);
     }
   }
 

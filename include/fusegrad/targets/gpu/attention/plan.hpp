@@ -14,6 +14,9 @@ struct AttentionPlan {
   static constexpr std::int64_t slice = 16;        ///< Of a matmul's own K, with `Staging::slice`.
   static constexpr std::int64_t most_columns = 4;  ///< The loads for each position along K that are staged too.
 
+  /// That a work-item can give to sums, scores and operands.
+  static std::int64_t most_register_bytes(const plan::ComputeUnit& unit) { return 4 * (unit.item_registers - 32); }
+
   /// A matmul of the task. Offsets are in bytes.
   struct Product {
     std::unique_ptr<Mma> mma;

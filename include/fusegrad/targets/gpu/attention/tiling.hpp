@@ -108,12 +108,11 @@ struct AttentionTiler {
   }
 
   [[nodiscard]] bool fits(const Tiling& tiling, const compiler::AttentionShape& shape, std::int64_t room) const {
-    const std::int64_t most_register_bytes = 4 * (unit.item_registers - 32);
     const AttentionPlan plan(tiling, shape, element, make_mma);
     const bool copies = plan.whole->copied_precision().has_value();
     const std::int64_t fetched =
         copies || tiling.stages == 1 ? 0 : plan.stage_elements * register_bytes(element) / tiling.items();
-    return plan.bytes <= room && plan.accumulator_bytes + fetched <= most_register_bytes;
+    return plan.bytes <= room && plan.accumulator_bytes + fetched <= AttentionPlan::most_register_bytes(unit);
   }
 };
 
