@@ -136,7 +136,8 @@ struct Convolution {
     const std::int64_t most = std::min(most_columns, x->shape().back().number());
     const auto can_fold = [&](std::size_t i) {
       const Size length = x->shape()[1 + i];
-      return how[i].stride == 1 && length.is_fixed() && length.number() >= how[i].span();
+      const std::int64_t cut = std::max<std::int64_t>(-how[i].before, 0) + std::max<std::int64_t>(-how[i].after, 0);
+      return how[i].stride == 1 && length.is_fixed() && length.number() >= how[i].span() + cut;
     };
     std::size_t first = axes();
     std::int64_t columns = outputs.number();

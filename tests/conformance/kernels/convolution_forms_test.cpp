@@ -65,5 +65,6 @@ TEST_CASE("with few outputs, taps count as outputs") {
 
 TEST_CASE("with few inputs, so they do in the input's gradient, and lines of taps are merged in a volume too") {
   check_form({2, 2, 6, 7}, {24, 2, 3, 3}, {.padding = 1}, "matmul: 84 x 18, K 24");
+  check_form({2, 1, 1}, {16, 1, 3}, {.padding = 4, .padding_after = 0}, "K 48");  // too short for that
   check_form({1, 1, 5, 6, 7}, {8, 1, 3, 2, 3}, {.stride = {1, 2, 1}, .padding = 1}, "matmul: 140 x 8, K 18");
 }

@@ -63,8 +63,12 @@ class LayoutAssigner {
     constexpr std::int64_t least_channels = 8;
     const bool unfolds =
         (overlaps(x) && is_multiplied(x)) || (x.is<ir::op::Window, ir::op::Concat>() && unfolded_.contains(&x));
-    return unfolds && !x.shape().back().at_most(least_channels - 1) &&
-           (x.is<ir::op::Window>() || padded_piece(x) != nullptr);
+    if (!unfolds || (!x.is<ir::op::Window>() && padded_piece(x) == nullptr)) return false;
+    const ir::Node* first = &x;  // later windows may have merged its taps with the channels
+    for (const ir::Node* view = &x; is_view(*view); view = view->operands[0].get()) {
+      if (view->is<ir::op::Window>()) first = view;
+    }
+    return !first->shape().back().at_most(least_channels - 1);
   }
 
   static bool is_dense(const ir::Node& node) {
