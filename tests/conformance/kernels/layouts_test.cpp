@@ -49,7 +49,13 @@ TEST_CASE("an image that a dense layer makes is turned around for its convolutio
   }
 }
 
-TEST_CASE("so is one that comes from a pixel shuffle") {
+TEST_CASE("a line of taps that fills whole vectors is read from a copy, although the image has few channels") {
+  Case test;
+  test.output(convolved(test, test.input({batch, 2, 9, 10}), 8, 4, 0));
+  check_channels_last(test, 32);
+}
+
+TEST_CASE("an image that comes from a pixel shuffle is turned around too") {
   Case test;
   const Value phases = ir::reshape(convolved(test, test.input({batch, 3, 4, 6}), 80, 3, 1), {batch, 20, 2, 2, 4, 6});
   const Value image = ir::reshape(ir::transpose(relu(phases), {0, 1, 4, 2, 5, 3}), {batch, 20, 8, 12});

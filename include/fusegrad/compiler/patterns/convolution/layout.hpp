@@ -64,7 +64,8 @@ class LayoutAssigner {
     const bool unfolds =
         (overlaps(x) && is_multiplied(x)) || (x.is<ir::op::Window, ir::op::Concat>() && unfolded_.contains(&x));
     if (!unfolds || (!x.is<ir::op::Window>() && padded_piece(x) == nullptr)) return false;
-    const ir::Node* first = &x;  // later windows may have merged its taps with the channels
+    if (x.shape().back().divisible_by(least_channels)) return true;
+    const ir::Node* first = &x;  // if its taps have been merged with a few channels, `align_windows` makes the copy
     for (const ir::Node* view = &x; is_view(*view); view = view->operands[0].get()) {
       if (view->is<ir::op::Window>()) first = view;
     }
