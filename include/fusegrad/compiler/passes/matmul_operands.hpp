@@ -132,18 +132,24 @@ class OperandPreparer {
     Axis own = Axis::m;
     std::int64_t reuse = 1;
 
+    /// Whether it is read many times, and has runs in memory along neither of its axes.
+    [[nodiscard]] bool is_strided(const Domain& domain) const {
+      if (!index || reuse <= 1) return false;
+      return has_pairs() || (!is_vectorizable(*index, {Axis::k, 1}, domain.k) &&
+                             !is_vectorizable(*index, {own, 1}, domain.extent(own)));
+    }
     /// Whether neighbours in memory lie along M, however far apart.
     [[nodiscard]] bool is_dense_along_m() const {
-      return !has_pairs() && std::ranges::any_of(index->terms, [](const Term& term) {
-        const AxisSet axes = axes_of(Index{.terms = {term}});
-        return term.scale == 1 && axes.contains(Axis::m) && !axes.contains(Axis::k);
-      });
+      return index && !has_pairs() && std::ranges::any_of(index->terms, [](const Term& term) {
+               const AxisSet axes = axes_of(Index{.terms = {term}});
+               return term.scale == 1 && axes.contains(Axis::m) && !axes.contains(Axis::k);
+             });
     }
     /// Whether its runs in memory are only two elements long, as after a pixel shuffle.
     [[nodiscard]] bool has_pairs() const {
-      return std::ranges::any_of(index->terms, [](const Term& term) {
-        return term.scale == 1 && term.atom->kind == Atom::Kind::remainder && term.atom->size == 2;
-      });
+      return index && std::ranges::any_of(index->terms, [](const Term& term) {
+               return term.scale == 1 && term.atom->kind == Atom::Kind::remainder && term.atom->size == 2;
+             });
     }
   };
 
@@ -185,13 +191,11 @@ class OperandPreparer {
     for (std::size_t i = 0; i < sides.size(); ++i) {
       const Side& side = sides.at(i);
       if (scores_->contains(side.source)) continue;
-      const auto has_runs = [&](Axis axis) { return is_contiguous(side, axis, 1) && !side.has_pairs(); };
-      const bool is_strided = side.index && side.reuse > 1 && !has_runs(Axis::k) && !has_runs(side.own);
       const bool stands_alone = is_given(*side.source) || claimed_->contains(side.source);
       if (pads || (wants_packing(side) && domain.k.divisible_by(vector))) {
         operands[i] =
             packed(operands[i], i == 1, round_up(domain.k.factor(), pads ? format.k_alignment : 1), precision);
-      } else if (is_strided) {
+      } else if (side.is_strided(domain)) {
         const Value shared = from_earlier_copy(matmul, i, *operands[i], precision);
         const bool turns =
             swaps_last_axes(*operands[i]) || (i == 0 && !format.needs_k_major && side.is_dense_along_m());

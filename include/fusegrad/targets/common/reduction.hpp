@@ -177,35 +177,42 @@ class ReductionLowering {
     return multiply_add(first, broadcast(values.evaluate(term.operands[1]), total.lanes()), earlier);
   }
 
+  /// One step of the loop, over a whole vector or else over the tail.
+  void visit(Emitter& inner, const ReductionLoop& loop, std::span<const Accumulator> sums, bool is_whole = true) {
+    std::vector<ValueId> effects = loop;  // the terms of a block are left to `with_term`
+    if (task_.jam > 1) std::erase_if(effects, [&](ValueId id) { return is_reduction(id); });
+    inner.perform(effects, group_.is_live);
+    for (const Accumulator& sum : sums) {
+      const Expr& total = is_whole ? sum.whole : sum.tail;
+      out_.assign(total, with_term(inner, sum.id, total));
+    }
+  }
+
+  /// The steps that registers keep, which end at `reach`.
+  void walk_registers(Vector vector, std::int64_t reach, const ReductionLoop& loop, std::span<const Accumulator> sums) {
+    const Expr worker = worker_for(loop);
+    const auto step = out_.unrolled("step", tiling_.cached_steps);
+    const Expr k = out_.bind(var::k(), cached_position(step, worker));
+    const auto inside = out_.when(reach > task_.domain.k.factor() ? k < var::k_end() : true);
+    Emitter inner = nested(vector);
+    for (const Cache& cache : caches_) inner.define(cache.value, cache.array[step]);
+    visit(inner, loop, sums);
+    for (const ValueId id : loop) {
+      if (!task_.values[id].is<tile::BatchSum>()) continue;
+      const Expr total = column_sums(task_, id)[step];
+      const Expr next = with_term(inner, id, total);
+      const auto live = out_.when(group_.is_live);
+      out_.assign(total, next);
+    }
+    for (Cache& cache : caches_) {
+      if (const std::optional<ValueId> next = successor_of(cache.value, loop))
+        out_.assign(cache.array[step], inner.evaluate_in_all_lanes(cache.value = *next));
+    }
+  }
+
   void walk(VectorLoop range, const ReductionLoop& loop, std::span<const Accumulator> sums) {
-    const auto visit = [&](Emitter& inner, bool is_whole) {
-      std::vector<ValueId> effects = loop;  // the terms of a block are left to `with_term`
-      if (task_.jam > 1) std::erase_if(effects, [&](ValueId id) { return is_reduction(id); });
-      inner.perform(effects, group_.is_live);
-      for (const Accumulator& sum : sums) {
-        const Expr& total = is_whole ? sum.whole : sum.tail;
-        out_.assign(total, with_term(inner, sum.id, total));
-      }
-    };
     if (const std::int64_t reach = tiling_.cached_steps * tiling_.tile.k; reach > 0) {
-      const Expr worker = worker_for(loop);
-      const auto step = out_.unrolled("step", tiling_.cached_steps);
-      const Expr k = out_.bind(var::k(), cached_position(step, worker));
-      const auto inside = out_.when(reach > task_.domain.k.factor() ? k < var::k_end() : true);
-      Emitter inner = nested(range.vector);
-      for (const Cache& cache : caches_) inner.define(cache.value, cache.array[step]);
-      visit(inner, true);
-      for (const ValueId id : loop) {
-        if (!task_.values[id].is<tile::BatchSum>()) continue;
-        const Expr total = column_sums(task_, id)[step];
-        const Expr next = with_term(inner, id, total);
-        const auto live = out_.when(group_.is_live);
-        out_.assign(total, next);
-      }
-      for (Cache& cache : caches_) {
-        if (const std::optional<ValueId> next = successor_of(cache.value, loop))
-          out_.assign(cache.array[step], inner.evaluate_in_all_lanes(cache.value = *next));
-      }
+      walk_registers(range.vector, reach, loop, sums);
       range.begin = reach;
     }
     if (local_cache_) {
@@ -213,7 +220,7 @@ class ReductionLowering {
       local_cache_->range().emit(out_, [&](Vector vector) {
         Emitter inner = nested(vector);
         local_cache_->define(inner);
-        visit(inner, true);
+        visit(inner, loop, sums);
       });
       range.begin = local_cache_->range().end;
     }
@@ -222,7 +229,7 @@ class ReductionLowering {
     range.emit(out_, [&](Vector vector) {
       Emitter inner = nested(vector);
       if (vector.width == range.vector.width) prefetch(loop, vector);
-      visit(inner, vector.width == range.vector.width);
+      visit(inner, loop, sums, vector.width == range.vector.width);
     });
   }
 

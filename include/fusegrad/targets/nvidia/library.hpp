@@ -159,6 +159,18 @@ inline constexpr auto math = std::to_array<GenericFunction>({
      GenericFunction::Form::by_lane},
 });
 
+/// So many sums as the outputs of an `asm`, and as its instruction names them.
+inline std::pair<std::string, std::string> sum_operands(std::int64_t count) {
+  const std::int64_t run = count % 16 == 0 ? 16 : 4;
+  std::string outputs;
+  std::string registers;
+  for (std::int64_t s = 0; s < count; ++s) {
+    if (s % run == 0) outputs += fmt::format("{}SUMS{}(s, {})", s == 0 ? "" : ", ", run, s);
+    registers += numbered(s == 0 ? "%" : ",%", s);
+  }
+  return {outputs, registers};
+}
+
 /// The driver compiles OpenCL C for a chip without wgmma. So these instructions start as comments, which the runtime
 /// uncovers in the PTX that it gets back.
 inline std::optional<kir::Definition> define_wgmma(const std::string& name, const MatrixUnit& unit) {
@@ -172,13 +184,7 @@ inline std::optional<kir::Definition> define_wgmma(const std::string& name, cons
   if (name == "WGMMA_WAIT_FOR_EARLIER") return macro("", "wait_group.sync.aligned 1", R"(: : "memory")");
   for (std::int64_t n = 16; n <= wgmma_widths.back(); n += 16) {
     if (!name.ends_with(numbered("_N", n))) continue;
-    const std::int64_t run = n % 32 == 0 ? 16 : 4;
-    std::string sums;
-    std::string registers;
-    for (std::int64_t s = 0; s < n / 2; ++s) {
-      if (s % run == 0) sums += fmt::format("{}SUMS{}(s, {})", s == 0 ? "" : ", ", run, s);
-      registers += numbered(s == 0 ? "%" : ",%", s);
-    }
+    const auto [sums, registers] = sum_operands(n / 2);
     if (name.starts_with("WGMMA_FENCE")) return macro("s", "fence.sync.aligned", sums + R"( : : "memory")");
     if (name.starts_with("WGMMA_WAIT")) return macro("s", "wait_group.sync.aligned 0", sums + R"( : : "memory")");
     if (name.starts_with("WGMMA_REGISTERS")) {
