@@ -196,14 +196,19 @@ class OperandPreparer {
         operands[i] =
             packed(operands[i], i == 1, round_up(domain.k.factor(), pads ? format.k_alignment : 1), precision);
       } else if (side.is_strided(domain)) {
-        const Value shared = from_earlier_copy(matmul, i, *operands[i], precision);
-        const bool turns =
-            swaps_last_axes(*operands[i]) || (i == 0 && !format.needs_k_major && side.is_dense_along_m());
-        operands[i] = as_float(shared ? shared : copied(operands[i], turns, precision));
+        operands[i] = as_float(contiguous(matmul, i, operands[i], side));
       } else if (precision != Precision::fp32 && (!stands_alone || copies_leaves)) {
         operands[i] = as_float(view_of_copy(operands[i], precision));
       }
     }
+  }
+
+  /// A copy of a strided operand, or a view of one.
+  Value contiguous(const ir::Node& matmul, std::size_t number, const Value& operand, const Side& side) {
+    const Precision precision = precision_of(matmul);
+    if (Value shared = from_earlier_copy(matmul, number, *operand, precision)) return shared;
+    const bool may_turn = number == 0 && !target_->operand_format(precision).needs_k_major;
+    return copied(operand, swaps_last_axes(*operand) || (may_turn && side.is_dense_along_m()), precision);
   }
 
   static Value as_float(const Value& x) { return is_short_real(x->element()) ? ir::cast(x, ElementType::float32) : x; }
